@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+namespace warploom {
+
+enum class DType : std::uint8_t {
+  bool_,
+  int8,
+  uint8,
+  int16,
+  int32,
+  uint32,
+  int64,
+  float16,
+  bfloat16,
+  float32,
+  float64,
+  complex64,
+  complex128,
+};
+using enum DType;
+
+inline constexpr DType all_dtypes[] = {bool_,   int8,     uint8,   int16,   int32,     uint32,    int64,
+                                       float16, bfloat16, float32, float64, complex64, complex128};
+
+/// Bytes that one element takes in memory.
+constexpr int itemsize(DType dtype) {
+  constexpr int sizes[] = {1, 1, 1, 2, 4, 4, 8, 2, 2, 4, 8, 8, 16};
+  return sizes[static_cast<int>(dtype)];
+}
+
+constexpr bool is_integer(DType dtype) { return dtype >= int8 && dtype <= int64; }
+constexpr bool is_floating(DType dtype) { return dtype >= float16 && dtype <= float64; }
+constexpr bool is_half(DType dtype) { return dtype == float16 || dtype == bfloat16; }
+constexpr bool is_complex(DType dtype) { return dtype >= complex64; }
+constexpr bool is_inexact(DType dtype) { return dtype >= float16; }
+
+/// The dtype of a complex number's parts; any other dtype itself.
+constexpr DType real_dtype(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == complex64 ? float32 : float64;
+}
+
+/// The narrowest complex dtype that keeps this one's precision.
+constexpr DType complex_dtype(DType dtype) { return real_dtype(dtype) == float64 ? complex128 : complex64; }
+
+/// The dtype in which kernels compute on values stored as `dtype`.
+constexpr DType compute_dtype(DType dtype) {
+  if (is_half(dtype)) return float32;
+  return dtype >= int8 && dtype <= int16 ? int32 : dtype;
+}
+
+/// PyTorch's promotion, and NumPy's where PyTorch has none.
+DType promote_types(DType a, DType b);
+
+std::string_view to_string(DType dtype);
+
+/// Reads "float32" and the short form "f32", in any letter case.
+DType parse_dtype(std::string_view name);
+
+/// Matches std::complex without the cost of its header.
+template <class T>
+concept ComplexNumber = std::is_floating_point_v<typename T::value_type> && requires(T z) { z.real() + z.imag(); };
+
+/// The dtype that stores a C++ type.
+template <class T>
+inline constexpr DType dtype_of = [] {
+  if constexpr (ComplexNumber<T>) {
+    return complex_dtype(dtype_of<typename T::value_type>);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return bool_;
+  } else if constexpr (std::is_same_v<T, float> || std::is_same_v<T, double>) {
+    return sizeof(T) == 4 ? float32 : float64;
+  } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T>) {
+    constexpr DType by_size[] = {int8, int16, int32, int32, int64};
+    return by_size[sizeof(T) / 2];
+  } else {
+    static_assert(std::is_same_v<T, std::uint8_t> || std::is_same_v<T, std::uint32_t>, "no dtype stores this type");
+    return sizeof(T) == 1 ? uint8 : uint32;
+  }
+}();
+
+}  // namespace warploom

@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(warploom_tests ${test_sources})
+target_include_directories(warploom_tests PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(warploom_tests PRIVATE warploom fmt::fmt GTest::gmock GTest::gtest_main)
+target_compile_options(warploom_tests PRIVATE -O0)
+add_test(NAME warploom_tests COMMAND warploom_tests)
