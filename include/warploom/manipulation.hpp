@@ -1,1 +1,50 @@
 #pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "warploom/array.hpp"
+
+// Ops that copy elements into a new arrangement. Those that only view them are in views.hpp.
+namespace warploom {
+
+struct ConcatOptions {
+  /// Left empty, the arrays are flattened first.
+  std::optional<int> axis = 0;
+  Array out{};
+};
+
+/// Joins arrays along an axis that they have, in their promoted dtype.
+Array concat(const std::vector<Array>& arrays, const ConcatOptions& options = {});
+
+struct StackOptions {
+  int axis = 0;
+  Array out{};
+};
+
+/// Joins arrays of one shape along a new axis.
+Array stack(const std::vector<Array>& arrays, const StackOptions& options = {});
+
+struct PadOptions {
+  /// "constant", "edge", "reflect", "symmetric" or "wrap", as in NumPy.
+  std::string mode = "constant";
+  Scalar constant_values = 0;
+  Array out{};
+};
+
+/// `pad_width` is one width for every side, (before, after) for every axis, or such a pair for each axis in turn.
+Array pad(const Array& x, const std::vector<std::int64_t>& pad_width, const PadOptions& options = {});
+
+struct TakeOptions {
+  /// Left empty, x is flattened first.
+  std::optional<int> axis{};
+  Array out{};
+};
+
+/// Gathers along an axis, which the axes of `indices` replace. Negative indices count from the end. One out of range
+/// gives zeros, and the next wait on the device throws InvalidArgument.
+Array take(const Array& x, const Array& indices, const TakeOptions& options = {});
+
+}  // namespace warploom

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "warploom/array.hpp"
+#include "warploom/math.hpp"
 
 // Products of matrices and vectors, of real and complex floating dtypes. Operands are promoted to one dtype, and 16-bit
 // ones are summed in float32.
@@ -18,12 +19,8 @@ enum class Precision : std::uint8_t {
   tf32,
 };
 
-/// `gelu` is the exact form, and `gelu_tanh` the approximate one.
-enum class Activation : std::uint8_t { none, relu, sigmoid, tanh, swish, gelu, gelu_tanh };
-
-/// These read the enumerators' names. `op` names the caller in the error for any other.
+/// Reads an enumerator's name. `op` names the caller in the error for any other.
 Precision parse_precision(std::string_view op, std::string_view name);
-Activation parse_activation(std::string_view op, std::string_view name);
 
 struct MatmulOptions {
   Precision precision = Precision::highest;
