@@ -66,6 +66,8 @@ class Driver {
   /// Between 1 and 2^31 - 1 workgroups, with buffers that are within `max_buffer_bytes`.
   virtual void launch(Program& program, std::int64_t workgroups, std::span<const BoundArgument> arguments) = 0;
   virtual void synchronize() = 0;
+  /// A test for whether the work queued so far has finished. This one waits for that work first.
+  virtual std::function<bool()> fence();
 
   // Only CUDA and HIP have the rest; elsewhere they throw Unsupported.
 

@@ -1,0 +1,374 @@
+#include "print/cuda.hpp"
+
+#include <algorithm>
+
+#include "core/require.hpp"
+
+namespace warploom::print {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+constexpr int static_shared_limit = 48 * 1024;
+constexpr std::string_view components = "xyzw";
+
+std::string joined(const std::vector<std::string>& parts, std::string_view separator = ", ") {
+  std::string text;
+  for (const std::string& part : parts) text.append(text.empty() ? "" : separator).append(part);
+  return text;
+}
+
+char asm_constraint(DType dtype) {
+  switch (dtype) {
+    case float32:
+      return 'f';
+    case float64:
+      return 'd';
+    case int64:
+      return 'l';
+    default:
+      return 'r';
+  }
+}
+
+std::string string_literal(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    quoted += c == '\n' ? std::string("\\n") : std::string(1, c < ' ' ? ' ' : c);
+  }
+  return quoted + '"';
+}
+
+}  // namespace
+
+int dynamic_shared_bytes(const ir::Kernel& kernel) {
+  const int bytes = ir::shared_layout(kernel).bytes;
+  // The compiler may order static arrays as it likes, so leave room for their padding.
+  int padding = 0;
+  for (const ir::Memory& memory : kernel.memories) padding += memory.space == ir::Space::shared ? memory.alignment : 0;
+  return bytes + padding > static_shared_limit ? bytes : 0;
+}
+
+std::string CudaPrinter::type_name(DType dtype) {
+  switch (dtype) {
+    case bool_:
+      return "bool";
+    case int8:
+      return "signed char";
+    case uint8:
+      return "unsigned char";
+    case int16:
+      return "short";
+    case int32:
+      return "int";
+    case uint32:
+      return "unsigned";
+    case int64:
+      return "long long";
+    case float32:
+      return "float";
+    case float64:
+      return "double";
+    default:
+      return "unsigned short";
+  }
+}
+
+/// The C type of one access to `count` neighbours. Narrow elements travel packed in words.
+std::string CudaPrinter::access_type(DType stored, int count) {
+  if (count == 1) return type_name(stored == bool_ ? uint8 : stored);
+  const int bytes = count * itemsize(stored);
+  if (itemsize(stored) < 4)
+    return bytes <= 4 ? type_name(bytes == 2 ? float16 : uint32) : fmt::format("uint{}", bytes / 4);
+  return fmt::format("{}{}", stored == uint32 ? "uint" : stored == int64 ? "longlong" : type_name(stored), count);
+}
+
+std::vector<std::string> CudaPrinter::launch_notes() {
+  return {fmt::format("The grid has one axis. Dynamic shared memory: {} bytes.", dynamic_shared_bytes(kernel()))};
+}
+
+void CudaPrinter::begin_kernel() {
+  const ir::Kernel& code = kernel();
+  std::string attributes = code.resident_workgroups > 0
+                               ? fmt::format("__launch_bounds__({}, {})", code.workgroup_size, code.resident_workgroups)
+                               : fmt::format("__launch_bounds__({})", code.workgroup_size);
+  if (code.cluster_size > 1) attributes += fmt::format(" __cluster_dims__({}, 1, 1)", code.cluster_size);
+
+  std::vector<std::string> parameters;
+  for (Id i = 0; i < static_cast<Id>(code.parameters.size()); ++i) {
+    const ir::Parameter& parameter = code.parameters[i];
+    std::string type = "const " + type_name(parameter.dtype);
+    if (parameter.kind == ir::Parameter::Kind::buffer) {
+      const std::string element = access_type(parameter.dtype, 1);
+      type = fmt::format("{}{}* __restrict__", code.memories[parameter.memory].writable ? "" : "const ", element);
+    } else if (parameter.kind == ir::Parameter::Kind::descriptor) {
+      type =
+          "const __grid_constant__ " + helper("TensorMap", "struct __align__(64) TensorMap { unsigned words[32]; };");
+    }
+    parameters.push_back(fmt::format("\n    {} {}", type, parameter_name(i)));
+  }
+  open(fmt::format("extern \"C\" __global__ void {} {}({})", attributes, entry_point(code), joined(parameters, ",")));
+  line("const int local_id = threadIdx.x, group_id = blockIdx.x;");
+  declare_arrays();
+}
+
+void CudaPrinter::declare_arrays() {
+  const bool is_dynamic = dynamic_shared_bytes(kernel()) > 0;
+  const ir::SharedLayout layout = ir::shared_layout(kernel());
+  if (is_dynamic) line("extern __shared__ __align__(1024) unsigned char shared_bytes[];");
+  for (Id i = 0; i < static_cast<Id>(kernel().memories.size()); ++i) {
+    const ir::Memory& memory = kernel().memories[i];
+    const std::string type = type_name(memory.dtype);
+    if (memory.space == ir::Space::shared && is_dynamic) {
+      line(fmt::format("{0}* const {1} = ({0}*)(shared_bytes + {2});", type, memory_name(i), layout.offsets[i]));
+    } else if (memory.space == ir::Space::shared || memory.space == ir::Space::local) {
+      line(fmt::format("{}__align__({}) {} {}[{}];", memory.space == ir::Space::shared ? "__shared__ " : "",
+                       memory.alignment, type, memory_name(i), memory.length));
+    }
+  }
+}
+
+Printer::Text CudaPrinter::non_finite(DType dtype, std::uint64_t bits) {
+  return {dtype == float32 ? fmt::format("__uint_as_float({:#x}u)", bits)
+                           : fmt::format("__longlong_as_double((long long){:#x}ull)", bits)};
+}
+
+std::string CudaPrinter::pack_function(DType half) {
+  const std::string_view format = half == float16 ? "f16" : "bf16";
+  std::string body;
+  if (device().capabilities.warp_mma) {
+    body = fmt::format(R"(  unsigned word;
+  asm("cvt.rn.{}x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;)",
+                       format);
+  } else if (half == float16) {
+    body = R"(  unsigned word;
+  asm("{ .reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+      : "=r"(word) : "f"(low), "f"(high));
+  return word;)";
+  } else {
+    helper("round_bf16", R"(__device__ __forceinline__ unsigned round_bf16(float x) {
+  const unsigned bits = __float_as_uint(x);
+  return x != x ? 0x7fffu : (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16;
+})");
+    body = "  return round_bf16(low) | (round_bf16(high) << 16);";
+  }
+  const std::string name = fmt::format("pack_{}", format);
+  return helper(name,
+                fmt::format("__device__ __forceinline__ unsigned {}(float low, float high) {{\n{}\n}}", name, body));
+}
+
+std::string CudaPrinter::unpack_function(DType half) {
+  if (half == bfloat16) {
+    return helper(
+        "unpack_bf16",
+        "__device__ __forceinline__ float unpack_bf16(unsigned word) { return __uint_as_float(word << 16); }");
+  }
+  return helper("unpack_f16", R"(__device__ __forceinline__ float unpack_f16(unsigned word) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)word));
+  return value;
+})");
+}
+
+Printer::Text CudaPrinter::intrinsic(const ir::Instruction& instruction) {
+  const auto function = static_cast<ir::Intrinsic>(instruction.bits);
+  const DType type = dtype(instruction.operands[0]);
+  if (function == ir::Intrinsic::is_nan) return call("isnan", instruction);
+  if (is_integer(type)) return call(type == int64 ? "llabs" : "abs", instruction);
+  std::string name(ir::to_string(function));
+  if (function == ir::Intrinsic::abs) name = "fabs";
+  if (function == ir::Intrinsic::round) name = "rint";
+  return call(type == float32 ? name + "f" : name, instruction);
+}
+
+Printer::Text CudaPrinter::bitcast(const ir::Instruction& instruction) {
+  const DType from = dtype(instruction.operands[0]);
+  const DType to = dtype(instruction.results[0]);
+  if (is_integer(from) && is_integer(to))
+    return {fmt::format("({}){}", type_name(to), operand(instruction.operands[0])), true};
+  const auto word = [&](DType type) { return type == uint32 ? "uint" : type == int64 ? "longlong" : type_name(type); };
+  return call(fmt::format("__{}_as_{}", word(from), word(to)), instruction);
+}
+
+Printer::Text CudaPrinter::expression(const ir::Instruction& instruction) {
+  const DType result = dtype(instruction.results[0]);
+  const std::string suffix = result == float32 ? "f" : "";
+  switch (instruction.op) {
+    case Op::local_id:
+      return {"local_id"};
+    case Op::group_id:
+      return {"group_id"};
+    case Op::group_count:
+      return {"(int)gridDim.x", true};
+    case Op::parameter:
+      if (kernel().parameters[instruction.target].kind == ir::Parameter::Kind::scalar) break;
+      return {"(long long)&" + parameter_name(instruction.target), true};
+    case Op::address:
+      if (result == int64) return {"(long long)" + memory_name(instruction.target), true};
+      return {fmt::format("(unsigned)__cvta_generic_to_shared({})", memory_name(instruction.target)), true};
+    case Op::min:
+      return call(is_integer(result) ? "min" : "fmin" + suffix, instruction);
+    case Op::max:
+      return call(is_integer(result) ? "max" : "fmax" + suffix, instruction);
+    case Op::fma:
+      return call("fma" + suffix, instruction);
+    case Op::multiply_high:
+      return call("__umulhi", instruction);
+    case Op::count_leading_zeros:
+      return {"(unsigned)" + call("__clz", instruction).source, true};
+    case Op::bitcast:
+      return bitcast(instruction);
+    case Op::pack_halves:
+      return call(pack_function(static_cast<DType>(instruction.bits)), instruction);
+    case Op::unpack_half:
+      return call(unpack_function(static_cast<DType>(instruction.bits)), instruction);
+    case Op::intrinsic:
+      return intrinsic(instruction);
+    case Op::opaque:
+      if (!is_floating(result)) return {bare(instruction.operands[0]), true};
+      // An instruction that names its rounding is never contracted with its neighbours.
+      return call(helper("opaque", R"(__device__ __forceinline__ float opaque(float x) {
+  asm("mul.rn.f32 %0, %0, 0f3F800000;" : "+f"(x));
+  return x;
+}
+__device__ __forceinline__ double opaque(double x) {
+  asm("mul.rn.f64 %0, %0, 0d3FF0000000000000;" : "+d"(x));
+  return x;
+})"),
+                  instruction);
+    case Op::shuffle: {
+      const std::string value = bare(instruction.operands[0]);
+      return {fmt::format("__shfl_sync(~0u, {}, {})", value, bare(instruction.operands[1]))};
+    }
+    case Op::shuffle_xor:
+      return {fmt::format("__shfl_xor_sync(~0u, {}, {})", bare(instruction.operands[0]), instruction.bits)};
+    case Op::subgroup_any:
+      return {fmt::format("__any_sync(~0u, {}) != 0", bare(instruction.operands[0])), true};
+    default:
+      break;
+  }
+  return Printer::expression(instruction);
+}
+
+void CudaPrinter::load(const ir::Instruction& instruction) {
+  const ir::Memory& memory = kernel().memories[instruction.target];
+  const std::string& name = memory_name(instruction.target);
+  const int count = static_cast<int>(instruction.results.size());
+  const int size = itemsize(memory.dtype);
+  const std::string type = access_type(memory.dtype, count);
+
+  std::string source = fmt::format("{}[{}]", name, bare(instruction.operands[0]));
+  const std::string pointer = fmt::format("(const {}*)&{}", type, source);
+  if (memory.streaming && has_streaming_access()) {
+    source = fmt::format("__ldcs({})", pointer);
+  } else if (count > 1) {
+    source = "*" + pointer;
+  }
+  const std::string loaded = temporary();
+  line(fmt::format("const {} {} = {};", type, loaded, source));
+
+  for (int i = 0; i < count; ++i) {
+    const Id result = instruction.results[i];
+    const int per_word = std::max(1, 4 / size);
+    std::string word = count > per_word ? fmt::format("{}.{}", loaded, components[i / per_word]) : loaded;
+    if (size >= 4) {
+      alias(result, {word});
+      continue;
+    }
+    if (i % per_word != 0) word = fmt::format("({} >> {})", word, 8 * size * (i % per_word));
+    if (is_half(memory.dtype)) {
+      define(result, fmt::format("{}({})", unpack_function(memory.dtype), word));
+    } else {
+      define(result, fmt::format("({}){}{}", access_type(memory.dtype, 1), word, memory.dtype == bool_ ? " != 0" : ""));
+    }
+  }
+}
+
+void CudaPrinter::store(const ir::Instruction& instruction) {
+  const ir::Memory& memory = kernel().memories[instruction.target];
+  const std::span<const Id> values = std::span(instruction.operands).subspan(1);
+  const int count = static_cast<int>(values.size());
+  const int size = itemsize(memory.dtype);
+  const int per_word = std::min(count, std::max(1, 4 / size));
+  const std::string type = access_type(memory.dtype, count);
+
+  std::vector<std::string> words;
+  for (int first = 0; first < count; first += per_word) {
+    std::vector<std::string> parts;
+    for (int i = 0; i < per_word; ++i) {
+      const Id value = values[first + i];
+      if (per_word == 1 || is_half(memory.dtype)) {
+        parts.push_back(bare(value));
+      } else {
+        parts.push_back(
+            fmt::format("(((unsigned){} & {:#x}u) << {})", operand(value), size == 1 ? 0xff : 0xffff, 8 * size * i));
+      }
+    }
+    words.push_back(is_half(memory.dtype) ? fmt::format("{}({}{})", pack_function(memory.dtype), joined(parts),
+                                                        per_word == 1 ? ", 0.0f" : "")
+                                          : joined(parts, " | "));
+  }
+  std::string source = words.size() > 1 ? fmt::format("make_{}({})", type, joined(words)) : words[0];
+  if (count * size < 4) source = fmt::format("({})({})", type, source);
+
+  const std::string element = fmt::format("{}[{}]", memory_name(instruction.target), bare(instruction.operands[0]));
+  if (memory.streaming && has_streaming_access())
+    return line(fmt::format("__stcs(({}*)&{}, {});", type, element, source));
+  line(count > 1 ? fmt::format("*({}*)&{} = {};", type, element, source) : fmt::format("{} = {};", element, source));
+}
+
+void CudaPrinter::native(const ir::Instruction& instruction) {
+  const ir::Snippet& snippet = kernel().snippets[instruction.target];
+  std::vector<std::string> outputs;
+  std::vector<std::string> inputs;
+  for (const Id result : instruction.results) {
+    const std::string name = temporary();
+    line(fmt::format("{} {};", type_name(dtype(result)), name));
+    alias(result, {name});
+    outputs.push_back(fmt::format("\"={}\"({})", asm_constraint(dtype(result)), name));
+  }
+  for (const Id variable : snippet.updated) {
+    outputs.push_back(
+        fmt::format("\"+{}\"({})", asm_constraint(kernel().variables[variable].dtype), variable_name(variable)));
+  }
+  for (const Id input : instruction.operands)
+    inputs.push_back(fmt::format("\"{}\"({})", asm_constraint(dtype(input)), bare(input)));
+  line(fmt::format("asm{}({} : {} : {}{});", snippet.pure ? "" : " volatile", string_literal(snippet.text),
+                   joined(outputs), joined(inputs), snippet.touches_memory && !snippet.pure ? " : \"memory\"" : ""));
+}
+
+void CudaPrinter::statement(const ir::Instruction& instruction) {
+  switch (instruction.op) {
+    case Op::load:
+      return load(instruction);
+    case Op::store:
+      return store(instruction);
+    case Op::native:
+      return native(instruction);
+    case Op::barrier:
+      return line("__syncthreads();");
+    case Op::atomic: {
+      constexpr std::string_view names[] = {"Add", "Min", "Max", "And", "Or", "Exch"};
+      const std::string index = bare(instruction.operands[0]);
+      return define(instruction.results[0],
+                    fmt::format("atomic{}(&{}[{}], {})", names[instruction.bits], memory_name(instruction.target),
+                                index, bare(instruction.operands[1])));
+    }
+    default: {
+      const std::string& name = memory_name(instruction.target);
+      line(fmt::format("{0}* const {1} = ({0}*){2};", access_type(kernel().memories[instruction.target].dtype, 1), name,
+                       operand(instruction.operands[0])));
+      // Without this the compiler emits generic accesses, which it may not reorder with those to shared memory.
+      if (device().capabilities.inline_ptx) line(fmt::format("__builtin_assume(__isGlobal({}));", name));
+    }
+  }
+}
+
+std::string cuda_source(const ir::Kernel& kernel, const DeviceInfo& device) {
+  return CudaPrinter(kernel, device).print();
+}
+
+}  // namespace warploom::print
