@@ -1,0 +1,117 @@
+#include "backends/cpu/cpu.hpp"
+
+#include <cstring>
+#include <new>
+
+#include "backends/cpu/allocations.hpp"
+#include "backends/cpu/program.hpp"
+#include "backends/cpu/thread_pool.hpp"
+#include "core/log.hpp"
+#include "core/require.hpp"
+
+namespace warploom::backends::cpu {
+namespace {
+
+class Interpreter final : public runtime::Driver {
+ public:
+  Interpreter(DeviceInfo info, bool checking) : info_(std::move(info)), checking_(checking) {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  runtime::Allocation allocate(std::int64_t bytes) override {
+    const runtime::Allocation allocation = allocate_host(bytes);
+    if (checking_) allocations_.add(allocation);
+    return allocation;
+  }
+
+  void release(const runtime::Allocation& allocation) noexcept override {
+    if (checking_) allocations_.remove(allocation);
+    release_host(allocation);
+  }
+
+  void upload(const runtime::Allocation& to, std::int64_t offset, std::span<const std::byte> source) override {
+    if (!source.empty()) std::memmove(static_cast<std::byte*>(to.handle) + offset, source.data(), source.size());
+  }
+
+  void download(const runtime::Allocation& from, std::int64_t offset, std::span<std::byte> destination) override {
+    if (destination.empty()) return;
+    std::memmove(destination.data(), static_cast<const std::byte*>(from.handle) + offset, destination.size());
+  }
+
+  std::string source(const ir::Kernel& kernel) const override { return ir::to_string(kernel); }
+
+  std::unique_ptr<runtime::Program> compile(const ir::Kernel& kernel) override {
+    require<Unsupported>(kernel.workgroup_size <= max_lanes, "kernel {}: a workgroup has {} threads; cpu allows {}",
+                         kernel.name, kernel.workgroup_size, max_lanes);
+    return std::make_unique<Program>(lower(kernel, info_, checking_));
+  }
+
+  void launch(runtime::Program& compiled, std::int64_t workgroups,
+              std::span<const runtime::BoundArgument> arguments) override {
+    const auto& program = static_cast<const Program&>(compiled);
+    const CheckOptions checks{&allocations_, &info_};
+    try {
+      run(program, workgroups, arguments, checking_ ? &checks : nullptr);
+    } catch (const std::bad_alloc&) {
+      fail<OutOfMemory>("kernel {}: cannot allocate {} bytes for a workgroup's values", program.interface.name,
+                        program.scratch_bytes);
+    }
+  }
+
+  void synchronize() override {}
+
+ private:
+  DeviceInfo info_;
+  bool checking_;
+  Allocations allocations_;
+};
+
+DeviceInfo describe_host() {
+  return {.name = fmt::format("CPU, {} thread{}", thread_count(), thread_count() == 1 ? "" : "s"),
+          .backend = "cpu",
+          .driver = fmt::format("interpreter on {}", vector_instructions()),
+          .memory_bytes = physical_memory_bytes(),
+          .max_buffer_bytes = std::int64_t{1} << 62,
+          .max_buffers = 256,
+          .compute_units = thread_count(),
+          .max_workgroup_size = max_lanes,
+          .max_shared_bytes = 256 << 10,
+          .vector_bytes = 0,
+          .capabilities = {.float64 = true, .pointers = true, .exact_fma = true, .host_memory = true}};
+}
+
+DeviceInfo describe_simulator(std::string_view profile) {
+  const DeviceInfo host = describe_host();
+  DeviceInfo info{.name = fmt::format("simulated GPU ({})", profile),
+                  .backend = host.backend,
+                  .driver = host.driver,
+                  .memory_bytes = host.memory_bytes,
+                  .compute_units = 4};
+  if (profile == "narrow") {
+    info.max_loop_iterations = 65535;
+    return info;
+  }
+  require<Unsupported>(profile == "wide32" || profile == "wide64",
+                       "cpu: there is no simulator \"{}\"; there are wide32, wide64 and narrow", profile);
+  info.max_buffer_bytes = host.max_buffer_bytes;
+  info.max_buffers = host.max_buffers;
+  info.max_workgroup_size = max_lanes;
+  info.max_shared_bytes = profile == "wide32" ? 227 << 10 : 64 << 10;
+  info.subgroup_width = profile == "wide32" ? 32 : 64;
+  info.capabilities = {.float64 = true, .pointers = true, .exact_fma = true};
+  return info;
+}
+
+}  // namespace
+
+runtime::Drivers discover() {
+  runtime::Drivers drivers;
+  drivers.push_back(std::make_unique<Interpreter>(describe_host(), environment("WARPLOOM_CHECK") == "1"));
+  return drivers;
+}
+
+std::unique_ptr<runtime::Driver> make_simulator(std::string_view profile) {
+  return std::make_unique<Interpreter>(describe_simulator(profile), true);
+}
+
+}  // namespace warploom::backends::cpu

@@ -1,0 +1,111 @@
+#include "backends/cpu/listing.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/require.hpp"
+
+namespace warploom::backends::cpu {
+namespace {
+
+/// Keeps index arithmetic from turning a known base or stride into an unknown one.
+std::optional<Register> integer_identity(Math math, Register a, Register b, Register one) {
+  if (math == Math::add && a == zero) return b;
+  if ((math == Math::add || math == Math::subtract) && b == zero) return a;
+  if (math != Math::multiply) return {};
+  if (a == zero || b == one) return a;
+  if (b == zero || a == one) return b;
+  return {};
+}
+
+}  // namespace
+
+Listing::Listing() {
+  constant(0);
+  add({});                   // group_id_register
+  add({.invariant = true});  // group_count_register
+}
+
+Register Listing::add(const RegisterInfo& info) {
+  registers.push_back(info);
+  return static_cast<Register>(registers.size()) - 1;
+}
+
+Register Listing::constant(std::uint64_t bits) {
+  const auto [entry, is_new] = constants_.try_emplace(bits);
+  if (is_new) entry->second = add({.invariant = true, .constant = true, .bits = bits});
+  return entry->second;
+}
+
+Shape Listing::shape_of(const Step& step) const {
+  return (is_scalar(step.in[0]) ? 1 : 0) | (is_scalar(step.in[1]) ? 2 : 0) | (is_scalar(step.in[2]) ? 4 : 0);
+}
+
+Register Listing::define(Math math, DType dtype, Step step, int bytes) {
+  ensure(step.run != nullptr, "the cpu back end has this operation for this dtype");
+  const bool invariant =
+      std::all_of(step.in.begin(), step.in.end(), [&](Register r) { return registers[r].invariant; });
+  if (invariant) {
+    const auto [entry, is_new] = invariants_.try_emplace({math, dtype, step.in}, registers.size());
+    if (!is_new) return entry->second;
+  }
+  step.result = add({.bytes = bytes, .invariant = invariant});
+  (invariant ? prologue : body).push_back({Node::Role::math, step, math, dtype});
+  return step.result;
+}
+
+Register Listing::ramp(DType dtype, Register base, Register stride) {
+  dtype = canonical_dtype(Math::ramp, dtype);
+  StepFunction run = vector_function(Math::ramp, dtype, all_scalars);
+  if (run == nullptr) run = loop_function(Math::ramp, dtype);
+  return define(Math::ramp, dtype, {.run = run, .in = {base, stride}}, itemsize(dtype));
+}
+
+Register Listing::as_lanes(Register value, DType dtype) {
+  if (!is_scalar(value)) return value;
+  dtype = canonical_dtype(Math::copy, dtype);
+  const StepFunction run = vector_function(Math::copy, dtype, all_scalars);
+  if (run == nullptr) return ramp(dtype, value, zero);
+  return define(Math::copy, dtype, {.run = run, .in = {value}}, itemsize(dtype));
+}
+
+Register Listing::math(Math math, DType dtype, Register a, Register b, Register c) {
+  dtype = canonical_dtype(math, dtype);
+  if (is_integer(dtype)) {
+    if (const auto same = integer_identity(math, a, b, constant(1))) return *same;
+  }
+  if (commutes(math) && is_scalar(a)) std::swap(a, b);
+  Step step{.in = {a, b, c}};
+
+  if (shape_of(step) == all_scalars) {
+    step.run = scalar_function(math, dtype);
+    if (step.run == nullptr || !registers[a].constant || !registers[b].constant || !registers[c].constant) {
+      return define(math, dtype, step, 0);
+    }
+    Slot slots[] = {{registers[a].bits}, {registers[b].bits}, {registers[c].bits}};
+    Frame frame{.slots = slots};
+    step.run({.result = 0, .in = {0, 1, 2}}, frame);
+    return constant(slots[0].bits);
+  }
+
+  step.run = vector_function(math, dtype, shape_of(step));
+  for (int k = 0; step.run == nullptr && k < operand_count(math); ++k) {
+    step.in[k] = as_lanes(step.in[k], math == Math::select && k == 0 ? bool_ : dtype);
+    step.run = vector_function(math, dtype, shape_of(step));
+  }
+  if (step.run == nullptr) step.run = loop_function(math, dtype);
+  return define(math, dtype, step, result_bytes(math, dtype));
+}
+
+void Listing::copy(Register to, Register from, DType dtype) {
+  dtype = canonical_dtype(Math::copy, dtype);
+  Step step{.result = to, .in = {from}};
+  step.run = is_scalar(to) ? scalar_function(Math::copy, dtype) : vector_function(Math::copy, dtype, shape_of(step));
+  if (step.run == nullptr) {
+    step.run = loop_function(Math::copy, dtype);
+    step.in[0] = as_lanes(from, dtype);
+  }
+  body.push_back({Node::Role::math, step, Math::copy, dtype});
+}
+
+}  // namespace warploom::backends::cpu

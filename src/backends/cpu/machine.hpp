@@ -1,0 +1,128 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+// The machine that runs a workgroup: its threads are lanes, which go through a flat list of steps together.
+namespace warploom::backends::cpu {
+
+inline constexpr int max_lanes = 1024;
+/// Arithmetic may run on to the next multiple of this many lanes, so lane arrays are padded to it.
+inline constexpr int lane_block = 64;
+
+template <class T>
+using BitsOf = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+
+/// A true bool has 32 bits set, so that it can serve as a mask.
+inline constexpr std::uint32_t true_bits = ~std::uint32_t{0};
+
+/// What a register holds: a scalar's bits, zero-extended, or the address of an array with an element for each lane.
+struct Slot {
+  std::uint64_t bits = 0;
+
+  template <class T>
+  static Slot of(T value) {
+    if constexpr (std::is_pointer_v<T>) {
+      return {reinterpret_cast<std::uintptr_t>(value)};
+    } else {
+      return {std::bit_cast<BitsOf<T>>(value)};
+    }
+  }
+  template <class T>
+  T as() const {
+    return std::bit_cast<T>(static_cast<BitsOf<T>>(bits));
+  }
+  template <class T>
+  T* array() const {
+    return reinterpret_cast<T*>(static_cast<std::uintptr_t>(bits));
+  }
+};
+
+using Register = std::int32_t;
+/// The scalar 0 of every dtype, and the operand of steps that need none.
+inline constexpr Register zero = 0;
+// Scalars that the launch sets.
+inline constexpr Register group_id_register = 1;
+inline constexpr Register group_count_register = 2;
+
+/// A bit for each lane.
+struct LaneSet {
+  static constexpr int word_count = max_lanes / 64;
+  std::array<std::uint64_t, word_count> words{};
+
+  static LaneSet first(int count) {
+    LaneSet set;
+    for (int word = 0; word < count / 64; ++word) set.words[word] = ~std::uint64_t{0};
+    if (count % 64 != 0) set.words[count / 64] = (std::uint64_t{1} << (count % 64)) - 1;
+    return set;
+  }
+  LaneSet operator&(LaneSet other) const {
+    for (int word = 0; word < word_count; ++word) other.words[word] &= words[word];
+    return other;
+  }
+  LaneSet operator-(LaneSet other) const {
+    for (int word = 0; word < word_count; ++word) other.words[word] = words[word] & ~other.words[word];
+    return other;
+  }
+};
+
+class Checker;
+
+/// The state of one workgroup.
+struct Frame {
+  Slot* slots = nullptr;
+  /// The lanes that the next step covers: from 0 to `extent`, or one strip of those. `begin` is a multiple of 64.
+  int begin = 0;
+  int end = 0;
+  /// One past the last active lane.
+  int extent = 0;
+  /// Whether all lanes below `extent` are active.
+  bool dense = true;
+  LaneSet active;
+  /// For each level of divergent control flow: who goes on after it, then who takes its other branch.
+  LaneSet* waiting = nullptr;
+  /// Where lane arrays, shared and local memory lie.
+  std::byte* scratch = nullptr;
+  Checker* checker = nullptr;
+
+  void activate(const LaneSet& lanes);
+
+  template <class Visitor>
+  [[gnu::always_inline]] void for_each_active(Visitor&& visit) const {
+    for (int first = begin; first < end; first += 64) {
+      for (auto word = active.words[first / 64]; word != 0; word &= word - 1) visit(first + std::countr_zero(word));
+    }
+  }
+};
+
+struct Step;
+/// Does a step's work and returns the next step, or null to stop.
+using StepFunction = const Step* (*)(const Step&, Frame&);
+
+struct Step {
+  StepFunction run = nullptr;
+  Register result = zero;
+  std::array<Register, 4> in{};
+  /// How many steps ahead a jump lands.
+  std::int32_t jump = 0;
+  /// Whatever else `run` needs: each function says what.
+  std::int32_t detail = 0;
+  /// Whether its indices or values have 64 bits.
+  bool wide = false;
+
+  const Step* next() const { return this + 1; }
+  const Step* target() const { return this + jump; }
+  /// An index as its own dtype would hold it.
+  std::int64_t wrap(std::uint64_t index) const {
+    return wide ? static_cast<std::int64_t>(index) : static_cast<std::int32_t>(index);
+  }
+};
+
+inline void run_steps(const Step* step, Frame& frame) {
+  while (step != nullptr) step = step->run(*step, frame);
+}
+
+}  // namespace warploom::backends::cpu

@@ -1,0 +1,172 @@
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/access.hpp"
+#include "backends/cpu/program.hpp"
+#include "backends/cpu/steps.hpp"
+
+namespace warploom::backends::cpu {
+namespace {
+
+using Role = Node::Role;
+
+constexpr int strip_lanes = 256;
+constexpr int shortest_stripped_run = 3;
+
+bool is_copy(const Node& node, const Listing& listing) {
+  return node.role == Role::math && node.math == Math::copy &&
+         listing.is_scalar(node.step.result) == listing.is_scalar(node.step.in[0]);
+}
+
+void drop_unused(std::vector<Node>& nodes, std::size_t register_count) {
+  std::vector<bool> needed(register_count);
+  const auto is_needed = [&](const Node& node) { return node.role >= Role::store || needed[node.step.result]; };
+  // Variables carry needs backwards around loops, hence the repeats.
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      if (!is_needed(*node)) continue;
+      for (const Register operand : node->step.in) {
+        changed = changed || !needed[operand];
+        needed[operand] = true;
+      }
+    }
+  }
+  std::erase_if(nodes, [&](const Node& node) { return !is_needed(node); });
+}
+
+/// Whether one of the rising `positions` lies strictly inside a lifetime.
+bool any_within(const std::vector<int>& positions, Lifetime life) {
+  const auto next = std::upper_bound(positions.begin(), positions.end(), life.first);
+  return next != positions.end() && *next < life.last;
+}
+
+/// Uses a variable itself for a value read from it, if it does not change meanwhile.
+void read_in_place(std::vector<Node>& nodes, const Listing& listing) {
+  const auto lifetimes = find_lifetimes(nodes, listing.registers.size());
+  std::vector<std::vector<int>> writes(listing.registers.size());
+  for (int at = 0; at < std::ssize(nodes); ++at) {
+    if (listing.registers[nodes[at].step.result].variable) writes[nodes[at].step.result].push_back(at);
+  }
+  std::vector<Register> replacement(listing.registers.size());
+  std::iota(replacement.begin(), replacement.end(), 0);
+  for (Node& node : nodes) {
+    for (Register& operand : node.step.in) operand = replacement[operand];
+    const Register value = node.step.result, variable = node.step.in[0];
+    if (is_copy(node, listing) && !listing.registers[value].variable &&
+        !any_within(writes[variable], lifetimes[value])) {
+      replacement[value] = variable;
+    }
+  }
+  drop_unused(nodes, listing.registers.size());
+}
+
+/// Computes a variable's next value straight into it.
+void write_in_place(std::vector<Node>& nodes, const Listing& listing) {
+  const auto lifetimes = find_lifetimes(nodes, listing.registers.size());
+  std::vector<Node> kept;
+  for (int at = 0; at < std::ssize(nodes); ++at) {
+    const Node& node = nodes[at];
+    const Register value = node.step.in[0];
+    if (is_copy(node, listing) && !listing.registers[value].variable && lifetimes[value].first == at - 1 &&
+        lifetimes[value].last == at && kept.back().role == Role::math && kept.back().step.result == value) {
+      kept.back().step.result = node.step.result;
+    } else {
+      kept.push_back(node);
+    }
+  }
+  nodes = std::move(kept);
+}
+
+/// Leaves loaded elements where they are, if nothing can overwrite them while they are in use.
+void load_in_place(std::vector<Node>& nodes, const Listing& listing) {
+  const auto lifetimes = find_lifetimes(nodes, listing.registers.size());
+  const auto kind = [](ir::Space space) { return static_cast<int>(std::max(space, ir::Space::pointer)); };
+  std::array<std::vector<int>, 4> hazards;
+  for (int at = 0; at < std::ssize(nodes); ++at) {
+    if (nodes[at].role == Role::store || nodes[at].role == Role::atomic) hazards[kind(nodes[at].space)].push_back(at);
+  }
+  for (Node& node : nodes) {
+    if (node.role != Role::load || node.step.run != load_function(node.dtype, Pattern::linear)) continue;
+    Lifetime life = lifetimes[node.step.result];
+    // Its last use may itself be a store, which could overwrite one lane's element before it has read it.
+    Node& last = nodes[life.last];
+    const auto is_barrier = [](const Node& other) { return other.role == Role::barrier; };
+    if (last.role == Role::atomic || (last.role == Role::store && std::any_of(&nodes[life.first], &last, is_barrier))) {
+      ++life.last;
+    }
+    if (!any_within(hazards[kind(node.space)], life)) node.step.run = load_function(node.dtype, Pattern::borrowed);
+  }
+}
+
+/// Between two barriers threads may run in any order, so a stretch of straight code can take a strip of them at a time.
+void form_strips(std::vector<Node>& nodes, Listing& listing) {
+  const auto is_scalar_math = [&](const Node& node) {
+    const RegisterInfo& result = listing.registers[node.step.result];
+    return node.role == Role::math && result.bytes == 0 && !result.variable;
+  };
+  const auto fits = [&](const Node& node) {
+    return node.role == Role::store || is_scalar_math(node) ||
+           (node.role <= Role::load && !listing.is_scalar(node.step.result));
+  };
+  std::vector<Node> formed;
+  for (auto first = nodes.begin(); first != nodes.end();) {
+    const auto last = std::find_if_not(first, nodes.end(), fits);
+    const auto lanes = std::stable_partition(first, last, is_scalar_math);
+    formed.insert(formed.end(), first, lanes);
+    const int end = last - lanes >= shortest_stripped_run ? listing.new_label() : 0;
+    if (end != 0) formed.push_back({Role::other, {.run = steps::in_strips, .jump = end, .detail = strip_lanes}});
+    formed.insert(formed.end(), lanes, last);
+    if (end != 0) formed.insert(formed.end(), {{Role::other, {.run = steps::stop}}, {Role::label, {.jump = end}}});
+    if (last == nodes.end()) break;
+    formed.push_back(*last);
+    first = last + 1;
+  }
+  nodes = std::move(formed);
+}
+
+}  // namespace
+
+std::vector<Lifetime> find_lifetimes(const std::vector<Node>& nodes, std::size_t register_count) {
+  std::vector<Lifetime> lifetimes(register_count);
+  std::vector<int> loop_ends(nodes.size());
+  std::vector<int> loops;
+  for (int at = 0; at < std::ssize(nodes); ++at) {
+    if (nodes[at].role == Role::loop_begin) loops.push_back(at);
+    if (nodes[at].role != Role::loop_end) continue;
+    loop_ends[loops.back()] = at;
+    loops.pop_back();
+  }
+  for (int at = 0; at < std::ssize(nodes); ++at) {
+    const Node& node = nodes[at];
+    if (node.role == Role::loop_begin) loops.push_back(at);
+    if (node.role == Role::loop_end) loops.pop_back();
+    const auto touch = [&](Register id) {
+      // What comes into a loop from outside is needed again in its next round.
+      Lifetime& life = lifetimes[id];
+      const auto entered = std::upper_bound(loops.begin(), loops.end(), life.first);
+      life.last = std::max(life.last, entered == loops.end() ? at : loop_ends[*entered]);
+    };
+    for (const Register operand : node.step.in) touch(operand);
+    if (node.step.result == zero) continue;
+    if (lifetimes[node.step.result].first < 0) lifetimes[node.step.result].first = at;
+    touch(node.step.result);
+  }
+  return lifetimes;
+}
+
+std::vector<Node> optimize(Listing& listing, int lanes) {
+  std::vector<Node> nodes = std::move(listing.prologue);
+  nodes.insert(nodes.end(), {{Role::other, {.run = steps::stop}}, {Role::loop_begin}});
+  nodes.insert(nodes.end(), listing.body.begin(), listing.body.end());
+  nodes.insert(nodes.end(), {{Role::loop_end}, {Role::other, {.run = steps::stop}}});
+
+  drop_unused(nodes, listing.registers.size());
+  read_in_place(nodes, listing);
+  write_in_place(nodes, listing);
+  load_in_place(nodes, listing);
+  if (lanes > strip_lanes) form_strips(nodes, listing);
+  return nodes;
+}
+
+}  // namespace warploom::backends::cpu

@@ -1,0 +1,169 @@
+#include "backends/cpu/steps.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "backends/cpu/access.hpp"
+#include "ir/ir.hpp"
+
+namespace warploom::backends::cpu {
+
+void Frame::activate(const LaneSet& lanes) {
+  active = lanes;
+  int last = LaneSet::word_count - 1;
+  while (last > 0 && lanes.words[last] == 0) --last;
+  const std::uint64_t top = lanes.words[last];
+  std::uint64_t below = ~std::uint64_t{0};
+  for (int word = 0; word < last; ++word) below &= lanes.words[word];
+  dense = ~below == 0 && (top & (top + 1)) == 0;
+  begin = 0;
+  end = extent = 64 * last + 64 - std::countl_zero(top);
+}
+
+namespace steps {
+namespace {
+
+LaneSet& after(Frame& frame, int level) { return frame.waiting[2 * level]; }
+LaneSet& set_aside(Frame& frame, int level) { return frame.waiting[2 * level + 1]; }
+
+const Step* go_on_with(const LaneSet& lanes, const Step& step, Frame& frame) {
+  frame.activate(lanes);
+  return frame.extent == 0 ? step.target() : step.next();
+}
+
+const Step* keep(const LaneSet& lanes, const Step& step, Frame& frame) {
+  set_aside(frame, step.detail) = frame.active - lanes;
+  return go_on_with(frame.active & lanes, step, frame);
+}
+
+template <class T>
+void shuffle_lanes(const Step& step, Frame& frame) {
+  const T* values = frame.slots[step.in[0]].array<T>();
+  const int* sources = frame.slots[step.in[1]].array<int>();
+  T* out = frame.slots[step.result].array<T>();
+  const int within = step.detail - 1;
+  for (int lane = 0; lane < frame.extent; ++lane) {
+    const int source = (lane & ~within) | (sources[lane] & within);
+    out[lane] = values[source < frame.extent ? source : lane];
+  }
+}
+
+template <class T>
+T update(ir::Atomic operation, T& element, T value) {
+  constexpr auto relaxed = std::memory_order_relaxed;
+  const std::atomic_ref<T> target(element);
+  if (operation == ir::Atomic::add) return target.fetch_add(value, relaxed);
+  if (operation == ir::Atomic::bit_and) return target.fetch_and(value, relaxed);
+  if (operation == ir::Atomic::bit_or) return target.fetch_or(value, relaxed);
+  if (operation == ir::Atomic::exchange) return target.exchange(value, relaxed);
+  T before = target.load(relaxed);
+  while (operation == ir::Atomic::min ? value < before : value > before) {
+    if (target.compare_exchange_weak(before, value, relaxed)) break;
+  }
+  return before;
+}
+
+template <class T>
+void update_lanes(const Step& step, Frame& frame) {
+  T* memory = frame.slots[step.in[0]].array<T>();
+  const auto* indices = frame.slots[step.in[1]].array<std::int64_t>();
+  const T* values = frame.slots[step.in[2]].array<T>();
+  T* out = frame.slots[step.result].array<T>();
+  const auto operation = static_cast<ir::Atomic>(step.detail);
+  frame.for_each_active([&](int lane) { out[lane] = update(operation, memory[indices[lane]], values[lane]); });
+}
+
+}  // namespace
+
+const Step* stop(const Step& /*step*/, Frame& /*frame*/) { return nullptr; }
+const Step* jump(const Step& step, Frame& /*frame*/) { return step.target(); }
+
+const Step* jump_if(const Step& step, Frame& frame) {
+  return frame.slots[step.in[0]].bits != 0 ? step.target() : step.next();
+}
+
+const Step* jump_unless(const Step& step, Frame& frame) {
+  return frame.slots[step.in[0]].bits == 0 ? step.target() : step.next();
+}
+
+const Step* enter(const Step& step, Frame& frame) {
+  after(frame, step.detail) = frame.active;
+  return step.next();
+}
+
+const Step* keep_if(const Step& step, Frame& frame) {
+  return keep(true_lanes(frame.slots[step.in[0]].array<std::uint32_t>(), frame.extent), step, frame);
+}
+
+const Step* keep_below(const Step& step, Frame& frame) {
+  const std::int64_t base = step.wrap(frame.slots[step.in[0]].bits);
+  const std::int64_t stride = step.wrap(frame.slots[step.in[1]].bits);
+  const std::int64_t limit = step.wrap(frame.slots[step.in[2]].bits);
+  const auto at = [&](std::uint64_t lane) { return step.wrap(base + lane * stride); };
+  const std::int64_t last = at(frame.extent - 1);
+  const bool rises_without_wrapping = stride > 0 && stride < (1 << 20) && last >= base;
+  if (!rises_without_wrapping) {
+    LaneSet lanes;
+    frame.for_each_active([&](int lane) { lanes.words[lane / 64] |= std::uint64_t{at(lane) < limit} << (lane % 64); });
+    return keep(lanes, step, frame);
+  }
+  if (last < limit) {
+    set_aside(frame, step.detail) = {};
+    return step.next();
+  }
+  return keep(LaneSet::first(base < limit ? static_cast<int>((limit - base + stride - 1) / stride) : 0), step, frame);
+}
+
+const Step* turn(const Step& step, Frame& frame) { return go_on_with(set_aside(frame, step.detail), step, frame); }
+const Step* leave(const Step& step, Frame& frame) { return go_on_with(after(frame, step.detail), step, frame); }
+
+const Step* break_if(const Step& step, Frame& frame) {
+  const LaneSet leaving = frame.active & true_lanes(frame.slots[step.in[0]].array<std::uint32_t>(), frame.extent);
+  for (int level = frame.slots[step.in[1]].as<int>() + 1; level <= step.detail; ++level) {
+    after(frame, level) = after(frame, level) - leaving;
+  }
+  return go_on_with(frame.active - leaving, step, frame);
+}
+
+const Step* in_strips(const Step& step, Frame& frame) {
+  for (int begin = 0; begin < frame.extent; begin += step.detail) {
+    frame.begin = begin;
+    frame.end = std::min(begin + step.detail, frame.extent);
+    run_steps(step.next(), frame);
+  }
+  frame.begin = 0;
+  return step.target();
+}
+
+const Step* first_active(const Step& step, Frame& frame) {
+  int word = 0;
+  while (frame.active.words[word] == 0) ++word;
+  const int lane = 64 * word + std::countr_zero(frame.active.words[word]);
+  const Slot values = frame.slots[step.in[0]];
+  frame.slots[step.result].bits = step.wide ? values.array<std::uint64_t>()[lane] : values.array<std::uint32_t>()[lane];
+  return step.next();
+}
+
+const Step* shuffle(const Step& step, Frame& frame) {
+  (step.wide ? shuffle_lanes<std::uint64_t> : shuffle_lanes<std::uint32_t>)(step, frame);
+  return step.next();
+}
+
+const Step* subgroup_any(const Step& step, Frame& frame) {
+  const LaneSet votes = frame.active & true_lanes(frame.slots[step.in[0]].array<std::uint32_t>(), frame.extent);
+  auto* out = frame.slots[step.result].array<std::uint32_t>();
+  const int width = step.detail;
+  for (int first = 0; first < frame.extent; first += width) {
+    const bool any = votes.words[first / 64] >> (first % 64) << (64 - width) != 0;
+    std::fill_n(out + first, width, any ? true_bits : 0);
+  }
+  return step.next();
+}
+
+const Step* atomic(const Step& step, Frame& frame) {
+  (frame.slots[step.in[3]].bits != 0 ? update_lanes<std::int32_t> : update_lanes<std::uint32_t>)(step, frame);
+  return step.next();
+}
+
+}  // namespace steps
+}  // namespace warploom::backends::cpu

@@ -1,0 +1,124 @@
+#include "backends/cpu/thread_pool.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <charconv>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "core/log.hpp"
+#include "core/require.hpp"
+
+namespace warploom::backends::cpu {
+namespace {
+
+constexpr int max_threads = 1024;
+
+int usable_cores() {
+#ifdef CPU_COUNT
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+/// Idle threads sleep rather than spin. A pool is never destroyed, so that it also works while the process exits.
+class Pool {
+ public:
+  void run(int helpers, const std::function<void()>& work) {
+    std::unique_lock lock(mutex_);
+    if (work_ != nullptr) {
+      lock.unlock();
+      return work();
+    }
+    grow(helpers);
+    work_ = &work;
+    wanted_ = helpers;
+    for (int k = 0; k < helpers; ++k) posted_.notify_one();
+    take_part(lock);
+    wanted_ = 0;
+    finished_.wait(lock, [&] { return working_ == 0; });
+    work_ = nullptr;
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  void grow(int threads) {
+    try {
+      for (; threads_ < threads; ++threads_) std::thread([this] { serve(); }).detach();
+    } catch (const std::system_error&) {
+      // The threads that there are do all the work.
+    }
+  }
+
+  [[noreturn]] void serve() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      posted_.wait(lock, [&] { return wanted_ > 0; });
+      --wanted_;
+      take_part(lock);
+      if (working_ == 0) finished_.notify_one();
+    }
+  }
+
+  void take_part(std::unique_lock<std::mutex>& lock) {
+    const std::function<void()>& work = *work_;
+    ++working_;
+    lock.unlock();
+    std::exception_ptr error;
+    try {
+      work();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    lock.lock();
+    --working_;
+    if (!error_) error_ = error;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::condition_variable finished_;
+  const std::function<void()>* work_ = nullptr;
+  int threads_ = 0;
+  int wanted_ = 0;
+  int working_ = 0;
+  std::exception_ptr error_;
+};
+
+Pool& pool() {
+  // A forked child has none of the threads, and perhaps a locked mutex, so it starts afresh.
+  static Pool* current = [] {
+    pthread_atfork(nullptr, nullptr, [] { current = new Pool; });
+    return new Pool;
+  }();
+  return *current;
+}
+
+}  // namespace
+
+int thread_count() {
+  static const int count = [] {
+    const std::string text = environment("WARPLOOM_THREADS");
+    if (text.empty()) return usable_cores();
+    int threads = 0;
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data(), end, threads).ptr == end && threads >= 1 && threads <= max_threads) return threads;
+    warn(fmt::format("ignoring WARPLOOM_THREADS={}: it must be a whole number from 1 to {}", text, max_threads));
+    return usable_cores();
+  }();
+  return count;
+}
+
+void run_together(int helpers, const std::function<void()>& work) {
+  if (helpers == 0) return work();
+  pool().run(helpers, work);
+}
+
+}  // namespace warploom::backends::cpu
