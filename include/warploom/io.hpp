@@ -1,1 +1,18 @@
 #pragma once
+
+#include <string>
+
+#include "warploom/array.hpp"
+#include "warploom/safetensors.hpp"
+
+namespace warploom {
+
+/// Reads a .npy file of any version, byte order and memory order. uint16 widens to int32, and uint64 becomes int64 if
+/// its values fit. Throws FileError, before allocating, if the file is malformed, cut off or holds no numbers.
+Array load(const std::string& path, OptionalDevice device = {});
+
+/// Writes a .npy file by rename, so that an interruption leaves the earlier file whole. NumPy has no bfloat16, so that
+/// is written as float32.
+void save(const std::string& path, const Array& x);
+
+}  // namespace warploom
