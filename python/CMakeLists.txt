@@ -1,0 +1,36 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python module needs nanobind: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+# The build folder holds a package that can be imported as it is: PYTHONPATH=build/python.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/warploom)
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS warploom/*.py)
+foreach(module IN LISTS modules)
+  cmake_path(GET module FILENAME name)
+  cmake_path(RELATIVE_PATH module BASE_DIRECTORY ${package} OUTPUT_VARIABLE relative)
+  file(CREATE_LINK ${relative} ${package}/${name} SYMBOLIC)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(warploom_python NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+target_include_directories(warploom_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(warploom_python PRIVATE warploom fmt::fmt)
+target_compile_options(warploom_python PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)  # false, on optional
+set_source_files_properties(src/module.cpp PROPERTIES COMPILE_DEFINITIONS WARPLOOM_VERSION="${PROJECT_VERSION}")
+set_target_properties(warploom_python PROPERTIES
+  OUTPUT_NAME _core
+  LIBRARY_OUTPUT_DIRECTORY ${package})
+
+# Only these are on the path of every call.
+foreach(source IN LISTS sources)
+  set(level -O1)
+  if(source MATCHES "/(calls|operators)\\.cpp$")
+    set(level -O2)
+  endif()
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:${level}>)
+endforeach()

@@ -1,0 +1,211 @@
+// Every op's call from Python passes through here, so its usual path builds no string and no Python object.
+#include "calls.hpp"
+
+#include "core/require.hpp"
+#include "exchange.hpp"
+#include "warploom/registry.hpp"
+
+namespace warploom::python {
+
+TracedCalls traced_calls;
+
+namespace {
+
+using registry::Op;
+using registry::Parameter;
+using registry::Value;
+using Kind = Parameter::Kind;
+
+constexpr std::size_t max_parameters = 24;
+
+bool is_traced(nb::handle object) {
+  if (traced_calls.is_traced == nullptr || if_array(object) != nullptr) return false;
+  return !PyFloat_CheckExact(object.ptr()) && !PyLong_CheckExact(object.ptr()) && traced_calls.is_traced(object);
+}
+
+bool is_sequence(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
+
+/// One call's arguments, sorted into the order of the op's parameters.
+class Arguments {
+ public:
+  Arguments(const Op& op, PyObject* const* arguments, std::size_t positional, PyObject* keywords)
+      : op_(op), parameters_(op.parameters()) {
+    ensure(parameters_.size() <= max_parameters, "an op has too many parameters");
+    if (positional > parameters_.size() || (positional > 0 && parameters_[positional - 1].keyword_only)) {
+      fail<ArgumentTypeError>("{}: {} positional arguments are too many for ({})", op.name(), positional,
+                              op.definition().signature);
+    }
+    for (std::size_t i = 0; i < positional; ++i) given_[i] = arguments[i];
+    for (Py_ssize_t k = 0; keywords != nullptr && k < PyTuple_GET_SIZE(keywords); ++k) {
+      place(PyTuple_GET_ITEM(keywords, k), arguments[positional + k]);
+    }
+    for (std::size_t i = positional; i < parameters_.size(); ++i) {
+      require<ArgumentTypeError>(given_[i].is_valid() || !parameters_[i].required, "{}: {} is missing from ({})",
+                                 op.name(), parameters_[i].name, op.definition().signature);
+    }
+  }
+
+  std::span<const nb::handle> given() const { return {given_, parameters_.size()}; }
+
+  Value convert(std::size_t position) const {
+    const Parameter& parameter = parameters_[position];
+    const nb::handle object = given_[position];
+    if (object.is_none()) return {};
+    switch (parameter.kind) {
+      case Kind::operand:
+        if (const Array* array = if_array(object)) return *array;
+        if (const auto number = if_scalar(object)) return *number;
+        [[fallthrough]];
+      case Kind::array:
+        return to_array(parameter, object);
+      case Kind::arrays:
+        return to_arrays(parameter, object);
+      case Kind::boolean:
+      case Kind::integer:
+      case Kind::real:
+      case Kind::number:
+        return to_number(parameter, object);
+      case Kind::ints: {
+        std::vector<std::int64_t> values;
+        append_integers(parameter, object, values);
+        return values;
+      }
+      case Kind::string:
+        if (!PyUnicode_Check(object.ptr())) refuse(parameter, object, "a string");
+        return std::string(nb::borrow<nb::str>(object).c_str());
+      case Kind::dtype:
+        if (const auto dtype = if_dtype(object)) return *dtype;
+        refuse(parameter, object, "one of Warploom's dtypes");
+      case Kind::device:
+        break;
+    }
+    return to_device(object);
+  }
+
+  /// The caller's own object if the result is one of the arguments, as with `out`.
+  nb::object result(Array array) const {
+    for (const nb::handle object : given()) {
+      const Array* argument = object.is_valid() ? if_array(object) : nullptr;
+      if (argument != nullptr && &argument->view() == &array.view()) return nb::borrow(object);
+    }
+    return wrap(std::move(array));
+  }
+
+ private:
+  void place(PyObject* keyword, PyObject* value) {
+    const std::string_view name = nb::borrow<nb::str>(keyword).c_str();
+    for (std::size_t i = parameters_.size(); i-- > 0;) {
+      if (parameters_[i].name != name) continue;
+      require<ArgumentTypeError>(!given_[i].is_valid(), "{}: {} is given twice", op_.name(), name);
+      given_[i] = value;
+      return;
+    }
+    fail<ArgumentTypeError>("{}: there is no parameter {} in ({})", op_.name(), name, op_.definition().signature);
+  }
+
+  [[noreturn]] void refuse(const Parameter& parameter, nb::handle object, std::string_view expected) const {
+    const bool brief = PyUnicode_Check(object.ptr()) || PyType_Check(object.ptr()) || if_scalar(object);
+    fail<ArgumentTypeError>("{}: {} must be {}, not {}", op_.name(), parameter.name, expected,
+                            (brief ? nb::repr(object) : nb::inst_name(object)).c_str());
+  }
+
+  /// Host data goes to the device of the call's other arrays.
+  OptionalDevice device_of_others() const {
+    for (const nb::handle object : given()) {
+      if (!object.is_valid()) continue;
+      if (const Array* array = if_array(object)) return array->device();
+      if (!is_sequence(object)) continue;
+      for (const nb::handle item : object) {
+        if (const Array* array = if_array(item)) return array->device();
+        if (!is_array_like(item) || is_sequence(item)) break;
+      }
+    }
+    return {};
+  }
+
+  Array to_array(const Parameter& parameter, nb::handle object) const {
+    if (const Array* array = if_array(object)) return *array;
+    if (!is_array_like(object) && !if_scalar(object)) refuse(parameter, object, "an array");
+    if (parameter.name == "out") return asarray(object, {.copy = false});
+    if (nb::hasattr(object, "__dlpack__") && !nb::hasattr(object, "__array_interface__")) {
+      Array tensor = from_dlpack(object);
+      return tensor.device().backend() == "cpu" ? asarray(wrap(tensor), {.device = host_destination()}) : tensor;
+    }
+    return asarray(object, {.device = host_destination()});
+  }
+
+  Device host_destination() const {
+    const OptionalDevice device = device_of_others();
+    return device ? *device : default_device();
+  }
+
+  std::vector<Array> to_arrays(const Parameter& parameter, nb::handle object) const {
+    if (!is_sequence(object)) refuse(parameter, object, "a list of arrays");
+    std::vector<Array> arrays;
+    for (const nb::handle item : object) arrays.push_back(to_array(parameter, item));
+    return arrays;
+  }
+
+  Scalar to_number(const Parameter& parameter, nb::handle object) const {
+    if (const auto number = if_scalar(object)) return *number;
+    const Array* array = if_array(object);
+    if (array == nullptr || array->ndim() != 0) refuse(parameter, object, "a number");
+    return without_gil([&] { return array->item(); });
+  }
+
+  void append_integers(const Parameter& parameter, nb::handle object, std::vector<std::int64_t>& values,
+                       int depth = 0) const {
+    if ((is_sequence(object) || PyRange_Check(object.ptr())) && depth < 2) {
+      for (const nb::handle item : object) append_integers(parameter, item, values, depth + 1);
+      return;
+    }
+    const auto number = if_scalar(object);
+    if (!number || number->kind() != Scalar::Kind::integer) refuse(parameter, object, "made of 64-bit integers");
+    values.push_back(number->integer());
+  }
+
+  const Op& op_;
+  const std::vector<Parameter>& parameters_;
+  nb::handle given_[max_parameters];
+};
+
+/// A named tuple, as in PyTorch: `topk(x, 3).indices`.
+nb::handle result_class(const Op& op) {
+  static const nb::handle classes = nb::dict().release();
+  const nb::str key(op.name().c_str());
+  if (PyObject* known = PyDict_GetItem(classes.ptr(), key.ptr())) return known;
+  nb::list fields;
+  for (const std::string& name : op.result_names()) fields.append(name.c_str());
+  const std::string name = op.name().substr(op.name().rfind('.') + 1) + "_result";
+  const nb::object made = nb::module_::import_("collections").attr("namedtuple")(name.c_str(), fields);
+  classes[key] = made;
+  return made;
+}
+
+}  // namespace
+
+nb::object call_op(const Op& op, PyObject* const* arguments, std::size_t positional, PyObject* keywords) {
+  const Arguments sorted(op, arguments, positional, keywords);
+  const std::span given = sorted.given();
+  for (const nb::handle object : given) {
+    if (object.is_valid() && is_traced(object)) return traced_calls.call(op, given);
+  }
+
+  registry::Call call(op);
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (given[i].is_valid()) call.set(static_cast<int>(i), sorted.convert(i));
+  }
+  registry::Results results = without_gil([&] { return op(call); });
+
+  if (op.result_names().empty() && results.size() == 1) return sorted.result(std::move(results[0]));
+  if (results.empty()) return nb::none();
+  nb::list items;
+  for (Array& result : results) items.append(result.defined() ? sorted.result(std::move(result)) : nb::none());
+  return op.result_names().empty() ? nb::tuple(items) : result_class(op)(*items);
+}
+
+bool is_operand(nb::handle object) {
+  return if_array(object) != nullptr || if_scalar(object) || is_traced(object) || is_array_like(object);
+}
+
+}  // namespace warploom::python

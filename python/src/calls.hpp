@@ -1,0 +1,21 @@
+#pragma once
+
+#include "module.hpp"
+
+// Calling the registry's ops with Python's arguments.
+namespace warploom::python {
+
+/// Takes its arguments as vectorcall does: the positional ones, then a value for each name in `keywords`, a tuple
+/// or null.
+nb::object call_op(const registry::Op& op, PyObject* const* arguments, std::size_t positional, PyObject* keywords);
+
+/// Whether an operator should try this as its other operand, rather than leave it to that object's own type.
+bool is_operand(nb::handle object);
+
+/// `operator_slots()`, with the in-place operators and subscripts.
+const PyType_Slot* array_slots();
+
+nb::object get_item(const Array& x, nb::handle key);
+void set_item(const Array& x, nb::handle key, nb::handle value);
+
+}  // namespace warploom::python

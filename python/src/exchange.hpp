@@ -1,0 +1,30 @@
+#pragma once
+
+#include "module.hpp"
+
+// Arrays to and from other libraries.
+namespace warploom::python {
+
+/// Whether `asarray` might take it as an array rather than as a number.
+bool is_array_like(nb::handle object);
+
+/// Views the tensor where it lies, after the work that its library has queued on it.
+Array from_dlpack(nb::handle tensor);
+/// DLPack's device type and index.
+std::pair<int, int> dlpack_device(Device device);
+/// A capsule whose tensor is ready for work queued on the consumer's `stream`.
+nb::object to_dlpack(const Array& x, std::optional<std::intptr_t> stream, bool versioned, bool copied);
+
+/// A copy; bfloat16 widens to float32.
+nb::object to_numpy(const Array& x);
+
+/// Runs `release` from any thread with the GIL held, unless the interpreter has gone, and its objects with it.
+void release_in_python(const std::function<void()>& release) noexcept;
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
+}  // namespace warploom::python

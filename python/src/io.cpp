@@ -1,0 +1,25 @@
+#include "warploom/io.hpp"
+
+#include "exchange.hpp"
+
+namespace warploom::python {
+
+void bind_io(nb::module_& module) {
+  using namespace nb::literals;
+  module.def(
+      "load",
+      [](nb::handle path, DeviceLike device) {
+        return without_gil([name = to_path(path), chosen = to_optional_device(device)] { return load(name, chosen); });
+      },
+      "path"_a, "device"_a = nb::none(), "Reads a .npy file of any version, byte order and memory order.");
+  module.def(
+      "save",
+      [](nb::handle path, nb::handle x) {
+        const OptionalDevice device = if_array(x) != nullptr ? OptionalDevice() : Device("cpu");
+        without_gil([name = to_path(path), array = asarray(x, {.device = device})] { save(name, array); });
+      },
+      "path"_a, "x"_a,
+      "Writes a .npy file; bfloat16 is written as float32. An interruption leaves the earlier file whole.");
+}
+
+}  // namespace warploom::python
