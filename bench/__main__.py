@@ -1,0 +1,150 @@
+"""Races Warploom against its peers. Each result is checked first; a ratio is the fastest peer's time over ours."""
+
+import argparse
+import fnmatch
+import gc
+import importlib
+import json
+import pkgutil
+import platform
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import warploom as wl
+
+from . import Machine, Row, measure_together, rows
+
+FAMILIES = [module.name for module in pkgutil.iter_modules(rows.__path__)]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog='examples: python -m bench matmul fft;  python -m bench "softmax*bf16" --device cuda --json out.json',
+    )
+    parser.add_argument("patterns", nargs="*", help=f"families ({', '.join(FAMILIES)}), or parts of rows' names")
+    parser.add_argument("--device", help="ours (default: the default device)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results, with the card and versions")
+    parser.add_argument("--floors", action="store_true", help="only the rows that have a floor")
+    parser.add_argument("--check-only", action="store_true", help="run and check each row once, which warms the caches")
+    parser.add_argument("--quick", action="store_true", help="3 batches of 10 ms rather than 5 of 30 ms")
+    parser.add_argument("--list", action="store_true", help="name the rows and run nothing")
+    return parser.parse_args()
+
+
+def chosen_rows(options: argparse.Namespace, backend: str, broken: list[str]) -> Iterator[tuple[str, Row]]:
+    patterns = [f"*{pattern}*" for pattern in options.patterns if pattern not in FAMILIES]
+    for family in FAMILIES:
+        whole = family in options.patterns or not options.patterns
+        try:
+            found = list(importlib.import_module(f"{rows.__name__}.{family}").rows()) if whole or patterns else []
+        except Exception:
+            traceback.print_exc()
+            broken.append(family)
+            continue
+        for row in found:
+            named = whole or any(fnmatch.fnmatch(row.name, pattern) for pattern in patterns)
+            if named and backend in row.backends and (row.floor or not options.floors):
+                yield family, row
+
+
+def run(row: Row, machine: Machine, options: argparse.Namespace) -> dict[str, Any]:
+    torch.manual_seed(0)
+    race = row.setup(machine, *row.args)
+    race.verify()
+    if options.check_only:
+        for peer in race.peers.values():
+            peer()
+        return {"status": "checked"}
+    batches, batch_ms = (3, 10) if options.quick else (5, 30)
+    peers = measure_together({"": race.ours, **race.peers}, batches=batches, batch_ms=batch_ms, device=machine.device)
+    ours = peers.pop("")
+    result: dict[str, Any] = {"status": "measured", "ms": ours, "peers_ms": peers}
+    if race.bytes:
+        result["gb_per_s"] = race.bytes / ours / 1e6
+    if race.flops:
+        result["tflop_per_s"] = race.flops / ours / 1e9
+    if peers:
+        fastest = min(peers, key=peers.__getitem__)
+        ratio = peers[fastest] / ours
+        result |= {"peer": fastest, "ratio": ratio}
+        if row.floor:
+            result["status"] = "under floor" if ratio < row.floor else "goal" if ratio >= (row.goal or 1e9) else "floor"
+    return result
+
+
+def line(result: dict[str, Any]) -> str:
+    if "ms" not in result:
+        return f"{result['name']:<52} {result['status']} {result.get('error', '')}"
+    rate = f"{result['gb_per_s']:.0f} GB/s" if "gb_per_s" in result else ""
+    rate = f"{result['tflop_per_s']:.3g} TFLOP/s" if "tflop_per_s" in result else rate
+    text = f"{result['name']:<52} {result['ms']:>9.4g} {rate:>13}"
+    if "peer" in result:
+        text += f" {result['peer']:>16} {result['peers_ms'][result['peer']]:>9.4g} {result['ratio']:>7.3f}"
+    if result["floor"]:
+        text += f" {result['floor']:>6g} {result['goal'] or '':>5}  {result['status']}"
+    return text
+
+
+def describe(machine: Machine) -> dict[str, Any]:
+    peers = {name: sys.modules[name].__version__ for name in ("torch", "cupy", "jax", "diffrax") if name in sys.modules}
+    versions = {"warploom": wl.__version__, "python": platform.python_version(), "cuda": torch.version.cuda}
+    info = machine.device.info
+    return {"device": str(machine.device), "card": info.name, "driver": info.driver, "versions": versions | peers}
+
+
+def main() -> int:
+    options = parse_arguments()
+    machine = Machine(options.device)
+    broken: list[str] = []
+    chosen = list(chosen_rows(options, machine.backend, broken))
+    if not chosen:
+        print(f"no such rows for {machine.device}", file=sys.stderr)
+        return 2
+    if options.list:
+        print("\n".join(f"{family:<12} {row.name}" for family, row in chosen))
+        return 0
+
+    print(f"{machine.device}: {machine.device.info.name}")
+    if not options.check_only:
+        print(f"{'':<52} {'ours, ms':>9} {'':>13} {'fastest peer':>16} {'ms':>9} {'ratio':>7} {'floor':>6} {'goal':>5}")
+    results = []
+    for family, row in chosen:
+        result = {"family": family, "name": row.name, "floor": row.floor, "goal": row.goal}
+        try:
+            result |= run(row, machine, options)
+        except ModuleNotFoundError as error:
+            result |= {"status": "skipped", "error": f"its peer needs {error.name}"}
+        except Exception as error:
+            traceback.print_exc(limit=-3)
+            result |= {"status": "FAILED", "error": f"{type(error).__name__}: {error}"[:300]}
+        results.append(result)
+        print(line(result), flush=True)
+        if options.json:  # after every row, so that a run that is cut short keeps what it measured
+            options.json.write_text(json.dumps(describe(machine) | {"rows": results}, indent=1) + "\n")
+        release_memory(machine)
+
+    statuses = [result["status"] for result in results]
+    print(", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)))
+    return 1 if broken or "FAILED" in statuses else 0
+
+
+def release_memory(machine: Machine) -> None:
+    """Each library's pool would otherwise keep the largest row's memory from the other."""
+    gc.collect()
+    try:
+        wl.empty_cache(machine.device)
+        torch.cuda.empty_cache()
+    except (wl.Error, RuntimeError) as error:
+        print(f"the device failed: {error}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    gc.freeze()  # PyTorch's objects would make each collection take a tenth of a second
+    sys.exit(main())

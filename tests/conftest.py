@@ -1,0 +1,73 @@
+"""Options, markers and the `device` fixture. docs/testing.md describes them."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+# Read once, when the library starts: fresh memory is poisoned, and the cpu device checks every access.
+os.environ.setdefault("WARPLOOM_POISON", "1")
+os.environ.setdefault("WARPLOOM_CHECK", "1")
+
+import warploom as wl  # noqa: E402
+from harness.devices import chosen_devices, default_device  # noqa: E402
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("warploom")
+    group.addoption("--device", action="append", default=[], help="run on this device (default: all, and simulators)")
+    group.addoption("--target", action="append", default=[], help="compile the case table for this offline target")
+    group.addoption("--family", action="append", default=[], help="take cases from tests/cases/FAMILY.py alone")
+    group.addoption("--full", action="store_true", help="also run what is outside the covering sample")
+    group.addoption("--results", metavar="FILE", help="write each case's op, device, dtype and outcome as JSON")
+
+
+def pytest_configure(config):
+    if config.getoption("results") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(ResultsFile(Path(config.getoption("results"))))
+
+
+def pytest_report_header(config):
+    return f"devices: {', '.join(chosen_devices(config)) or 'none'}"
+
+
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "device" in metafunc.fixturenames and not any("device" in mark.args[0] for mark in marks):
+        metafunc.parametrize("device", chosen_devices(metafunc.config), indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        named = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        if not any(wl.Device(name).info.is_gpu for name in ([named] if named else chosen_devices(item.config))):
+            pytest.skip("needs a real GPU")
+
+
+@pytest.fixture
+def device(request):
+    """Each chosen device in turn, which is also the default device while the test runs."""
+    with default_device(wl.Device(request.param)) as chosen:
+        yield chosen
+
+
+class ResultsFile:
+    def __init__(self, path):
+        self.path = path
+        self.rows = []
+
+    def pytest_runtest_logreport(self, report):
+        case = dict(report.user_properties).get("case")
+        if case and report.when == "call":
+            reason = {"reason": report.longrepr[2].removeprefix("Skipped: ")} if report.skipped else {}
+            self.rows.append(case | {"outcome": report.outcome} | reason)
+
+    def pytest_sessionfinish(self):
+        self.path.write_text("[\n" + ",\n".join(map(json.dumps, self.rows)) + "\n]\n")

@@ -1,0 +1,49 @@
+"""Which devices a test run uses."""
+
+import contextlib
+import functools
+
+import warploom as wl
+
+# The cpu device with a GPU's limits, so that plans shaped for GPUs are interpreted and checked.
+SIMULATORS = ("cpu:wide32", "cpu:wide64", "cpu:narrow")
+TARGETS = ("cuda:sm_90a", "cuda:sm_80", "cuda:sm_75", "hip:gfx90a", "hip:gfx942", "hip:gfx1100")
+
+
+def _only_what_was_named(config):
+    return config.getoption("device") or config.getoption("target")
+
+
+def chosen_devices(config):
+    if _only_what_was_named(config):
+        return config.getoption("device")
+    present = ["cpu" if device == wl.Device("cpu") else str(device) for device in wl.devices()]
+    return list(dict.fromkeys([*present, *SIMULATORS]))
+
+
+def chosen_targets(config):
+    """Offline targets: by default, those whose compiler is here while no device of their back end is."""
+    if _only_what_was_named(config):
+        return config.getoption("target")
+    present = {device.backend for device in wl.devices()}
+    return [target for target in TARGETS if target.split(":")[0] not in present and missing_compiler(target) is None]
+
+
+@functools.cache
+def missing_compiler(target):
+    """Why kernels cannot be compiled for a target here, or None if they can."""
+    try:
+        wl.compile_offline(wl.offline_device(target), 'extern "C" __global__ void probe() {}')
+    except (wl.Unsupported, wl.InvalidArgument) as error:
+        return str(error)
+    return None
+
+
+@contextlib.contextmanager
+def default_device(device):
+    previous = wl.default_device()
+    wl.set_default_device(device)
+    try:
+        yield device
+    finally:
+        wl.set_default_device(previous)

@@ -1,0 +1,46 @@
+"""Runs the case table on each device, and compiles its kernels for each target that has no device here."""
+
+import importlib
+import pkgutil
+
+import pytest
+
+import cases
+import warploom as wl
+from harness import run_case
+from harness.devices import chosen_devices, chosen_targets, default_device
+
+
+def load_table(config):
+    families = config.getoption("family") or [module.name for module in pkgutil.iter_modules(cases.__path__)]
+    return [(family, case) for family in families for case in importlib.import_module(f"cases.{family}").cases()]
+
+
+def pytest_generate_tests(metafunc):
+    config = metafunc.config
+    places = chosen_devices(config) if metafunc.function is test_case else chosen_targets(config)
+    table = load_table(config) if places else []
+    rows = [
+        pytest.param(place, case, id=f"{place}-{family}-{case}")
+        for place in places
+        for family, case in table
+        if config.getoption("full") or not (case.slow or (case.full and place != "cpu"))
+    ]
+    metafunc.parametrize(("place", "case"), rows)
+
+
+def run_and_record(case, device, record_property):
+    row = {"op": case.name, "dtype": next(iter(case.dtypes), None), "device": str(device), "case": str(case)}
+    record_property(
+        "case", row | {"backend": device.backend, "is_gpu": device.info.is_gpu, "offline": device.info.offline}
+    )
+    with default_device(device):
+        run_case(case, device)
+
+
+def test_case(place, case, record_property):
+    run_and_record(case, wl.Device(place), record_property)
+
+
+def test_case_compiles(place, case, record_property):
+    run_and_record(case, wl.offline_device(place), record_property)
