@@ -159,27 +159,6 @@ const Step* move_indexed(const Step& step, Frame& frame) {
   return step.next();
 }
 
-template <class T>
-const Step* assign(const Step& step, Frame& frame) {
-  const hn::CappedTag<T, 16> d;
-  const T* from = frame.slots[step.in[0]].array<T>();
-  T* to = frame.slots[step.result].array<T>();
-  const auto lane_bits = hn::Shl(hn::Set(d, 1), hn::Iota(d, 0));
-  for (int first = frame.begin, end = frame.end; first < end; first += 64) {
-    uint64_t word = frame.active.words[first / 64];
-    if (word == full_word) {
-      HWY_UNROLL(8)
-      for (std::size_t k = 0; k < 64; k += hn::Lanes(d)) hn::StoreU(hn::LoadU(d, from + first + k), d, to + first + k);
-      continue;
-    }
-    for (std::size_t lane = first; word != 0; lane += hn::Lanes(d), word >>= hn::Lanes(d)) {
-      const auto active = hn::TestBit(hn::Set(d, static_cast<T>(word)), lane_bits);
-      hn::StoreU(hn::IfThenElse(active, hn::LoadU(d, from + lane), hn::LoadU(d, to + lane)), d, to + lane);
-    }
-  }
-  return step.next();
-}
-
 LaneSet find_true(const uint32_t* bools, int extent) {
   const hn::CappedTag<uint32_t, 8> d;
   LaneSet set;
@@ -225,7 +204,6 @@ StepFunction find_load(DType stored, Pattern pattern) {
   return find_move_of_size<false>(itemsize(stored), pattern);
 }
 StepFunction find_store(DType stored, Pattern pattern) { return find_move_of_size<true>(itemsize(stored), pattern); }
-StepFunction find_assign(int bytes) { return bytes == 8 ? assign<uint64_t> : assign<uint32_t>; }
 
 }  // namespace warploom::backends::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -235,12 +213,10 @@ namespace warploom::backends::cpu {
 
 HWY_EXPORT(find_load);
 HWY_EXPORT(find_store);
-HWY_EXPORT(find_assign);
 HWY_EXPORT(find_true);
 
 StepFunction load_function(DType stored, Pattern pattern) { return HWY_DYNAMIC_DISPATCH(find_load)(stored, pattern); }
 StepFunction store_function(DType stored, Pattern pattern) { return HWY_DYNAMIC_DISPATCH(find_store)(stored, pattern); }
-StepFunction assign_function(int bytes) { return HWY_DYNAMIC_DISPATCH(find_assign)(bytes); }
 LaneSet true_lanes(const std::uint32_t* bools, int extent) { return HWY_DYNAMIC_DISPATCH(find_true)(bools, extent); }
 
 }  // namespace warploom::backends::cpu

@@ -20,9 +20,6 @@ enum class Pattern : std::uint8_t {
 StepFunction load_function(DType stored, Pattern pattern);
 StepFunction store_function(DType stored, Pattern pattern);
 
-/// Copies the active lanes of its operand to its result.
-StepFunction assign_function(int bytes);
-
 /// The lanes below `extent` whose bool is true, and perhaps some beyond.
 LaneSet true_lanes(const std::uint32_t* bools, int extent);
 

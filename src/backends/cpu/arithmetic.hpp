@@ -84,13 +84,18 @@ using Shape = int;
 inline constexpr Shape all_scalars = 7;
 constexpr Shape all_lanes(Math math) { return all_scalars & ~((1 << operand_count(math)) - 1); }
 
+/// An operation that commutes has its lane array first.
+constexpr bool is_usual(Math math, Shape shape) {
+  return (shape & all_lanes(math)) == all_lanes(math) && !(commutes(math) && (shape & 3) == 1);
+}
+
 // These take a canonical dtype.
 
 /// Scalars to a scalar.
 StepFunction scalar_function(Math math, DType dtype);
 /// A plain loop, for operands that are all lane arrays (but scalars for `ramp`).
 StepFunction loop_function(Math math, DType dtype);
-/// With this processor's vector instructions, or null if there is no such form.
+/// With this processor's vector instructions; null if there is no such form, or if it is a link (chain.hpp).
 StepFunction vector_function(Math math, DType dtype, Shape shape);
 /// Their name, such as "AVX2".
 const char* vector_instructions();

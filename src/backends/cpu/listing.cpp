@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "backends/cpu/chain.hpp"
 #include "core/require.hpp"
 
 namespace warploom::backends::cpu {
@@ -17,6 +18,9 @@ std::optional<Register> integer_identity(Math math, Register a, Register b, Regi
   if (b == zero || a == one) return b;
   return {};
 }
+
+/// A ramp whose stride is the absent second operand.
+StepFunction spread_function(DType dtype) { return loop_function(Math::ramp, dtype); }
 
 }  // namespace
 
@@ -64,9 +68,7 @@ Register Listing::ramp(DType dtype, Register base, Register stride) {
 Register Listing::as_lanes(Register value, DType dtype) {
   if (!is_scalar(value)) return value;
   dtype = canonical_dtype(Math::copy, dtype);
-  const StepFunction run = vector_function(Math::copy, dtype, all_scalars);
-  if (run == nullptr) return ramp(dtype, value, zero);
-  return define(Math::copy, dtype, {.run = run, .in = {value}}, itemsize(dtype));
+  return define(Math::copy, dtype, {.run = spread_function(dtype), .in = {value}}, itemsize(dtype));
 }
 
 Register Listing::math(Math math, DType dtype, Register a, Register b, Register c) {
@@ -88,8 +90,10 @@ Register Listing::math(Math math, DType dtype, Register a, Register b, Register 
     return constant(slots[0].bits);
   }
 
+  // A link takes scalars as they are, and replaces the function chosen here.
+  const bool linked = has_links(math, dtype);
   step.run = vector_function(math, dtype, shape_of(step));
-  for (int k = 0; step.run == nullptr && k < operand_count(math); ++k) {
+  for (int k = 0; !linked && step.run == nullptr && k < operand_count(math); ++k) {
     step.in[k] = as_lanes(step.in[k], math == Math::select && k == 0 ? bool_ : dtype);
     step.run = vector_function(math, dtype, shape_of(step));
   }
@@ -100,10 +104,10 @@ Register Listing::math(Math math, DType dtype, Register a, Register b, Register 
 void Listing::copy(Register to, Register from, DType dtype) {
   dtype = canonical_dtype(Math::copy, dtype);
   Step step{.result = to, .in = {from}};
-  step.run = is_scalar(to) ? scalar_function(Math::copy, dtype) : vector_function(Math::copy, dtype, shape_of(step));
-  if (step.run == nullptr) {
-    step.run = loop_function(Math::copy, dtype);
-    step.in[0] = as_lanes(from, dtype);
+  if (is_scalar(to)) {
+    step.run = scalar_function(Math::copy, dtype);
+  } else {
+    step.run = is_scalar(from) ? spread_function(dtype) : loop_function(Math::copy, dtype);
   }
   body.push_back({Node::Role::math, step, Math::copy, dtype});
 }

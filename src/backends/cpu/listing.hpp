@@ -61,6 +61,7 @@ class Listing {
   Register add(const RegisterInfo& info);
   Register constant(std::uint64_t bits);
   bool is_scalar(Register value) const { return registers[value].bytes == 0; }
+  Shape shape_of(const Step& step) const;
   /// Spreads a scalar over the lanes.
   Register as_lanes(Register value, DType dtype);
 
@@ -77,7 +78,6 @@ class Listing {
   void append(const Step& step) { body.push_back({Node::Role::other, step}); }
 
  private:
-  Shape shape_of(const Step& step) const;
   Register define(Math math, DType dtype, Step step, int bytes);
 
   std::map<std::uint64_t, Register> constants_;

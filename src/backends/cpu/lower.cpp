@@ -39,6 +39,7 @@ class Lowering {
     interface_ = {kernel_.name, kernel_.workgroup_size, kernel_.parameters, kernel_.memories};
     for (std::size_t k = 0; k < kernel_.memories.size(); ++k) addresses_.push_back(listing_.add({.invariant = true}));
     interface_.memory_registers = addresses_;
+    interface_.loaded.resize(addresses_.size());
     for (const ir::Parameter& parameter : kernel_.parameters) {
       const bool is_buffer = parameter.kind == ir::Parameter::Kind::buffer && parameter.memory != ir::none;
       interface_.parameter_registers.push_back(is_buffer ? addresses_[parameter.memory]
@@ -196,7 +197,10 @@ class Lowering {
     if (listing_.is_scalar(variable.place) && (masked || !listing_.is_scalar(value))) {
       divergence_.variables[instruction.target] = true;
     } else if (masked) {
-      const Step step{assign_function(lane_bytes(dtype)), variable.place, {operand_lanes(instruction, 0)}};
+      const Step step{.run = steps::assign,
+                      .result = variable.place,
+                      .in = {operand_lanes(instruction, 0)},
+                      .wide = lane_bytes(dtype) == 8};
       listing_.body.push_back({Role::masked_assign, step});
     } else {
       listing_.copy(variable.place, value, dtype);
@@ -257,6 +261,7 @@ class Lowering {
   void load(const ir::Instruction& instruction) {
     const ir::Memory& memory = kernel_.memories[instruction.target];
     check_access(instruction, instruction.results.size());
+    interface_.loaded[instruction.target] = true;
     for (std::size_t k = 0; k < instruction.results.size(); ++k) {
       auto [step, pattern] = place(instruction, k);
       if (step.in[2] == zero) pattern = Pattern::uniform;
@@ -274,6 +279,7 @@ class Lowering {
     for (std::size_t k = 0; k < count; ++k) {
       auto [step, pattern] = place(instruction, k);
       step.run = store_function(memory.dtype, pattern);
+      step.detail = instruction.target;
       const Register bits = values_.encode(operand(instruction, k + 1).whole, memory.dtype);
       step.in[3] = listing_.as_lanes(bits, compute_dtype(memory.dtype));
       listing_.body.push_back({.role = Role::store, .step = step, .dtype = memory.dtype, .space = memory.space});

@@ -11,7 +11,7 @@ namespace warploom::backends::cpu {
 
 inline constexpr int max_lanes = 1024;
 /// Arithmetic may run on to the next multiple of this many lanes, so lane arrays are padded to it.
-inline constexpr int lane_block = 64;
+inline constexpr int lane_block = 128;
 
 template <class T>
 using BitsOf = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
@@ -87,6 +87,8 @@ struct Frame {
   /// Where lane arrays, shared and local memory lie.
   std::byte* scratch = nullptr;
   Checker* checker = nullptr;
+  /// A bit for each of the first 64 memories, set if stores to it should bypass the caches.
+  std::uint64_t uncached = 0;
 
   void activate(const LaneSet& lanes);
 

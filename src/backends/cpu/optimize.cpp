@@ -10,9 +10,6 @@ namespace {
 
 using Role = Node::Role;
 
-constexpr int strip_lanes = 256;
-constexpr int shortest_stripped_run = 3;
-
 bool is_copy(const Node& node, const Listing& listing) {
   return node.role == Role::math && node.math == Math::copy &&
          listing.is_scalar(node.step.result) == listing.is_scalar(node.step.in[0]);
@@ -99,32 +96,6 @@ void load_in_place(std::vector<Node>& nodes, const Listing& listing) {
   }
 }
 
-/// Between two barriers threads may run in any order, so a stretch of straight code can take a strip of them at a time.
-void form_strips(std::vector<Node>& nodes, Listing& listing) {
-  const auto is_scalar_math = [&](const Node& node) {
-    const RegisterInfo& result = listing.registers[node.step.result];
-    return node.role == Role::math && result.bytes == 0 && !result.variable;
-  };
-  const auto fits = [&](const Node& node) {
-    return node.role == Role::store || is_scalar_math(node) ||
-           (node.role <= Role::load && !listing.is_scalar(node.step.result));
-  };
-  std::vector<Node> formed;
-  for (auto first = nodes.begin(); first != nodes.end();) {
-    const auto last = std::find_if_not(first, nodes.end(), fits);
-    const auto lanes = std::stable_partition(first, last, is_scalar_math);
-    formed.insert(formed.end(), first, lanes);
-    const int end = last - lanes >= shortest_stripped_run ? listing.new_label() : 0;
-    if (end != 0) formed.push_back({Role::other, {.run = steps::in_strips, .jump = end, .detail = strip_lanes}});
-    formed.insert(formed.end(), lanes, last);
-    if (end != 0) formed.insert(formed.end(), {{Role::other, {.run = steps::stop}}, {Role::label, {.jump = end}}});
-    if (last == nodes.end()) break;
-    formed.push_back(*last);
-    first = last + 1;
-  }
-  nodes = std::move(formed);
-}
-
 }  // namespace
 
 std::vector<Lifetime> find_lifetimes(const std::vector<Node>& nodes, std::size_t register_count) {
@@ -155,7 +126,7 @@ std::vector<Lifetime> find_lifetimes(const std::vector<Node>& nodes, std::size_t
   return lifetimes;
 }
 
-std::vector<Node> optimize(Listing& listing, int lanes) {
+std::vector<Node> optimize(Listing& listing) {
   std::vector<Node> nodes = std::move(listing.prologue);
   nodes.insert(nodes.end(), {{Role::other, {.run = steps::stop}}, {Role::loop_begin}});
   nodes.insert(nodes.end(), listing.body.begin(), listing.body.end());
@@ -165,7 +136,6 @@ std::vector<Node> optimize(Listing& listing, int lanes) {
   read_in_place(nodes, listing);
   write_in_place(nodes, listing);
   load_in_place(nodes, listing);
-  if (lanes > strip_lanes) form_strips(nodes, listing);
   return nodes;
 }
 

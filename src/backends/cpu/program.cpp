@@ -80,7 +80,7 @@ void list_steps(Program& program, const std::vector<Node>& nodes, int label_coun
 
 Program::Program(Lowered lowered) : interface(std::move(lowered.interface)) {
   Listing& listing = lowered.listing;
-  const std::vector<Node> nodes = optimize(listing, interface.lanes);
+  const std::vector<Node> nodes = group(optimize(listing), listing, interface.lanes);
   for (const RegisterInfo& info : listing.registers) slots.push_back({info.bits});
   place_memories(*this);
   place_lane_arrays(*this, nodes, listing.registers);

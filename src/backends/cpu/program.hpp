@@ -29,6 +29,8 @@ struct Interface {
   std::vector<Register> parameter_registers;
   /// Each memory's address.
   std::vector<Register> memory_registers;
+  /// Whether any instruction loads from each memory.
+  std::vector<bool> loaded;
   std::vector<Site> sites;
   /// How deeply divergent control flow nests.
   int levels = 0;
@@ -42,8 +44,11 @@ struct Lowered {
 /// Decides which values are scalars, and turns instructions into steps.
 Lowered lower(const ir::Kernel& kernel, const DeviceInfo& device, bool checking);
 
-/// Drops, merges and groups steps. The result holds the prologue, a `stop`, the body as a loop, and a `stop`.
-std::vector<Node> optimize(Listing& listing, int lanes);
+/// Drops unused steps and copies. The result holds the prologue, a `stop`, the body as a loop, and a `stop`.
+std::vector<Node> optimize(Listing& listing);
+
+/// Groups straight code into chains and strips.
+std::vector<Node> group(std::vector<Node> nodes, Listing& listing, int lanes);
 
 /// The positions between which each register holds something needed.
 struct Lifetime {

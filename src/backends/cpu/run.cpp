@@ -1,3 +1,5 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <atomic>
 #include <memory>
@@ -14,6 +16,25 @@ namespace {
 constexpr double cost_of_a_helper = 1 << 19;
 /// More pieces even out the threads' ends; fewer keep each one's stream through memory unbroken.
 constexpr int pieces_per_thread = 16;
+
+/// An output this large pushes itself out of the caches anyway, so reading its lines before writing them is a waste.
+constexpr std::int64_t least_uncached_bytes = 16 << 20;
+
+std::uint64_t find_uncached(const Interface& interface, std::span<const runtime::BoundArgument> arguments) {
+  const auto start = [](const runtime::BoundArgument& argument) {
+    return argument.allocation != nullptr ? Slot::of(argument.allocation->handle).bits + argument.offset : 0;
+  };
+  std::uint64_t uncached = 0;
+  for (std::size_t k = 0; k < arguments.size(); ++k) {
+    const ir::Id memory = interface.parameters[k].memory;
+    if (memory == ir::none || memory >= 64 || interface.loaded[memory]) continue;
+    if (arguments[k].end - arguments[k].begin < least_uncached_bytes) continue;
+    const auto is_same = [&](const auto& other) { return start(other) == start(arguments[k]); };
+    const bool in_place = std::count_if(arguments.begin(), arguments.end(), is_same) > 1;
+    if (!in_place) uncached |= std::uint64_t{1} << memory;
+  }
+  return uncached;
+}
 
 struct alignas(64) CacheLine {
   std::byte bytes[64];
@@ -38,6 +59,7 @@ class Worker {
       slots_[program.interface.parameter_registers[k]].bits =
           is_buffer ? Slot::of(argument.allocation->handle).bits + argument.offset : argument.bits;
     }
+    frame_.uncached = find_uncached(program.interface, arguments);
     slots_[group_count_register].bits = workgroups;
     frame_.activate(LaneSet::first(program.interface.lanes));
     run_steps(program.steps.data(), frame_);
@@ -49,6 +71,7 @@ class Worker {
       if (checker_) checker_->begin_workgroup(frame_);
       run_steps(&program_.steps[program_.body], frame_);
     }
+    if (frame_.uncached != 0) hwy::FlushStream();
   }
 
  private:

@@ -37,6 +37,13 @@ const Step* keep(const LaneSet& lanes, const Step& step, Frame& frame) {
 }
 
 template <class T>
+void assign_lanes(const Step& step, Frame& frame) {
+  const T* from = frame.slots[step.in[0]].array<T>();
+  T* to = frame.slots[step.result].array<T>();
+  frame.for_each_active([&](int lane) { to[lane] = from[lane]; });
+}
+
+template <class T>
 void shuffle_lanes(const Step& step, Frame& frame) {
   const T* values = frame.slots[step.in[0]].array<T>();
   const int* sources = frame.slots[step.in[1]].array<int>();
@@ -133,6 +140,11 @@ const Step* in_strips(const Step& step, Frame& frame) {
   }
   frame.begin = 0;
   return step.target();
+}
+
+const Step* assign(const Step& step, Frame& frame) {
+  (step.wide ? assign_lanes<std::uint64_t> : assign_lanes<std::uint32_t>)(step, frame);
+  return step.next();
 }
 
 const Step* first_active(const Step& step, Frame& frame) {

@@ -4,7 +4,9 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
@@ -28,7 +30,18 @@ int usable_cores() {
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
-/// Idle threads sleep rather than spin. A pool is never destroyed, so that it also works while the process exits.
+/// Watches for about as long as sleeping and waking would take, then sleeps.
+template <class Condition>
+void await(std::condition_variable& signal, std::unique_lock<std::mutex>& lock, Condition holds) {
+  using Clock = std::chrono::steady_clock;
+  lock.unlock();
+  const auto deadline = Clock::now() + std::chrono::microseconds(40);
+  while (!holds() && Clock::now() < deadline) std::this_thread::yield();
+  lock.lock();
+  signal.wait(lock, holds);
+}
+
+/// A pool is never destroyed, so that it also works while the process exits.
 class Pool {
  public:
   void run(int helpers, const std::function<void()>& work) {
@@ -43,7 +56,7 @@ class Pool {
     for (int k = 0; k < helpers; ++k) posted_.notify_one();
     take_part(lock);
     wanted_ = 0;
-    finished_.wait(lock, [&] { return working_ == 0; });
+    if (working_ != 0) await(finished_, lock, [&] { return working_ == 0; });
     work_ = nullptr;
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
@@ -60,7 +73,7 @@ class Pool {
   [[noreturn]] void serve() {
     std::unique_lock lock(mutex_);
     while (true) {
-      posted_.wait(lock, [&] { return wanted_ > 0; });
+      await(posted_, lock, [&] { return wanted_ > 0; });
       --wanted_;
       take_part(lock);
       if (working_ == 0) finished_.notify_one();
@@ -87,8 +100,9 @@ class Pool {
   std::condition_variable finished_;
   const std::function<void()>* work_ = nullptr;
   int threads_ = 0;
-  int wanted_ = 0;
-  int working_ = 0;
+  // Changed only under the mutex.
+  std::atomic<int> wanted_ = 0;
+  std::atomic<int> working_ = 0;
   std::exception_ptr error_;
 };
 

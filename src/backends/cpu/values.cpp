@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "backends/cpu/chain.hpp"
 #include "core/require.hpp"
 
 namespace warploom::backends::cpu {
@@ -118,7 +119,7 @@ Register Values::sign_bit(DType dtype) { return listing_.constant(std::uint64_t{
 /// Contracts with a product that nothing else uses, where that saves a step.
 Register Values::add_floats(const ir::Instruction& instruction, DType dtype) {
   const auto whole = [&](ir::Id id) { return values_[id].whole; };
-  const bool has_fma = vector_function(Math::fma, dtype, all_lanes(Math::fma)) != nullptr;
+  const bool has_fma = has_links(Math::fma, dtype);
   for (int k = 0; has_fma && k < 2; ++k) {
     const ir::Id term = instruction.operands[k];
     const ir::Instruction* product = definitions_[term];
