@@ -12,9 +12,8 @@ struct SoftmaxOptions {
   Array out{};
 };
 
-/// A row that is all -inf gives zeros.
+/// As in PyTorch, a row with NaN or +inf, or with nothing but -inf, gives NaN throughout.
 Array softmax(const Array& x, const SoftmaxOptions& options = {});
-/// A row that is all -inf gives -inf.
 Array log_softmax(const Array& x, const SoftmaxOptions& options = {});
 /// `y` is softmax's output.
 Array softmax_backward(const Array& grad, const Array& y, const SoftmaxOptions& options = {});

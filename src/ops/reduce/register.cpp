@@ -1,7 +1,51 @@
 #include "ops/families.hpp"
+#include "warploom/reduce.hpp"
 
 namespace warploom::ops {
+namespace {
 
-void register_reduce(runtime::OpTable& /*table*/) {}
+using registry::Call;
+using registry::Results;
+
+ReducedAxes axes_of(const Call& call) { return call.has("axis") ? ReducedAxes(call.dims("axis")) : ReducedAxes(); }
+
+}  // namespace
+
+void register_reduce(runtime::OpTable& table) {
+  const auto add = [&](const char* name, const std::string& keyword, const char* summary,
+                       std::function<Array(const Call&)> run) {
+    table.add({.name = name,
+               .signature = "x: array, axis: ints = None, keepdims: bool = False, " + keyword + "*, out: array = None",
+               .summary = summary,
+               .run = [run = std::move(run)](const Call& call) { return Results{run(call)}; },
+               .example = "x=4096x4096"});
+  };
+  const auto add_plain = [&](const char* name, Array (*op)(const Array&, const ReduceOptions&), const char* summary) {
+    add(name, "", summary, [op](const Call& call) {
+      return op(call.array("x"), {axes_of(call), call.boolean("keepdims"), call.array("out")});
+    });
+  };
+  const auto add_spread = [&](const char* name, Array (*op)(const Array&, const VarianceOptions&),
+                              const char* summary) {
+    add(name, "correction: float = 0, ", summary, [op](const Call& call) {
+      return op(call.array("x"), {axes_of(call), call.boolean("keepdims"), call.real("correction"), call.array("out")});
+    });
+  };
+
+  add_plain("sum", sum, "The sum along the given axes, or all; int64 for bools and integers.");
+  add_plain("mean", mean, "The mean along the given axes, or all.");
+  add_plain("min", min, "The least element along the given axes, or all; NaN if any is.");
+  add_plain("max", max, "The greatest element along the given axes, or all; NaN if any is.");
+  add_plain("argmin", argmin, "The position of the first NaN, or else of the first least element.");
+  add_plain("argmax", argmax, "The position of the first NaN, or else of the first greatest element.");
+  add_plain("any", any, "Whether any element along the given axes, or all, is not zero.");
+  add_plain("all", all, "Whether no element along the given axes, or all, is zero.");
+  add_plain("logsumexp", logsumexp, "log(sum(exp(x))), without overflow.");
+  add_spread("var", var, "The variance, with the count less correction as divisor.");
+  add_spread("std", std, "The standard deviation, with the count less correction as divisor.");
+  add("norm", "ord: float = 2, ", "The vector norm of order 1, 2 or inf, without overflow.", [](const Call& call) {
+    return norm(call.array("x"), {axes_of(call), call.boolean("keepdims"), call.real("ord"), call.array("out")});
+  });
+}
 
 }  // namespace warploom::ops

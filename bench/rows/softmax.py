@@ -1,0 +1,55 @@
+"""The softmax family."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+import warploom as wl
+from bench import Machine, Race, Row
+
+
+def eager_and_compiled(function: Callable[..., Any], *tensors: torch.Tensor) -> dict[str, Callable[[], Any]]:
+    torch.compiler.reset()
+    compiled = torch.compile(function, dynamic=False)
+    return {"PyTorch": lambda: function(*tensors), "torch.compile": lambda: compiled(*tensors)}
+
+
+def forward(machine: Machine, op: str, shape: tuple[int, ...], dtype: torch.dtype, axis: int) -> Race:
+    tensor = machine.randn(shape, dtype)
+    x, ours, theirs = machine.share(tensor), getattr(wl, op), getattr(torch, op)
+    return Race(lambda: ours(x, axis), eager_and_compiled(lambda x: theirs(x, axis), tensor), bytes=2 * x.nbytes)
+
+
+def backward(machine: Machine, op: str, shape: tuple[int, ...], dtype: torch.dtype, axis: int) -> Race:
+    tensors = machine.randn(shape, dtype), machine.randn(shape, dtype).softmax(axis)
+    grad, y = map(machine.share, tensors)
+    peers = eager_and_compiled(lambda grad, y: torch._softmax_backward_data(grad, y, axis, dtype), *tensors)
+    return Race(lambda: wl.softmax_backward(grad, y, axis), peers, bytes=3 * y.nbytes)
+
+
+def loss(machine: Machine, op: str, shape: tuple[int, ...], dtype: torch.dtype, axis: int) -> Race:
+    tensors = machine.randn(shape, dtype), torch.randint(shape[1], shape[:1], device=machine.torch_device)
+    logits, labels = map(machine.share, tensors)
+    grad_and_loss = torch.func.grad_and_value(torch.nn.functional.cross_entropy)
+    peers = eager_and_compiled(lambda logits, labels: grad_and_loss(logits, labels)[::-1], *tensors)
+    return Race(lambda: wl.cross_entropy(logits, labels), peers, bytes=2 * logits.nbytes)
+
+
+def row(op: str, shape: tuple[int, ...], dtype: torch.dtype = torch.bfloat16, axis: int = -1, **targets: Any) -> Row:
+    name = f"{op} {'f32' if dtype == torch.float32 else 'bf16'} {'x'.join(map(str, shape))}"
+    setup = {"softmax_backward": backward, "cross_entropy": loss}.get(op, forward)
+    return Row(name + ("" if axis == -1 else f" axis {axis}"), setup, (op, shape, dtype, axis), **targets)
+
+
+def rows() -> Iterator[Row]:
+    yield row("softmax", (32768, 4096), floor=1.4, goal=1.7)
+    yield row("softmax", (2048, 131072), floor=1.3, goal=1.7)
+    yield row("softmax", (32771, 4099))
+    yield row("softmax", (2047, 131073))
+    yield row("softmax", (1 << 20, 128))
+    yield row("softmax", (8, 1 << 24), torch.float32)
+    yield row("softmax", (32, 21, 512, 512), torch.float32, axis=1)
+    yield row("log_softmax", (8192, 32000), torch.float32)
+    yield row("softmax_backward", (32768, 4096))
+    yield row("cross_entropy", (8192, 50257))

@@ -1,0 +1,187 @@
+#include "ops/reduce/kernel.hpp"
+
+#include "warploom/kernel/control.hpp"
+
+namespace warploom::ops::reduce {
+namespace {
+
+using namespace kernel;
+
+/// The inputs' values at one place in a line.
+struct Item {
+  Exprs inputs;
+  Expr position;
+  /// Undefined if the item counts for certain.
+  Expr present;
+};
+
+class Pass {
+ public:
+  explicit Pass(const PassSpec& spec)
+      : spec_(spec),
+        tiling_(spec.tiling),
+        reducer_(reducer(spec.kind)),
+        fields_(reducer_.fields(spec.element_dtype, spec.position_dtype)),
+        walker_(tiling_) {
+    for (int i = 0; i < spec.inputs; ++i) inputs_.push_back(input("x", tiling_.operands[i].dtype));
+    for (std::size_t i = 0; i < spec.numbers.size(); ++i) {
+      numbers_.push_back(spec.numbers[i] ? scalar("number", spec.function.argument_types()[i].dtype) : Expr());
+    }
+    if (spec.target == PassSpec::Target::partials) {
+      for (const Field& field : fields_) outputs_.push_back(output("partials", field.dtype));
+    } else {
+      for (std::size_t i = spec.inputs; i < tiling_.operands.size(); ++i) {
+        outputs_.push_back(output("out", tiling_.operands[i].dtype));
+      }
+    }
+    stretch_ = scalar("stretch", tiling_.index);
+    divisor_ = scalar("divisor", real_dtype(inexact_dtype(spec.element_dtype)));
+  }
+
+  void run() {
+    for (int line = 0; line < tiling_.lines(); ++line) {
+      Vars& state = states_.emplace_back();
+      for (const Field& field : fields_) state.emplace_back(constant(field.identity, field.dtype), "state");
+      if (reducer_.shifted && spec_.source == PassSpec::Source::elements) {
+        const Expr first = element(load_at(constant(0, tiling_.index), line));
+        shifts_.push_back(cast(first, inexact_dtype(first.dtype())));
+      }
+    }
+
+    const int span = tiling_.height * spec_.unroll;
+    const Expr first = walker_.split() * stretch_;
+    const Expr end = first + min(stretch_, walker_.units() - first);
+    const Expr whole_end = end - (end - first) % span;
+    for (auto start : loop(first, whole_end, span, {.unroll = 1})) take_units(start, {});
+    when(whole_end < end, [&] { take_units(whole_end, end); });
+    if (tiling_.peeled) when(walker_.split() == 0, [&] { take_edges(); });
+
+    const std::vector<Exprs> states = merge_across_team();
+    when(walker_.active() & (walker_.member() == 0), [&] { write(states); });
+  }
+
+ private:
+  Exprs load_at(const Expr& position, int line) const {
+    Exprs values;
+    for (int i = 0; i < spec_.inputs; ++i) values.push_back(inputs_[i].load(walker_.offset_at(i, position, line)));
+    return values;
+  }
+
+  Expr element(const Exprs& inputs) const {
+    if (!spec_.function.defined()) return inputs[0];
+    Exprs arguments = numbers_;
+    auto next = inputs.begin();
+    for (Expr& argument : arguments) {
+      if (!argument.defined()) argument = *next++;
+    }
+    return spec_.function(arguments)[0];
+  }
+
+  /// Past `end`, if defined, a thread reads the last unit again: no branch stands between its loads.
+  void take_units(const Expr& start, const Expr& end) {
+    std::vector<std::vector<Item>> items(tiling_.lines());
+    const Expr first = start + walker_.member();
+    for (int turn = 0; turn < spec_.unroll; ++turn) {
+      Expr unit = first + turn * tiling_.height;
+      Expr present;
+      if (end.defined()) {
+        present = unit < end;
+        unit = min(unit, end - 1);
+      }
+      std::vector<Exprs> loaded;
+      for (int i = 0; i < spec_.inputs; ++i) loaded.push_back(walker_.load(i, inputs_[i], unit));
+      for (int e = 0; e < tiling_.vector; ++e) {
+        Item item{{}, walker_.position(unit, e), present};
+        for (const Exprs& values : loaded) item.inputs.push_back(values[e]);
+        items[tiling_.by_columns ? e : 0].push_back(std::move(item));
+      }
+    }
+    for (int line = 0; line < tiling_.lines(); ++line) absorb(line, items[line]);
+  }
+
+  void take_edges() {
+    for (auto edge : loop(walker_.member(), walker_.edge_count(), tiling_.height, {.unroll = 1})) {
+      const Expr position = walker_.edge_position(edge);
+      absorb(0, {{load_at(position, 0), position, {}}});
+    }
+  }
+
+  void absorb(int line, const std::vector<Item>& items) {
+    const Exprs summary = spec_.source == PassSpec::Source::elements ? summarize(line, items) : merge_partials(items);
+    const Exprs merged = reducer_.merge(read(states_[line]), summary);
+    for (std::size_t i = 0; i < merged.size(); ++i) states_[line][i] = merged[i];
+  }
+
+  Exprs summarize(int line, const std::vector<Item>& items) const {
+    Chunk chunk;
+    for (const Item& item : items) {
+      const Expr x = element(item.inputs);
+      chunk.values.push_back(reducer_.shifted ? in_order(cast(x, shifts_[line].dtype()) - shifts_[line]) : x);
+      chunk.positions.push_back(item.position);
+      if (item.present.defined()) chunk.present.push_back(item.present);
+    }
+    return reducer_.summarize(chunk);
+  }
+
+  Exprs merge_partials(const std::vector<Item>& items) const {
+    std::vector<Exprs> partials;
+    for (const Item& item : items) {
+      Exprs& state = partials.emplace_back(item.inputs);
+      if (!item.present.defined()) continue;
+      for (std::size_t i = 0; i < state.size(); ++i) state[i] = select(item.present, state[i], fields_[i].identity);
+    }
+    return tree_reduce(partials, reducer_.merge);
+  }
+
+  /// Each line's state. All go through one collective, to share its barriers.
+  std::vector<Exprs> merge_across_team() const {
+    const auto state_of = [&](const Exprs& all, int line) {
+      return Exprs(all.begin() + line * std::ssize(fields_), all.begin() + (line + 1) * std::ssize(fields_));
+    };
+    Exprs own;
+    for (const Vars& state : states_) own.insert(own.end(), state.begin(), state.end());
+    const Exprs all = team_reduce(walker_.team(), own, [&](const Exprs& a, const Exprs& b) {
+      Exprs merged;
+      for (int line = 0; line < tiling_.lines(); ++line) {
+        for (const Expr& field : reducer_.merge(state_of(a, line), state_of(b, line))) merged.push_back(field);
+      }
+      return merged;
+    });
+    std::vector<Exprs> states;
+    for (int line = 0; line < tiling_.lines(); ++line) states.push_back(state_of(all, line));
+    return states;
+  }
+
+  void write(const std::vector<Exprs>& states) const {
+    for (int i = 0; i < std::ssize(outputs_); ++i) {
+      Exprs values;
+      for (const Exprs& state : states) {
+        values.push_back(spec_.target == PassSpec::Target::result ? reducer_.finish(state, divisor_) : state[i]);
+      }
+      if (spec_.target == PassSpec::Target::partials) {
+        outputs_[i].store_vector(walker_.partial_slot(), values);
+      } else {
+        walker_.store_lines(spec_.inputs + i, outputs_[i], values);
+      }
+    }
+  }
+
+  const PassSpec& spec_;
+  const Tiling& tiling_;
+  const Reducer& reducer_;
+  const std::vector<Field> fields_;
+  const Walker walker_;
+  std::vector<Buffer> inputs_, outputs_;
+  /// One for each of the function's arguments, undefined for arrays.
+  Exprs numbers_;
+  Expr stretch_, divisor_;
+  /// One for each of this thread's lines.
+  std::vector<Vars> states_;
+  Exprs shifts_;
+};
+
+}  // namespace
+
+void pass_kernel(const PassSpec& spec) { Pass(spec).run(); }
+
+}  // namespace warploom::ops::reduce

@@ -1,0 +1,116 @@
+#include "ops/reduce/plan.hpp"
+
+#include <algorithm>
+
+#include "core/shape.hpp"
+
+namespace warploom::ops::reduce {
+namespace {
+
+/// A thread adds up at most this many chunks in a row; all else is trees. That bounds the rounding error, and keeps far
+/// within any `max_loop_iterations`.
+constexpr int max_turns = 128;
+/// Up to this many turns take less time than a second launch.
+constexpr int turns_worth_a_launch = 8;
+constexpr int cache_line_bytes = 128;
+
+class Planner {
+ public:
+  Planner(const Walk& walk, const DeviceInfo& device, PassCost cost, bool first_pass)
+      : walk_(walk), device_(device), cost_(cost), first_pass_(first_pass), simd_(device.vector_bytes == 0) {}
+
+  PassPlan plan() {
+    const int scratch_bytes = std::min(device_.max_shared_bytes, simd_ ? 65536 : 32768);
+    const int max_threads = power_of_two_below(scratch_bytes / cost_.state_bytes, device_.max_workgroup_size);
+    const int threads = choose("reduce.threads", simd_ ? 1024 : 256, std::min(64, max_threads), max_threads);
+    const int max_lines = power_of_two_below(scratch_bytes / (cost_.state_bytes * threads), 8);
+    tiling_ = vectorize(walk_, device_, walk_.by_columns() ? max_lines : 16);
+    tiling_.threads = threads;
+    units_ = unit_count(walk_, tiling_);
+    unroll_ = choose("reduce.unroll", preferred_unroll(), 1, 32);
+
+    if (walk_.by_columns()) {
+      shape_columns();
+    } else {
+      tiling_.height = choose("reduce.height", simd_ ? simd_row_height() : row_height(), 1, threads);
+      // With one line to a workgroup, all its lanes read neighbours.
+      if (simd_ && tiling_.height >= 64) tiling_.threads = tiling_.height;
+    }
+    unroll_ = std::min(unroll_, count_class(ceil_div(units_, tiling_.height)));
+    const std::int64_t stretch = turns_per_workgroup() * tiling_.height * unroll_;
+    return {tiling_, unroll_, ceil_div(units_, stretch), stretch};
+  }
+
+ private:
+  int choose(std::string_view name, int preferred, int least, int most) const {
+    return first_pass_ ? choose_power_of_two(name, preferred, least, most) : std::clamp(preferred, least, most);
+  }
+
+  /// 64 bytes in flight, unless that takes too many registers or too much code.
+  int preferred_unroll() const {
+    int unroll = simd_ ? 8 : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
+    while (unroll > 1 && unroll * tiling_.vector * cost_.instructions > 1024) unroll /= 2;
+    return unroll;
+  }
+
+  std::int64_t resident_threads() const { return std::int64_t{device_.compute_units} * 1024; }
+
+  int row_height() const {
+    // Between short runs lie other lines' elements, so a workgroup takes many lines and a narrow team for each.
+    const std::int64_t run = walk_.reduced.shape.back() / tiling_.vector;
+    if (tiling_.reduced_rank > 1 && run * tiling_.unit_bytes() < cache_line_bytes) {
+      return std::max(power_of_two_below(run, tiling_.threads),
+                      tiling_.threads / power_of_two_up_to(walk_.outer_count(), tiling_.threads));
+    }
+    // A team within a subgroup needs no barrier. It grows for long lines, and where lines are too few to fill the
+    // device.
+    const int within_subgroup = power_of_two_up_to(ceil_div(units_, 4), 32);
+    const int for_length = power_of_two_below(units_ / (4 * unroll_), tiling_.threads);
+    const std::int64_t to_fill = std::min(resident_threads() / walk_.outer_count(), units_ / unroll_);
+    return std::max({within_subgroup, for_length, power_of_two_below(to_fill, tiling_.threads)});
+  }
+
+  /// A team's tree costs as much as many units for each lane, so short lines take one lane each.
+  int simd_row_height() const { return units_ < 512 ? 1 : std::max(64, power_of_two_below(units_ / 16, 1024)); }
+
+  void shape_columns() {
+    const int threads = tiling_.threads;
+    const int narrow = fitting_width(walk_, tiling_, simd_ ? threads : std::min(512 / tiling_.unit_bytes(), threads));
+    const int height = simd_ && narrow >= 64 ? 1 : power_of_two_below(units_ / unroll_, threads / narrow);
+    tiling_.height = choose("reduce.height", height, 1, threads);
+    tiling_.width = fitting_width(walk_, tiling_, threads / tiling_.height);
+    if (simd_ && tiling_.width >= 64) tiling_.threads = tiling_.width * tiling_.height;
+  }
+
+  std::int64_t turns_per_workgroup() const {
+    const std::int64_t turns = ceil_div(units_, tiling_.height * unroll_);
+    const std::int64_t workgroups = workgroup_count(walk_, tiling_);
+    // Many short workgroups leave no compute unit idle at the end.
+    const std::int64_t wanted = device_.compute_units * choose("reduce.waves", simd_ ? 4 : 32, 1, 256);
+    std::int64_t splits = ceil_div(turns, max_turns);
+    if (turns > turns_worth_a_launch && workgroups < wanted / 4) {
+      // Each stretch reads many times the state that it writes.
+      const int least_turns = static_cast<int>(ceil_div(64, tiling_.height * unroll_));
+      splits = std::max(splits, std::min(ceil_div(wanted, workgroups), turns / std::max(least_turns, 2)));
+    }
+    return ceil_div(turns, splits);
+  }
+
+  const Walk& walk_;
+  const DeviceInfo& device_;
+  const PassCost cost_;
+  const bool first_pass_;
+  /// Whether neighbouring threads are lanes of one instruction.
+  const bool simd_;
+  Tiling tiling_;
+  std::int64_t units_ = 0;
+  int unroll_ = 1;
+};
+
+}  // namespace
+
+PassPlan plan_pass(const Walk& walk, const DeviceInfo& device, PassCost cost, bool first_pass) {
+  return Planner(walk, device, cost, first_pass).plan();
+}
+
+}  // namespace warploom::ops::reduce

@@ -1,0 +1,112 @@
+#include "ops/reduce/walk.hpp"
+#include "warploom/kernel/workgroup.hpp"
+
+namespace warploom::ops::reduce {
+
+using namespace kernel;
+
+Walker::Walker(const Tiling& tiling)
+    : tiling_(tiling),
+      reduced_("reduced", tiling.reduced_rank, static_cast<int>(tiling.operands.size()), tiling.index) {
+  set_workgroup_size(tiling.threads);
+  const DType index = tiling.index;
+  const Indexer outer("outer", tiling.outer_rank, static_cast<int>(tiling.operands.size()), index);
+  const Divisor splits("splits", int32);
+  const Expr outer_count = scalar("outer_count", index);
+  length_ = scalar("length", index);
+  units_ = scalar("units", index);
+  splits_ = cast(splits.value(), index);
+  member_ = cast(team().member(), index);
+
+  // Neighbouring workgroups take neighbouring columns, so that they share the cache lines at their borders.
+  Expr group = group_id();
+  columns_ = constant(1, index);
+  column_ = constant(0, index);
+  active_ = constant(true, bool_);
+  if (tiling.by_columns) {
+    const auto [rest, tile] = Divisor("column_tiles", int32).divide(group);
+    columns_ = scalar("columns", index);
+    const Expr column = cast(tile, index) * tiling.width + Team{tiling.width}.member();
+    const Expr first = tiling.vector == 1 ? column : column * tiling.vector;
+    active_ = first < columns_;
+    column_ = min(first, columns_ - tiling.vector);
+    group = rest;
+  }
+  const auto [block, split] = splits.divide(group);
+  split_ = cast(split, index);
+  outer_ = cast(block, index);
+  if (const int tile = tiling.height * tiling.width; tile < tiling.threads) {
+    const Expr own = outer_ * (tiling.threads / tile) + Team{tile}.index();
+    active_ = active_ & (own < outer_count);
+    outer_ = min(own, outer_count - 1);
+  }
+  starts_ = outer.offsets(outer_);
+
+  head_ = constant(0, index);
+  if (tiling.peeled) head_ = -(scalar("phase", index) + starts_[tiling.lead]) & (tiling.vector - 1);
+  for (std::size_t i = 0; i < starts_.size(); ++i) {
+    const Access access = tiling.operands[i].access;
+    steps_.push_back(access == Access::strided ? scalar("step", index) : constant(access == Access::contiguous, index));
+    if (tiling.by_columns && access != Access::broadcast) {
+      starts_[i] = starts_[i] + (access == Access::strided ? column_ * steps_[i] : column_);
+    }
+  }
+}
+
+Expr Walker::partial_slot() const {
+  const Expr slot = outer_ * splits_ + split_;
+  return tiling_.by_columns ? slot * columns_ + column_ : slot;
+}
+
+Expr Walker::position(const Expr& unit, int element) const {
+  if (tiling_.by_columns || tiling_.vector == 1) return unit;
+  return head_ + unit * tiling_.vector + element;
+}
+
+Expr Walker::edge_position(const Expr& edge) const {
+  return select(edge < head_, edge, edge + units_ * tiling_.vector);
+}
+
+Expr Walker::offset_at(int operand, const Expr& position, int line) const {
+  const Expr start = line == 0 ? starts_[operand] : starts_[operand] + steps_[operand] * line;
+  if (tiling_.by_columns || tiling_.reduced_rank > 1) return start + reduced_.offsets(position)[operand];
+  const Access access = tiling_.operands[operand].access;
+  if (access == Access::broadcast) return start;
+  return start + (access == Access::strided ? position * steps_[operand] : position);
+}
+
+Expr Walker::unit_offset(int operand, const Expr& unit) const { return offset_at(operand, position(unit, 0)); }
+
+Exprs Walker::load_from(int operand, const Buffer& buffer, const Expr& offset) const {
+  const Access access = tiling_.operands[operand].access;
+  if (access == Access::contiguous) return buffer.load_vector(offset, tiling_.vector);
+  Exprs values{buffer.load(offset)};
+  for (int i = 1; i < tiling_.vector; ++i) {
+    values.push_back(access == Access::broadcast ? values[0] : buffer.load(offset + steps_[operand] * i));
+  }
+  return values;
+}
+
+void Walker::store_to(int operand, const Buffer& buffer, const Expr& offset, const Exprs& values) const {
+  if (tiling_.operands[operand].access == Access::contiguous) return buffer.store_vector(offset, values);
+  for (int i = 0; i < tiling_.vector; ++i) buffer.store(offset + steps_[operand] * i, values[i]);
+}
+
+Exprs Walker::load(int operand, const Buffer& buffer, const Expr& unit) const {
+  return load_from(operand, buffer, unit_offset(operand, unit));
+}
+
+void Walker::store(int operand, const Buffer& buffer, const Expr& unit, const Exprs& values) const {
+  store_to(operand, buffer, unit_offset(operand, unit), values);
+}
+
+Exprs Walker::load_lines(int operand, const Buffer& buffer) const {
+  return tiling_.by_columns ? load_from(operand, buffer, starts_[operand]) : Exprs{buffer.load(starts_[operand])};
+}
+
+void Walker::store_lines(int operand, const Buffer& buffer, const Exprs& values) const {
+  if (tiling_.by_columns) return store_to(operand, buffer, starts_[operand], values);
+  buffer.store(starts_[operand], values[0]);
+}
+
+}  // namespace warploom::ops::reduce

@@ -1,0 +1,120 @@
+#include "warploom/softmax.hpp"
+
+#include <limits>
+
+#include "core/require.hpp"
+#include "core/shape.hpp"
+#include "ops/common/arrays.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/reduce/engine.hpp"
+#include "ops/softmax/rows.hpp"
+#include "runtime/view.hpp"
+#include "warploom/copy.hpp"
+#include "warploom/views.hpp"
+
+namespace warploom {
+namespace {
+
+using ops::softmax::empty_in_order_of;
+using ops::softmax::RowOp;
+
+void require_floating(std::string_view op, std::string_view name, const Array& x) {
+  require<Unsupported>(is_floating(x.dtype()), "{}: {} must be real floating point, but is {}; convert it with astype",
+                       op, name, x.dtype());
+  ops::require_arithmetic(op, x.device(), x.dtype());
+}
+
+/// `inputs` have one shape, and the last is x or y.
+Array map_rows(std::string_view name, RowOp op, std::vector<Array> inputs, const SoftmaxOptions& options) {
+  const Array first = inputs.front();
+  const Array last = inputs.back();
+  const Device device = ops::common_device(name, {first, last, options.out});
+  const int axis = normalize_axis(name, options.axis, last.ndim());
+  const DType dtype = promote_types(first.dtype(), last.dtype());
+  // A line is read before any of it is written, so the result may take an input's place exactly.
+  const auto hazard = [&](const Array& x) {
+    return options.out.defined() && !runtime::same_elements(x, options.out) ? x : Array();
+  };
+  const Array out = options.out.defined() ? options.out : empty_in_order_of(last, last.shape(), dtype);
+  const ops::Output result(name, out, last.shape(), dtype, device, {hazard(first), hazard(last)},
+                           ops::Output::Layout::any);
+  inputs.push_back(result.array());
+  if (last.size() > 0) ops::softmax::run_rows({name, op, std::move(inputs), axis});
+  return result.finish();
+}
+
+/// The sum of a function of two operands, as a 0-d array of the given dtype.
+Array sum_of(const ops::ElementFunction& function, const Array& x, const Operand& other, DType dtype) {
+  const Operand operands[] = {x, other};
+  const Array sum[] = {empty({}, {.dtype = dtype, .device = x.device()})};
+  ops::reduce::reduce_into(ops::reduce::Kind::sum, {operands, function.traced(x.device(), operands)}, x.shape(),
+                           ops::reduce::AxisSet().set(), sum);
+  return sum[0];
+}
+
+Array count_labels(const Array& labels, std::int64_t ignore_index) {
+  static const ops::ElementFunction counts(
+      "count_labels", [](std::span<const Expr> x) { return kernel::Exprs{cast(x[0], int64) != x[1]}; });
+  return sum_of(counts, labels, ignore_index, int64);
+}
+
+Array total_loss(const Array& losses, const Operand& count, DType dtype) {
+  static const ops::ElementFunction share(
+      "total_loss", [](std::span<const Expr> x) { return kernel::Exprs{x[0] / cast(x[1], x[0].dtype())}; });
+  return sum_of(share, losses, count, dtype);
+}
+
+}  // namespace
+
+Array softmax(const Array& x, const SoftmaxOptions& options) {
+  require_floating("softmax", "x", x);
+  return map_rows("softmax", RowOp::softmax, {x}, options);
+}
+
+Array log_softmax(const Array& x, const SoftmaxOptions& options) {
+  require_floating("log_softmax", "x", x);
+  return map_rows("log_softmax", RowOp::log_softmax, {x}, options);
+}
+
+Array softmax_backward(const Array& grad, const Array& y, const SoftmaxOptions& options) {
+  constexpr std::string_view op = "softmax_backward";
+  require_floating(op, "grad", grad);
+  require_floating(op, "y", y);
+  require(grad.shape() == y.shape(), "{}: grad is {} and y is {}; their shapes must be equal", op, grad.shape(),
+          y.shape());
+  return map_rows(op, RowOp::backward, {grad, y}, options);
+}
+
+CrossEntropyResult cross_entropy(const Array& logits, const Array& labels, const CrossEntropyOptions& options) {
+  constexpr std::string_view op = "cross_entropy";
+  const Device device = ops::common_device(op, {logits, labels});
+  require_floating(op, "logits", logits);
+  require(is_integer(labels.dtype()), "{}: labels must be integer class numbers, but are {}", op, labels.dtype());
+  const bool averaged = options.reduction == "mean";
+  const bool reduced = averaged || options.reduction == "sum";
+  require(reduced || options.reduction == "none", "{}: reduction must be 'mean', 'sum' or 'none', but is '{}'", op,
+          options.reduction);
+  const int axis = normalize_axis(op, options.axis.value_or(logits.ndim() > 1 ? 1 : 0), logits.ndim());
+  Shape shape = logits.shape();
+  shape.erase(axis);
+  require(labels.shape() == shape, "{}: logits are {} with classes along axis {}, so labels must be {}, but are {}", op,
+          logits.shape(), axis, shape, labels.shape());
+  require(logits.shape(axis) > 0, "{}: needs at least one class, but logits are {}", op, logits.shape());
+
+  const DType dtype = logits.dtype();
+  const Array grad = empty_in_order_of(logits, logits.shape(), dtype);
+  if (labels.size() == 0 && reduced) {
+    const double of_nothing = averaged ? std::numeric_limits<double>::quiet_NaN() : 0.0;
+    return {fill(empty({}, {.dtype = dtype, .device = device}), of_nothing), grad};
+  }
+  const Array losses = empty(shape, {.dtype = reduced ? compute_dtype(dtype) : dtype, .device = device});
+  if (labels.size() == 0) return {losses, grad};
+
+  std::vector<Array> arrays{logits, grad, expand_dims(labels, axis), expand_dims(losses, axis)};
+  const Operand count = averaged ? Operand(count_labels(labels, options.ignore_index)) : Operand(1);
+  if (averaged) arrays.push_back(count.array());
+  ops::softmax::run_rows({op, RowOp::cross_entropy, std::move(arrays), axis, averaged, options.ignore_index});
+  return {reduced ? total_loss(losses, count, dtype) : losses, grad};
+}
+
+}  // namespace warploom
