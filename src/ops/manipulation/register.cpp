@@ -1,7 +1,91 @@
 #include "ops/families.hpp"
+#include "warploom/manipulation.hpp"
+#include "warploom/views.hpp"
 
 namespace warploom::ops {
+namespace {
 
-void register_manipulation(runtime::OpTable& /*table*/) {}
+using registry::Call;
+using registry::Results;
+
+std::optional<int> optional_axis(const Call& call) {
+  return call.has("axis") ? std::optional(call.small_integer("axis")) : std::nullopt;
+}
+
+void register_views(runtime::OpTable& table) {
+  const auto add = [&](const char* name, const std::string& parameters, const char* summary, const char* example,
+                       Array (*view)(const Array&, const Call&)) {
+    table.add({.name = name,
+               .signature = "x: array" + parameters,
+               .summary = summary,
+               .run = [view](const Call& call) { return Results{view(call.array("x"), call)}; },
+               .example = example});
+  };
+  add("reshape", ", shape: ints", "x with another shape, of which one length may be -1; a view where strides allow.",
+      "x=64x16 shape=32,32", [](const Array& x, const Call& call) { return reshape(x, call.dims("shape")); });
+  add("permute_dims", ", axes: ints", "A view with the axes in the given order.", "x=64x16 axes=1,0",
+      [](const Array& x, const Call& call) { return permute_dims(x, call.dims("axes")); });
+  add("moveaxis", ", source: int, destination: int", "A view with one axis moved.", "x=64x16 source=0 destination=1",
+      [](const Array& x, const Call& call) {
+        return moveaxis(x, call.small_integer("source"), call.small_integer("destination"));
+      });
+  add("matrix_transpose", "", "A view with the last two axes swapped.", "x=64x16",
+      [](const Array& x, const Call&) { return matrix_transpose(x); });
+  add("broadcast_to", ", shape: ints", "A view that repeats x to fill the shape.", "x=16 shape=64,16",
+      [](const Array& x, const Call& call) { return broadcast_to(x, call.dims("shape")); });
+  add("expand_dims", ", axis: int = 0", "A view with a new axis of length 1.", "x=64x16",
+      [](const Array& x, const Call& call) { return expand_dims(x, call.small_integer("axis")); });
+  add("squeeze", ", axis: ints = None", "A view without the axes of length 1, or without the given ones.", "x=64x1x16",
+      [](const Array& x, const Call& call) { return call.has("axis") ? squeeze(x, call.dims("axis")) : squeeze(x); });
+  add("flip", ", axis: ints = None", "A view with every axis reversed, or the given ones.", "x=64x16",
+      [](const Array& x, const Call& call) { return call.has("axis") ? flip(x, call.dims("axis")) : flip(x); });
+  add("sliding_window_view", ", window: int, axis: int = -1",
+      "A view with a last axis that runs over each window along the axis.", "x=1024 window=8",
+      [](const Array& x, const Call& call) {
+        return sliding_window_view(x, call.integer("window"), call.small_integer("axis"));
+      });
+}
+
+}  // namespace
+
+void register_manipulation(runtime::OpTable& table) {
+  register_views(table);
+  table.add({.name = "concat",
+             .signature = "arrays: arrays, axis: int = 0, *, out: array = None",
+             .summary = "Joins arrays along an axis that they have; with axis None, flattened.",
+             .run =
+                 [](const Call& call) {
+                   return Results{concat(call.arrays("arrays"), {optional_axis(call), call.array("out")})};
+                 },
+             .example = "arrays=1024x1024"});
+  table.add({.name = "stack",
+             .signature = "arrays: arrays, axis: int = 0, *, out: array = None",
+             .summary = "Joins arrays of one shape along a new axis.",
+             .run =
+                 [](const Call& call) {
+                   return Results{stack(call.arrays("arrays"), {call.small_integer("axis"), call.array("out")})};
+                 },
+             .example = "arrays=1024x1024"});
+  table.add(
+      {.name = "pad",
+       .signature =
+           R"(x: array, pad_width: ints, mode: str = "constant", constant_values: number = 0, *, out: array = None)",
+       .summary = "Extends each axis at both ends, in the mode constant, edge, reflect, symmetric or wrap.",
+       .run =
+           [](const Call& call) {
+             return Results{pad(call.array("x"), call.ints("pad_width"),
+                                {call.string("mode"), call.number("constant_values"), call.array("out")})};
+           },
+       .example = "x=1024x1024 pad_width=1"});
+  table.add({.name = "take",
+             .signature = "x: array, indices: array, axis: int = None, *, out: array = None",
+             .summary = "Gathers along an axis, or from the flattened array. Negative indices count from the end.",
+             .run =
+                 [](const Call& call) {
+                   return Results{
+                       take(call.array("x"), call.array("indices"), {optional_axis(call), call.array("out")})};
+                 },
+             .example = "x=4096x256 indices=1024:int64 axis=0"});
+}
 
 }  // namespace warploom::ops

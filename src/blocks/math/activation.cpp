@@ -1,0 +1,169 @@
+#include <numbers>
+
+#include "blocks/math/coefficients.hpp"
+#include "blocks/math/functions.hpp"
+#include "blocks/math/promotion.hpp"
+#include "core/require.hpp"
+#include "warploom/kernel/approximate.hpp"
+#include "warploom/math.hpp"
+
+// Every activation is built on an exponential that decays, so nothing overflows, tails keep their relative accuracy,
+// and infinite arguments give the limits.
+namespace warploom {
+namespace {
+
+using namespace math;
+
+constexpr std::string_view activation_names[] = {"none", "relu", "sigmoid", "tanh", "swish", "gelu", "gelu_tanh"};
+
+/// A result that will be stored in 16 bits has half the time for its instructions, and needs none of float32's last
+/// bits.
+bool may_approximate(const Promoted& type) { return is_half(type.dtype) && target().capabilities.inline_ptx; }
+
+/// NaN may be lost here, so another factor must carry it.
+Expr bounded(const Expr& x, double limit) { return min(max(x, -limit), limit); }
+
+struct Logistic {
+  Expr value;
+  /// 1 - value.
+  Expr complement;
+};
+
+Logistic logistic(const Expr& x, const Promoted& type) {
+  const Expr size = magnitude(x);
+  const Expr decay = may_approximate(type) ? real_exp2(size * -std::numbers::log2e) : real_exp(-size);
+  const Expr larger = may_approximate(type) ? approximate_reciprocal(decay + 1) : 1 / (decay + 1);
+  const Expr smaller = opaque(decay * larger);
+  return {select(x < 0, smaller, larger), select(x < 0, larger, smaller)};
+}
+
+/// x * gate, for a gate that vanishes toward minus infinity.
+Expr gated(const Expr& x, const Expr& gate) { return max(x, -format_of(x).largest) * gate; }
+
+struct Normal {
+  Expr cdf;
+  Expr density;
+};
+
+Normal standard_normal(const Expr& x, const Promoted& type) {
+  constexpr double root_half = std::numbers::sqrt2 / 2;
+  const Expr size = select(is_nan(x), x, min(magnitude(x), 42));
+  Expr bell;
+  Expr ratio;
+  if (may_approximate(type)) {
+    bell = real_exp2(size * size * (-std::numbers::log2e / 2));
+    const Expr inverse = approximate_reciprocal(fma(size, root_half, 2.5));
+    ratio = polynomial(erfc_terms, fma(inverse, -5, 1)) * inverse;
+  } else {
+    bell = gaussian(size, 0.5);
+    ratio = scaled_erfc(size * root_half);
+  }
+  const Expr tail = opaque(opaque(ratio * 0.5) * bell);
+  return {select(x < 0, tail, 1 - tail), bell * (root_half * std::numbers::inv_sqrtpi)};
+}
+
+// The tanh form of GELU is x * logistic(x * (linear + cubic * x^2)).
+constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double cubic = 0.044715 * linear;
+
+Logistic tanh_form_gate(const Expr& x, const Promoted& type) { return logistic(x * fma(x * x, cubic, linear), type); }
+
+bool is_tanh_form(std::string_view op, GeluForm form) {
+  require(form.approximate == "none" || form.approximate == "tanh",
+          R"({}: approximate must be "none" or "tanh", not "{}")", op, form.approximate);
+  return form.approximate == "tanh";
+}
+
+}  // namespace
+
+Expr relu(const Expr& x) { return promote(x).real("relu").dtype == bool_ ? x : maximum(x, 0); }
+
+Expr relu_backward(const Expr& grad, const Expr& x) {
+  const Promoted type = promote(grad, x).real("relu_backward");
+  return type.result(select(promote(x).operand(x) <= 0, constant(0, compute_dtype(type.dtype)), type.operand(grad)));
+}
+
+Expr sigmoid(const Expr& x) {
+  const Promoted type = promote(x).inexact().real("sigmoid");
+  return type.result(logistic(type.operand(x), type).value);
+}
+
+Expr sigmoid_backward(const Expr& grad, const Expr& y) {
+  return apply_inexact("sigmoid_backward", grad, y,
+                       [](const Expr& g, const Expr& s) { return g * (opaque(1 - s) * s); });
+}
+
+Expr tanh_backward(const Expr& grad, const Expr& y) {
+  return apply_inexact("tanh_backward", grad, y,
+                       [](const Expr& g, const Expr& t) { return g * (opaque(1 - t) * opaque(1 + t)); });
+}
+
+Expr swish(const Expr& x) {
+  const Promoted type = promote(x).inexact().real("swish");
+  const Expr value = type.operand(x);
+  return type.result(gated(value, logistic(value, type).value));
+}
+
+Expr swish_backward(const Expr& grad, const Expr& x) {
+  const Promoted type = promote(grad, x).inexact().real("swish_backward");
+  const Expr value = type.operand(x);
+  const Logistic gate = logistic(value, type);
+  return type.result(type.operand(grad) * (gate.value * fma(bounded(value, 1000), gate.complement, 1)));
+}
+
+Expr softplus(const Expr& x) {
+  return apply_inexact("softplus", x, [](const Expr& r) { return max(r, 0) + real_log1p(real_exp(-magnitude(r))); });
+}
+
+Expr gelu(const Expr& x, GeluForm form) {
+  const Promoted type = promote(x).inexact().real("gelu");
+  const Expr value = type.operand(x);
+  const Expr gate = is_tanh_form("gelu", form) ? tanh_form_gate(value, type).value : standard_normal(value, type).cdf;
+  return type.result(gated(value, gate));
+}
+
+Expr gelu_backward(const Expr& grad, const Expr& x, GeluForm form) {
+  const Promoted type = promote(grad, x).inexact().real("gelu_backward");
+  const Expr value = type.operand(x);
+  const Expr finite = bounded(value, 1000);
+  if (is_tanh_form("gelu_backward", form)) {
+    const Logistic gate = tanh_form_gate(value, type);
+    const Expr steepness = finite * fma(finite * finite, 3 * cubic, linear);
+    return type.result(type.operand(grad) * (gate.value * fma(steepness, gate.complement, 1)));
+  }
+  const Normal normal = standard_normal(value, type);
+  return type.result(type.operand(grad) * fma(finite, normal.density, normal.cdf));
+}
+
+Activation parse_activation(std::string_view op, std::string_view name) {
+  if (name.empty()) return Activation::none;
+  if (name == "silu") return Activation::swish;
+  for (std::size_t i = 0; i < std::size(activation_names); ++i) {
+    if (name == activation_names[i]) return static_cast<Activation>(i);
+  }
+  fail(R"({}: activation must be none, relu, sigmoid, tanh, swish, gelu or gelu_tanh, not "{}")", op, name);
+}
+
+std::string_view to_string(Activation activation) { return activation_names[static_cast<int>(activation)]; }
+
+Expr activate(const Expr& x, Activation activation) {
+  switch (activation) {
+    case Activation::relu:
+      return relu(x);
+    case Activation::sigmoid:
+      return sigmoid(x);
+    case Activation::tanh:
+      return tanh(x);
+    case Activation::swish:
+      return swish(x);
+    case Activation::gelu:
+      return gelu(x);
+    case Activation::gelu_tanh:
+      return gelu(x, {.approximate = "tanh"});
+    case Activation::none:
+      break;
+  }
+  return x;
+}
+
+}  // namespace warploom

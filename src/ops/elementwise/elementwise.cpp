@@ -1,0 +1,119 @@
+#include "warploom/elementwise.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <unordered_map>
+
+#include "core/require.hpp"
+#include "ops/elementwise/table.hpp"
+#include "warploom/math.hpp"
+
+namespace warploom {
+namespace ops {
+namespace {
+
+const std::unordered_map<std::string_view, ElementwiseOp>& ops_by_name() {
+  static const auto* const ops = [] {
+    auto* filled = new std::unordered_map<std::string_view, ElementwiseOp>;
+    for (const ElementwiseRow& row : elementwise_rows()) filled->emplace(row.name, row);
+    return filled;
+  }();
+  return *ops;
+}
+
+/// A number takes the dtype in which the arrays are computed. Cut down to 32 bits, a bound or a divisor would give
+/// nonsense, so as in NumPy one that does not fit is refused.
+void require_numbers_fit(const ElementFunction& function, std::span<const Operand> operands, const Array& out) {
+  for (const Operand& operand : operands) {
+    if (operand.is_array() || operand.number().kind() != Scalar::Kind::integer) continue;
+    const std::int64_t number = operand.number().integer();
+    if (number >> 31 == 0) continue;
+    const Device device = operand_device(function.name(), operands, out);
+    const DType dtype = function.traced(device, operands).result_types()[0].dtype;
+    const bool fits = dtype == uint32 ? number >> 32 == 0 : number >> 31 == -1;
+    require(fits || !is_integer(dtype) || dtype == int64, "{}: the number {} does not fit {}", function.name(), number,
+            dtype);
+  }
+}
+
+}  // namespace
+
+ElementwiseOp::ElementwiseOp(const ElementwiseRow& row) : row_(row) {
+  for (const std::string_view mode : row.modes) {
+    for (unsigned left_out = 0; left_out < 1U << row.optional; ++left_out) {
+      functions_.emplace_back(std::string(row.name), [&row, mode, left_out](std::span<const Expr> given) {
+        kernel::Exprs operands(given.begin(), given.end());
+        for (int i = 0; i < row.optional; ++i) {
+          if ((left_out >> i & 1) != 0) operands.emplace(operands.begin() + (row.operands.size() - row.optional + i));
+        }
+        return kernel::Exprs{row.definition(operands, mode)};
+      });
+    }
+  }
+}
+
+std::size_t ElementwiseOp::mode_position(std::string_view mode) const {
+  if (mode.empty()) return 0;
+  const auto found = std::find(row_.modes.begin(), row_.modes.end(), mode);
+  if (found != row_.modes.end()) return found - row_.modes.begin();
+  require(!row_.mode_name.empty(), R"({}: has no modes, but was given "{}")", row_.name, mode);
+  std::string choices;
+  for (const std::string_view choice : row_.modes)
+    choices += fmt::format(R"({}"{}")", choices.empty() ? "" : " or ", choice);
+  fail(R"({}: {} must be {}, not "{}")", row_.name, row_.mode_name, choices, mode);
+}
+
+Array ElementwiseOp::apply(std::span<const Operand> operands, const Array& out, std::string_view mode,
+                           unsigned left_out) const {
+  require(operands.size() + std::popcount(left_out) == row_.operands.size(), "{}: takes {} operands, not {}", row_.name,
+          row_.operands.size(), operands.size());
+  const ElementFunction& function = functions_[mode_position(mode) << row_.optional | left_out];
+  require_numbers_fit(function, operands, out);
+  return map(function, operands, out);
+}
+
+Expr ElementwiseOp::trace(std::span<const Expr> operands, std::string_view mode) const {
+  const std::size_t required = row_.operands.size() - row_.optional;
+  require(operands.size() >= required && operands.size() <= row_.operands.size(), "{}: takes {} operands, not {}",
+          row_.name, row_.operands.size(), operands.size());
+  for (std::size_t i = 0; i < required; ++i) {
+    require(operands[i].defined(), "{}: {} is required", row_.name, row_.operands[i]);
+  }
+  kernel::Exprs all(operands.begin(), operands.end());
+  all.resize(row_.operands.size());
+  return row_.definition(all, row_.modes[mode_position(mode)]);
+}
+
+const ElementwiseOp& elementwise_op(std::string_view name) {
+  const auto found = ops_by_name().find(name);
+  require<KernelNotFound>(found != ops_by_name().end(), R"(there is no elementwise op named "{}")", name);
+  return found->second;
+}
+
+}  // namespace ops
+
+bool is_elementwise(std::string_view name) { return ops::ops_by_name().contains(name); }
+
+Expr trace_elementwise(std::string_view name, std::span<const Expr> operands, std::string_view mode) {
+  return ops::elementwise_op(name).trace(operands, mode);
+}
+
+Array elementwise(std::string_view name, std::initializer_list<Operand> operands, const OutOptions& options,
+                  std::string_view mode) {
+  return ops::elementwise_op(name).apply({operands.begin(), operands.size()}, options.out, mode);
+}
+
+Array clip(const Array& x, const ClipOptions& options) {
+  std::vector<Operand> operands = {x};
+  if (options.min) operands.push_back(*options.min);
+  if (options.max) operands.push_back(*options.max);
+  return ops::elementwise_op("clip").apply(operands, options.out, {}, (options.min ? 0 : 1) | (options.max ? 0 : 2));
+}
+
+Array axpy(const Operand& a, const Array& x, const Array& y) {
+  static const auto& function =
+      *new ops::ElementFunction("axpy", [](std::span<const Expr> v) { return kernel::Exprs{v[0] * v[1] + v[2]}; });
+  return ops::map(function, {a, x, y}, y);
+}
+
+}  // namespace warploom

@@ -1,0 +1,132 @@
+"""Casts, copies, views, creation and manipulation."""
+
+import numpy as np
+
+import warploom as wl
+from harness import COMPLEX, DTYPES, FLOATS, INTEGERS, LAYOUTS, Case, Tolerance, integers, normal, rounded, uniform
+
+# One dtype of each size, for what only moves elements.
+SIZES = ("float32", "uint8", "bfloat16", "int64", "complex128")
+
+
+def cast_reference(x, dtype):
+    return rounded(x if dtype in (*COMPLEX, "bool") else x.real, dtype)
+
+
+def casts():
+    sampled = {("float32", "bfloat16"), ("float16", "float32"), ("int64", "float32"), ("float32", "int8")}
+    sampled |= {("float32", "bool"), ("uint8", "int64"), ("float32", "complex64")}
+    for source in DTYPES:
+        for target in DTYPES:
+            if source in INTEGERS:
+                limits = np.iinfo(source)
+                x = integers(67, source, low=limits.min, high=limits.max)
+            elif target in INTEGERS and source != "bool":
+                x = uniform(67, source, low=0 if target[0] == "u" else -120, high=120)
+            else:
+                x = normal(67, source, std=100)
+            # An integer of over 24 bits reaches 16 bits through float32.
+            twice = Tolerance(0.5 if source in INTEGERS and target in FLOATS[:2] else 0, why="rounded twice")
+            yield Case("astype", [x, target], cast_reference, {}, twice, target, full=(source, target) not in sampled)
+
+
+def copies():
+    for dtype in SIZES:
+        for layout in LAYOUTS:
+            sampled = dtype == "float32" or (dtype == "uint8" and layout in ("offset", "strided"))
+            yield Case("copy", [normal((3, 5, 37), dtype, layout=layout)], np.copy, full=not sampled)
+        for shape in ((64, 128), (67, 131), (3, 130, 33), (1025, 2)):
+            transposed = normal(shape, dtype, layout=(0, 2, 1) if len(shape) == 3 else "transposed")
+            yield Case("copy", [transposed], np.copy, full=(dtype, shape) != ("float32", (67, 131)))
+    yield Case("copy", [normal((2,) * 8, layout=(3, 7, 0, 5, 1, 6, 2, 4))], np.copy)
+    yield Case("copy", [normal((0, 3))], np.copy)
+    for dtype in DTYPES:
+        for layout in ("offset", "strided"):
+            x = normal((5, 13), dtype, layout=layout)
+            yield Case("fill", [x, 3], np.full_like, mutates=[0], full=dtype not in ("float32", "int8"))
+
+
+def views():
+    x = normal((2, 1, 3, 4), layout="padded")
+    window = np.lib.stride_tricks.sliding_window_view
+    yield Case("reshape", [x, (6, -1)], np.reshape)
+    yield Case("reshape", [x, (8, 3)], np.reshape)
+    yield Case("permute_dims", [x, (3, 0, -2, 1)], np.transpose)
+    yield Case("moveaxis", [x, 0, -1], np.moveaxis)
+    yield Case("matrix_transpose", [x], lambda x: np.swapaxes(x, -1, -2))
+    yield Case("broadcast_to", [x, (2, 2, 5, 3, 4)], np.broadcast_to)
+    yield Case("expand_dims", [x, -1], np.expand_dims)
+    yield Case("squeeze", [x], np.squeeze)
+    yield Case("squeeze", [x, 1], np.squeeze)
+    yield Case("flip", [x], np.flip)
+    yield Case("flip", [x, (0, -1)], np.flip)
+    yield Case("sliding_window_view", [x, 2, 2], window)
+
+
+def numpy_maker(function):
+    """Makes the values in a wide dtype, whichever is asked for."""
+    return lambda *args, dtype=None, **kwargs: function(*args, **kwargs)
+
+
+def creation():
+    for dtype in DTYPES:
+        common = {"kwargs": {"dtype": dtype}, "dtype": dtype, "full": dtype != "float32"}
+        yield Case("zeros", [(3, 7)], numpy_maker(np.zeros), **common)
+        yield Case("ones", [5], numpy_maker(np.ones), **common)
+        yield Case("eye", [4, 6, 1], numpy_maker(np.eye), **common)
+        if dtype != "bool":
+            yield Case("arange", [3, 120, 2], numpy_maker(np.arange), **common)
+            yield Case(
+                "linspace", [0, 100, 37], lambda *args, dtype: cast_reference(np.linspace(*args), dtype), **common
+            )
+    x = normal((3, 4), "float16", layout="transposed")
+    yield Case("zeros_like", [x], np.zeros_like)
+    yield Case("ones_like", [x], np.ones_like)
+    yield Case("full_like", [x, 0.1], np.full_like)
+    yield Case(lambda: wl.fill(wl.empty((2, 3)), 1), [], lambda: np.ones((2, 3)), name="empty")
+    yield Case(lambda x: wl.fill(wl.empty_like(x), 1), [x], np.ones_like, name="empty_like")
+    for value in (True, -(2**40), 0.1, 1 - 2j):
+        yield Case("full", [(2, 3), value], np.full, full=value != 0.1)
+    for shape in ((0,), (3,), (3, 0), (5, 3, -2), (3, 5, 5), (3, 5, -3), (3, 5, 4)):
+        yield Case("eye", shape, np.eye)
+    for ends in ((0,), (1027,), (5, 2), (10, -10, -3), (2**40, 2**40 + 9), (-(2**63), 2**63 - 1, 2**62)):
+        yield Case("arange", ends, lambda *ends: np.array(range(*ends), np.int64), full=ends[0] < 0)
+    near = Tolerance(1e-5, "max", why="a device without float64 computes in pairs of float32")
+    yield Case("arange", [-1, 1000, 0.1], np.arange, tolerance=near)
+    yield Case("linspace", [-1, 1, 4097], np.linspace, tolerance=near)
+    yield Case("linspace", [2, 3, 5], np.linspace, {"endpoint": False}, near)
+    yield Case("linspace", [1j, 2 - 1j, 7], np.linspace, tolerance=near, full=True)
+    for count in (0, 1, 2):
+        yield Case("linspace", [0.1, 0.7, count], np.linspace, tolerance=near)
+
+
+def manipulation():
+    parts = [normal((3, 4)), normal((3, 0)), normal((3, 5), layout="transposed")]
+    yield Case("concat", [parts], np.concatenate, {"axis": -1})
+    yield Case("concat", [parts], np.concatenate, {"axis": None}, full=True)
+    yield Case("concat", [[normal(3, "int8"), normal(6, "float16")]], np.concatenate, full=True)
+    for axis in (0, 1, -1):
+        yield Case("stack", [[normal((3, 4))] * 3], np.stack, {"axis": axis}, full=axis != 1)
+    yield Case("stack", [[normal(())] * 2], np.stack, full=True)
+
+    x = normal((3, 4))
+    yield Case("pad", [x, ((1, 2), (0, 3))], np.pad, {"constant_values": -1.5})
+    yield Case("pad", [normal((0, 2), "uint8"), 1], np.pad, full=True)
+    for mode in ("edge", "reflect", "symmetric", "wrap"):
+        yield Case("pad", [x, (2, 1)], np.pad, {"mode": mode}, full=mode != "reflect")
+        yield Case("pad", [normal((1, 2, 5), "int16"), ((2, 3), (9, 0), (23, 31))], np.pad, {"mode": mode}, full=True)
+
+    for dtype in SIZES:
+        for axis, layout in ((0, "contiguous"), (0, "offset"), (1, "reversed"), (-1, "contiguous"), (None, "padded")):
+            table, chosen = normal((6, 7, 16), dtype, layout=layout), integers((2, 5), "int64", low=-6, high=6)
+            sampled = (dtype, axis) in (("float32", 0), ("uint8", -1))
+            yield Case("take", [table, chosen], np.take, {"axis": axis}, full=not sampled)
+    for dtype in INTEGERS:
+        yield Case("take", [normal(100), integers(1300, dtype, high=100, layout="strided")], np.take, full=True)
+    yield Case("take", [x, integers((), high=3)], np.take, {"axis": 0}, full=True)
+    yield Case("take", [x, integers(0)], np.take, {"axis": 1})
+
+
+def cases():
+    for group in (casts, copies, views, creation, manipulation):
+        yield from group()
