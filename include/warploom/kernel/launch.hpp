@@ -20,6 +20,8 @@ struct TensorMapOptions {
   int swizzle_bytes = 0;
   /// Takes every nth element along each axis; all 1 if left out.
   Dims steps{};
+  /// Rounds float32 elements to tf32 on the way, where the matrix unit alone would truncate them.
+  bool round_to_tf32 = false;
 };
 
 /// Describes an array of up to 5 axes to the tensor memory accelerator, which reads zeros outside it. The last axis has

@@ -1,0 +1,182 @@
+// Finding devices by name, and the default one.
+#include <algorithm>
+#include <cctype>
+
+#include "api/backends.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "core/log.hpp"
+#include "core/require.hpp"
+#include "runtime/context.hpp"
+#include "runtime/offline.hpp"
+#include "warploom/plan.hpp"
+
+namespace warploom {
+namespace {
+
+using runtime::Context;
+
+struct Discovery {
+  std::vector<Device> devices;
+  std::string absence;
+};
+
+/// Every device made so far. Never destroyed, like the devices themselves.
+struct Inventory {
+  std::mutex mutex;
+  std::map<std::string_view, Discovery> discovered;
+  /// Simulators and offline devices, which exist only once asked for.
+  std::map<std::string, Device> made_to_order;
+  std::atomic<Context*> default_device = nullptr;
+};
+
+Inventory& inventory() {
+  static auto* const instance = new Inventory;
+  return *instance;
+}
+
+const Discovery& discover(const runtime::Backend& backend) {
+  const std::lock_guard lock(inventory().mutex);
+  const auto [entry, is_new] = inventory().discovered.try_emplace(backend.name);
+  Discovery& found = entry->second;
+  if (!is_new) return found;
+  try {
+    for (std::unique_ptr<runtime::Driver>& driver : backend.discover()) {
+      const int index = static_cast<int>(found.devices.size());
+      const std::string name = backend.name == "cpu" ? "cpu" : fmt::format("{}:{}", backend.name, index);
+      found.devices.emplace_back(*new Context(name, index, std::move(driver)));
+    }
+  } catch (const Error& error) {
+    found.absence = error.what();
+  }
+  return found;
+}
+
+Device made_to_order(const std::string& name, const std::function<std::unique_ptr<runtime::Driver>()>& make) {
+  const std::lock_guard lock(inventory().mutex);
+  auto found = inventory().made_to_order.find(name);
+  if (found == inventory().made_to_order.end())
+    found = inventory().made_to_order.emplace(name, *new Context(name, 0, make())).first;
+  return found->second;
+}
+
+/// "family:detail", in any letter case.
+struct Name {
+  explicit Name(std::string_view text) {
+    std::string lower;
+    for (const unsigned char c : text) {
+      if (std::isspace(c) == 0) lower += static_cast<char>(std::tolower(c));
+    }
+    const std::size_t colon = lower.find(':');
+    family = lower.substr(0, colon);
+    if (colon != std::string::npos) detail = lower.substr(colon + 1);
+  }
+  std::string family, detail;
+};
+
+template <class Entry>
+const Entry& find_named(std::span<const Entry> entries, std::string_view name, std::string_view what) {
+  std::string known;
+  for (const Entry& entry : entries) {
+    if (entry.name == name) return entry;
+    known.append(known.empty() ? "" : ", ").append(entry.name);
+  }
+  fail("'{}' is not a {}; those are {}", name, what, known);
+}
+
+const Device* first_gpu(const std::vector<Device>& devices) {
+  const auto found = std::find_if(devices.begin(), devices.end(), [](Device device) { return device.info().is_gpu; });
+  return found == devices.end() ? nullptr : &*found;
+}
+
+Device find_device(std::string_view text) {
+  const Name name(text);
+  if (name.family == "offline") return offline_device(name.detail);
+  const auto& profiles = backends::cpu::simulator_profiles;
+  if (name.family == "cpu" && std::find(std::begin(profiles), std::end(profiles), name.detail) != std::end(profiles)) {
+    return made_to_order("cpu:" + name.detail, [&] { return backends::cpu::make_simulator(name.detail); });
+  }
+  const Discovery& found = discover(find_named(api::backends(), name.family, "back end"));
+  require<Unsupported>(!found.devices.empty(), "there is no {} device: {}", name.family, found.absence);
+  if (name.detail.empty()) return first_gpu(found.devices) != nullptr ? *first_gpu(found.devices) : found.devices[0];
+  for (const Device device : found.devices) {
+    if (name.detail == std::to_string(device.index())) return device;
+  }
+  fail("there is no device '{}'; {} has {}, numbered from 0", text, name.family, found.devices.size());
+}
+
+Device best_device() {
+  if (const std::string chosen = environment("WARPLOOM_DEVICE"); !chosen.empty()) return Device(chosen);
+  for (const runtime::Backend& backend : api::backends()) {
+    if (const Device* gpu = first_gpu(discover(backend).devices)) return *gpu;
+  }
+  return "cpu";
+}
+
+Context& context_of(const OptionalDevice& device) { return (device ? *device : default_device()).context(); }
+
+}  // namespace
+
+Device::Device(std::string_view name) : Device(find_device(name)) {}
+
+std::vector<Device> devices() {
+  std::vector<Device> all;
+  for (const runtime::Backend& backend : api::backends()) {
+    for (const Device device : discover(backend).devices) all.push_back(device);
+  }
+  return all;
+}
+
+std::vector<AbsentBackend> absent_backends() {
+  std::vector<AbsentBackend> absent;
+  for (const runtime::Backend& backend : api::backends()) {
+    if (const Discovery& found = discover(backend); found.devices.empty())
+      absent.push_back({std::string(backend.name), found.absence});
+  }
+  return absent;
+}
+
+Device default_device() {
+  std::atomic<Context*>& chosen = inventory().default_device;
+  if (Context* none = nullptr; chosen.load() == nullptr) chosen.compare_exchange_strong(none, &best_device().context());
+  return Device(*chosen.load());
+}
+
+void set_default_device(Device device) { inventory().default_device = &device.context(); }
+
+Device offline_device(std::string_view target) {
+  const Name name(target);
+  const runtime::SourceTarget& language = find_named(api::source_targets(), name.family, "target");
+  return made_to_order(fmt::format("offline:{}{}{}", name.family, name.detail.empty() ? "" : ":", name.detail),
+                       [&] { return runtime::make_offline_driver(language, name.detail); });
+}
+
+std::string compile_offline(Device device, const std::string& source) {
+  require(device.info().offline, "compile_offline: {} is not an offline device", device);
+  const runtime::SourceTarget& language =
+      find_named(api::source_targets(), Name(Name(device.str()).detail).family, "target");
+  require<Unsupported>(language.compile != nullptr, "compile_offline: {} has no compiler that runs without a device",
+                       language.name);
+  return language.compile(source, device.info());
+}
+
+void synchronize(OptionalDevice device) { context_of(device).synchronize(); }
+MemoryStats memory_stats(OptionalDevice device) { return context_of(device).pool().stats(); }
+void reset_peak_memory(OptionalDevice device) { context_of(device).pool().reset_peak(); }
+
+void empty_cache(OptionalDevice device) {
+  context_of(device).run_due_deleters();
+  context_of(device).pool().trim();
+}
+
+StreamGuard::StreamGuard(void* stream, OptionalDevice device)
+    : device_(context_of(device)), previous_(device_.context().driver().exchange_stream(stream)) {}
+
+StreamGuard::~StreamGuard() {
+  try {
+    device_.context().driver().exchange_stream(previous_);
+  } catch (const Error& error) {
+    warn(error.what());
+  }
+}
+
+}  // namespace warploom

@@ -1,0 +1,59 @@
+#include "backends/cuda/api.hpp"
+
+#include "core/require.hpp"
+#include "core/shared_library.hpp"
+
+namespace warploom::backends::cuda {
+
+void Api::raise(Result result, const char* action) const {
+  const char* text = nullptr;
+  error_string(result, &text);
+  const std::string message =
+      fmt::format("CUDA could not {}: {} (error {})", action, text != nullptr ? text : "unknown error", result);
+  if (result == out_of_memory) throw OutOfMemory(message);
+  throw DeviceError(message);
+}
+
+const Api& load_api() {
+  static const Api loaded = [] {
+    const SharedLibrary library({"libcuda.so.1"});
+    Api api{};
+    library.bind(api.init, "cuInit");
+    library.bind(api.driver_version, "cuDriverGetVersion");
+    library.bind(api.error_string, "cuGetErrorString");
+    library.bind(api.device_count, "cuDeviceGetCount");
+    library.bind(api.device_get, "cuDeviceGet");
+    library.bind(api.device_name, "cuDeviceGetName");
+    library.bind(api.device_memory, "cuDeviceTotalMem_v2");
+    library.bind(api.device_attribute, "cuDeviceGetAttribute");
+    library.bind(api.retain_primary_context, "cuDevicePrimaryCtxRetain");
+    library.bind(api.get_context, "cuCtxGetCurrent");
+    library.bind(api.set_context, "cuCtxSetCurrent");
+    library.bind(api.synchronize_context, "cuCtxSynchronize");
+    library.bind(api.allocate, "cuMemAlloc_v2");
+    library.bind(api.free, "cuMemFree_v2");
+    library.bind(api.allocate_pinned, "cuMemAllocHost_v2");
+    library.bind(api.copy_to_device, "cuMemcpyHtoDAsync_v2");
+    library.bind(api.copy_to_host, "cuMemcpyDtoHAsync_v2");
+    library.bind(api.load_module, "cuModuleLoadData");
+    library.bind(api.unload_module, "cuModuleUnload");
+    library.bind(api.get_function, "cuModuleGetFunction");
+    library.bind(api.set_function_attribute, "cuFuncSetAttribute");
+    library.bind(api.launch, "cuLaunchKernel");
+    library.bind(api.synchronize_stream, "cuStreamSynchronize");
+    library.bind(api.wait_for_event, "cuStreamWaitEvent");
+    library.bind(api.create_event, "cuEventCreate");
+    library.bind(api.destroy_event, "cuEventDestroy_v2");
+    library.bind(api.record_event, "cuEventRecord");
+    library.bind(api.query_event, "cuEventQuery");
+    library.bind(api.synchronize_event, "cuEventSynchronize");
+    if (library.find("cuTensorMapEncodeTiled") != nullptr) {
+      library.bind(api.launch_configured, "cuLaunchKernelEx");
+      library.bind(api.encode_tensor_map, "cuTensorMapEncodeTiled");
+    }
+    return api;
+  }();
+  return loaded;
+}
+
+}  // namespace warploom::backends::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "ops/common/layout.hpp"
+#include "ops/elementwise/map.hpp"
+
+namespace warploom::ops {
+
+/// A checked, non-empty elementwise call whose outputs do not overlap its inputs harmfully.
+struct MapProblem {
+  std::string_view op;
+  Device device;
+  const kernel::Function& function;
+  std::span<const Operand> inputs;
+  /// The outputs, then the arrays among the inputs.
+  std::vector<Array> arrays;
+  /// Of `arrays`, merged, in the first output's memory order.
+  Layout layout;
+  DType index_dtype = int32;
+
+  int output_count() const { return static_cast<int>(function.result_types().size()); }
+};
+
+/// Declares the parameters that every elementwise kernel starts with, and applies the function.
+class MapOperands {
+ public:
+  /// `dtypes` are those of MapProblem's arrays.
+  MapOperands(const kernel::Function& function, const std::vector<DType>& dtypes, bool streaming);
+  static kernel::Arguments arguments(const MapProblem& problem);
+
+  int output_count() const { return static_cast<int>(function_.result_types().size()); }
+  const kernel::Buffer& buffer(int array) const { return buffers_[array]; }
+
+  /// `elements[array]` holds some elements of each input; fills in as many of each output.
+  void compute(std::vector<kernel::Exprs>& elements, int count) const;
+
+ private:
+  const kernel::Function& function_;
+  std::vector<kernel::Buffer> buffers_;
+  /// One for each argument of the function; undefined for arrays.
+  kernel::Exprs numbers_;
+};
+
+/// Elements that a thread should move at a time, if alignment allows.
+int preferred_width(const MapProblem& problem);
+/// Whether `width` elements along `axis` of an array can always be moved in one access.
+bool allows_vectors(const MapProblem& problem, int array, int axis, int width);
+
+void launch_streaming(const MapProblem& problem);
+
+/// The axis along which some input is contiguous while the output is not, or -1.
+int transposed_axis(const MapProblem& problem);
+bool fits_tiles(const MapProblem& problem, const DeviceInfo& device);
+void launch_tiled(const MapProblem& problem);
+
+}  // namespace warploom::ops

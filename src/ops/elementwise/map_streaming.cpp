@@ -1,0 +1,227 @@
+// The elementwise kernel for every layout but a transposition: threads walk the output in memory order.
+#include <algorithm>
+
+#include "core/shape.hpp"
+#include "ops/elementwise/map_plan.hpp"
+#include "runtime/choice.hpp"
+#include "runtime/view.hpp"
+#include "warploom/kernel/language.hpp"
+
+namespace warploom::ops {
+namespace {
+
+using namespace kernel;
+
+/// How one array's elements lie under a thread's run of positions.
+enum class Walk : std::uint8_t {
+  flat,            ///< offset = position, and the run is one access
+  flat_unaligned,  ///< offset = position
+  single,          ///< one element for all positions
+  // The rest need the Indexer.
+  row,         ///< the run is one access
+  row_single,  ///< one element for the run
+  scattered,   ///< an offset for each element
+};
+
+bool is_indexed(Walk walk) { return walk >= Walk::row; }
+
+struct StreamingSpec {
+  Function function;
+  std::vector<DType> dtypes;
+  std::vector<Walk> walks;
+  DType index_dtype = int32;
+  int rank_class = 1;
+  /// If not 0, each workgroup stays in one row, found by an Indexer of this rank, and `walks` describe that row.
+  int outer_rank_class = 0;
+  int threads = 256;
+  int width = 1;
+  int unroll = 1;
+  bool streaming = false;
+  auto operator<=>(const StreamingSpec&) const = default;
+};
+
+class StreamingKernel {
+ public:
+  explicit StreamingKernel(const StreamingSpec& spec)
+      : spec_(spec),
+        operands_(spec.function, spec.dtypes, spec.streaming),
+        length_(scalar("length", spec.index_dtype)),
+        whole_tiles_(scalar("whole_tiles", int32)),
+        bases_(spec.walks.size(), 0) {
+    if (const auto indexed = std::count_if(spec.walks.begin(), spec.walks.end(), is_indexed); indexed > 0) {
+      indexer_.emplace("array", spec.rank_class, static_cast<int>(indexed), spec.index_dtype);
+    }
+  }
+
+  void trace() {
+    set_workgroup_size(spec_.threads);
+    const Expr group = spec_.outer_rank_class > 0 ? enter_row() : group_id();
+    const int step = spec_.threads * spec_.width;
+    const auto index = [&](const Expr& x) { return cast(x, spec_.index_dtype); };
+
+    when(group < whole_tiles_, [&] {
+      const Expr first = index(group) * (step * spec_.unroll) + local_id() * spec_.width;
+      Exprs starts;
+      for (int i = 0; i < spec_.unroll; ++i) starts.push_back(first + i * step);
+      apply(starts, spec_.width);
+    }).otherwise([&] {
+      comment("What is left after the whole tiles: one element for each thread.");
+      const Expr position =
+          index(whole_tiles_) * (step * spec_.unroll) + (group - whole_tiles_) * spec_.threads + local_id();
+      when(position < length_, [&] { apply({position}, 1); });
+    });
+  }
+
+ private:
+  /// Sets `bases_` to this workgroup's row, and returns its number within the row.
+  Expr enter_row() {
+    const Divisor groups_per_row("groups_per_row", int32);
+    const Indexer rows("rows", spec_.outer_rank_class, static_cast<int>(bases_.size()), spec_.index_dtype);
+    const auto [row, group] = groups_per_row.divide(group_id());
+    bases_ = rows.offsets(cast(row, spec_.index_dtype));
+    return group;
+  }
+
+  Expr offset(int array, const Expr& position) const {
+    const Walk walk = spec_.walks[array];
+    if (!is_indexed(walk)) return walk == Walk::single ? bases_[array] : bases_[array] + position;
+    return bases_[array] +
+           indexer_->offsets(position)[std::count_if(spec_.walks.begin(), spec_.walks.begin() + array, is_indexed)];
+  }
+
+  bool is_one_access(int array) const { return spec_.walks[array] == Walk::flat || spec_.walks[array] == Walk::row; }
+
+  Exprs load(int array, const Expr& start, int width) const {
+    const Buffer& buffer = operands_.buffer(array);
+    if (is_one_access(array)) return buffer.load_vector(offset(array, start), width);
+    const bool is_single = spec_.walks[array] == Walk::single || spec_.walks[array] == Walk::row_single;
+    Exprs elements;
+    for (int i = 0; i < width; ++i)
+      elements.push_back(is_single && i > 0 ? elements[0] : buffer.load(offset(array, start + i)));
+    return elements;
+  }
+
+  void store(int array, const Expr& start, const Exprs& elements) const {
+    const Buffer& buffer = operands_.buffer(array);
+    if (is_one_access(array)) return buffer.store_vector(offset(array, start), elements);
+    for (std::size_t i = 0; i < elements.size(); ++i) buffer[offset(array, start + i)] = elements[i];
+  }
+
+  /// Loads every run before it computes the first, so that the loads overlap.
+  void apply(const Exprs& starts, int width) const {
+    const int arrays = static_cast<int>(spec_.walks.size());
+    std::vector<std::vector<Exprs>> runs(starts.size(), std::vector<Exprs>(arrays));
+    for (std::size_t run = 0; run < starts.size(); ++run) {
+      for (int array = operands_.output_count(); array < arrays; ++array)
+        runs[run][array] = load(array, starts[run], width);
+    }
+    for (std::size_t run = 0; run < starts.size(); ++run) {
+      operands_.compute(runs[run], width);
+      for (int array = 0; array < operands_.output_count(); ++array) store(array, starts[run], runs[run][array]);
+    }
+  }
+
+  const StreamingSpec& spec_;
+  MapOperands operands_;
+  Expr length_, whole_tiles_;
+  std::optional<Indexer> indexer_;
+  Exprs bases_;
+};
+
+void streaming_kernel(const StreamingSpec& spec) { StreamingKernel(spec).trace(); }
+
+/// `walked` is the problem's layout, or just its last axis.
+Walk classify(const MapProblem& problem, const Layout& walked, int array, int width) {
+  const Strides& strides = walked.strides[array];
+  if (std::all_of(strides.begin(), strides.end(), [](std::int64_t stride) { return stride == 0; })) return Walk::single;
+  if (strides == row_major_strides(walked.shape)) {
+    const Array& x = problem.arrays[array];
+    return width == 1 || runtime::alignment(x) >= std::min(16, width * itemsize(x.dtype())) ? Walk::flat
+                                                                                            : Walk::flat_unaligned;
+  }
+  if (walked.shape.back() % width != 0) return Walk::scattered;
+  if (strides.back() == 0) return Walk::row_single;
+  return allows_vectors(problem, array, problem.layout.shape.size() - 1, width) ? Walk::row : Walk::scattered;
+}
+
+/// Moves all but the last axis of `walked` to the result.
+Layout split_rows(Layout& walked) {
+  Layout rows = walked;
+  const int last = walked.shape.size() - 1;
+  rows.shape.erase(last);
+  for (Strides& strides : rows.strides) strides.erase(last);
+  walked.shape = {walked.shape.back()};
+  for (Strides& strides : walked.strides) strides = {strides.back()};
+  return rows;
+}
+
+void choose_tile(StreamingSpec& spec, const MapProblem& problem, std::int64_t length) {
+  const DeviceInfo& device = problem.device.info();
+  if (device.vector_bytes == 0) {
+    // The interpreter pays for each instruction of each workgroup, so its workgroups are as wide as a row allows.
+    spec.threads = std::min(device.max_workgroup_size, length >= 768 || spec.outer_rank_class == 0 ? 1024 : 256);
+    return;
+  }
+  // Enough bytes in flight to cover the memory's latency, without multiplying a long function's code.
+  int bytes_per_run = 0;
+  for (const DType dtype : spec.dtypes) bytes_per_run += itemsize(dtype) * spec.width;
+  const bool is_long = problem.function.instruction_count() * spec.width > 400 || !device.is_gpu;
+  const int unroll = is_long ? 1 : std::clamp(64 / bytes_per_run, 1, 4);
+  spec.threads = device.max_workgroup_size >= 512 ? runtime::choose("elementwise.threads", 128, {128, 256, 512})
+                                                  : runtime::choose("elementwise.threads", 128, {128, 256});
+  spec.unroll = runtime::choose("elementwise.unroll", unroll, {1, 2, 4, 8});
+  spec.streaming = runtime::choose("elementwise.streaming", 0, {0, 1}) != 0;
+}
+
+}  // namespace
+
+void launch_streaming(const MapProblem& problem) {
+  StreamingSpec spec{
+      .function = problem.function, .index_dtype = problem.index_dtype, .width = preferred_width(problem)};
+  const int arrays = static_cast<int>(problem.arrays.size());
+
+  // Where threads are SIMD lanes, an offset worked out for each of them makes every access a gather.
+  constexpr std::int64_t shortest_row = 64;
+  const bool by_rows = problem.device.info().vector_bytes == 0 && problem.layout.shape.size() > 1 &&
+                       problem.layout.shape.back() >= shortest_row;
+  Layout row;
+  Layout rows;
+  if (by_rows) {
+    row = problem.layout;
+    rows = split_rows(row);
+    spec.outer_rank_class = rows.rank_class();
+  }
+  const Layout& walked = by_rows ? row : problem.layout;
+
+  // Runs of lone stores would spread each warp's writes over many lines.
+  if (const Walk first = classify(problem, walked, 0, spec.width); first != Walk::flat && first != Walk::row)
+    spec.width = 1;
+  Layout indexed{walked.shape, {}};
+  spec.dtypes.reserve(arrays);
+  spec.walks.reserve(arrays);
+  for (int array = 0; array < arrays; ++array) {
+    spec.dtypes.push_back(problem.arrays[array].dtype());
+    spec.walks.push_back(classify(problem, walked, array, spec.width));
+    if (is_indexed(spec.walks.back())) indexed.strides.push_back(walked.strides[array]);
+  }
+  const std::int64_t length = by_rows ? walked.shape.back() : problem.arrays[0].size();
+  choose_tile(spec, problem, length);
+
+  const std::int64_t tile = std::int64_t{spec.threads} * spec.width * spec.unroll;
+  const std::int64_t groups_per_row = length / tile + ceil_div(length % tile, spec.threads);
+  Arguments arguments = MapOperands::arguments(problem);
+  arguments.emplace_back(length);
+  arguments.emplace_back(length / tile);
+  if (!indexed.strides.empty()) {
+    spec.rank_class = indexed.rank_class();
+    Indexer::append(arguments, indexed, spec.rank_class, spec.index_dtype);
+  }
+  if (by_rows) {
+    Divisor::append(arguments, groups_per_row, int32);
+    Indexer::append(arguments, rows, spec.outer_rank_class, spec.index_dtype);
+  }
+  Kernel(problem.op, streaming_kernel)
+      .launch(problem.device, spec, groups_per_row * (problem.arrays[0].size() / length), arguments);
+}
+
+}  // namespace warploom::ops

@@ -1,0 +1,236 @@
+// The elementwise kernel for transpositions. A workgroup reads a square tile of each transposed input along that
+// input's rows into shared memory, and then walks the tile along the output's rows.
+#include <algorithm>
+
+#include "core/shape.hpp"
+#include "ops/elementwise/map_plan.hpp"
+#include "runtime/choice.hpp"
+#include "warploom/kernel/language.hpp"
+
+namespace warploom::ops {
+namespace {
+
+using namespace kernel;
+
+constexpr int smallest_tile = 32;
+
+// A tile's columns run along the output's contiguous axis, and its rows along the transposed inputs'.
+struct TiledSpec {
+  Function function;
+  std::vector<DType> dtypes;
+  std::vector<int> transposed;
+  /// For each array, whether a run is one access.
+  std::vector<int> vectors;
+  DType index_dtype = int32;
+  int rank_class = 1;
+  int tile = smallest_tile;
+  int threads = 256;
+  int width = 1;
+  bool rows_first = false;
+  auto operator<=>(const TiledSpec&) const = default;
+};
+
+DType staged_dtype(DType dtype) { return dtype == bool_ ? int32 : compute_dtype(dtype); }
+
+class TiledKernel {
+ public:
+  explicit TiledKernel(const TiledSpec& spec)
+      : spec_(spec),
+        operands_(spec.function, spec.dtypes, false),
+        arrays_(static_cast<int>(spec.dtypes.size())),
+        staged_(arrays_) {
+    set_workgroup_size(spec.threads);
+    rows_ = scalar("rows", spec.index_dtype);
+    columns_ = scalar("columns", spec.index_dtype);
+    for (int array = 0; array < arrays_; ++array) {
+      row_strides_.push_back(scalar("row_stride", spec.index_dtype));
+      column_strides_.push_back(scalar("column_stride", spec.index_dtype));
+      // The odd pitch spreads a column over all banks.
+      if (spec.transposed[array] != 0)
+        staged_[array] = shared_memory(staged_dtype(spec.dtypes[array]), spec.tile * (spec.tile + 1), {"tile"});
+    }
+    const Divisor fast_tiles("fast_tiles", int32);
+    const Divisor slow_tiles("slow_tiles", int32);
+    const Indexer batches("batch", spec.rank_class, arrays_, spec.index_dtype);
+    const auto [rest, fast] = fast_tiles.divide(group_id());
+    const auto [batch, slow] = slow_tiles.divide(rest);
+    first_row_ = cast(spec.rows_first ? fast : slow, spec.index_dtype) * spec.tile;
+    first_column_ = cast(spec.rows_first ? slow : fast, spec.index_dtype) * spec.tile;
+    bases_ = batches.offsets(cast(batch, spec.index_dtype));
+  }
+
+  void trace() const {
+    when((first_row_ + spec_.tile <= rows_) & (first_column_ + spec_.tile <= columns_), [&] {
+      whole_tile();
+    }).otherwise([&] { edge_tile(); });
+  }
+
+ private:
+  Expr offset(int array, const Expr& row, const Expr& column) const {
+    return bases_[array] + (first_row_ + row) * row_strides_[array] + (first_column_ + column) * column_strides_[array];
+  }
+
+  Expr slot(const Expr& row, const Expr& column) const { return column * (spec_.tile + 1) + row; }
+
+  /// A run along the array's own contiguous axis.
+  Exprs load(int array, const Expr& row, const Expr& column, int width) const {
+    const Buffer& buffer = operands_.buffer(array);
+    if (spec_.vectors[array] != 0) return buffer.load_vector(offset(array, row, column), width);
+    Exprs elements;
+    for (int i = 0; i < width; ++i) {
+      elements.push_back(
+          buffer[spec_.transposed[array] != 0 ? offset(array, row + i, column) : offset(array, row, column + i)]);
+    }
+    return elements;
+  }
+
+  void stage(int array, const Expr& row, const Expr& column, const Exprs& run) const {
+    for (std::size_t i = 0; i < run.size(); ++i) staged_[array][slot(row + i, column)] = run[i];
+  }
+
+  void finish(const Expr& row, const Expr& column, int width) const {
+    std::vector<Exprs> elements(arrays_);
+    for (int array = operands_.output_count(); array < arrays_; ++array) {
+      if (spec_.transposed[array] == 0) elements[array] = load(array, row, column, width);
+      for (int i = 0; i < width && spec_.transposed[array] != 0; ++i)
+        elements[array].push_back(staged_[array][slot(row, column + i)]);
+    }
+    operands_.compute(elements, width);
+    for (int array = 0; array < operands_.output_count(); ++array) {
+      const Buffer& buffer = operands_.buffer(array);
+      if (spec_.vectors[array] != 0) buffer.store_vector(offset(array, row, column), elements[array]);
+      for (int i = 0; i < width && spec_.vectors[array] == 0; ++i)
+        buffer[offset(array, row, column + i)] = elements[array][i];
+    }
+  }
+
+  void whole_tile() const {
+    const int runs_per_line = spec_.tile / spec_.width;
+    const int lines_per_pass = spec_.threads / runs_per_line;
+    const Expr thread = cast(local_id(), uint32);
+    const Expr along = cast(thread % runs_per_line, int32) * spec_.width;
+    const Expr line = cast(thread / runs_per_line, int32);
+    for (int array = 0; array < arrays_; ++array) {
+      if (spec_.transposed[array] == 0) continue;
+      std::vector<Exprs> runs;
+      for (int first = 0; first < spec_.tile; first += lines_per_pass)
+        runs.push_back(load(array, along, line + first, spec_.width));
+      for (int first = 0; first < spec_.tile; first += lines_per_pass)
+        stage(array, along, line + first, runs[first / lines_per_pass]);
+    }
+    barrier();
+    for (int first = 0; first < spec_.tile; first += lines_per_pass) finish(line + first, along, spec_.width);
+  }
+
+  void edge_tile() const {
+    const auto is_inside = [&](const Expr& row, const Expr& column) {
+      return (first_row_ + row < rows_) & (first_column_ + column < columns_);
+    };
+    const int elements = spec_.tile * spec_.tile;
+    for (const Expr i : loop(local_id(), elements, spec_.threads)) {
+      const Expr row = i % spec_.tile;
+      const Expr column = i / spec_.tile;
+      when(is_inside(row, column), [&] {
+        for (int array = 0; array < arrays_; ++array) {
+          if (spec_.transposed[array] != 0) stage(array, row, column, load(array, row, column, 1));
+        }
+      });
+    }
+    barrier();
+    for (const Expr i : loop(local_id(), elements, spec_.threads)) {
+      when(is_inside(i / spec_.tile, i % spec_.tile), [&] { finish(i / spec_.tile, i % spec_.tile, 1); });
+    }
+  }
+
+  const TiledSpec& spec_;
+  MapOperands operands_;
+  int arrays_;
+  std::vector<Memory> staged_;
+  Expr rows_, columns_, first_row_, first_column_;
+  Exprs row_strides_, column_strides_, bases_;
+};
+
+void tiled_kernel(const TiledSpec& spec) { TiledKernel(spec).trace(); }
+
+bool is_transposed(const MapProblem& problem, int array, int axis) {
+  const Strides& strides = problem.layout.strides[array];
+  return array >= problem.output_count() && strides[axis] == 1 && std::abs(strides.back()) > 1;
+}
+
+int shared_bytes(const MapProblem& problem, int axis, int tile) {
+  int bytes = 0;
+  for (int array = 0; array < std::ssize(problem.arrays); ++array) {
+    if (is_transposed(problem, array, axis))
+      bytes += tile * (tile + 1) * itemsize(staged_dtype(problem.arrays[array].dtype()));
+  }
+  return bytes;
+}
+
+void choose_tile(TiledSpec& spec, const MapProblem& problem, int axis) {
+  const DeviceInfo& device = problem.device.info();
+  const Shape& shape = problem.layout.shape;
+  std::vector<int> tiles;
+  for (int tile = smallest_tile; tile <= 128 && shared_bytes(problem, axis, tile) <= device.max_shared_bytes; tile *= 2)
+    tiles.push_back(tile);
+  const bool is_large =
+      tiles.size() > 1 && std::min(shape[axis], shape.back()) >= 64 && problem.function.instruction_count() < 100;
+  spec.tile = runtime::choose("transpose.tile", is_large ? 64 : smallest_tile, tiles);
+  spec.width = std::min(preferred_width(problem), 8);
+  // Runs of lone stores would spread each warp's writes over many lines.
+  if (!allows_vectors(problem, 0, shape.size() - 1, spec.width)) spec.width = 1;
+  const int threads =
+      runtime::choose("transpose.threads", device.vector_bytes == 0 ? 1024 : 256, {128, 256, 512, 1024});
+  spec.threads = std::min({threads, device.max_workgroup_size, spec.tile * spec.tile / spec.width});
+  spec.rows_first = runtime::choose("transpose.rows_first", 0, {0, 1}) != 0;
+}
+
+}  // namespace
+
+int transposed_axis(const MapProblem& problem) {
+  for (int axis = problem.layout.shape.size() - 2; axis >= 0; --axis) {
+    for (int array = 0; array < std::ssize(problem.arrays); ++array) {
+      if (is_transposed(problem, array, axis)) return axis;
+    }
+  }
+  return -1;
+}
+
+bool fits_tiles(const MapProblem& problem, const DeviceInfo& device) {
+  const int axis = transposed_axis(problem);
+  return axis >= 0 && shared_bytes(problem, axis, smallest_tile) <= device.max_shared_bytes;
+}
+
+void launch_tiled(const MapProblem& problem) {
+  const Layout& layout = problem.layout;
+  const int axis = transposed_axis(problem);
+  const int last = layout.shape.size() - 1;
+  TiledSpec spec{.function = problem.function, .index_dtype = problem.index_dtype};
+  choose_tile(spec, problem, axis);
+
+  Arguments arguments = MapOperands::arguments(problem);
+  arguments.emplace_back(layout.shape[axis]);
+  arguments.emplace_back(layout.shape[last]);
+  Layout batches = layout;
+  batches.shape[axis] = batches.shape[last] = 1;
+  for (int array = 0; array < std::ssize(problem.arrays); ++array) {
+    const bool transposed = is_transposed(problem, array, axis);
+    spec.dtypes.push_back(problem.arrays[array].dtype());
+    spec.transposed.push_back(static_cast<int>(transposed));
+    spec.vectors.push_back(
+        static_cast<int>(spec.width > 1 && allows_vectors(problem, array, transposed ? axis : last, spec.width)));
+    arguments.emplace_back(layout.strides[array][axis]);
+    arguments.emplace_back(layout.strides[array][last]);
+  }
+  batches.merge_axes();
+  spec.rank_class = batches.rank_class();
+
+  const std::int64_t row_tiles = ceil_div(layout.shape[axis], spec.tile);
+  const std::int64_t column_tiles = ceil_div(layout.shape[last], spec.tile);
+  Divisor::append(arguments, spec.rows_first ? row_tiles : column_tiles, int32);
+  Divisor::append(arguments, spec.rows_first ? column_tiles : row_tiles, int32);
+  Indexer::append(arguments, batches, spec.rank_class, spec.index_dtype);
+  Kernel(problem.op, tiled_kernel)
+      .launch(problem.device, spec, row_tiles * column_tiles * element_count(problem.op, batches.shape), arguments);
+}
+
+}  // namespace warploom::ops

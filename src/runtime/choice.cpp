@@ -1,0 +1,92 @@
+#include "runtime/choice.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/log.hpp"
+#include "core/require.hpp"
+#include "runtime/observer.hpp"
+
+namespace warploom {
+namespace {
+
+struct Overseers {
+  const ForcedPlan::Choices* forced = nullptr;
+  Plan* observed = nullptr;
+};
+thread_local Overseers overseers;
+
+bool is_overseen() { return overseers.forced != nullptr || overseers.observed != nullptr || logging(); }
+
+/// Applies what is forced and reports the outcome; returns its position among the candidates.
+std::size_t settle(PlanChoice choice) {
+  std::string listed;
+  for (const std::string& candidate : choice.candidates) listed.append(listed.empty() ? "" : ", ").append(candidate);
+  if (overseers.forced != nullptr) {
+    for (const auto& [name, value] : *overseers.forced) {
+      if (name == choice.name) choice.value = value;
+    }
+  }
+  const auto found = std::find(choice.candidates.begin(), choice.candidates.end(), choice.value);
+  require<Unsupported>(found != choice.candidates.end(),
+                       "{}: {} was forced, but for this problem and device the candidates are {}", choice.name,
+                       choice.value, listed);
+  const auto position = static_cast<std::size_t>(found - choice.candidates.begin());
+  if (logging()) log_line(fmt::format("{} = {} (of {})", choice.name, choice.value, listed));
+  if (overseers.observed != nullptr) overseers.observed->choices.push_back(std::move(choice));
+  return position;
+}
+
+}  // namespace
+
+ForcedPlan::ForcedPlan(Choices choices) : previous_(overseers.forced) {
+  if (previous_ != nullptr) choices_ = *previous_;
+  choices_.insert(choices_.end(), choices.begin(), choices.end());
+  overseers.forced = &choices_;
+}
+
+ForcedPlan::~ForcedPlan() { overseers.forced = previous_; }
+
+Plan observe_plan(const std::function<void()>& calls) {
+  struct Restore {
+    Plan* outer;
+    ~Restore() { overseers.observed = outer; }
+  };
+  Plan plan;
+  const Restore restore{std::exchange(overseers.observed, &plan)};
+  calls();
+  return plan;
+}
+
+namespace runtime {
+
+Plan* observed_plan() { return overseers.observed; }
+
+int choose(std::string_view name, int preferred, std::span<const int> candidates) {
+  if (!is_overseen()) return preferred;
+  std::vector<int> values(candidates.begin(), candidates.end());
+  if (std::find(values.begin(), values.end(), preferred) == values.end()) values.push_back(preferred);
+  PlanChoice choice{std::string(name), std::to_string(preferred), {}};
+  for (const int value : values) choice.candidates.push_back(std::to_string(value));
+  return values[settle(std::move(choice))];
+}
+
+std::size_t choose_variant(std::string_view op, Device device, std::span<const Candidate> candidates) {
+  auto best = std::find_if(candidates.begin(), candidates.end(), [](const Candidate& c) { return c.suits; });
+  if (best == candidates.end())
+    best = std::find_if(candidates.begin(), candidates.end(), [](const Candidate& c) { return c.accepts; });
+  require<Unsupported>(best != candidates.end(), "{}: no variant can do this problem on {}", op, device);
+  if (!is_overseen()) return best - candidates.begin();
+
+  PlanChoice choice{std::string(op), std::string(best->name), {}};
+  std::vector<std::size_t> positions;
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    if (!candidates[i].accepts) continue;
+    choice.candidates.emplace_back(candidates[i].name);
+    positions.push_back(i);
+  }
+  return positions[settle(std::move(choice))];
+}
+
+}  // namespace runtime
+}  // namespace warploom

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+
+#include "runtime/driver.hpp"
+#include "runtime/kernel_cache.hpp"
+#include "runtime/memory_pool.hpp"
+
+namespace warploom::runtime {
+
+/// What lies behind a Device: a driver, and the state that every back end needs on top of one. Never destroyed, since
+/// arrays may outlive `main` and drivers may not.
+class Context {
+ public:
+  Context(std::string name, int index, std::unique_ptr<Driver> driver);
+
+  const std::string& name() const { return name_; }
+  int index() const { return index_; }
+  const DeviceInfo& info() const { return info_; }
+  Driver& driver() const { return *driver_; }
+  MemoryPool& pool() { return pool_; }
+  KernelCache& kernels() { return kernels_; }
+
+  /// Waits for queued work, then calls `after_wait`.
+  void synchronize();
+  /// Runs the deleters that are due, and throws if a kernel has raised a fault flag.
+  void after_wait();
+
+  /// Runs `deleter` once the work queued so far has finished, at some later call.
+  void defer(std::function<void()> deleter);
+  void run_due_deleters();
+
+  Array fault_flag(std::string_view message);
+
+ private:
+  struct Deferred {
+    std::function<bool()> is_due;
+    std::function<void()> deleter;
+  };
+
+  std::string name_;
+  int index_;
+  std::unique_ptr<Driver> driver_;
+  const DeviceInfo& info_;
+  MemoryPool pool_;
+  KernelCache kernels_;
+
+  std::mutex deferred_mutex_;
+  std::deque<Deferred> deferred_;
+  std::atomic<bool> has_deferred_ = false;
+
+  struct Fault {
+    Array flag;
+    bool was_lent = false;
+  };
+  std::mutex faults_mutex_;
+  std::map<std::string, Fault, std::less<>> faults_;
+};
+
+/// The memory under a set of views: the pool's, or a caller's.
+class Storage {
+ public:
+  Storage(Context& context, std::int64_t bytes);
+  Storage(Context& context, Allocation borrowed, std::function<void()> deleter, bool read_only);
+  ~Storage();
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  const Allocation& allocation() const { return allocation_; }
+  bool is_read_only() const { return read_only_; }
+
+ private:
+  Context& context_;
+  Allocation allocation_;
+  std::function<void()> deleter_;
+  bool is_borrowed_ = false;
+  bool read_only_ = false;
+};
+
+}  // namespace warploom::runtime

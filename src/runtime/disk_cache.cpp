@@ -1,0 +1,89 @@
+#include "runtime/disk_cache.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <optional>
+#include <vector>
+
+#include "core/files.hpp"
+#include "core/hash.hpp"
+#include "core/log.hpp"
+#include "core/require.hpp"
+
+namespace warploom::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::uintmax_t size_limit = std::uintmax_t{512} << 20;
+
+std::string hex(const Fingerprint& hash) { return fmt::format("{:016x}{:016x}", hash[0], hash[1]); }
+
+/// An entry is its binary's fingerprint in hex, then the binary.
+std::optional<std::string> read_entry(const fs::path& path) {
+  constexpr std::size_t header = 32;
+  std::ifstream file(path, std::ios::binary);
+  const std::string bytes(std::istreambuf_iterator<char>(file), {});
+  if (bytes.size() < header || !bytes.starts_with(hex(fingerprint(std::string_view(bytes).substr(header)))))
+    return std::nullopt;
+  std::error_code ignored;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  return bytes.substr(header);
+}
+
+void evict_oldest(const fs::path& folder) {
+  struct File {
+    fs::file_time_type used;
+    std::uintmax_t bytes;
+    fs::path path;
+  };
+  std::vector<File> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder))
+    files.push_back({entry.last_write_time(), entry.file_size(), entry.path()});
+  std::sort(files.begin(), files.end(), [](const File& a, const File& b) { return a.used > b.used; });
+  std::uintmax_t total = 0;
+  for (const File& file : files) {
+    total += file.bytes;
+    if (total > size_limit) fs::remove(file.path);
+  }
+}
+
+void write_entry(const fs::path& path, const std::string& binary) {
+  static std::atomic<unsigned> written{0};
+  try {
+    fs::create_directories(path.parent_path());
+    const std::string bytes = hex(fingerprint(binary)) + binary;
+    replace_file(path.string(), [&](std::FILE* file) { std::fwrite(bytes.data(), 1, bytes.size(), file); }, false);
+    // Listing the folder costs more than a write, so only every so often.
+    if (written++ % 256 == 0) evict_oldest(path.parent_path());
+  } catch (const std::runtime_error& error) {
+    if (logging()) log_line(fmt::format("the kernel cache was not updated: {}", error.what()));
+  }
+}
+
+}  // namespace
+
+std::string cache_directory() {
+  if (const std::string chosen = environment("WARPLOOM_CACHE_DIR"); !chosen.empty())
+    return chosen == "off" ? "" : chosen;
+  if (const std::string caches = environment("XDG_CACHE_HOME"); !caches.empty()) return caches + "/warploom";
+  const std::string home = environment("HOME");
+  return home.empty() ? "" : home + "/.cache/warploom";
+}
+
+std::string cached_binary(std::initializer_list<std::string_view> key, const std::function<std::string()>& build) {
+  const std::string folder = cache_directory();
+  if (folder.empty()) return build();
+  std::string joined;
+  for (const std::string_view part : key) joined += fmt::format("{}:{}", part.size(), part);
+  const fs::path path = fs::path(folder) / "kernels" / hex(fingerprint(joined));
+  if (std::optional<std::string> binary = read_entry(path)) return *std::move(binary);
+  std::string binary = build();
+  write_entry(path, binary);
+  return binary;
+}
+
+}  // namespace warploom::runtime

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "runtime/driver.hpp"
+
+namespace warploom::runtime {
+
+/// A program, and what is needed to check and convert its arguments.
+struct CompiledKernel {
+  struct Slot {
+    ir::Parameter parameter;
+    bool is_written = false;
+    /// Filled from the same argument as the slot before it.
+    bool is_imaginary_part = false;
+  };
+  std::string name;
+  std::unique_ptr<Program> program;
+  std::vector<Slot> slots;
+  std::size_t argument_count = 0;
+  int cluster_size = 1;
+};
+
+/// One device's compiled kernels, by definition and Spec. The least recently used go when it is full.
+class KernelCache {
+ public:
+  static constexpr std::size_t capacity = 4096;
+
+  explicit KernelCache(Driver& driver) : driver_(driver) {}
+  std::shared_ptr<const CompiledKernel> get(const kernel::AnyKernel& kernel, const void* spec);
+
+ private:
+  struct Key {
+    kernel::AnyKernel::Identity identity;
+    kernel::AnyKernel::Less less;
+    const void* spec;
+    bool operator<(const Key& other) const {
+      return identity != other.identity ? std::less<>()(identity, other.identity) : less(spec, other.spec);
+    }
+  };
+  struct Entry {
+    std::shared_ptr<const void> spec;
+    std::shared_ptr<const CompiledKernel> compiled;
+    std::uint64_t last_used = 0;
+  };
+
+  std::shared_ptr<const CompiledKernel> compile(const kernel::AnyKernel& kernel, const void* spec);
+
+  Driver& driver_;
+  std::mutex mutex_;
+  std::map<Key, Entry> entries_;
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace warploom::runtime

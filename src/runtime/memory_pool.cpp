@@ -1,0 +1,97 @@
+#include "runtime/memory_pool.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/require.hpp"
+#include "core/shape.hpp"
+
+namespace warploom::runtime {
+namespace {
+
+constexpr std::int64_t granule = 256;
+
+/// Eight sizes to each doubling: few enough to be reused, and at most an eighth wasted.
+std::int64_t size_class(std::int64_t bytes) {
+  const auto octave = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)));
+  return round_up(bytes, std::max(granule, octave / 8));
+}
+
+}  // namespace
+
+Allocation MemoryPool::take(std::int64_t bytes) {
+  bytes = round_up(std::max<std::int64_t>(bytes, 1), granule);
+  std::int64_t keep = 0;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto bin = cached_.lower_bound(bytes); bin != cached_.end() && bin->first <= size_class(bytes); ++bin) {
+      if (bin->second.empty()) continue;
+      const Allocation allocation = bin->second.back();
+      bin->second.pop_back();
+      stats_.cached -= allocation.bytes;
+      count_in_use(allocation.bytes);
+      return allocation;
+    }
+    // Without a bound, changing shapes would leave a buffer in every size class.
+    constexpr std::int64_t always_allowed = std::int64_t{256} << 20;
+    keep = std::max(always_allowed, 2 * most_in_use_);
+  }
+  trim(keep);
+  const Allocation allocation = allocate(bytes);
+  const std::lock_guard lock(mutex_);
+  count_in_use(allocation.bytes);
+  return allocation;
+}
+
+Allocation MemoryPool::allocate(std::int64_t bytes) {
+  try {
+    return driver_.allocate(size_class(bytes));
+  } catch (const OutOfMemory&) {
+    trim();
+  }
+  try {
+    return driver_.allocate(bytes);
+  } catch (const OutOfMemory& error) {
+    fail<OutOfMemory>("out of memory on {}: {} bytes were asked for, with {} of its {} in use by arrays ({})",
+                      driver_.info().name, bytes, stats().in_use, driver_.info().memory_bytes, error.what());
+  }
+}
+
+void MemoryPool::count_in_use(std::int64_t bytes) {
+  stats_.in_use += bytes;
+  stats_.peak_in_use = std::max(stats_.peak_in_use, stats_.in_use);
+  most_in_use_ = std::max(most_in_use_, stats_.in_use);
+}
+
+void MemoryPool::give_back(const Allocation& allocation) {
+  const std::lock_guard lock(mutex_);
+  cached_[allocation.bytes].push_back(allocation);
+  stats_.in_use -= allocation.bytes;
+  stats_.cached += allocation.bytes;
+}
+
+void MemoryPool::trim(std::int64_t keep) {
+  std::vector<Allocation> released;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto bin = cached_.rbegin(); bin != cached_.rend() && stats_.cached > keep; ++bin) {
+      for (; !bin->second.empty() && stats_.cached > keep; bin->second.pop_back()) {
+        released.push_back(bin->second.back());
+        stats_.cached -= bin->first;
+      }
+    }
+  }
+  for (const Allocation& allocation : released) driver_.release(allocation);
+}
+
+MemoryStats MemoryPool::stats() const {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+void MemoryPool::reset_peak() {
+  const std::lock_guard lock(mutex_);
+  stats_.peak_in_use = stats_.in_use;
+}
+
+}  // namespace warploom::runtime
