@@ -117,7 +117,7 @@ class Arguments {
       if (!is_sequence(object)) continue;
       for (const nb::handle item : object) {
         if (const Array* array = if_array(item)) return array->device();
-        if (!is_array_like(item) || is_sequence(item)) break;
+        if (if_scalar(item)) break;  // a list of numbers, which may be long
       }
     }
     return {};

@@ -3,7 +3,7 @@
 
 #include "core/require.hpp"
 #include "exchange.hpp"
-#include "runtime/driver.hpp"
+#include "runtime/context.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom::python {
@@ -36,8 +36,6 @@ constexpr std::uint64_t copied_flag = 2;
 // The array API's numbers for streams.
 constexpr std::intptr_t no_synchronization = -1;
 constexpr std::intptr_t cuda_legacy_default = 1;
-
-runtime::Driver& driver_of(Device device) { fail<Unsupported>("{} has no streams", device); }
 
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
   Code code = Code::Int;
@@ -103,7 +101,7 @@ nb::object request_capsule(nb::handle tensor) {
   const Device device = our_device(type, index);
   nb::dict keywords;
   if (device.backend() != "cpu") {
-    const auto stream = reinterpret_cast<std::intptr_t>(driver_of(device).current_stream());
+    const auto stream = reinterpret_cast<std::intptr_t>(device.context().driver().current_stream());
     keywords["stream"] = stream == 0 && device.backend() == "cuda" ? cuda_legacy_default : stream;
   }
   // PyTorch exports no tensor that autograd watches, and we have no use for its graph.
@@ -184,7 +182,7 @@ nb::object to_dlpack(const Array& x, std::optional<std::intptr_t> stream, bool v
       synchronize(device);
     } else if (stream != no_synchronization) {
       const bool is_default = !stream || (*stream == cuda_legacy_default && device.backend() == "cuda");
-      driver_of(device).order_before(is_default ? nullptr : reinterpret_cast<void*>(*stream));
+      device.context().driver().order_before(is_default ? nullptr : reinterpret_cast<void*>(*stream));
     }
   });
   const std::uint64_t flags = (read_only ? read_only_flag : 0) | (copied ? copied_flag : 0);
