@@ -29,6 +29,15 @@ def chosen_targets(config):
     return [target for target in TARGETS if target.split(":")[0] not in present and missing_compiler(target) is None]
 
 
+def missing_device(name):
+    """Why there is no such device, or None if there is."""
+    try:
+        wl.Device(name)
+    except wl.Error as error:
+        return str(error)
+    return None
+
+
 @functools.cache
 def missing_compiler(target):
     """Why kernels cannot be compiled for a target here, or None if they can."""

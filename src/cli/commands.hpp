@@ -1,0 +1,45 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+// What each command does once main.cpp has read its options. They write results to stdout, and throw on failure.
+namespace warploom::cli {
+
+/// The command line itself is wrong: exit status 2.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct CommonOptions {
+  /// Empty for the default; otherwise it has been made the default.
+  std::string device;
+  bool json = false;
+};
+
+void show_devices(const CommonOptions& common);
+
+/// The ops whose names contain any of `patterns`, or all.
+void list_ops(const CommonOptions& common, const std::vector<std::string>& patterns);
+
+struct RunOptions {
+  std::string op;
+  std::vector<std::string> inputs;
+  /// KEY=VALUE.
+  std::vector<std::string> parameters;
+  std::vector<std::string> outputs;
+};
+void run_op(const CommonOptions& common, const RunOptions& options);
+
+struct SourceOptions {
+  std::string op;
+  std::string target;
+  std::string dtype;
+  std::vector<std::string> shapes;
+  std::vector<std::string> parameters;
+};
+void show_source(const CommonOptions& common, const SourceOptions& options);
+
+}  // namespace warploom::cli

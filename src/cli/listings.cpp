@@ -1,0 +1,106 @@
+// The commands devices and list.
+#include <algorithm>
+
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+#include "core/require.hpp"
+#include "warploom/registry.hpp"
+
+namespace warploom::cli {
+namespace {
+
+std::vector<std::string> capability_names(const Capabilities& has) {
+  const std::pair<const char*, bool> all[] = {{"float64", has.float64},
+                                              {"pointers", has.pointers},
+                                              {"accurate_math", has.accurate_math},
+                                              {"exact_fma", has.exact_fma},
+                                              {"inline_ptx", has.inline_ptx},
+                                              {"warp_mma", has.warp_mma},
+                                              {"warpgroup_mma", has.warpgroup_mma},
+                                              {"host_memory", has.host_memory}};
+  std::vector<std::string> names;
+  for (const auto& [name, present] : all) {
+    if (present) names.emplace_back(name);
+  }
+  return names;
+}
+
+Json to_json(Device device) {
+  const DeviceInfo& info = device.info();
+  return {{"device", device.str()},
+          {"default", device == default_device()},
+          {"name", info.name},
+          {"backend", info.backend},
+          {"architecture", info.architecture},
+          {"driver", info.driver},
+          {"is_gpu", info.is_gpu},
+          {"memory_bytes", info.memory_bytes},
+          {"max_buffer_bytes", info.max_buffer_bytes},
+          {"compute_units", info.compute_units},
+          {"max_workgroup_size", info.max_workgroup_size},
+          {"max_shared_bytes", info.max_shared_bytes},
+          {"subgroup_width", info.subgroup_width},
+          {"max_cluster_size", info.max_cluster_size},
+          {"capabilities", capability_names(info.capabilities)}};
+}
+
+void print(Device device) {
+  const DeviceInfo& info = device.info();
+  std::string details;
+  if (info.memory_bytes > 0) details += fmt::format(", {:.1f} GiB", static_cast<double>(info.memory_bytes) / (1 << 30));
+  if (!info.architecture.empty()) details += ", " + info.architecture;
+  if (!info.is_gpu && info.backend != "cpu") details += ", software";
+  if (!info.capabilities.float64) details += ", no float64";
+  fmt::print("{} {:<10} {}{}\n", device == default_device() ? '*' : ' ', device.str(), info.name, details);
+}
+
+Json to_json(const registry::Op& op) {
+  constexpr const char* bounds[] = {"memory", "compute", "balanced"};
+  const registry::Definition& definition = op.definition();
+  return {{"name", definition.name},
+          {"signature", definition.signature},
+          {"summary", definition.summary},
+          {"results", op.result_names()},
+          {"bound", bounds[static_cast<int>(definition.bound)]}};
+}
+
+}  // namespace
+
+void show_devices(const CommonOptions& common) {
+  const bool all = common.device.empty();
+  const std::vector<Device> present = all ? devices() : std::vector{default_device()};
+  const std::vector<AbsentBackend> absent = all ? absent_backends() : std::vector<AbsentBackend>{};
+  if (common.json) {
+    Json json = {{"devices", Json::array()}, {"absent", Json::array()}};
+    for (const Device device : present) json["devices"].push_back(to_json(device));
+    for (const auto& [name, reason] : absent) json["absent"].push_back({{"backend", name}, {"reason", reason}});
+    return print_json(json);
+  }
+  for (const Device device : present) print(device);
+  for (const auto& [name, reason] : absent) fmt::print("  {:<10} absent: {}\n", name, reason);
+}
+
+void list_ops(const CommonOptions& common, const std::vector<std::string>& patterns) {
+  std::vector<std::string> names = registry::names();
+  std::erase_if(names, [&](const std::string& name) {
+    const auto in_name = [&](const std::string& pattern) { return name.find(pattern) != std::string::npos; };
+    return !patterns.empty() && std::none_of(patterns.begin(), patterns.end(), in_name);
+  });
+  if (names.empty()) throw UsageError("list: no op's name contains that");
+
+  Json json = Json::array();
+  for (const std::string& name : names) {
+    const registry::Op& op = registry::get(name);
+    const std::string_view summary = op.definition().summary;
+    if (common.json) {
+      json.push_back(to_json(op));
+    } else if (patterns.empty()) {
+      fmt::print("{:<24} {}\n", name, summary.substr(0, std::min(summary.find(". "), summary.find('\n'))));
+    } else {
+      fmt::print("{}: {}\n    {}\n", name, op.definition().signature, summary);
+    }
+  }
+  if (common.json) print_json(json);
+}
+
+}  // namespace warploom::cli

@@ -1,0 +1,117 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <functional>
+
+#include "cli/commands.hpp"
+#include "warploom/device.hpp"
+#include "warploom/error.hpp"
+
+namespace warploom::cli {
+namespace {
+
+constexpr int failure_status = 1;
+constexpr int usage_status = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", WARPLOOM_VERSION);
+    app_.require_subcommand(1);
+    app_.footer("Each command has --help, with examples. Exit status: 0, 1 for a failure, 2 for bad usage.");
+
+    add("devices", "List the devices, and why a back end is absent", {"devices", "devices --device cuda --json"},
+        [this] { show_devices(common_); });
+
+    CLI::App& list = add("list", "List the ops and their parameters", {"list", "list conv pool", "list --json"},
+                         [this] { list_ops(common_, patterns_); });
+    list.add_option("PATTERN", patterns_, "Only ops whose names contain this; shows their parameters");
+
+    CLI::App& run = add("run", "Run one op on .npy files",
+                        {"run softmax x.npy -p axis=0 -o y.npy", "run multiply x.npy 2.5 -o y.npy",
+                         "run gemm a.npy b.npy -p bias=bias.npy -p activation=relu -o c.npy",
+                         "run knn queries.npy base.npy -p k=10 -o scores.npy -o indices.npy"},
+                        [this] { run_op(common_, run_); });
+    run.add_option("OP", run_.op, "The op, as `warploom list` names it")->required();
+    run.add_option("INPUT", run_.inputs, "A .npy file for each array, in order; or a number, where the op takes one");
+    add_repeated(run, "-p,--parameter", run_.parameters, "KEY=VALUE", "Any other parameter; an array's is a file");
+    add_repeated(run, "-o,--output", run_.outputs, "FILE", "A .npy file for each result; without any, they are shown");
+
+    CLI::App& source = add("source", "Print the kernels that an op runs",
+                           {"source softmax --target wgsl", "source sum --target opencl --shape 512x512 -p axis=0",
+                            "source matmul --target cuda:sm_90a --dtype bf16 --shape 4096x4096 --shape 4096x4096"},
+                           [this] { show_source(common_, source_); });
+    source.add_option("OP", source_.op, "The op, as `warploom list` names it")->required();
+    source.add_option("-t,--target", source_.target,
+                      "cuda, hip, opencl, wgsl or metal, with an optional :ARCHITECTURE; needs no such device. "
+                      "Without it, the op runs on the device");
+    source.add_option("--dtype", source_.dtype, "Of the arrays, such as float32 (the default) or bf16");
+    add_repeated(source, "--shape", source_.shapes, "SHAPE[:DTYPE]", "Of each array in turn; typical ones by default");
+    add_repeated(source, "-p,--parameter", source_.parameters, "KEY=VALUE",
+                 "Any other parameter; an array's is a shape");
+  }
+
+  int run(int count, char** arguments) {
+    try {
+      app_.parse(count, arguments);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : usage_status;
+    }
+    choose_device();
+    chosen_();
+    if (std::fflush(stdout) != 0) throw FileError("the output cannot be written");
+    return 0;
+  }
+
+ private:
+  CLI::App& add(const char* name, const char* summary, std::initializer_list<const char*> examples,
+                const std::function<void()>& command) {
+    std::string footer = "Examples:";
+    for (const char* example : examples) footer += std::string("\n  warploom ") + example;
+    CLI::App& app = *app_.add_subcommand(name, summary)->footer(footer)->callback([=, this] { chosen_ = command; });
+    app.add_option("-d,--device", common_.device, "Such as cpu or cuda:0; by default WARPLOOM_DEVICE, else the best");
+    app.add_flag("--json", common_.json, "Write JSON");
+    return app;
+  }
+
+  /// Each use takes one value, so that positional arguments may follow it.
+  static void add_repeated(CLI::App& app, const char* flags, std::vector<std::string>& values, const char* form,
+                           const char* help) {
+    app.add_option(flags, values, help)->allow_extra_args(false)->type_name(form);
+  }
+
+  void choose_device() const {
+    try {
+      if (!common_.device.empty()) set_default_device(common_.device);
+    } catch (const InvalidArgument& error) {
+      throw UsageError(error.what());
+    }
+  }
+
+  CLI::App app_{"Warploom: GPU compute kernels for CUDA, HIP, OpenCL, WebGPU and the CPU", "warploom"};
+  std::function<void()> chosen_;
+  CommonOptions common_;
+  std::vector<std::string> patterns_;
+  RunOptions run_;
+  SourceOptions source_;
+};
+
+int report(const std::exception& error, int status) {
+  std::fprintf(stderr, "warploom: %s\n", error.what());
+  return status;
+}
+
+}  // namespace
+}  // namespace warploom::cli
+
+int main(int count, char** arguments) {
+  using namespace warploom::cli;
+  try {
+    return CommandLine().run(count, arguments);
+  } catch (const UsageError& error) {
+    return report(error, usage_status);
+  } catch (const warploom::KernelNotFound& error) {
+    return report(error, usage_status);
+  } catch (const std::exception& error) {
+    return report(error, failure_status);
+  }
+}

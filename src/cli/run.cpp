@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include "cli/arguments.hpp"
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+#include "core/require.hpp"
+#include "warploom/io.hpp"
+
+namespace warploom::cli {
+namespace {
+
+bool names_file(const std::string& text) {
+  char* end = nullptr;
+  std::strtod(text.c_str(), &end);
+  return end == text.c_str() || *end != '\0';
+}
+
+std::string format_element(const Array& element) {
+  const Scalar value = element.item();
+  const auto part = [&](double number) {
+    return real_dtype(element.dtype()) == float64 ? fmt::format("{}", number)
+                                                  : fmt::format("{}", static_cast<float>(number));
+  };
+  if (element.dtype() == bool_) return value.nonzero() ? "true" : "false";
+  if (is_integer(element.dtype())) return std::to_string(value.integer());
+  if (!is_complex(element.dtype())) return part(value.real());
+  const std::string imag = part(value.imag());
+  return part(value.real()) + (imag.starts_with('-') ? "" : "+") + imag + "j";
+}
+
+/// Nested lists, with the middle of each long axis left out.
+std::string format_values(const Array& x, int depth = 1) {
+  if (x.ndim() == 0) return format_element(x);
+  const std::string separator = x.ndim() == 1 ? ", " : ",\n" + std::string(depth, ' ');
+  const std::int64_t length = x.shape(0), edge = x.size() <= 200 && length <= 200 ? length : 3;
+  std::string text = "[";
+  for (std::int64_t i = 0; i < length; ++i) {
+    if (i > 0) text += separator;
+    if (i == edge && length > 2 * edge) {
+      text += "..." + separator;
+      i = length - edge;
+    }
+    text += format_values(x.select(0, i), depth + 1);
+  }
+  return text + "]";
+}
+
+void check_outputs(const registry::Op& op, const std::vector<std::string>& outputs) {
+  std::string names;
+  for (const std::string& name : op.result_names()) names += (names.empty() ? " (" : ", ") + name;
+  const std::size_t results = std::max<std::size_t>(op.result_names().size(), 1);
+  require<UsageError>(outputs.empty() || outputs.size() == results, "{}: give one -o for each result: {}{}, not {}",
+                      op.name(), results, names.empty() ? "" : names + ")", outputs.size());
+  for (const std::string& path : outputs) {
+    require<UsageError>(std::count(outputs.begin(), outputs.end(), path) == 1, "{}: two results would go to {}",
+                        op.name(), path);
+  }
+}
+
+registry::Results compute(const registry::Op& op, const RunOptions& options) {
+  TypedArguments arguments(op);
+  for (const std::string& assignment : options.parameters) arguments.set(assignment);
+  arguments.set_arrays(options.inputs);
+  check_outputs(op, options.outputs);
+
+  const Progress progress;
+  const registry::Call call = arguments.to_call(names_file, [](const std::string& path) {
+    Progress::show("reading " + path);
+    return load(path);
+  });
+  Progress::show(fmt::format("running {} on {}", op.name(), default_device()));
+  const registry::Results results = op(call);
+  synchronize();  // what only the device can see is raised before any file is written
+  for (std::size_t i = 0; i < options.outputs.size(); ++i) {
+    Progress::show("writing " + options.outputs[i]);
+    save(options.outputs[i], results.at(i));
+  }
+  return results;
+}
+
+}  // namespace
+
+void run_op(const CommonOptions& common, const RunOptions& options) {
+  const registry::Op& op = registry::get(options.op);
+  const registry::Results results = compute(op, options);
+
+  Json json = {{"op", op.name()}, {"device", default_device().str()}, {"results", Json::array()}};
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Array& x = results[i];
+    const std::string name = i < op.result_names().size() ? op.result_names()[i] : "result";
+    const bool saved = !options.outputs.empty();
+    json["results"].push_back({{"name", name},
+                               {"dtype", to_string(x.dtype())},
+                               {"shape", std::vector(x.shape().begin(), x.shape().end())},
+                               {"file", saved ? Json(options.outputs[i]) : Json()}});
+    if (common.json) continue;
+    fmt::print("{}: {} {}\n", saved ? options.outputs[i] : name, x.dtype(), x.shape());
+    if (!saved) fmt::print("{}\n", format_values(x));
+  }
+  if (common.json) print_json(json);
+}
+
+}  // namespace warploom::cli

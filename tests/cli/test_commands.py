@@ -1,0 +1,107 @@
+import json
+
+import numpy as np
+import pytest
+
+import warploom as wl
+from harness import Tolerance, assert_close
+from harness.programs import BUILD, run
+
+
+@pytest.fixture
+def warploom(tmp_path):
+    np.save(tmp_path / "x.npy", np.float32([[1, 2, 3], [4, 5, 6]]))
+    np.save(tmp_path / "labels.npy", np.int32([2, 0]))
+    return lambda line, status=0: run(
+        BUILD / "bin/warploom", *line.split(), cwd=tmp_path, status=status, WARPLOOM_DEVICE="cpu"
+    )
+
+
+def test_devices(warploom):
+    assert "* cpu" in warploom("devices").stdout
+    listed = json.loads(warploom("devices --json").stdout)
+    assert [device["device"] for device in listed["devices"]] == list(map(str, wl.devices()))
+    assert {entry["backend"]: entry["reason"] for entry in listed["absent"]} == wl.absent_backends()
+
+
+def test_list(warploom):
+    assert [op["name"] for op in json.loads(warploom("list --json").stdout)] == wl.registry.names()
+    assert len(warploom("list").stdout.splitlines()) == len(wl.registry.names())
+    assert "axis: int = -1" in warploom("list softmax").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("sum -p axis=0 x.npy", [5, 7, 9]),
+        ("sum x.npy -p axis=-1,0 -p keepdims=true", [[21]]),
+        ("subtract -1.5 x.npy", [[-2.5, -3.5, -4.5], [-5.5, -6.5, -7.5]]),
+        ("concat x.npy x.npy -p axis=1", [[1, 2, 3, 1, 2, 3], [4, 5, 6, 4, 5, 6]]),
+        ("take -p indices=labels.npy x.npy -p axis=1", [[3, 1], [6, 4]]),
+        ("ones -p shape=2 -p dtype=int8", [1, 1]),
+    ],
+)
+def test_run(warploom, tmp_path, line, expected):
+    assert warploom(f"run {line} -o y.npy").stdout.startswith("y.npy: ")
+    assert np.load(tmp_path / "y.npy").tolist() == expected
+
+
+def test_run_with_several_results_on_each_device(warploom, tmp_path, device):
+    report = json.loads(warploom(f"run cross_entropy x.npy labels.npy -o a -o b --json --device {device}").stdout)
+    assert report["device"] == device
+    assert [(result["file"], result["shape"]) for result in report["results"]] == [("a", []), ("b", [2, 3])]
+    expected = np.log(np.exp([1, 2, 3]).sum()) - 2
+    assert_close(np.load(tmp_path / "a"), expected, Tolerance(16, why="an exp, a sum, a log and a difference"))
+
+
+def test_run_shows_results_that_are_not_saved(warploom):
+    assert warploom("run divide x.npy 2").stdout == "result: float32 [2, 3]\n[[0.5, 1, 1.5],\n [2, 2.5, 3]]\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("", 2, "subcommand"),
+        ("run", 2, "OP is required"),
+        ("run sofmax x.npy -o y.npy", 2, "softmax"),
+        ("run add x.npy -o y.npy", 2, "is missing"),
+        ("run sum x.npy x.npy -o y.npy", 2, "one array too many"),
+        ("run sum x.npy -p dim=0 -o y.npy", 2, "dim"),
+        ("run sum x.npy -p axis -o y.npy", 2, "KEY=VALUE"),
+        ("run sum x.npy -p axis=first -o y.npy", 2, "first"),
+        ("run cross_entropy x.npy labels.npy -o y.npy", 2, "(loss, grad)"),
+        ("run cross_entropy x.npy labels.npy -o y.npy -o y.npy", 2, "two results would go to y.npy"),
+        ("run sum absent.npy -o y.npy", 1, "absent.npy cannot be opened"),
+        ("run add x.npy labels.npy -o y.npy", 1, "[2, 3]"),
+        ("run take x.npy labels.npy -p axis=0 -o y.npy", 1, "take"),
+        ("run sum x.npy -o absent/y.npy", 1, "absent/y.npy"),
+        ("source sum --target cuda --shape 3,4", 2, "512x512"),
+        ("source sum --target cuda --dtype float8", 2, "float8"),
+        ("source sum --target fortran", 2, "fortran"),
+        ("list nothing_like_this", 2, "no op"),
+    ],
+)
+def test_failures_say_why_and_write_nothing(warploom, tmp_path, line, status, message):
+    result = warploom(line, status)
+    assert message in result.stderr
+    assert result.stdout == "" and not (tmp_path / "y.npy").exists()
+
+
+def test_source(warploom):
+    assert "__global__" in warploom("source softmax --target cuda").stdout
+    plans = [
+        json.loads(warploom(f"source add --target cuda --shape {n} --shape {n} --dtype {dtype} --json").stdout)
+        for n, dtype in [(1 << 20, "f32"), (1 << 22, "f32"), (1 << 20, "int8")]
+    ]
+    small, large, narrow = (plan["launches"][0] for plan in plans)
+    assert small["workgroups"] < large["workgroups"] and small["source"] != narrow["source"]
+
+
+@pytest.mark.parametrize("name", wl.registry.names())
+def test_every_op_has_a_working_example(warploom, name):
+    assert warploom(f"source {name} --target cuda").stdout.startswith("// ")
+
+
+@pytest.mark.parametrize("command", ["devices", "list", "run", "source"])
+def test_help_has_examples(warploom, command):
+    assert f"Examples:\n  warploom {command}" in warploom(f"{command} --help").stdout
