@@ -34,3 +34,25 @@ foreach(source IN LISTS sources)
   endif()
   set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:${level}>)
 endforeach()
+
+add_custom_command(OUTPUT ${package}/_core.pyi
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/make_stubs.py ${package}
+  DEPENDS warploom warploom_python make_stubs.py
+  COMMENT "Writing the type stubs")
+add_custom_target(warploom_stubs ALL DEPENDS ${package}/_core.pyi)
+
+# The wheel: the package, with the library and the command inside it.
+set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
+set_target_properties(warploom_python PROPERTIES INSTALL_RPATH ${origin}/lib)
+install(TARGETS warploom_python DESTINATION warploom ${in_wheel})
+install(TARGETS warploom DESTINATION warploom/lib ${in_wheel})
+if(WARPLOOM_BUILD_CLI)
+  install(TARGETS warploom_cli DESTINATION warploom/bin ${in_wheel})
+endif()
+install(FILES ${modules} warploom/py.typed DESTINATION warploom ${in_wheel})
+install(DIRECTORY ${package} DESTINATION . ${in_wheel} FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE)
+if(SKBUILD)
+  # dlopen then finds NVRTC in NVIDIA's wheels for CUDA 13 and 12.
+  set_target_properties(warploom PROPERTIES
+    INSTALL_RPATH "${origin}/../../nvidia/cu13/lib;${origin}/../../nvidia/cuda_nvrtc/lib")
+endif()

@@ -1,0 +1,10 @@
+# Each folder with a main.cpp is one program, named after it.
+add_custom_target(warploom_examples)
+file(GLOB mains CONFIGURE_DEPENDS */main.cpp)
+foreach(main IN LISTS mains)
+  cmake_path(GET main PARENT_PATH folder)
+  cmake_path(GET folder FILENAME name)
+  add_executable(${name} ${main})
+  target_link_libraries(${name} PRIVATE warploom::warploom)
+  add_dependencies(warploom_examples ${name})
+endforeach()
