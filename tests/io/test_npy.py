@@ -1,0 +1,192 @@
+import io
+import pickle
+import resource
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import warploom as wl
+from harness import DTYPES, LAYOUTS, normal
+from harness.programs import run
+
+NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != "bfloat16"]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "x.npy"
+
+
+def npy(array, version=None):
+    stream = io.BytesIO()
+    np.lib.format.write_array(stream, np.asanyarray(array), version)
+    return stream.getvalue()
+
+
+def with_header(text, data=b""):
+    return b"\x93NUMPY\x01\x00" + len(text).to_bytes(2, "little") + text.encode() + data
+
+
+def of_shape(shape):
+    return with_header(f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}\n", bytes(16))
+
+
+def rewrite(path, content):
+    path.unlink(missing_ok=True)  # ext4 makes a write after a truncation wait for the disk
+    path.write_bytes(content)
+
+
+def assert_same(x, expected):
+    np.testing.assert_array_equal(x.numpy(), expected.astype(expected.dtype.newbyteorder("=")), strict=True)
+
+
+@pytest.mark.parametrize("dtype", NUMPY_DTYPES)
+def test_loads_every_version_byte_order_and_memory_order(path, dtype):
+    values = normal((2, 3, 5), dtype).stored()
+    for version in [(1, 0), (2, 0), (3, 0)]:
+        for byte_order in "<>":
+            for memory_order in "CF":
+                path.write_bytes(npy(values.astype(values.dtype.newbyteorder(byte_order), memory_order), version))
+                assert_same(wl.load(path, "cpu"), values)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1,) * 8, (7, 3)])
+def test_files_differ_from_numpys_only_in_padding(path, device, shape):
+    values = normal(shape).stored()
+    wl.save(path, wl.asarray(values))
+    assert np.load(path).shape == shape
+    assert path.read_bytes().replace(b" ", b"")[10:] == npy(values).replace(b" ", b"")[10:]
+    assert_same(wl.load(path), values)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_numpy_reads_what_is_saved(path, dtype):
+    for layout in LAYOUTS if dtype in ("bfloat16", "int16") else ["contiguous"]:
+        x = normal((3, 4, 5), dtype, layout=layout)
+        wl.save(path, x.on("cpu"))
+        np.testing.assert_array_equal(np.load(path), x.stored(), strict=True)
+
+
+def test_an_array_of_several_pieces(path):
+    values = np.arange(5_000_003).astype(">u2")
+    np.save(path, values)
+    x = wl.load(path, "cpu")
+    wl.save(path, x)
+    np.testing.assert_array_equal(np.load(path), values.astype(np.int32), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (npy(np.array([0, 65535], "u2")), np.array([0, 65535], "i4")),
+        (npy(np.array([0, 2**63 - 1], ">u8")), np.array([0, 2**63 - 1], "i8")),
+        (npy(np.array([0, 2, 255], "u1").view(bool)), np.array([False, True, True])),
+        (npy(np.int8([1, 2])) + npy(np.int8([3])), np.int8([1, 2])),
+        (
+            with_header("{u'descr': u'|i1', u'fortran_order': False, u'shape': (1L, 2L), }\n", b"\1\2"),
+            np.int8([[1, 2]]),
+        ),
+        (with_header('{"shape":(2,),"fortran_order":False,"descr":"u1"}', b"\1\2"), np.uint8([1, 2])),
+    ],
+    ids=["uint16", "uint64", "bool from any byte", "first of two arrays", "Python 2", "another writer"],
+)
+def test_unusual_files(path, content, expected):
+    path.write_bytes(content)
+    loaded = wl.load(path, "cpu").numpy()
+    assert (loaded.dtype, loaded.shape, loaded.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+
+
+def npz():
+    stream = io.BytesIO()
+    np.savez(stream, x=[1])
+    return stream.getvalue()
+
+
+REFUSED = {
+    "is empty": b"",
+    "pickled Python objects": npy(np.array([{}], object)),
+    "a Python pickle": pickle.dumps([1.0, 2.0]),
+    "zip archive": npz(),
+    "load_dict": (2).to_bytes(8, "little") + b"{}",
+    "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
+    "not a .npy file": b"1,2,3\n4,5,6\n",
+    "text, not numbers": npy(["a"]),
+    "dates": npy(np.zeros(1, "M8[s]")),
+    "named fields": npy(np.zeros(1, [("a", "f4")])),
+    "raw bytes": npy(np.zeros(1, "V2")),
+    "long doubles": with_header("{'descr': '<f16', 'fortran_order': False, 'shape': ()}", bytes(16)),
+    "9223372036854775808, which is too large": npy(np.array([2**63], "u8")),
+    "more than 8 axes": npy(np.zeros((1,) * 9)),
+    "version 4.0": b"\x93NUMPY\x04\x00" + bytes(100),
+    "claims a header of 4294967295": b"\x93NUMPY\x02\x00\xff\xff\xff\xff",
+    "line endings": npy(np.zeros(3)).replace(b"\n", b"\r\n"),
+    "needs 4000000000000 bytes of data, and it has 16": of_shape((10**6, 10**6)),
+    "overflows": of_shape((2**62, 4)),
+    "expected a length": of_shape((-1,)),
+    "needs descr, fortran_order and shape": with_header("{'descr': '<f4'}"),
+    "unknown or repeated": with_header("{'shape': (), 'shape': (1,)}"),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_refusals_name_the_file_and_the_cause(path, cause):
+    path.write_bytes(REFUSED[cause])
+    with pytest.raises(wl.FileError, match=f"load: .*x.npy .*{cause}"):
+        wl.load(path, "cpu")
+
+
+def test_a_cut_off_file_is_refused_without_allocating(path):
+    whole = npy(np.ones((5, 7), "f4"))
+    wl.reset_peak_memory("cpu")
+    before = wl.memory_stats("cpu").peak_in_use
+    for length in range(len(whole)):
+        rewrite(path, whole[:length])
+        with pytest.raises(wl.FileError):
+            wl.load(path, "cpu")
+    assert wl.memory_stats("cpu").peak_in_use == before
+
+
+def test_a_damaged_header_is_refused_or_read_within_the_file(path):
+    rng = np.random.default_rng(0)
+    whole = npy(np.ones((5, 7), "f4"))
+    refusals = 0
+    for _ in range(1000):
+        damaged = bytearray(whole)
+        for position in rng.integers(6, 75, rng.integers(1, 4)):
+            damaged[position] = rng.choice(list(b"0129(),'{}: <>-Lfiu\0\xff"))
+        rewrite(path, damaged)
+        try:
+            assert wl.load(path, "cpu").size <= len(whole)
+        except wl.FileError:
+            refusals += 1
+    assert 500 < refusals < 1000
+
+
+def test_paths_that_cannot_be_used(tmp_path):
+    with pytest.raises(wl.FileError, match="No such file"):
+        wl.load(tmp_path / "absent.npy")
+    with pytest.raises(wl.FileError, match="is a folder"):
+        wl.load(tmp_path)
+    with pytest.raises(OSError, match="absent"):
+        wl.save(tmp_path / "absent" / "x.npy", [1.0])
+
+
+def test_any_file_name(tmp_path):
+    for name in ["größe 1.npy", "no extension", b"latin-\xe9.npy".decode(errors="surrogateescape")]:
+        wl.save(tmp_path / name, np.int32([4]))
+        assert wl.load(str(tmp_path / name), "cpu").tolist() == [4]
+
+
+def test_a_failed_save_leaves_the_earlier_file_whole(path):
+    np.save(path, [1, 2, 3])
+    program = f"""
+import resource, signal, warploom as wl
+signal.signal({signal.SIGXFSZ:d}, signal.SIG_IGN)
+resource.setrlimit({resource.RLIMIT_FSIZE}, (4096, 4096))
+wl.save({str(path)!r}, [1.0] * 100_000)
+"""
+    assert "FileError" in run(sys.executable, "-B", "-c", program, status=1).stderr
+    assert np.load(path).tolist() == [1, 2, 3]
+    assert list(path.parent.iterdir()) == [path]

@@ -1,0 +1,191 @@
+"""Making arrays, reading them back, and subscripts."""
+
+import copy
+import gc
+import pickle
+import sys
+
+import numpy as np
+import pytest
+
+import warploom as wl
+from harness import DTYPES, normal
+from harness.programs import run
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype_goes_to_the_device_and_back(device, dtype):
+    values = normal((3, 5), dtype).stored()
+    x = wl.asarray(values, dtype)
+    assert (x.shape, x.ndim, x.size, x.device) == ((3, 5), 2, 15, device)
+    assert x.dtype is getattr(wl, dtype)
+    np.testing.assert_array_equal(x.numpy(), values, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        (1.5, "float32"),
+        ([1, 2.5], "float32"),
+        ([], "float32"),
+        ([[1], [2]], "int64"),
+        (range(3), "int64"),
+        (True, "bool"),
+        ([1j], "complex64"),
+        (np.float64(1), "float64"),
+        (np.arange(3, dtype=">f4"), "float32"),
+        (np.array([65535], "uint16"), "int32"),
+        (np.array([7], "uint64"), "int64"),
+        (np.arange(12.0).reshape(3, 4).T[::-1], "float64"),
+        (np.frombuffer(bytes(range(9)), "int32", offset=1), "int32"),
+    ],
+)
+def test_what_asarray_takes(data, dtype):
+    x = wl.asarray(data, device="cpu")
+    assert x.dtype == dtype
+    assert x.tolist() == np.asarray(data).tolist()
+
+
+def test_python_floats_are_rounded_once():
+    assert wl.asarray(0.1, wl.float64, "cpu").item() == 0.1
+    assert wl.asarray(1 + 2**-11 + 2**-40, "float16", "cpu").item() == 1 + 2**-10
+    assert wl.asarray(1 + 2**-8 + 2**-40, "bfloat16", "cpu").item() == 1 + 2**-7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([[1], [2, 3]],), "inhomogeneous"),
+        ((["1"], "float32"), "expected numbers"),
+        ((None,), "expected numbers"),
+        (([300], "int8"), "300"),
+        ((np.array([2**63], "uint64"),), "9223372036854775808"),
+        ((np.zeros((1,) * 9),), "9 axes"),
+        (([1], "float8"), "'float8' is not one of"),
+        (([1], None, 3), "expected a Device"),
+        (([1], None, "cpu", False), "without a copy"),
+    ],
+)
+def test_what_asarray_refuses(arguments, message):
+    with pytest.raises(wl.InvalidArgument, match=message):
+        wl.asarray(*arguments)
+
+
+def test_numpy_memory_is_shared_on_cpu_and_kept_alive():
+    values = np.zeros(4, "float32")
+    shared, copied = wl.asarray(values, device="cpu"), wl.asarray(values, device="cpu", copy=True)
+    values[1] = 5
+    references = sys.getrefcount(values)
+    assert (shared.tolist(), copied.tolist()) == ([0, 5, 0, 0], [0] * 4)
+    del shared
+    wl.synchronize("cpu")
+    assert sys.getrefcount(values) == references - 1
+
+
+def test_dtypes():
+    assert wl.float32 == "float32" == str(wl.float32)
+    assert wl.float32 == np.float32 and wl.float32 == np.dtype("float32") and wl.float32 != wl.int32
+    assert (repr(wl.bool), wl.complex64.itemsize) == ("warploom.bool", 8)
+    assert pickle.loads(pickle.dumps(wl.bfloat16)) is wl.bfloat16
+
+
+def test_devices():
+    cpu = wl.Device("cpu")
+    assert cpu in wl.devices() and cpu == str(cpu) and cpu.backend == "cpu" and not cpu.info.is_gpu
+    assert "max_workgroup_size=" in repr(cpu.info)
+    with pytest.raises(wl.Error, match="abacus"):
+        wl.Device("abacus")
+
+
+def test_conversions_to_python():
+    x = wl.asarray([[2.5]], device="cpu")
+    assert (float(x), int(x), bool(x), complex(x), f"{x:.2f}", len(x)) == (2.5, 2, True, 2.5, "2.50", 1)
+    assert "abc"[wl.asarray(1, device="cpu")] == "b"
+    assert repr(x) == f"Array([[2.5]], dtype=float32, device='{x.device}')"
+    assert [row.tolist() for row in wl.asarray([[1], [2]], device="cpu")] == [[1], [2]]
+    with pytest.raises(wl.InvalidArgument):
+        bool(wl.asarray([1, 2], device="cpu"))
+
+
+def test_copies_and_pickles_do_not_share():
+    x = wl.asarray([1, 2], "bfloat16", "cpu")
+    for other in (x.copy(), copy.copy(x), copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
+        assert (other.dtype, other.tolist()) == (wl.bfloat16, [1, 2])
+        other[0] = 7
+    assert x.tolist() == [1, 2]
+
+
+def random_key(rng, shape):
+    def bound(length):
+        return None if rng.random() < 0.3 else int(rng.integers(-length - 2, length + 3))
+
+    key = [
+        int(rng.integers(-length, length))
+        if rng.random() < 0.3
+        else slice(bound(length), bound(length), rng.choice([None, 1, 2, -1, -3, 2**62]))
+        for length in shape
+    ]
+    start = rng.integers(len(key) + 1)
+    key[start : rng.integers(start, len(key) + 1)] = [...]
+    key.insert(rng.integers(len(key) + 1), None)
+    return tuple(key)
+
+
+def test_subscripts_read_and_write_as_numpys_do():
+    rng = np.random.default_rng(0)
+    values = np.arange(120, dtype="int32").reshape(4, 5, 6)
+    x = wl.asarray(values, device="cpu", copy=True)
+    for step in range(200):
+        key = random_key(rng, values.shape)
+        np.testing.assert_array_equal(x[key].numpy(), values[key], str(key), strict=True)
+        x[key] = values[key] = step if step % 2 else rng.integers(0, 99, values[key].shape[-1:])
+        np.testing.assert_array_equal(x.numpy(), values, str(key))
+
+
+@pytest.mark.parametrize("key", [[2, 0], [], (slice(None), [[1], [-1]]), (0, slice(None), [3, 1]), (..., 1, [0, 2])])
+def test_an_array_of_integers_gathers(key):
+    values = np.arange(60, dtype="int32").reshape(3, 4, 5)
+    np.testing.assert_array_equal(wl.asarray(values, device="cpu")[key].numpy(), values[key], strict=True)
+
+
+def test_assignment_through_a_mask():
+    x = wl.asarray([[1, -2], [-3, 4]], "int8", "cpu")
+    x[x < 0] = 0
+    assert x.tolist() == [[1, 0], [0, 4]]
+    x[[True, False]] = 9
+    assert x.tolist() == [[9, 9], [0, 4]]
+
+
+def test_bad_subscripts():
+    x = wl.asarray([[1, 2]], device="cpu")
+    for key in [1, -2, (0, 0, 0), (..., ...)]:
+        with pytest.raises(IndexError):
+            x[key]
+    for key in [0.5, "a", True]:
+        with pytest.raises(TypeError):
+            x[key]
+    with pytest.raises(wl.Unsupported, match="use where"):
+        x[np.array([True])]
+    with pytest.raises(wl.InvalidArgument):
+        x[0] = [1, 2, 3]
+    assert x.tolist() == [[1, 2]]
+
+
+def test_memory_returns_to_the_pool(device):
+    gc.collect()
+    before = wl.memory_stats().in_use
+    x = wl.asarray([0.0] * 1000)
+    assert wl.memory_stats().in_use >= before + 4000
+    del x
+    assert wl.memory_stats().in_use == before
+
+
+def test_a_clean_exit_with_arrays_alive():
+    program = """
+import numpy as np, warploom as wl
+shared = wl.asarray(np.ones(3), device="cpu")
+exported, capsule, imported = np.from_dlpack(shared), shared.__dlpack__(), wl.from_dlpack(np.ones(2))
+cycle = [wl.asarray([1.0]).copy(), shared]
+cycle.append(cycle)
+"""
+    assert run(sys.executable, "-c", program).stderr == ""

@@ -1,0 +1,129 @@
+import ctypes
+import sys
+
+import numpy as np
+import pytest
+
+import warploom as wl
+from harness import DTYPES, LAYOUTS, normal
+
+
+class Producer:
+    """Offers a tensor through DLPack alone; a `legacy` one knows nothing of version 1.0."""
+
+    def __init__(self, tensor, legacy=False):
+        self.__dlpack_device__ = tensor.__dlpack_device__
+        self.__dlpack__ = (lambda stream=None: tensor.__dlpack__()) if legacy else tensor.__dlpack__
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("legacy", [False, True])
+def test_both_ways_keep_address_and_strides(layout, legacy):
+    x = normal((3, 4, 5), layout=layout).on("cpu")
+    theirs = np.from_dlpack(x)
+    np.testing.assert_array_equal(theirs, x.numpy(), strict=True)
+    back = wl.from_dlpack(Producer(theirs, legacy))
+    assert (back.data_ptr(), back.strides) == (x.data_ptr(), x.strides)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype(dtype):
+    x = normal(5, dtype).on("cpu")
+    assert wl.from_dlpack(x).dtype == dtype
+    if dtype != "bfloat16":
+        np.testing.assert_array_equal(np.from_dlpack(x), x.numpy(), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0)])
+def test_scalars_and_empty_arrays(shape):
+    assert np.from_dlpack(wl.from_dlpack(np.ones(shape))).shape == shape
+
+
+def test_byte_offset():
+    capsule = np.arange(8, dtype="float32")[:3].__dlpack__()
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    ctypes.c_uint64.from_address(tensor + 40).value = 12  # DLTensor's last field
+    assert wl.from_dlpack(capsule).tolist() == [3, 4, 5]
+    with pytest.raises(wl.InvalidArgument, match="only once"):
+        wl.from_dlpack(capsule)
+
+
+def test_read_only_stays_read_only():
+    values = np.ones(3, "float32")
+    values.flags.writeable = False
+    x = wl.from_dlpack(values)
+    with pytest.raises(wl.InvalidArgument, match="read-only"):
+        x[0] = 2
+    assert not np.from_dlpack(x).flags.writeable
+    with pytest.raises(BufferError):
+        x.__dlpack__()
+
+
+def test_each_side_keeps_the_other_alive_and_then_lets_go():
+    values = np.ones(3)
+    references = sys.getrefcount(values)
+    exported, unused = np.from_dlpack(wl.from_dlpack(values)), wl.from_dlpack(values).__dlpack__()
+    assert sys.getrefcount(values) == references + 2
+    del exported, unused
+    wl.synchronize("cpu")
+    assert sys.getrefcount(values) == references
+
+
+def test_refusals():
+    with pytest.raises(wl.Unsupported, match="16 bits"):
+        wl.from_dlpack(np.ones(1, "uint16"))
+    with pytest.raises(TypeError, match="list has no __dlpack__"):
+        wl.from_dlpack([1])
+
+
+def test_any_device_exports_a_copy_to_the_host(device):
+    x = wl.asarray([1.0, 2.0])
+    copied = np.from_dlpack(x, device="cpu", copy=True)
+    x[0] = 5
+    assert copied.tolist() == [1, 2]
+
+
+@pytest.fixture
+def torch_cuda(device):
+    torch = pytest.importorskip("torch")
+    if device.backend != "cuda" or not torch.cuda.is_available():
+        pytest.skip("needs PyTorch on the same CUDA device")
+    return torch
+
+
+@pytest.mark.gpu
+def test_a_gpu_tensor_is_shared_where_it_lies(torch_cuda, device):
+    tensor = torch_cuda.randn(6, 8, device=str(device), dtype=torch_cuda.bfloat16, requires_grad=True).T[1::2]
+    x = wl.asarray(tensor)
+    assert (x.device, x.data_ptr(), x.strides) == (device, tensor.data_ptr(), tensor.stride())
+    assert torch_cuda.equal(torch_cuda.from_dlpack(x), tensor)
+
+
+@pytest.mark.gpu
+def test_an_export_waits_for_queued_work(torch_cuda):
+    x = wl.zeros((1 << 24,))
+    for _ in range(200):
+        x += 1
+    with torch_cuda.cuda.stream(torch_cuda.cuda.Stream()):
+        assert (torch_cuda.from_dlpack(x) == 200).all().item()
+
+
+@pytest.mark.gpu
+def test_an_import_waits_for_queued_work(torch_cuda):
+    with torch_cuda.cuda.stream(torch_cuda.cuda.Stream()):
+        tensor = torch_cuda.zeros(1 << 24, device="cuda")
+        for _ in range(200):
+            tensor += 1
+        assert (wl.from_dlpack(tensor).numpy() == 200).all()
+
+
+@pytest.mark.gpu
+def test_a_borrowed_stream_is_ordered_with_the_default_one(torch_cuda):
+    x = wl.zeros((1 << 24,))
+    stream = torch_cuda.cuda.Stream()
+    for _ in range(50):
+        x += 1
+        with wl.stream(stream):
+            x += 2
+    assert (x.numpy() == 150).all()
