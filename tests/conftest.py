@@ -11,7 +11,7 @@ os.environ.setdefault("WARPLOOM_POISON", "1")
 os.environ.setdefault("WARPLOOM_CHECK", "1")
 
 import warploom as wl  # noqa: E402
-from harness.devices import chosen_devices, default_device  # noqa: E402
+from harness.devices import TARGETS, chosen_devices, default_device, missing_compiler, missing_device  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -20,10 +20,14 @@ def pytest_addoption(parser):
     group.addoption("--target", action="append", default=[], help="compile the case table for this offline target")
     group.addoption("--family", action="append", default=[], help="take cases from tests/cases/FAMILY.py alone")
     group.addoption("--full", action="store_true", help="also run what is outside the covering sample")
+    group.addoption("--require", action="append", default=[], help="fail without this device or offline target")
     group.addoption("--results", metavar="FILE", help="write each case's op, device, dtype and outcome as JSON")
 
 
 def pytest_configure(config):
+    for name in config.getoption("require"):
+        if reason := missing_compiler(name) if name in TARGETS else missing_device(name):
+            raise pytest.UsageError(f"{name} is required: {reason}")
     if config.getoption("results") and not hasattr(config, "workerinput"):
         config.pluginmanager.register(ResultsFile(Path(config.getoption("results"))))
 

@@ -1,0 +1,55 @@
+# Every target installs what it lacks first (tools/setup). ARGS goes to the program that a target runs.
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+.PHONY: help setup build build-all run test test-full bench lint format pack clean
+
+ENV := . tools/env.sh &&
+PYTHON := $(ENV) "$$WARPLOOM_PYTHON"
+CONFIGURE := $(ENV) cmake --preset default --log-level=WARNING -DWARPLOOM_TOOLS_PREFIX="$$WARPLOOM_TOOLS/conda"
+# pytest's workers must collect the same tests in the same order.
+PYTEST := export PYTHONHASHSEED=0 && $(PYTHON) -m pytest -q -n auto --timeout=600 --results build/results.json
+CTEST := $(ENV) ctest --test-dir build --output-on-failure
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+setup: ## Install what building needs
+	@tools/setup build
+
+build: setup ## Build the library, build/bin/warploom and the examples
+	@[ -f build/build.ninja ] || { $(CONFIGURE) -DWARPLOOM_BUILD_TESTS=OFF > /dev/null; }
+	@CCACHE_BASEDIR=$$PWD cmake --build build --target warploom_cli warploom_examples
+
+build-all: ## Also build the Python module and the tests
+	@tools/setup test
+	@$(CONFIGURE) -DWARPLOOM_BUILD_PYTHON=ON -DPython_EXECUTABLE="$$WARPLOOM_PYTHON" > /dev/null
+	@cmake --build --preset default
+
+run: build ## Train a small network on handwritten digits, on the best device
+	@$(ENV) build/bin/digits $(ARGS)
+
+test: build-all ## Run the tests: every case on cpu, and a covering sample elsewhere
+	@$(CTEST)
+	@$(PYTEST) $(ARGS)
+
+test-full: build-all ## Run every test on every device
+	@$(CTEST)
+	@$(PYTEST) --full $(ARGS)
+
+bench: build-all ## Race the peers, and write build/bench.json
+	@$(PYTHON) -m bench --json build/bench.json $(ARGS)
+
+lint: build-all ## Check format, includes, types and clang-tidy's rules
+	@tools/setup lint
+	@tools/lint
+
+format: ## Format the C++ and Python sources
+	@tools/setup lint
+	@tools/lint --fix
+
+pack: build-all ## Pack the build for a machine with no network
+	@tools/pack
+
+clean: ## Remove the build
+	rm -rf build dist
