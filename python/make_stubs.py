@@ -61,6 +61,8 @@ class Stubs(StubGen):
     def put(self, value, name=None, parent=None):
         if inspect.ismodule(value) and parent is not None:
             self.write_ln(f"from . import {name} as {name}")
+        elif name == "__version__":
+            self.write_ln("__version__: str")
         elif inspect.ismethoddescriptor(value) and type(value).__name__ == "wrapper_descriptor":
             self.put_slot(name, parent)
         elif isinstance(value, property) and inspect.isbuiltin(value.fget):
@@ -92,7 +94,8 @@ def write_stub(module: ModuleType, path: Path) -> None:
     stubs.put(module)
     # In annotations `bool` is Python's, not the dtype of that name.
     text = re.sub(r"(: |-> |\[)bool\b", r"\1builtins.bool", stubs.get())
-    path.write_text("import builtins\n" + text, encoding="utf-8")
+    # mypy would object to these stubs themselves: an array's == gives an array, and the like.
+    path.write_text("# mypy: ignore-errors\nimport builtins\n" + text, encoding="utf-8")
 
 
 def main() -> None:
