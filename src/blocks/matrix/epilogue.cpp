@@ -1,0 +1,93 @@
+#include "blocks/matrix/epilogue.hpp"
+
+#include <algorithm>
+#include <string>
+
+namespace warploom::kernel::matrix {
+namespace {
+
+using Varies = EpilogueSpec::Addend::Varies;
+
+EpilogueSpec::Addend describe(const Array& x, int run) {
+  if (!x.defined()) return {};
+  const auto changes = [&](int axis) { return x.shape(axis) > 1 && x.stride(axis) != 0; };
+  if (!changes(3)) return {Varies::by_row, {.dtype = x.dtype()}};
+  return {changes(2) ? Varies::by_both : Varies::by_column, MatrixSpec::of(x, run)};
+}
+
+Expr declare_factor(const std::string& name, DType dtype) {
+  if (!is_complex(dtype)) return scalar(name, dtype);
+  const Expr real_part = scalar(name + "_real", real_dtype(dtype));
+  return make_complex(real_part, scalar(name + "_imag", real_dtype(dtype)));
+}
+
+void append_factor(Arguments& arguments, Scalar factor, DType dtype) {
+  arguments.emplace_back(factor.real());
+  if (is_complex(dtype)) arguments.emplace_back(factor.imag());
+}
+
+/// The addend's element under each accumulator. Places past an edge read the edge, so that no load needs a branch.
+Exprs gather(const Matrix& addend, Varies varies, const Tile& tile, const Accumulators& places) {
+  const MatrixSpec& spec = addend.spec();
+  const int width = spec.column_major ? 1 : std::min(places.run, spec.vector);
+  const DType dtype = places.values[0].dtype();
+  Exprs values;
+  Exprs row_values;
+  for (int i = 0; i < places.row_count(); ++i) {
+    Expr start = addend.batch_offset(tile.batch);
+    if (varies != Varies::by_column)
+      start = start + addend.row_offset(min(tile.row + places.rows[i], addend.rows() - 1));
+    if (varies == Varies::by_row) {
+      row_values.assign(places.column_count(), cast(addend.load(start, 1)[0], dtype));
+    } else if (varies == Varies::by_both || i == 0) {
+      row_values.clear();
+      for (int j = 0; j < places.column_count(); j += width) {
+        const Expr column = min(tile.column + places.columns[j], addend.columns() - width);
+        for (const Expr& value : addend.load(start + addend.column_offset(column), width)) {
+          row_values.push_back(cast(value, dtype));
+        }
+      }
+    }
+    values.insert(values.end(), row_values.begin(), row_values.end());
+  }
+  return values;
+}
+
+}  // namespace
+
+EpilogueSpec EpilogueSpec::of(const Finish& finish, int run) {
+  return {finish.scales(), describe(finish.c, run), describe(finish.bias, run), finish.activation};
+}
+
+Epilogue::Epilogue(const EpilogueSpec& spec, DType dtype, DType index_dtype) : spec_(spec) {
+  if (spec.scales) alpha_ = declare_factor("alpha", dtype);
+  if (spec.c.varies != Varies::absent) {
+    c_ = Matrix::input("c", spec.c.matrix, index_dtype);
+    beta_ = declare_factor("beta", dtype);
+  }
+  if (spec.bias.varies != Varies::absent) bias_ = Matrix::input("bias", spec.bias.matrix, index_dtype);
+}
+
+void Epilogue::append(Arguments& arguments, const Finish& finish, DType dtype) {
+  if (finish.scales()) append_factor(arguments, finish.alpha, dtype);
+  if (finish.c.defined()) {
+    Matrix::append(arguments, finish.c);
+    append_factor(arguments, finish.beta, dtype);
+  }
+  if (finish.bias.defined()) Matrix::append(arguments, finish.bias);
+}
+
+Accumulators Epilogue::operator()(const Tile& tile, Accumulators values) const {
+  const Exprs c = spec_.c.varies == Varies::absent ? Exprs{} : gather(c_, spec_.c.varies, tile, values);
+  const Exprs bias = spec_.bias.varies == Varies::absent ? Exprs{} : gather(bias_, spec_.bias.varies, tile, values);
+  for (std::size_t i = 0; i < values.values.size(); ++i) {
+    Expr& value = values.values[i];
+    if (spec_.scales) value = alpha_ * value;
+    if (!c.empty()) value = multiply_add(beta_, c[i], value);
+    if (!bias.empty()) value = value + bias[i];
+    if (spec_.activation != Activation::none) value = activate(value, spec_.activation);
+  }
+  return values;
+}
+
+}  // namespace warploom::kernel::matrix

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "blocks/matrix/strided.hpp"
+#include "warploom/math.hpp"
+
+// activation(alpha * product + beta * c + bias), on accumulators, before they are rounded and stored.
+namespace warploom::kernel::matrix {
+
+/// On the host. `c` and `bias` have the result's four axes, with strides of 0 where they are broadcast, or are left
+/// out.
+struct Finish {
+  Scalar alpha = 1;
+  Array c{};
+  Scalar beta = 1;
+  Array bias{};
+  Activation activation = Activation::none;
+
+  bool scales() const { return alpha.real() != 1 || alpha.imag() != 0; }
+  bool does_nothing() const { return !scales() && !c.defined() && !bias.defined() && activation == Activation::none; }
+};
+
+struct EpilogueSpec {
+  struct Addend {
+    enum class Varies : std::uint8_t { absent, by_row, by_column, by_both };
+    Varies varies = Varies::absent;
+    MatrixSpec matrix{};
+    auto operator<=>(const Addend&) const = default;
+  };
+  bool scales = false;
+  Addend c{};
+  Addend bias{};
+  Activation activation = Activation::none;
+  auto operator<=>(const EpilogueSpec&) const = default;
+
+  /// `run` is that of the accumulators.
+  static EpilogueSpec of(const Finish& finish, int run);
+};
+
+class Epilogue {
+ public:
+  /// Declares the parameters that `append` fills. `dtype` is that of the accumulators.
+  Epilogue(const EpilogueSpec& spec, DType dtype, DType index_dtype);
+  static void append(Arguments& arguments, const Finish& finish, DType dtype);
+
+  /// Values that lie outside the result come out as anything.
+  Accumulators operator()(const Tile& tile, Accumulators values) const;
+
+ private:
+  EpilogueSpec spec_;
+  Expr alpha_, beta_;
+  Matrix c_, bias_;
+};
+
+}  // namespace warploom::kernel::matrix

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+
+#include "blocks/matrix/strided.hpp"
+
+// The main loop for every device: each thread keeps a block of the tile in registers, and the operands pass through two
+// buffers in shared memory, the next step's being fetched while this step's is multiplied.
+//
+//     const PortableLoop main_loop(plan);                       // sets the workgroup's size
+//     const Tile tile = grid.tile(group_id());
+//     out.store(tile, main_loop.multiply(tile, strided_loader(a, tile.batch), strided_loader(b, tile.batch)));
+namespace warploom::kernel::matrix {
+
+/// Reads an operand for the portable main loop. It works in two stages, so that what depends only on the line is
+/// computed outside the loop.
+struct Loader {
+  /// Gives the `vector` neighbours that start at k, a multiple of `vector` if they lie along k. Zeros past the end of
+  /// k.
+  using Reader = std::function<Exprs(const Expr& k)>;
+
+  Along along = Along::k;
+  /// A power of two, no more than the tile's length on that axis.
+  int vector = 1;
+  /// Lines past the operand's end are asked for too: they may read as anything, but must touch no foreign memory.
+  std::function<Reader(const Expr& line)> line;
+};
+
+Loader strided_loader(const Matrix& operand, const Batch& batch);
+
+struct PortablePlan {
+  /// What is multiplied and summed: a compute dtype, to which the loaders' values are cast.
+  DType dtype = float32;
+  /// All of these are powers of two.
+  TileShape tile{};
+  int thread_rows = 4;
+  int thread_columns = 4;
+  auto operator<=>(const PortablePlan&) const = default;
+
+  int threads() const { return tile.rows / thread_rows * (tile.columns / thread_columns); }
+  int shared_bytes() const;
+  /// That of the Accumulators.
+  int run(const DeviceInfo& device) const;
+};
+
+/// A plan for a result of this size, of which there are `batches`. The names of its choices start with `op`.
+PortablePlan plan_portable_loop(std::string_view op, const DeviceInfo& device, DType dtype, std::int64_t rows,
+                                std::int64_t columns, std::int64_t batches = 1);
+
+class PortableLoop {
+ public:
+  /// Adds one term to a sum. Zeros from both loaders must leave the sum as it is.
+  using Accumulate = std::function<Expr(const Expr& a, const Expr& b, const Expr& sum)>;
+
+  /// Sets the workgroup's size and takes the shared memory.
+  explicit PortableLoop(const PortablePlan& plan);
+
+  /// The whole workgroup calls this together, for one tile or for many in turn. Its loop runs `tile.steps` times.
+  Accumulators multiply(const Tile& tile, const Loader& a, const Loader& b,
+                        const Accumulate& accumulate = multiply_add) const;
+
+ private:
+  PortablePlan plan_;
+  Memory a_tiles_;
+  Memory b_tiles_;
+};
+
+}  // namespace warploom::kernel::matrix

@@ -1,0 +1,64 @@
+#include "blocks/sm80/instructions.hpp"
+
+#include <string>
+
+#include "warploom/kernel/workgroup.hpp"
+
+namespace warploom::kernel::sm80 {
+
+Expr warp_index() { return shuffle(local_id() >> 5, 0); }
+
+Expr lane_index() { return local_id() & 31; }
+
+void sync_warp() { native({.text = "bar.warp.sync 0xffffffff;"}); }
+
+Expr advance(const Expr& address, const Expr& offset) { return address + cast(offset, uint32); }
+
+void copy_async(const Expr& shared_address, const Expr& global_address, const Expr& bytes) {
+  native({.text = "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;",
+          .inputs = {shared_address, global_address, bytes}});
+}
+
+void commit_copies() { native({.text = "cp.async.commit_group;"}); }
+
+void wait_for_copies(int pending) { native({.text = "cp.async.wait_group " + std::to_string(pending) + ";"}); }
+
+Exprs load_matrices(const Expr& row_address, bool transposed) {
+  return native({.text = std::string("ldmatrix.sync.aligned.m8n8.x4") + (transposed ? ".trans" : "") +
+                         ".shared.b16 {%0, %1, %2, %3}, [%4];",
+                 .results = {uint32, uint32, uint32, uint32},
+                 .inputs = {row_address}});
+}
+
+Expr round_to_tf32(const Expr& x) {
+  return native({.text = "cvt.rna.tf32.f32 %0, %1;",
+                 .results = {uint32},
+                 .inputs = {x},
+                 .pure = true,
+                 .touches_memory = false})[0];
+}
+
+int mma_depth(DType dtype) { return is_half(dtype) ? 16 : 8; }
+
+void mma(DType dtype, std::span<const Var<>> sums, std::span<const Expr> a, std::span<const Expr> b) {
+  if (dtype == float64 && !target().capabilities.warpgroup_mma) {
+    // Before Hopper the only shape for float64 is 8 by 8 by 4.
+    for (int i = 0; i < 4; ++i) {
+      native({.text = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};",
+              .updated = {&sums[i % 2 * 2], &sums[i % 2 * 2 + 1]},
+              .inputs = {a[i], b[i / 2]},
+              .touches_memory = false});
+    }
+    return;
+  }
+  const std::string form = dtype == float64   ? "m16n8k8.row.col.f64.f64.f64.f64"
+                           : dtype == float32 ? "m16n8k8.row.col.f32.tf32.tf32.f32"
+                           : dtype == float16 ? "m16n8k16.row.col.f32.f16.f16.f32"
+                                              : "m16n8k16.row.col.f32.bf16.bf16.f32";
+  native({.text = "mma.sync.aligned." + form + " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};",
+          .updated = {&sums[0], &sums[1], &sums[2], &sums[3]},
+          .inputs = {a[0], a[1], a[2], a[3], b[0], b[1]},
+          .touches_memory = false});
+}
+
+}  // namespace warploom::kernel::sm80

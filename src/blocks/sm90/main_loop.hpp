@@ -1,0 +1,167 @@
+#pragma once
+
+#include <functional>
+
+#include "blocks/matrix/tile.hpp"
+#include "blocks/sm90/instructions.hpp"
+
+// The main loop for Hopper (`warpgroup_mma`). One warpgroup, the producer, fills a ring of stages in shared memory, and
+// one or two consumers multiply them with wgmma. A workgroup stays resident and takes many tiles, so the producer runs
+// ahead into the next tile while the consumers finish this one. Both roles must walk the same tiles and steps:
+//
+//     const sm90::MainLoop main_loop(plan);                     // sets the workgroup's and the cluster's size
+//     main_loop.run(
+//         [&](const sm90::Producer& producer) {
+//           for (auto i : resident_tiles(plan, grid.tile_count())) {
+//             const Tile tile = grid.tile(i);
+//             producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
+//               arrive_expecting(stage.full, a.bytes() + b.bytes());
+//               a.load(stage.a, stage.full, tile.batch, tile.row, step);
+//               b.load(stage.b, stage.full, tile.batch, tile.column, step);
+//             });
+//           }
+//         },
+//         [&](const sm90::Consumer& consumer) {
+//           for (auto i : resident_tiles(plan, grid.tile_count())) {
+//             const Tile tile = grid.tile(i);
+//             out.store(tile, consumer.multiply(tile.steps));
+//           }
+//         });
+//
+// `barrier()` and the collectives are out of reach inside a role: use shuffles, `sync_warp` and `named_barrier`.
+namespace warploom::kernel::sm90 {
+
+/// How one operand's tile lies in a stage, which is how TMA writes it.
+///
+/// Along k: [lines][depth], swizzled by the length of a row, 128 or 64 bytes.
+/// Along lines, for 16-bit dtypes: [lines / 64][depth][64], swizzled by 128 bytes.
+/// Its planes follow one another.
+struct OperandTile {
+  DType dtype = float16;
+  matrix::Along along = matrix::Along::k;
+  int lines = 0;
+  int depth = 0;
+  int planes = 1;
+
+  int plane_bytes() const { return lines * depth * itemsize(dtype); }
+  int bytes() const { return planes * plane_bytes(); }
+  int swizzle_bytes() const { return along == matrix::Along::k ? depth * itemsize(dtype) : 128; }
+};
+
+struct LoopPlan {
+  /// Of the operands: float16, bfloat16, or float32 for tf32.
+  DType dtype = float16;
+  /// 64, 128 or 256 rows, and a multiple of 16 columns up to 256 (up to 128 with 256 rows, and 192 with planes). The
+  /// depth is 128 or 64 bytes.
+  matrix::TileShape tile{};
+  matrix::Along a = matrix::Along::k;
+  matrix::Along b = matrix::Along::k;
+  /// Above 1, each operand is the sum of this many planes of falling size (blocks/matrix/packing.hpp). The products of
+  /// planes i and j with i + j < planes are summed, and since the tensor cores truncate, each step's sum is added to
+  /// the total outside them.
+  int planes = 1;
+  /// At least 2.
+  int stages = 4;
+  /// Workgroups that load for each other. A stage is refilled only when all of them are done with it, so they must take
+  /// equally many steps.
+  int cluster = 1;
+  /// 1 for TMA. With 128 the whole warpgroup runs the producer, and each thread arrives on `full`.
+  int loading_threads = 1;
+  auto operator<=>(const LoopPlan&) const = default;
+
+  OperandTile a_tile() const { return {dtype, a, tile.rows, tile.depth, planes}; }
+  OperandTile b_tile() const { return {dtype, b, tile.columns, tile.depth, planes}; }
+  int stage_bytes() const { return a_tile().bytes() + b_tile().bytes(); }
+  /// With room to align what is allocated after it.
+  int shared_bytes() const { return stages * stage_bytes() + 1024; }
+  /// The consumers are the workgroup's first warps.
+  int consumer_warps() const { return tile.rows == 64 ? 4 : 8; }
+  int sums_per_thread() const { return tile.rows * tile.columns / (32 * consumer_warps()); }
+};
+
+/// Addresses in shared memory.
+struct Stage {
+  Expr a;
+  Expr b;
+  /// The mbarrier on which each loading thread arrives once, and on which the copies are counted.
+  Expr full;
+};
+
+/// A role's place in the ring.
+class RingCursor {
+ public:
+  RingCursor(const LoopPlan& plan, const Memory& ring);
+  Stage stage() const;
+  Expr empty_mbarrier() const;
+  Expr parity() const { return parity_; }
+  void advance() const;
+
+ private:
+  LoopPlan plan_;
+  Expr ring_;
+  Var<int> stage_;
+  Var<int> parity_;
+};
+
+class Producer {
+ public:
+  /// Runs `copy` for each step from 0, once that step's stage is free.
+  void load(const Expr& steps, const std::function<void(const Expr& step, const Stage&)>& copy) const;
+
+ private:
+  friend class MainLoop;
+  Producer(const LoopPlan& plan, const Memory& ring) : cursor_(plan, ring) {}
+  RingCursor cursor_;
+};
+
+/// Work for a consumer to do while the tensor cores are busy, such as storing the tile before.
+struct Chores {
+  int count = 0;
+  /// Each runs once, in order: one in each step, and all that remain in the last.
+  std::function<void(int)> run{};
+};
+
+class Consumer {
+ public:
+  /// The sum over the next `steps` stages, at least 1, in float32 and in runs of 2. A warp holds whole rows, in blocks
+  /// of 16: lane l has rows l / 4 and l / 4 + 8 of each block, and columns 2 * (l % 4) and the next of every 8.
+  matrix::Accumulators multiply(const Expr& steps, const Chores& chores = {}) const;
+
+  /// From 0 to `consumer_warps()`.
+  const Expr& warp() const { return warp_; }
+  /// The first row of one of this warp's blocks, of which there are two in a tile of 256 rows, and otherwise one.
+  Expr first_row(int block) const;
+
+ private:
+  friend class MainLoop;
+  Consumer(const LoopPlan& plan, const Memory& ring, const Expr& warp);
+  void start_products(const Expr& keep) const;
+  void release(const Expr& empty_mbarrier) const;
+
+  LoopPlan plan_;
+  RingCursor cursor_;
+  Expr warp_;
+  Vars sums_;
+};
+
+class MainLoop {
+ public:
+  /// Sets the sizes of the workgroup and the cluster, and takes the shared memory.
+  explicit MainLoop(const LoopPlan& plan);
+
+  /// The last thing that a kernel does. It calls `await_earlier_kernels`, so the kernel must leave global memory alone
+  /// before it.
+  void run(const std::function<void(const Producer&)>& produce,
+           const std::function<void(const Consumer&)>& consume) const;
+
+ private:
+  LoopPlan plan_;
+  Memory ring_;
+};
+
+/// The indices below `count` that fall to this workgroup's cluster.
+[[nodiscard]] Loop resident_tiles(const LoopPlan& plan, const Expr& count);
+/// How many workgroups to launch for that.
+std::int64_t resident_workgroups(const LoopPlan& plan, const DeviceInfo& device, std::int64_t count);
+
+}  // namespace warploom::kernel::sm90

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <string_view>
+
+#include "blocks/matrix/strided.hpp"
+#include "blocks/sm90/main_loop.hpp"
+
+// Stores the consumers' tiles behind the back of the next tile's products. A finished tile is rounded and held in
+// registers, and then goes out in pieces, as Chores: each warp passes 16 rows by up to 128 bytes through shared memory
+// of its own, so that whole lines reach global memory and no warp waits for another.
+//
+//     for (auto i : resident_tiles(plan, grid.tile_count())) {
+//       const Tile tile = grid.tile(i);
+//       store.put(consumer, tile, consumer.multiply(tile.steps, store.chores(consumer)));
+//     }
+//     store.finish(consumer);
+namespace warploom::kernel::sm90 {
+
+struct StorePlan {
+  enum class Route : std::uint8_t {
+    /// From registers, at once: for any matrix.
+    direct,
+    /// For rows of 16- or 32-bit elements that start and end at multiples of 16 bytes.
+    tma,
+    /// For rows of 16-bit elements that start anywhere.
+    unaligned,
+  };
+  Route route = Route::direct;
+  matrix::MatrixSpec matrix{};
+  DType index_dtype = int32;
+  /// Pieces of shared memory for each warp.
+  int buffers = 1;
+  auto operator<=>(const StorePlan&) const = default;
+
+  /// The fastest route to `out`, an array of four axes, with one buffer.
+  static StorePlan of(const Array& out, DType index_dtype);
+  int shared_bytes(const LoopPlan& loop) const;
+};
+
+/// Gives a plan as many stages, and then as many buffers, as the device has room for beside `reserved_bytes`.
+void fill_shared_memory(LoopPlan& loop, StorePlan& store, const DeviceInfo& device, int reserved_bytes = 0);
+
+class TileStore {
+ public:
+  /// Declares the parameters that `append` fills, and takes the shared memory.
+  TileStore(std::string_view name, const StorePlan& plan, const LoopPlan& loop);
+  static void append(Arguments& arguments, const Array& out, const StorePlan& plan, const LoopPlan& loop);
+
+  /// Takes values laid out as `Consumer::multiply` gives them; on the direct route, any. What lies outside the matrix
+  /// is dropped.
+  void put(const Consumer& consumer, const matrix::Tile& tile, const matrix::Accumulators& values) const;
+  /// To be done between one `put` and the next.
+  Chores chores(const Consumer& consumer) const;
+  /// After the last `put`.
+  void finish(const Consumer& consumer) const;
+
+ private:
+  int piece_count() const;
+  bool defers() const;
+  void store_piece(const Consumer& consumer, int piece) const;
+  void store_unaligned(const Expr& source, const Expr& first_row, const Expr& first_column) const;
+
+  StorePlan plan_;
+  LoopPlan loop_;
+  Expr map_;
+  matrix::Matrix matrix_;
+  Memory buffers_;
+  /// The tile that is held: its outer and inner batch, its row, which is negative for none, and its column.
+  Vars place_;
+  Vars words_;
+};
+
+}  // namespace warploom::kernel::sm90

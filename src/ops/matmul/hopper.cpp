@@ -1,0 +1,180 @@
+#include <algorithm>
+
+#include "blocks/matrix/packing.hpp"
+#include "blocks/sm90/tile_store.hpp"
+#include "blocks/sm90/tma_operand.hpp"
+#include "ops/matmul/hopper_plan.hpp"
+#include "ops/matmul/product.hpp"
+#include "warploom/kernel/collectives.hpp"
+
+// wgmma: 16-bit and tf32 products, and float32 ones on operands that are split into three bfloat16 each.
+namespace warploom::ops::products {
+namespace {
+
+using namespace kernel;
+using namespace kernel::matrix;
+
+struct HopperSpec {
+  HopperPlan plan;
+  /// Of the product: where it is complex, each pair of the loop's columns is one of the result's.
+  DType sum_dtype;
+  sm90::StorePlan store;
+  EpilogueSpec epilogue;
+  DType index_dtype;
+  auto operator<=>(const HopperSpec&) const = default;
+};
+
+/// The operands as they were before they were split.
+struct Originals {
+  Matrix a;
+  Matrix b;
+};
+
+/// Splitting turns infinities into NaN, and the small products may overflow with the wrong sign. So wherever a sum is
+/// not finite, its thread computes it again with plain multiply-adds, and gets what they would.
+Accumulators redo_where_not_finite(const Originals& originals, const Tile& tile, int depth, Accumulators sums) {
+  const auto& [a, b] = originals;
+  constexpr int columns_at_once = 8;
+  for (int first = 0; first < sums.column_count(); first += columns_at_once) {
+    const Accumulators slice = sums.column_slice(first, std::min(columns_at_once, sums.column_count() - first));
+    Vars values;
+    for (const Expr& value : slice.values) values.emplace_back(value, "checked");
+    const Expr total = tree_reduce(slice.values, std::plus<>());
+
+    when(!isfinite(total), [&] {
+      for (const Var<>& value : values) value = constant(0, total.dtype());
+      const Expr last_k = min((tile.first_step + tile.steps) * depth, a.columns());
+      for (auto k : loop(tile.first_step * depth, last_k, 1, {.unroll = 1})) {
+        const auto load = [&](const Matrix& x, const Expr& line) {
+          return x.load(x.batch_offset(tile.batch) + x.row_offset(min(line, x.rows() - 1)) + x.column_offset(k), 1)[0];
+        };
+        Exprs b_values;
+        for (const Expr& column : slice.columns) b_values.push_back(load(b, tile.column + column));
+        for (int i = 0; i < slice.row_count(); ++i) {
+          const Expr a_value = load(a, tile.row + slice.rows[i]);
+          for (int j = 0; j < slice.column_count(); ++j) {
+            const Var<>& value = values[i * slice.column_count() + j];
+            value = multiply_add(a_value, b_values[j], value);
+          }
+        }
+      }
+    });
+    for (int i = 0; i < slice.row_count(); ++i) {
+      for (int j = 0; j < slice.column_count(); ++j) sums.at(i, first + j) = values[i * slice.column_count() + j];
+    }
+  }
+  return sums;
+}
+
+void hopper_kernel(const HopperSpec& spec) {
+  const sm90::LoopPlan& plan = spec.plan.loop;
+  const sm90::MainLoop main_loop(plan);
+  const sm90::TmaOperand a("a", plan.a_tile(), spec.plan.a_sharers());
+  const sm90::TmaOperand b("b", plan.b_tile(), spec.plan.b_sharers());
+  const sm90::TileStore out("out", spec.store, plan);
+  const Epilogue epilogue(spec.epilogue, spec.sum_dtype, spec.index_dtype);
+  const TileGrid grid(spec.plan.cluster_tile());
+  Originals originals;
+  if (plan.planes > 1) {
+    originals.a = Matrix::input("original_a", {.dtype = spec.sum_dtype}, spec.index_dtype);
+    originals.b = Matrix::input("original_b", {.dtype = spec.sum_dtype}, spec.index_dtype);
+  }
+  when(local_id() == 0, [&] {
+    a.prefetch_map();
+    b.prefetch_map();
+  });
+
+  const auto own_tile = [&](const Expr& index) {
+    Tile tile = grid.tile(index);
+    if (spec.plan.sharing == Sharing::b) tile.row = tile.row + (group_id() & 1) * plan.tile.rows;
+    if (spec.plan.sharing == Sharing::a) tile.column = tile.column + (group_id() & 1) * plan.tile.columns;
+    return tile;
+  };
+  const auto produce = [&](const sm90::Producer& producer) {
+    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
+      const Tile tile = own_tile(index);
+      producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
+        sm90::arrive_expecting(stage.full, a.bytes() + b.bytes());
+        a.load(stage.a, stage.full, tile.batch, tile.row, tile.first_step + step);
+        b.load(stage.b, stage.full, tile.batch, tile.column, tile.first_step + step);
+      });
+    }
+  };
+  const auto consume = [&](const sm90::Consumer& consumer) {
+    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
+      Tile tile = own_tile(index);
+      Accumulators sums = consumer.multiply(tile.steps, out.chores(consumer));
+      const bool complex = is_complex(spec.sum_dtype);
+      if (complex) {
+        sums = sums.as_complex();
+        tile.column = tile.column >> 1;
+      }
+      if (plan.planes > 1) sums = redo_where_not_finite(originals, tile, plan.tile.depth / (complex ? 2 : 1), sums);
+      out.put(consumer, grid.destination(tile), epilogue(tile, sums));
+    }
+    out.finish(consumer);
+  };
+  main_loop.run(produce, consume);
+}
+
+bool splits(const Product& product) {
+  return real_dtype(product.dtype()) == float32 && product.precision == Precision::highest;
+}
+
+}  // namespace
+
+bool hopper_accepts(const Product& product, const DeviceInfo& device) {
+  return device.capabilities.warpgroup_mma && real_dtype(product.sum_dtype()) == float32 && product.k() > 0 &&
+         !product.conjugate_a;
+}
+
+bool hopper_suits(const Product& product, const DeviceInfo& /*device*/) {
+  if (!splits(product)) return product.k() >= 8;
+  // Splitting is a pass over both operands and two more launches, and a short plain sum is more accurate.
+  const GridSizes sizes = product.grid_sizes(true);
+  const double products =
+      static_cast<double>(product.batches() * sizes.rows * sizes.columns) * static_cast<double>(sizes.k);
+  return sizes.k >= 64 && std::min(sizes.rows, sizes.columns) >= 96 && products >= 1e8;
+}
+
+void run_hopper(const Product& product) {
+  const DeviceInfo& device = product.device().info();
+  const bool complex = is_complex(product.dtype());
+  const bool split = splits(product);
+  const DType dtype = split ? bfloat16 : real_dtype(product.dtype());
+  // wgmma transposes only 16-bit elements.
+  const Packing a_packing{is_half(dtype) && !complex ? nearest_axis(product.a) : Along::k, split};
+  const Packing b_packing{is_half(dtype) ? nearest_axis(product.b) : Along::k, split, complex};
+
+  GridSizes sizes = product.grid_sizes(true);
+  const sm90::LoopPlan operands{
+      .dtype = dtype, .a = a_packing.along, .b = b_packing.along, .planes = split ? split_planes : 1};
+  const HopperPlan plan =
+      plan_hopper(operands, sizes, itemsize(real_dtype(product.out.dtype())), product.most_parts(), device);
+
+  const Array a = pack(product.a, a_packing);
+  const Array b = pack(product.b, b_packing);
+  run_in_parts(product, sizes.parts, [&](const Product& part) {
+    const DType index_dtype = part.index_dtype();
+    HopperSpec spec{plan, part.sum_dtype(), sm90::StorePlan::of(part.out, index_dtype),
+                    EpilogueSpec::of(part.finish, complex ? 1 : 2), index_dtype};
+    sm90::LoopPlan& loop = spec.plan.loop;
+    sm90::fill_shared_memory(loop, spec.store, device);
+
+    Arguments arguments;
+    arguments.reserve(64);
+    sm90::TmaOperand::append(arguments, a, loop.a_tile(), plan.a_sharers());
+    sm90::TmaOperand::append(arguments, b, loop.b_tile(), plan.b_sharers());
+    sm90::TileStore::append(arguments, part.out, spec.store, loop);
+    Epilogue::append(arguments, part.finish, spec.sum_dtype);
+    TileGrid::append(arguments, sizes, plan.cluster_tile());
+    if (split) {
+      Matrix::append(arguments, part.a);
+      Matrix::append(arguments, part.b);
+    }
+    const std::int64_t workgroups = sm90::resident_workgroups(loop, device, sizes.tile_count(plan.cluster_tile()));
+    Kernel("matmul_hopper", hopper_kernel).launch(part.device(), spec, workgroups, arguments);
+  });
+}
+
+}  // namespace warploom::ops::products

@@ -1,0 +1,185 @@
+#include "warploom/matmul.hpp"
+
+#include "core/require.hpp"
+#include "core/shape.hpp"
+#include "ops/common/arrays.hpp"
+#include "ops/matmul/product.hpp"
+#include "runtime/view.hpp"
+#include "warploom/views.hpp"
+
+// The checks, and the views that turn each op into a Product.
+namespace warploom {
+namespace {
+
+/// Operands as [..., m, k] and [..., n, k], before their leading axes are broadcast.
+struct Operands {
+  Array a;
+  Array b;
+  /// Where the op's own result lacks the axis of m or of n.
+  bool drops_rows = false;
+  bool drops_columns = false;
+  bool conjugate_a = false;
+};
+
+Shape leading_axes(const Array& x) { return Shape(std::span(x.shape().begin(), x.ndim() - 2)); }
+
+Shape with_axes(Shape shape, std::int64_t rows, std::int64_t columns) {
+  shape.push_back(rows);
+  shape.push_back(columns);
+  return shape;
+}
+
+Array broadcast(std::string_view op, const Array& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  return runtime::as_strided(x, shape, broadcast_strides(op, x.shape(), x.strides(), shape));
+}
+
+/// Converts each stored element once, however often it is broadcast.
+Array converted(const Array& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  Shape stored = x.shape();
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (x.stride(axis) == 0 && stored[axis] > 1) stored[axis] = 1;
+  }
+  return broadcast_to(runtime::as_strided(x, stored, x.strides()).astype(dtype), x.shape());
+}
+
+Array as_addend(std::string_view op, const char* name, const Array& x, const Shape& shape, DType dtype) {
+  if (!x.defined()) return x;
+  bool fits = x.ndim() <= shape.size();
+  for (int back = 1; fits && back <= x.ndim(); ++back) {
+    fits = x.shape(-back) == 1 || x.shape(-back) == shape[shape.size() - back];
+  }
+  require(fits, "{}: {} is {}, which does not broadcast to the result's {}", op, name, x.shape(), shape);
+  require(is_complex(dtype) || !is_complex(x.dtype()), "{}: {} is {}, but the product is {}", op, name, x.dtype(),
+          dtype);
+  ops::require_arithmetic(op, x.device(), x.dtype());
+  return broadcast(op, x, shape);
+}
+
+DType product_dtype(std::string_view op, const Operands& operands) {
+  const DType dtype = promote_types(operands.a.dtype(), operands.b.dtype());
+  require(dtype != bool_, "{}: both operands are bool; cast one to a number", op);
+  ops::require_arithmetic(op, operands.a.device(), dtype);
+  return dtype;
+}
+
+/// Every op ends here. `addend` is what it calls `options.c`.
+Array run(std::string_view op, const Operands& operands, const GemmOptions& options, const char* addend = "c") {
+  const auto& [a, b, drops_rows, drops_columns, conjugate_a] = operands;
+  const Device device = ops::common_device(op, {a, b, options.c, options.bias, options.out});
+  const DType dtype = product_dtype(op, operands);
+  const DType out_dtype = options.out_dtype.value_or(dtype);
+  ops::require_arithmetic(op, device, out_dtype);
+  const Shape batch = broadcast_shapes(op, leading_axes(a), leading_axes(b));
+  Shape shape = batch;
+  if (!drops_rows) shape.push_back(a.shape(-2));
+  if (!drops_columns) shape.push_back(b.shape(-2));
+
+  const Array given_c = as_addend(op, addend, options.c, shape, dtype);
+  const Array c = options.beta.nonzero() ? given_c : Array();
+  const Array bias = as_addend(op, "bias", options.bias, shape, dtype);
+  // Each element of c is read by the thread that writes it, so c may be `out` itself.
+  const bool in_place = c.defined() && options.out.defined() && runtime::same_elements(c, options.out);
+  const ops::Output result(op, options.out, shape, out_dtype, device, {a, b, in_place ? Array() : c, bias},
+                           ops::Output::Layout::any);
+
+  const auto as_matrices = [&, rows = drops_rows, columns = drops_columns](Array x) {
+    if (x.defined() && columns) x = expand_dims(x, -1);
+    if (x.defined() && rows) x = expand_dims(x, -2);
+    return x;
+  };
+  const auto as_operand = [&](const Array& x) {
+    return broadcast(op, converted(x, dtype), with_axes(batch, x.shape(-2), x.shape(-1)));
+  };
+  ops::products::multiply({as_operand(a),
+                           as_operand(b),
+                           as_matrices(result.array()),
+                           {options.alpha, as_matrices(c), options.beta, as_matrices(bias), options.activation},
+                           options.precision,
+                           conjugate_a});
+  return result.finish();
+}
+
+/// The rules of the ops that scale and add.
+void check_factors(std::string_view op, const Array& a, const Array& b, Scalar alpha, Scalar beta) {
+  const DType dtype = promote_types(a.dtype(), b.dtype());
+  require(is_inexact(dtype), "{}: the operands are {} and {}; one must be floating or complex", op, a.dtype(),
+          b.dtype());
+  require(is_complex(dtype) || (alpha.imag() == 0 && beta.imag() == 0),
+          "{}: alpha and beta have the imaginary parts {} and {}, but the product is {}", op, alpha.imag(), beta.imag(),
+          dtype);
+}
+
+/// A batch of vectors as one of matrices with a single line.
+Array as_line(std::string_view op, const Array& vector) {
+  require(vector.ndim() < max_ndim, "{}: an operand is {}; a batch of vectors may have at most {} axes", op,
+          vector.shape(), max_ndim - 1);
+  return expand_dims(vector, -2);
+}
+
+}  // namespace
+
+Precision parse_precision(std::string_view op, std::string_view name) {
+  require(name == "highest" || name == "tf32", "{}: precision is \"{}\"; it must be \"highest\" or \"tf32\"", op, name);
+  return name == "tf32" ? Precision::tf32 : Precision::highest;
+}
+
+Array matmul(const Array& a, const Array& b, const MatmulOptions& options) {
+  require(a.ndim() >= 1 && b.ndim() >= 1, "matmul: a is {} and b is {}; both need at least one axis", a.shape(),
+          b.shape());
+  const bool a_is_row = a.ndim() == 1;
+  const bool b_is_column = b.ndim() == 1;
+  require(a.shape(-1) == b.shape(b_is_column ? 0 : -2), "matmul: a is {} and b is {}; a's columns must equal b's rows",
+          a.shape(), b.shape());
+  return run(
+      "matmul",
+      {a_is_row ? expand_dims(a, 0) : a, b_is_column ? expand_dims(b, 0) : matrix_transpose(b), a_is_row, b_is_column},
+      {.precision = options.precision, .out = options.out});
+}
+
+Array gemm(const Array& a, const Array& b, const GemmOptions& options) {
+  require(a.ndim() >= 2 && b.ndim() >= 2, "gemm: a is {} and b is {}; both need at least two axes", a.shape(),
+          b.shape());
+  require(a.shape(-1) == b.shape(-2), "gemm: a is {} and b is {}; a's columns must equal b's rows", a.shape(),
+          b.shape());
+  check_factors("gemm", a, b, options.alpha, options.beta);
+  const DType dtype = promote_types(a.dtype(), b.dtype());
+  require(!is_complex(dtype) || options.activation == Activation::none,
+          "gemm: the activation is {}, but the product is {}; activations take real numbers",
+          to_string(options.activation), dtype);
+
+  GemmOptions settled = options;
+  settled.out_dtype = options.out_dtype.value_or(options.out.defined() ? options.out.dtype() : dtype);
+  require(is_complex(*settled.out_dtype) || (is_floating(*settled.out_dtype) && !is_complex(dtype)),
+          "gemm: a product of {} cannot be stored as {}", dtype, *settled.out_dtype);
+  return run("gemm", {a, matrix_transpose(b)}, settled);
+}
+
+Array gemv(const Array& a, const Array& x, const GemvOptions& options) {
+  require(a.ndim() >= 2 && x.ndim() >= 1, "gemv: a is {} and x is {}; they need at least two axes and one", a.shape(),
+          x.shape());
+  require(a.shape(-1) == x.shape(-1), "gemv: a is {} and x is {}; a's columns must equal x's length", a.shape(),
+          x.shape());
+  check_factors("gemv", a, x, options.alpha, options.beta);
+  return run("gemv", {.a = a, .b = as_line("gemv", x), .drops_columns = true},
+             {.c = options.y, .alpha = options.alpha, .beta = options.beta, .out = options.out}, "y");
+}
+
+Array dot(const Array& a, const Array& b, const OutOptions& options) {
+  require(a.ndim() == 1 && a.shape() == b.shape(), "dot: a is {} and b is {}; they must be vectors of one length",
+          a.shape(), b.shape());
+  return run("dot", {expand_dims(a, 0), expand_dims(b, 0), true, true}, {.out = options.out});
+}
+
+Array vecdot(const Array& a, const Array& b, const VecdotOptions& options) {
+  const Array left = moveaxis(a, normalize_axis("vecdot", options.axis, a.ndim()), -1);
+  const Array right = moveaxis(b, normalize_axis("vecdot", options.axis, b.ndim()), -1);
+  require(left.shape(-1) == right.shape(-1), "vecdot: a is {} and b is {}; they must be equally long on axis {}",
+          a.shape(), b.shape(), options.axis);
+  const bool conjugates = is_complex(a.dtype());
+  return run("vecdot", {as_line("vecdot", left), as_line("vecdot", right), true, true, conjugates},
+             {.out = options.out});
+}
+
+}  // namespace warploom

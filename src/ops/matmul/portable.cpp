@@ -1,0 +1,74 @@
+#include <algorithm>
+
+#include "blocks/matrix/portable_loop.hpp"
+#include "core/shape.hpp"
+#include "ops/matmul/product.hpp"
+
+namespace warploom::ops::products {
+namespace {
+
+using namespace kernel;
+using namespace kernel::matrix;
+
+struct PortableSpec {
+  PortablePlan plan;
+  MatrixSpec a, b, out;
+  EpilogueSpec epilogue;
+  DType index_dtype;
+  auto operator<=>(const PortableSpec&) const = default;
+};
+
+void portable_kernel(const PortableSpec& spec) {
+  const PortableLoop main_loop(spec.plan);
+  const Matrix a = Matrix::input("a", spec.a, spec.index_dtype);
+  const Matrix b = Matrix::input("b", spec.b, spec.index_dtype);
+  const Matrix out = Matrix::output("out", spec.out, spec.index_dtype);
+  const Epilogue epilogue(spec.epilogue, spec.plan.dtype, spec.index_dtype);
+  const TileGrid grid(spec.plan.tile);
+
+  const Tile tile = grid.tile(group_id());
+  const Accumulators sums = main_loop.multiply(tile, strided_loader(a, tile.batch), strided_loader(b, tile.batch));
+  out.store(grid.destination(tile), epilogue(tile, sums));
+}
+
+/// Whole vectors or none, so that few kernels serve all shapes.
+MatrixSpec describe(const Array& x, int vector) {
+  MatrixSpec spec = MatrixSpec::of(x, vector);
+  if (spec.vector < vector) spec.vector = 1;
+  return spec;
+}
+
+}  // namespace
+
+bool portable_accepts(const Product& product, const DeviceInfo& /*device*/) { return !product.conjugate_a; }
+
+void run_portable(const Product& product) {
+  const DeviceInfo& device = product.device().info();
+  GridSizes sizes = product.grid_sizes();
+  // A long k can make up for few tiles.
+  const std::int64_t possible_parts = std::clamp<std::int64_t>(product.k() / 256, 1, product.most_parts());
+  const PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
+                                               product.batches() * possible_parts);
+  const std::int64_t steps = ceil_div(product.k(), plan.tile.depth);
+  const std::int64_t room = std::int64_t{device.compute_units} * (device.is_gpu ? 512 / plan.threads() : 1);
+  const std::int64_t fewest = device.max_loop_iterations == 0 ? 1 : ceil_div(steps, device.max_loop_iterations / 2);
+  sizes.parts = choose_parts(steps, std::min(room / sizes.tile_count(plan.tile), possible_parts), fewest);
+
+  run_in_parts(product, sizes.parts, [&](const Product& part) {
+    const int vector = device.vector_bytes / itemsize(plan.dtype);
+    const int run = plan.run(device);
+    const PortableSpec spec{plan,
+                            describe(part.a, vector),
+                            describe(part.b, vector),
+                            describe(part.out, run),
+                            EpilogueSpec::of(part.finish, run),
+                            part.index_dtype()};
+    Arguments arguments;
+    for (const Array& x : {part.a, part.b, part.out}) Matrix::append(arguments, x);
+    Epilogue::append(arguments, part.finish, plan.dtype);
+    TileGrid::append(arguments, sizes, plan.tile);
+    Kernel("matmul_portable", portable_kernel).launch(part.device(), spec, sizes.tile_count(plan.tile), arguments);
+  });
+}
+
+}  // namespace warploom::ops::products

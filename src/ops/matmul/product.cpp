@@ -1,0 +1,166 @@
+#include "ops/matmul/product.hpp"
+
+#include <algorithm>
+
+#include "core/shape.hpp"
+#include "ops/common/arrays.hpp"
+#include "ops/common/layout.hpp"
+#include "runtime/choice.hpp"
+#include "runtime/view.hpp"
+#include "warploom/views.hpp"
+
+namespace warploom::ops::products {
+namespace {
+
+/// Kernels count rows, columns, k and tiles in int32, and k twice over for complex numbers.
+constexpr std::int64_t longest = std::int64_t{1} << 29;
+
+constexpr runtime::Variant<Product> variants[] = {
+    {"blas", blas_accepts, run_blas, blas_suits},         {"thin", thin_accepts, run_thin, thin_suits},
+    {"hopper", hopper_accepts, run_hopper, hopper_suits}, {"ampere", ampere_accepts, run_ampere, ampere_suits},
+    {"portable", portable_accepts, run_portable},
+};
+
+/// The product's arrays: a, b, and then those of the result's shape.
+std::vector<Array*> arrays_of(Product& product) {
+  std::vector<Array*> arrays{&product.a, &product.b, &product.out};
+  if (product.finish.c.defined()) arrays.push_back(&product.finish.c);
+  if (product.finish.bias.defined()) arrays.push_back(&product.finish.bias);
+  return arrays;
+}
+
+/// The axis of array `index` of `arrays_of` that runs over the result's rows (side 0) or columns (side 1), counted from
+/// the end; 0 for the operand that has none.
+int axis_on_side(std::size_t index, int side) {
+  if (index >= 2) return side - 2;
+  return static_cast<int>(index) == side ? -2 : 0;
+}
+
+/// Makes more rows or columns of a batch axis over which the other operand is broadcast, where the strides allow it.
+bool fold_batch_axis(const std::vector<Array*>& arrays, int axis, int side) {
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    const Array& x = *arrays[i];
+    const int line = axis_on_side(i, side);
+    if (line != 0 && x.shape(line) == 1) continue;
+    if (x.stride(axis) != (line == 0 ? 0 : x.shape(line) * x.stride(line))) return false;
+  }
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    Shape shape = arrays[i]->shape();
+    Strides strides = arrays[i]->strides();
+    if (axis_on_side(i, side) != 0) {
+      const int line = shape.size() + axis_on_side(i, side);
+      if (shape[line] == 1) strides[line] = strides[axis];
+      shape[line] *= shape[axis];
+    }
+    shape[axis] = 1;
+    *arrays[i] = runtime::as_strided(*arrays[i], shape, strides);
+  }
+  return true;
+}
+
+/// Leaves as few batch axes as the strides allow, and at least two.
+void merge_batch_axes(const std::vector<Array*>& arrays) {
+  const int batch_axes = arrays[0]->ndim() - 2;
+  Layout layout;
+  if (batch_axes > 0) {
+    layout.shape = Shape(std::span(arrays[0]->shape().begin(), batch_axes));
+    for (const Array* x : arrays) layout.strides.emplace_back(std::span(x->strides().begin(), batch_axes));
+    layout.sort_axes_by(2);
+    layout.merge_axes();
+  }
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    Shape shape = layout.shape;
+    Strides strides = batch_axes > 0 ? layout.strides[i] : Strides{};
+    for (int axis = -2; axis < 0; ++axis) {
+      shape.push_back(arrays[i]->shape(axis));
+      strides.push_back(arrays[i]->stride(axis));
+    }
+    while (shape.size() < 4) {
+      shape.insert(0, 1);
+      strides.insert(0, 0);
+    }
+    *arrays[i] = runtime::as_strided(*arrays[i], shape, strides);
+  }
+}
+
+/// The part of a product that lies in [start, stop) on one of the result's axes.
+Product sliced(Product product, int axis, std::int64_t start, std::int64_t stop) {
+  const int side = axis - (product.out.ndim() - 2);
+  const std::vector<Array*> arrays = arrays_of(product);
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    if (side >= 0 && axis_on_side(i, side) == 0) continue;
+    *arrays[i] = arrays[i]->slice(side >= 0 ? axis_on_side(i, side) : axis, start, stop);
+  }
+  return product;
+}
+
+void multiply_over_long_k(const Product& product) {
+  const int parts = static_cast<int>(ceil_div(product.k(), longest));
+  const Array sums = allocate_parts(product, parts);
+  for (int part = 0; part < parts; ++part) {
+    const auto stretch = [&](const Array& x) { return x.slice(3, part * longest, (part + 1) * longest); };
+    multiply({stretch(product.a),
+              stretch(product.b),
+              sums.slice(0, part, {}, parts),
+              {},
+              product.precision,
+              product.conjugate_a});
+  }
+  add_parts(product, sums);
+}
+
+}  // namespace
+
+Product Product::transposed() const {
+  Product swapped = *this;
+  std::swap(swapped.a, swapped.b);
+  for (Array* x : {&swapped.out, &swapped.finish.c, &swapped.finish.bias}) {
+    if (x->defined()) *x = matrix_transpose(*x);
+  }
+  return swapped;
+}
+
+DType Product::index_dtype() const { return ops::index_dtype({a, b, out, finish.c, finish.bias}); }
+
+kernel::matrix::GridSizes Product::grid_sizes(bool as_real) const {
+  const int width = as_real && is_complex(dtype()) ? 2 : 1;
+  return {.outer_batches = out.shape(0),
+          .inner_batches = out.shape(1),
+          .rows = m(),
+          .columns = n() * width,
+          .k = k() * width};
+}
+
+std::int64_t Product::most_parts() const {
+  const auto stored = [](const Array& x) { return std::min(x.nbytes(), x.view().end - x.view().begin); };
+  const std::int64_t room = std::min(stored(a) + stored(b), device().info().max_buffer_bytes);
+  return std::max<std::int64_t>(room / (out.size() * itemsize(sum_dtype())), 1);
+}
+
+void multiply(const Product& given) {
+  if (given.out.size() == 0) return;
+  Product product = given;
+  const std::vector<Array*> arrays = arrays_of(product);
+  for (int axis = product.out.ndim() - 3; axis >= 0 && !product.conjugate_a; --axis) {
+    if (product.out.shape(axis) > 1 && !fold_batch_axis(arrays, axis, 0)) fold_batch_axis(arrays, axis, 1);
+  }
+  merge_batch_axes(arrays);
+
+  const Shape& shape = product.out.shape();
+  if (shape.size() > 4) {
+    const int shortest = static_cast<int>(std::min_element(shape.begin(), shape.end() - 2) - shape.begin());
+    for (std::int64_t i = 0; i < shape[shortest]; ++i) multiply(sliced(product, shortest, i, i + 1));
+  } else if (product.batches() * std::max(product.m(), product.n()) > longest) {
+    const int axis = static_cast<int>(std::max_element(shape.begin(), shape.end()) - shape.begin());
+    multiply(sliced(product, axis, 0, shape[axis] / 2));
+    multiply(sliced(product, axis, shape[axis] / 2, shape[axis]));
+  } else if (product.k() > longest) {
+    multiply_over_long_k(product);
+  } else {
+    // Every variant stores fastest along rows.
+    const bool column_major = product.m() > 1 && product.n() > 1 && product.out.stride(2) == 1;
+    runtime::dispatch("matmul", product.device(), variants, column_major ? product.transposed() : product);
+  }
+}
+
+}  // namespace warploom::ops::products
