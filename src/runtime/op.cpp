@@ -97,9 +97,20 @@ std::string describe(const Value& value) {
   return number->kind() == Scalar::Kind::complex ? "a complex number" : fmt::format("the number {}", number->real());
 }
 
+/// Follows the kind of a parameter that takes None although its default is something else: "axis: int | None = 0".
+constexpr std::string_view or_none = " | None";
+
+bool takes_none(const Op& op, const Parameter& parameter) {
+  if (!parameter.required && parameter.default_value.index() == 0) return true;
+  const std::string_view kind = kind_names[static_cast<int>(parameter.kind)];
+  return op.definition().signature.find(fmt::format("{}: {}{}", parameter.name, kind, or_none)) != std::string::npos;
+}
+
 Parameter parse_parameter(std::string_view op, std::string_view text, bool keyword_only) {
   const std::vector<std::string_view> pieces = split(text, ":=");
-  const auto* kind = std::find(std::begin(kind_names), std::end(kind_names), pieces.size() >= 2 ? pieces[1] : "");
+  std::string_view kind_name = pieces.size() >= 2 ? pieces[1] : "";
+  if (kind_name.ends_with(or_none)) kind_name.remove_suffix(or_none.size());
+  const auto* kind = std::find(std::begin(kind_names), std::end(kind_names), kind_name);
   require(kind != std::end(kind_names) && pieces.size() <= 3,
           "{}: '{}' is not a parameter; write 'name: kind' or 'name: kind = default'", op, text);
   Parameter parameter{
@@ -177,8 +188,7 @@ void Call::set(int position, Value value) {
   const Parameter& parameter = op_->parameters().at(position);
   if (parameter.kind == Kind::ints && is_of_kind(value, Kind::integer))
     value = std::vector{std::get<Scalar>(value).integer()};
-  const bool may_be_none = !parameter.required && parameter.default_value.index() == 0;
-  if (value.index() == 0 ? !may_be_none : !is_of_kind(value, parameter.kind)) {
+  if (value.index() == 0 ? !takes_none(*op_, parameter) : !is_of_kind(value, parameter.kind)) {
     fail("{}: '{}' takes a value of kind {}; got {}", op_->name(), parameter.name,
          kind_names[static_cast<int>(parameter.kind)], describe(value));
   }

@@ -51,7 +51,7 @@ void register_views(runtime::OpTable& table) {
 void register_manipulation(runtime::OpTable& table) {
   register_views(table);
   table.add({.name = "concat",
-             .signature = "arrays: arrays, axis: int = 0, *, out: array = None",
+             .signature = "arrays: arrays, axis: int | None = 0, *, out: array = None",
              .summary = "Joins arrays along an axis that they have; with axis None, flattened.",
              .run =
                  [](const Call& call) {
