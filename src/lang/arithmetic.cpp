@@ -86,12 +86,16 @@ Expr complex_quotient(const ComplexOperand& a, const ComplexOperand& b) {
   using kernel::select;
   const auto size = [](const Expr& x) { return kernel::intrinsic(kernel::Intrinsic::abs, x); };
   const Expr swap = size(b.re) < size(b.im);
-  const Expr large = select(swap, b.im, b.re);
-  const Expr small = select(swap, b.re, b.im);
+  // Each sum below can be twice its larger term, so near overflow both numbers are scaled down.
+  const double limit = b.re.dtype() == float64 ? 0x1p1022 : 0x1p126;
+  const Expr is_huge = kernel::max(kernel::max(size(a.re), size(a.im)), kernel::max(size(b.re), size(b.im))) > limit;
+  const auto shrunk = [&](const Expr& x) { return select(is_huge, x * 0.25, x); };
+  const Expr large = shrunk(select(swap, b.im, b.re));
+  const Expr small = shrunk(select(swap, b.re, b.im));
   const Expr ratio = select(large == 0, 0, small / large);
   const Expr scale = large + small * ratio;
-  const Expr x = select(swap, a.im, a.re);
-  const Expr y = select(swap, a.re, a.im);
+  const Expr x = shrunk(select(swap, a.im, a.re));
+  const Expr y = shrunk(select(swap, a.re, a.im));
   return make_complex((x + y * ratio) / scale, select(swap, x * ratio - y, y - x * ratio) / scale);
 }
 
