@@ -43,7 +43,7 @@ def erfc(x):
     """The C library's, corrected for the rounding of its argument."""
     near = x.astype(np.float64)
     rest = np.where(np.isfinite(x), x - near, 0)
-    return np.vectorize(math.erfc)(near) - rest * np.exp(-x * x) * 2 / np.sqrt(np.pi)
+    return abs(np.vectorize(math.erfc)(near) - rest * np.exp(-x * x) * 2 / np.sqrt(np.pi))
 
 
 def sigmoid(x):
@@ -316,4 +316,6 @@ def cases():
         values([3e25 + 4e25j, 3e-25 + 4e-25j], "complex64"),
     )
     yield Case("divide", [numerators, divisors], lambda a, b: np.full(2, 0.44 + 0.08j), tolerance=few, label="extreme")
+    largest = [values([3e38 + 3e38j, 3e38 + 3e38j], "complex64"), values([3e38 - 3e38j, 1 + 1j], "complex64")]
+    yield Case("divide", largest, np.divide, tolerance=few, label="largest")
     yield Case("pow", [values([-3, -2, -9, 0]), values([2, 3, 0.5, 0])], lambda a, b: np.array([9, -8, np.nan, 1]))

@@ -1,5 +1,7 @@
 """Casts, views, creation, random numbers and manipulation, beyond the case table."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -102,12 +104,15 @@ def test_the_reference_philox_gives_its_authors_known_answers():
 
 
 def test_random_numbers_have_their_distributions(device):
-    stats = pytest.importorskip("scipy.stats")
-    assert stats.kstest(wl.random.uniform(50000, seed=1).numpy(), "uniform").pvalue > 0.01
-    numbers = wl.random.normal(50000, seed=1).numpy()
-    assert stats.kstest(numbers, "norm").pvalue > 0.01
-    assert abs(np.corrcoef(numbers[::2], numbers[1::2])[0, 1]) < 0.02
-    assert stats.chisquare(np.bincount(wl.random.integers(50000, 0, 7, seed=1).numpy())).pvalue > 0.01
+    count = 50000
+    normals = wl.random.normal(count, seed=1).numpy()
+    for quantiles in (wl.random.uniform(count, seed=1).numpy(), np.vectorize(math.erfc)(-normals / math.sqrt(2)) / 2):
+        # Kolmogorov and Smirnov's statistic, at the 1% level.
+        assert abs(np.sort(quantiles) - np.arange(count) / count).max() < 1.63 / math.sqrt(count)
+    assert abs(np.corrcoef(normals[::2], normals[1::2])[0, 1]) < 0.02
+    counts = np.bincount(wl.random.integers(count, 0, 7, seed=1).numpy())
+    # Chi-squared with 6 degrees of freedom, likewise.
+    assert ((counts - count / 7) ** 2).sum() / (count / 7) < 16.8
 
 
 @pytest.mark.parametrize(
@@ -132,7 +137,7 @@ def ones(shape, dtype="float32"):
     [
         (lambda: ones((2, -1)), r"\[2, -1\]"),
         (lambda: ones((2**40, 2**40)), "1099511627776"),
-        (lambda: wl.full(3, 300, "uint8"), "300.*uint8"),
+        (lambda: wl.full(3, 300, "uint8"), "uint8 cannot hold 300"),
         (lambda: wl.arange(0, 5, 0), "arange: the step must not be 0"),
         (lambda: wl.arange(float("inf")), "arange: .* must be finite, not inf"),
         (lambda: wl.arange(300, dtype="int8"), "arange: the value 299 does not fit int8"),

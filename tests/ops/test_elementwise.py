@@ -30,8 +30,8 @@ def test_every_elementwise_op_has_a_row():
     assert set(filter(takes_operands, wl.registry.names())) == set(ROW_NAMED)
 
 
-# Of equal operands, the first four may return either; NumPy's sign(-0.0) is 0.0 as ours is, but only by accident.
-UNSIGNED_ZEROS = ("maximum", "minimum", "clip", "relu", "sign", "where")
+# Of two zeros, these may return either.
+UNSIGNED_ZEROS = ("maximum", "minimum", "clip", "relu")
 SIGNED_ROWS = [row for row in ROWS if row.dtypes[0] == "float32" and row.name not in UNSIGNED_ZEROS]
 
 
@@ -121,7 +121,6 @@ def test_complex_edges_and_branch_cuts(device, name, dtype):
         # C leaves the sign of sqrt(-inf + NaN i) open.
         got.imag, want.imag = (np.where(np.isnan(z.imag), abs(w.imag), w.imag) for w in (got, want))
     for part in (np.real, np.imag)[: 1 + np.iscomplexobj(want)]:
-        # Times a huge exp(x), the rounding of a subnormal one's sine or cosine does not show.
         assert_close(part(got), part(want), Tolerance(12, why="each part on its own, from a few real functions"))
 
 

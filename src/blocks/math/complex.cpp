@@ -90,7 +90,8 @@ Expr complex_sqrt(const Expr& z) {
   const Rescaled scaled = rescale(z);
   // The larger part comes from a sum that cannot cancel, and the smaller from their product, y / 2.
   const Expr root = intrinsic(Intrinsic::sqrt, (magnitude(scaled.x) + real_hypot(scaled.x, scaled.y)) * 0.5);
-  const Expr larger = opaque(opaque(root) * power_of_two(-scaled.exponent, format_of(x)));
+  const Expr larger =
+      opaque(select(is_infinite(y), magnitude(y), opaque(root) * power_of_two(-scaled.exponent, format_of(x))));
   const Expr quotient = select(is_zero(larger), 0, magnitude(y) / opaque(larger + larger));
   const Expr smaller = select(is_infinite(y), larger, quotient);
   const Expr leftward = sign_is_set(x);

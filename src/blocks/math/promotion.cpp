@@ -3,14 +3,19 @@
 #include <algorithm>
 
 #include "core/require.hpp"
+#include "lang/access.hpp"
 
 namespace warploom::math {
 
-Expr Promoted::operand(const Expr& x) const { return cast(x, compute_dtype(dtype)); }
+Expr Promoted::operand(const Expr& x) const {
+  return lang::Access::make(compute_dtype(dtype), lang::lower_parts(x, dtype));
+}
 
 Expr Promoted::result(const Expr& value) const {
   const DType labelled = is_complex(value.dtype()) ? dtype : real_dtype(dtype);
-  return is_half(labelled) ? expect_dtype(value, labelled) : cast(value, labelled);
+  lang::Parts parts = lang::lower_parts(value, labelled);
+  parts.real = lang::wrap_to(labelled, parts.real);
+  return lang::Access::make(labelled, parts, firmness);
 }
 
 Promoted Promoted::real(std::string_view op) const {
