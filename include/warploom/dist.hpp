@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -42,9 +43,9 @@ class Group {
   /// Returns once every rank has called it.
   void barrier() const;
 
-  /// Throws InvalidArgument on every rank unless all give the same lines, quoting the first that differs. A rank whose
-  /// own arguments are bad passes the reason as `failure`, so that the others do not wait for it.
-  void require_agreement(std::string_view op, std::string_view lines, std::string_view failure = {}) const;
+  /// Throws on every rank unless `describe` returns the same text on all, and quotes the first line that differs. If it
+  /// throws on one rank, as for a bad argument, the others throw too instead of waiting.
+  void require_agreement(std::string_view op, const std::function<std::string()>& describe) const;
 
  private:
   std::shared_ptr<World> world_;

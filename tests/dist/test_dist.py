@@ -1,0 +1,47 @@
+"""wl.dist alone, and under mpirun."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import warploom as wl
+from harness.mpi import mpirun
+
+
+def test_several_ranks(device):
+    """On cuda the two ranks share one GPU, which shows that NCCL is used rightly and nothing of its speed."""
+    if device.backend == "cpu" and device != wl.Device("cpu"):
+        pytest.skip("a simulator changes nothing in how ranks talk")
+    job = mpirun(3 if device.backend == "cpu" else 2, sys.executable, Path(__file__).with_name("ranks.py"), device)
+    assert job.returncode == 0, job.stdout + job.stderr
+    passed = job.stdout.split()
+    assert passed[-1] == "a_rank_that_has_exited"
+    assert ("nccl" in passed) == (device.backend == "cuda")
+
+
+def test_a_world_of_one(device):
+    group = wl.dist.init()
+    assert (group.rank, group.size, group.local_rank) == (0, 1, 0)
+    x = wl.asarray([1.0, 2.0])
+    group.all_reduce([x])
+    group.broadcast(x)
+    group.barrier()
+    wl.optim.SGD([x], lr=0.5, group=group).step([x])
+    np.testing.assert_array_equal(group.all_gather(x).numpy(), [[0.5, 1]])
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda group, x: group.all_reduce([x], op="product"), "op must be 'mean', 'sum', 'min' or 'max'"),
+        (lambda group, x: group.all_reduce([x.astype("int32")]), "array 0 is int32, which has no 'mean'"),
+        (lambda group, x: group.all_reduce([x, x]), "must not share memory, but 0 and 1 do"),
+        (lambda group, x: group.all_reduce([wl.broadcast_to(x, (2, 2))]), "read-only or overlaps itself"),
+        (lambda group, x: group.broadcast([x], root=1), "root must be one of the 1 ranks, but is 1"),
+    ],
+)
+def test_errors(call, message):
+    with pytest.raises(wl.InvalidArgument, match=message):
+        call(wl.dist.init(), wl.asarray([1.0, 2.0]))

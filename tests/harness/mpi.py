@@ -1,0 +1,30 @@
+"""Starting several ranks on this machine, with their traffic on loopback."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+_ENVIRONMENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",  # containers forbid it
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+def mpirun(ranks, *command, timeout=120):
+    """Returns the finished process, with its output as text. Skips the test without Open MPI."""
+    if shutil.which("mpirun") is None:
+        pytest.skip("needs Open MPI's mpirun")
+    options = ["--oversubscribe", "--bind-to", "none", "--timeout", str(timeout), "-np", str(ranks)]
+    return subprocess.run(
+        ["mpirun", *options, *map(str, command)], env=os.environ | _ENVIRONMENT, capture_output=True, text=True
+    )
