@@ -73,6 +73,8 @@ class Optimizer {
   /// and is only read. An undefined one skips its parameter and that parameter's step count.
   void step(const std::vector<Array>& grads, const StepOptions& options = {});
 
+  /// Where the parameters and the state are.
+  Device device() const;
   /// The first group's learning rate.
   double lr() const;
   /// Sets every group's.
@@ -83,7 +85,7 @@ class Optimizer {
   void update_settings(int group, const Settings& changes);
 
   /// Device scalars, which the next such step overwrites: the gradients' norm before clipping, and whether the step was
-  /// skipped (int32). Undefined unless the last step had `max_grad_norm` or `skip_nonfinite`.
+  /// skipped (bool). Undefined unless the last step had `max_grad_norm` or `skip_nonfinite`.
   Array grad_norm() const;
   Array skipped() const;
 

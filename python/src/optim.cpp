@@ -1,7 +1,121 @@
-#include "module.hpp"
+#include "optim.hpp"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "exchange.hpp"
 
 namespace warploom::python {
+namespace {
 
-void bind_optim(nb::module_& /*module*/) {}
+using namespace nb::literals;
+using optim::Optimizer;
+using optim::Settings;
+using optim::StateDict;
+using Waits = nb::call_guard<nb::gil_scoped_release>;
+
+/// One of our arrays stays where it is, for the op to check; anything else goes to the device.
+Array array_for(nb::handle object, Device device) {
+  const Array* x = if_array(object);
+  return x != nullptr ? *x : asarray(object, {.device = device});
+}
+
+NamedArrays named_arrays(const nb::dict& arrays) {
+  NamedArrays result;
+  for (const auto [name, x] : arrays) {
+    if (!nb::isinstance<nb::str>(name))
+      throw ArgumentTypeError(std::string("the names of arrays must be strings, not ") + nb::inst_name(name).c_str());
+    result[nb::cast<std::string>(name)] = array_for(x, "cpu");
+  }
+  return result;
+}
+
+void step(Optimizer& self, const nb::iterable& grads, nb::handle grad_scale, std::optional<double> max_grad_norm,
+          bool skip_nonfinite) {
+  const Device device = self.device();
+  std::vector<Array> arrays;
+  for (const nb::handle x : grads) arrays.push_back(x.is_none() ? Array() : array_for(x, device));
+  const optim::StepOptions options = step_options(grad_scale, max_grad_norm, skip_nonfinite, device);
+  without_gil([&] { self.step(arrays, options); });
+}
+
+void bind_optimizer(nb::module_& module) {
+  nb::class_<StateDict>(module, "StateDict")
+      .def("__init__",
+           [](StateDict* self, const std::string& optimizer, const std::vector<nb::dict>& state,
+              const std::vector<Settings>& settings, const std::vector<int>& group_sizes, std::uint32_t seed) {
+             std::vector<NamedArrays> arrays;
+             for (const nb::dict& entry : state) arrays.push_back(named_arrays(entry));
+             new (self) StateDict{optimizer, arrays, settings, group_sizes, seed};
+           })
+      .def_ro("state", &StateDict::state, nb::rv_policy::copy)
+      .def_ro("seed", &StateDict::seed);
+
+  nb::class_<Optimizer>(module, "Optimizer")
+      .def(
+          "__init__",
+          [](Optimizer* self, const std::string& name,
+             const std::vector<std::pair<std::vector<Array>, Settings>>& groups, const Settings& defaults,
+             bool master_weights, bool stochastic_rounding, std::uint32_t seed,
+             const std::optional<dist::Group>& group) {
+            std::vector<optim::ParameterGroup> all;
+            for (const auto& [params, settings] : groups) all.push_back({params, settings});
+            new (self) Optimizer(name, all, defaults,
+                                 {master_weights, stochastic_rounding, seed, group.value_or(dist::Group())});
+          },
+          Waits())
+      .def("step", step, "grads"_a, "grad_scale"_a.none(), "max_grad_norm"_a.none(), "skip_nonfinite"_a)
+      .def("set_lr", &Optimizer::set_lr, Waits())
+      .def("settings", [](const Optimizer& self, std::size_t group) { return self.settings().at(group); })
+      .def("update_settings", &Optimizer::update_settings, Waits())
+      .def("grad_norm", [](const Optimizer& self) { return wrap_optional(self.grad_norm()); })
+      .def("skipped", [](const Optimizer& self) { return wrap_optional(self.skipped()); })
+      .def("state_dict", &Optimizer::state_dict)
+      .def("load_state_dict", &Optimizer::load_state_dict, Waits())
+      .def("save",
+           [](const Optimizer& self, nb::handle path) { without_gil([&, name = to_path(path)] { self.save(name); }); })
+      .def("load",
+           [](Optimizer& self, nb::handle path) { without_gil([&, name = to_path(path)] { self.load(name); }); });
+}
+
+void bind_safetensors(nb::module_& module) {
+  module.def(
+      "load_dict",
+      [](nb::handle path, DeviceLike device) {
+        return without_gil(
+            [name = to_path(path), chosen = to_optional_device(device)] { return load_dict(name, chosen); });
+      },
+      "path"_a, "device"_a = nb::none(), "Reads the named arrays of a .safetensors file.");
+  module.def(
+      "save_dict",
+      [](nb::handle path, const nb::dict& arrays) {
+        without_gil([name = to_path(path), named = named_arrays(arrays)] { save_dict(name, named); });
+      },
+      "path"_a, "arrays"_a,
+      "Writes named arrays as a .safetensors file. An interruption leaves the earlier file whole.");
+}
+
+}  // namespace
+
+optim::StepOptions step_options(nb::handle grad_scale, std::optional<double> max_grad_norm, bool skip_nonfinite,
+                                Device device) {
+  optim::StepOptions options{.max_grad_norm = max_grad_norm, .skip_nonfinite = skip_nonfinite};
+  if (grad_scale.is_none()) return options;
+  const std::optional<Scalar> number = if_scalar(grad_scale);
+  options.grad_scale = number ? Operand(*number) : Operand(array_for(grad_scale, device));
+  return options;
+}
+
+nb::object wrap_optional(const Array& x) { return x.defined() ? wrap(x) : nb::none(); }
+
+void bind_optim(nb::module_& module) {
+  bind_safetensors(module);
+  nb::module_ native = module.def_submodule("_optim", "What warploom.optim and warploom.torch are built on.");
+  bind_optimizer(native);
+  bind_tensor_stepper(native);
+}
 
 }  // namespace warploom::python

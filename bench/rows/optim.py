@@ -1,0 +1,160 @@
+"""Optimizer steps against PyTorch's fastest form of each."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+import warploom as wl
+import warploom.torch
+from bench import Machine, Race, Row, relative_error
+
+Shapes = Sequence[tuple[int, ...]]
+
+_BLOCK = [
+    (768,),
+    (768,),
+    (768, 2304),
+    (2304,),
+    (768, 768),
+    (768,),
+    (768,),
+    (768,),
+    (768, 3072),
+    (3072,),
+    (3072, 768),
+    (768,),
+]
+GPT2 = [(50257, 768), (1024, 768), *_BLOCK * 12, (768,), (768,)]
+SMALL = [(1 + 37 * i % 2000,) for i in range(4000)]
+ODD = [(1_000_003 + 1001 * i,) for i in range(101)]
+
+OPTIONS: dict[str, dict[str, float]] = {"SGD": {"momentum": 0.9}, "LAMB": {"weight_decay": 0.01}}
+# What a step reads and writes for each float32 parameter.
+BYTES = {"SGD": 20, "AdamW": 28, "RMSprop": 20, "Adagrad": 20, "LAMB": 40}
+
+
+class ForeachLamb:
+    """PyTorch has no LAMB: this is its formula in foreach ops, with no wait for the host."""
+
+    def __init__(self, params: list[torch.Tensor], lr: float, weight_decay: float) -> None:
+        self.params, self.lr, self.weight_decay = params, lr, weight_decay
+        self.means = [torch.zeros_like(p) for p in params]
+        self.squares = [torch.zeros_like(p) for p in params]
+        self.count = 0
+
+    def step(self) -> None:
+        self.count += 1
+        grads = [p.grad for p in self.params if p.grad is not None]
+        torch._foreach_lerp_(self.means, grads, 0.1)
+        torch._foreach_mul_(self.squares, 0.999)
+        torch._foreach_addcmul_(self.squares, grads, grads, 0.001)
+        roots = torch._foreach_sqrt(self.squares)
+        unbias = (1 - 0.999**self.count) ** 0.5
+        torch._foreach_add_(roots, 1e-6 * unbias)
+        updates = torch._foreach_mul(self.params, self.weight_decay)
+        torch._foreach_addcdiv_(updates, self.means, roots, unbias / (1 - 0.9**self.count))
+        weight, update = torch.stack(torch._foreach_norm(self.params)), torch.stack(torch._foreach_norm(updates))
+        torch._foreach_mul_(updates, torch.where((weight > 0) & (update > 0), weight / update, 1).unbind())
+        torch._foreach_add_(self.params, updates, alpha=-self.lr)
+
+
+def peer(name: str, params: list[torch.Tensor]) -> tuple[str, Any]:
+    options = OPTIONS.get(name, {})
+    if name == "LAMB":
+        return "PyTorch foreach", ForeachLamb(params, 1e-3, **options)
+    form = "fused" if name in ("SGD", "AdamW") else "foreach"
+    return f"PyTorch {form}", getattr(torch.optim, name)(params, lr=1e-3, **options, **{form: True})
+
+
+def with_gradients(weights: list[torch.Tensor], grads: list[torch.Tensor]) -> list[torch.Tensor]:
+    params = [weight.clone() for weight in weights]
+    for param, grad in zip(params, grads):
+        param.grad = grad
+    return params
+
+
+def same_change(ours: Sequence[Any], theirs: Sequence[Any], weights: list[torch.Tensor]) -> bool:
+    """A change of 1e-3 to a weight near 1 is known to 1e-4."""
+
+    def change(params: Sequence[Any]) -> torch.Tensor:
+        tensors = [p if isinstance(p, torch.Tensor) else torch.from_numpy(p.numpy()) for p in params]
+        return torch.cat([(p.to(w.device) - w).flatten() for p, w in zip(tensors, weights)])
+
+    return relative_error(change(ours), change(theirs)) < 2e-4
+
+
+def native_step(
+    machine: Machine,
+    name: str,
+    weights: list[torch.Tensor],
+    grads: list[torch.Tensor],
+    device: wl.Device | str,
+    **options: Any,
+) -> Callable[[], Sequence[wl.Array]]:
+    """Two sets of gradients take turns, since training gives new addresses at every step."""
+    params = [machine.share(weight.clone(), device) for weight in weights]
+    optimizer = getattr(wl.optim, name)(params, lr=1e-3, **OPTIONS.get(name, {}))
+    turns = itertools.cycle([[machine.share(grad.clone(), device) for grad in grads] for _ in range(2)])
+
+    def step() -> Sequence[wl.Array]:
+        optimizer.step(next(turns), **options)
+        return params
+
+    return step
+
+
+def tensor_step(
+    name: str, weights: list[torch.Tensor], grads: list[torch.Tensor]
+) -> Callable[[], Sequence[torch.Tensor]]:
+    params = with_gradients(weights, grads)
+    optimizer = getattr(warploom.torch, name)(params, lr=1e-3, **OPTIONS.get(name, {}))
+
+    def step() -> Sequence[torch.Tensor]:
+        optimizer.step()
+        return params
+
+    return step
+
+
+def race(
+    machine: Machine, name: str, shapes: Shapes, face: str = "wl.optim", max_grad_norm: float | None = None
+) -> Race:
+    weights, grads = ([machine.randn(shape) for shape in shapes] for _ in range(2))
+    if face == "wl.optim":
+        ours: Callable[[], Sequence[Any]] = native_step(
+            machine, name, weights, grads, machine.device, max_grad_norm=max_grad_norm
+        )
+    else:
+        ours = tensor_step(name, weights, grads)
+    params = with_gradients(weights, grads)
+    label, optimizer = peer(name, params)
+
+    def theirs() -> Sequence[torch.Tensor]:
+        if max_grad_norm is not None:
+            torch.nn.utils.clip_grad_norm_(params, max_grad_norm, foreach=True)
+        optimizer.step()
+        return params
+
+    traffic = (BYTES[name] + 4 * (max_grad_norm is not None)) * sum(weight.numel() for weight in weights)
+    return Race(ours, {label: theirs}, check=lambda got: same_change(got, theirs(), weights), bytes=traffic)
+
+
+def against_cuda(machine: Machine, name: str) -> Race:
+    weights, grads = ([machine.randn(shape) for shape in GPT2] for _ in range(2))
+    ours, theirs = (native_step(machine, name, weights, grads, device) for device in (machine.device, "cuda"))
+    traffic = BYTES[name] * sum(weight.numel() for weight in weights)
+    return Race(ours, {"our CUDA": theirs}, check=lambda got: same_change(got, theirs(), weights), bytes=traffic)
+
+
+def rows() -> Iterator[Row]:
+    targets = {"AdamW": (1.1, 1.2), "SGD": (1.1, 1.2), "RMSprop": (2.7, 3.1), "Adagrad": (2.7, 3.1), "LAMB": (3, 4)}
+    for face in ("wl.optim", "warploom.torch"):
+        for name, (floor, goal) in targets.items():
+            yield Row(f"{face}.{name} f32 GPT-2", race, (name, GPT2, face), floor=floor, goal=goal)
+        yield Row(f"{face}.AdamW f32 4000 small arrays", race, ("AdamW", SMALL, face), floor=5)
+    yield Row("wl.optim.AdamW f32 GPT-2, clipped", race, ("AdamW", GPT2, "wl.optim", 1.0))
+    yield Row("wl.optim.AdamW f32 101 odd arrays", race, ("AdamW", ODD))
+    for name in targets:
+        yield Row(f"wl.optim.{name} f32 GPT-2, portable", against_cuda, (name,), 0.85, 0.97, ("opencl", "webgpu"))

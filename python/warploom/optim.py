@@ -1,0 +1,283 @@
+"""Optimizers that update all of their arrays together, with PyTorch's keywords, defaults and conventions."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ._core import Array, InvalidArgument, _optim, asarray, dist
+
+__all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "ParameterGroup", "RMSprop"]
+
+_SWITCHES = {"amsgrad", "centered", "decoupled_weight_decay", "maximize", "nesterov"}
+
+
+def _to_settings(keywords: Mapping[str, Any]) -> dict[str, float]:
+    """Keywords as the library names them: `betas` is two settings, and each is a number."""
+    settings = {}
+    for keyword, value in keywords.items():
+        try:
+            if keyword == "betas":
+                settings["beta1"], settings["beta2"] = map(float, value)
+            elif keyword != "params":
+                settings[keyword] = float(value)
+        except (TypeError, ValueError):
+            expected = "two numbers" if keyword == "betas" else "a number"
+            raise InvalidArgument(f"optim: {keyword} must be {expected}, but is {value!r}") from None
+    return settings
+
+
+def _to_keywords(settings: Mapping[str, float]) -> dict[str, Any]:
+    keywords: dict[str, Any] = {name: bool(value) if name in _SWITCHES else value for name, value in settings.items()}
+    if "beta1" in keywords:
+        keywords["betas"] = (keywords.pop("beta1"), keywords.pop("beta2"))
+    return keywords
+
+
+def _listed(arrays: Any) -> list[Any]:
+    """A lone array is a list of one, not of its rows."""
+    return [arrays] if hasattr(arrays, "__dlpack__") else list(arrays)
+
+
+class ParameterGroup(Mapping[str, Any]):
+    """A group's "params" and settings. Assigning to a setting changes it in the optimizer."""
+
+    def __init__(self, native: _optim.Optimizer, number: int, params: Sequence[Array]) -> None:
+        self._native = native
+        self._number = number
+        self._params = tuple(params)
+
+    def _items(self) -> dict[str, Any]:
+        return {"params": self._params, **_to_keywords(self._native.settings(self._number))}
+
+    def __getitem__(self, keyword: str) -> Any:
+        return self._items()[keyword]
+
+    def __setitem__(self, keyword: str, value: Any) -> None:
+        if keyword == "params":
+            raise InvalidArgument("optim: a group's params are fixed when the optimizer is made")
+        self._native.update_settings(self._number, _to_settings({keyword: value}))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items())
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __repr__(self) -> str:
+        return repr({**self, "params": f"<{len(self._params)} arrays>"})
+
+
+class Optimizer:
+    """What the six optimizers have in common, including these keywords.
+
+    `params` is a list of arrays, or of dicts that each hold "params" and the settings in which that group differs.
+    16-bit parameters are updated in float32 `master_weights`, or with `stochastic_rounding` (from `seed`) without a
+    copy. With a `group` from `wl.dist.init()`, each step first averages the gradients over its ranks.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        params: Iterable[Any],
+        defaults: Mapping[str, Any],
+        *,
+        maximize: bool = False,
+        master_weights: bool = True,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+        group: dist.Group | None = None,
+    ) -> None:
+        entries = _listed(params)
+        groups = entries if entries and all(isinstance(entry, Mapping) for entry in entries) else [{"params": entries}]
+        if not all("params" in keywords for keywords in groups):
+            raise InvalidArgument(f"{name}: every parameter group needs 'params'")
+        if not 0 <= seed < 2**32:
+            raise InvalidArgument(f"{name}: seed must be in [0, 2^32), but is {seed}")
+        arrays = [[asarray(x, copy=False) for x in _listed(keywords["params"])] for keywords in groups]
+        self._name = name
+        self._native = _optim.Optimizer(
+            name,
+            [(members, _to_settings(keywords)) for members, keywords in zip(arrays, groups)],
+            _to_settings({**defaults, "maximize": maximize}),
+            master_weights,
+            stochastic_rounding,
+            seed,
+            group,
+        )
+        self.param_groups = tuple(ParameterGroup(self._native, i, members) for i, members in enumerate(arrays))
+
+    def step(
+        self,
+        grads: Iterable[Any],
+        grad_scale: Any = None,
+        max_grad_norm: float | None = None,
+        skip_nonfinite: bool = False,
+    ) -> None:
+        """Updates the parameters in place. `grads` has an array or None for each, group after group, and is only read.
+
+        The gradients are divided by `grad_scale` (a number or device array), averaged over the group, tested for
+        infinities and NaN if `skip_nonfinite`, then scaled so that their joint norm is at most `max_grad_norm`.
+        """
+        self._native.step(_listed(grads), grad_scale, max_grad_norm, skip_nonfinite)
+
+    @property
+    def lr(self) -> float:
+        """The first group's learning rate. Setting it sets every group's."""
+        return self._native.settings(0)["lr"]
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        self._native.set_lr(float(lr))
+
+    @property
+    def grad_norm(self) -> Array | None:
+        """The norm before clipping, if the last step clipped or tested. The next such step overwrites it."""
+        return self._native.grad_norm()
+
+    @property
+    def skipped(self) -> Array | None:
+        """Whether the last step was skipped, if it clipped or tested. The next such step overwrites it."""
+        return self._native.skipped()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state and settings, arranged as in PyTorch. The arrays are the optimizer's own, not copies."""
+        native = self._native.state_dict()
+        numbers = iter(range(len(native.state)))
+        groups = [{**group, "params": [next(numbers) for _ in group["params"]]} for group in self.param_groups]
+        return {
+            "optimizer": self._name,
+            "seed": native.seed,
+            "state": dict(enumerate(native.state)),
+            "param_groups": groups,
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copies what `state_dict` returned. If it does not fit, nothing changes."""
+        try:
+            groups = state_dict["param_groups"]
+            native = _optim.StateDict(
+                state_dict["optimizer"],
+                [dict(state_dict["state"][number]) for group in groups for number in group["params"]],
+                [_to_settings(group) for group in groups],
+                [len(group["params"]) for group in groups],
+                state_dict["seed"],
+            )
+        except KeyError as missing:
+            raise InvalidArgument(f"{self._name}: the state lacks the entry {missing}") from None
+        self._native.load_state_dict(native)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the parameters, state and settings to one .safetensors file, by rename."""
+        self._native.save(path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Restores them in place. A file that is damaged, newer or for other arrays changes nothing."""
+        self._native.load(path)
+
+    def __repr__(self) -> str:
+        return f"{self._name}({', '.join(map(repr, self.param_groups))})"
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, with momentum if asked. `Optimizer` describes the other keywords."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov)
+        super().__init__("SGD", params, defaults, **options)
+
+
+class Adam(Optimizer):
+    """Adam, whose weight decay joins the gradient unless decoupled. `Optimizer` describes the other keywords."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        decoupled_weight_decay: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad)
+        super().__init__("Adam", params, {**defaults, "decoupled_weight_decay": decoupled_weight_decay}, **options)
+
+
+class AdamW(Optimizer):
+    """Adam with decoupled weight decay. `Optimizer` describes the other keywords."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad)
+        super().__init__("AdamW", params, defaults, **options)
+
+
+class RMSprop(Optimizer):
+    """RMSprop; the centered variance is clamped at 0. `Optimizer` describes the other keywords."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum, centered=centered)
+        super().__init__("RMSprop", params, defaults, **options)
+
+
+class Adagrad(Optimizer):
+    """Adagrad. `Optimizer` describes the other keywords."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
+        super().__init__(
+            "Adagrad", params, {**defaults, "initial_accumulator_value": initial_accumulator_value}, **options
+        )
+
+
+class LAMB(Optimizer):
+    """Adam's update with weight decay, scaled to each array's norm. `Optimizer` describes the other keywords."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__("LAMB", params, dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay), **options)

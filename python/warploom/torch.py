@@ -1,0 +1,410 @@
+"""The optimizers as `torch.optim.Optimizer`s: `from warploom.torch import AdamW`."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
+
+import torch
+
+from ._core import Array, Device, InvalidArgument, Unsupported, _optim, dist, stream
+from .optim import _to_settings
+
+__all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop"]
+
+_State = dict[str, Any]
+_Settings = dict[str, float]
+_Rate = float | torch.Tensor
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def _on_current_stream(device: torch.device) -> contextlib.AbstractContextManager[None]:
+    if device.type == "cpu":
+        return contextlib.nullcontext()
+    if torch.cuda.is_current_stream_capturing():
+        raise Unsupported("warploom.torch: a step cannot be captured in a CUDA graph; take it after the replay")
+    ours = Device(f"{'hip' if torch.version.hip else 'cuda'}:{device.index}")
+    return stream(torch.cuda.current_stream(device).cuda_stream, ours)
+
+
+def _state_dtype(param: torch.Tensor) -> torch.dtype:
+    return torch.promote_types(param.dtype, torch.float32)
+
+
+def _laid_out_for(param: torch.Tensor, strides: tuple[int, ...], value: torch.Tensor | float) -> torch.Tensor:
+    """The value as the kernels need it: itself if it is so already."""
+    dtype = _state_dtype(param)
+    if isinstance(value, torch.Tensor) and (value.dtype, value.device, value.stride()) == (
+        dtype,
+        param.device,
+        strides,
+    ):
+        return value
+    result = torch.empty_strided(param.shape, strides, dtype=dtype, device=param.device)
+    return result.copy_(value) if isinstance(value, torch.Tensor) else result.fill_(value)
+
+
+class _Plan:
+    """All that stays the same from step to step, and the means to notice when it has not."""
+
+    def __init__(self, optimizer: "Optimizer", settings: list[_Settings]) -> None:
+        self.settings = settings
+        # As in PyTorch, a parameter has no state until it has had a gradient.
+        self.idle: list[torch.Tensor] = []
+        entries: dict[torch.device, list[tuple[torch.Tensor, _State, int]]] = {}
+        for number, group in enumerate(optimizer.param_groups):
+            for param in group["params"]:
+                if param.grad is None and not optimizer.state.get(param):
+                    self.idle.append(param)
+                    continue
+                entries.setdefault(param.device, []).append(
+                    (param, optimizer._prepare_state(param, settings[number]), number)
+                )
+        self.steppers = {device: self._stepper(optimizer, device, members) for device, members in entries.items()}
+        self.containers = self._containers(optimizer)
+        self.watch = _optim.Watch([*self.containers, *optimizer.state.values()])
+
+    @staticmethod
+    def _containers(optimizer: "Optimizer") -> list[Any]:
+        return [optimizer.state, *(group["params"] for group in optimizer.param_groups)]
+
+    def _stepper(
+        self, optimizer: "Optimizer", device: torch.device, entries: list[tuple[torch.Tensor, _State, int]]
+    ) -> _optim.TensorStepper:
+        with _on_current_stream(device):
+            stepper = _optim.TensorStepper(
+                optimizer._name, entries, self.settings, optimizer.stochastic_rounding, optimizer.seed, optimizer.group
+            )
+            counts = torch.from_dlpack(stepper.step_counts())
+        for (param, _, _), count in zip(entries, counts.unbind()):
+            state = optimizer.state[param]
+            if "step" in state:
+                count.copy_(torch.as_tensor(state["step"]).reshape(()))
+            state["step"] = count
+        return stepper
+
+    def serves(self, optimizer: "Optimizer", settings: list[_Settings]) -> bool:
+        """Whether it can take this step. If so, it now has these settings."""
+        if not (
+            list(map(id, self._containers(optimizer))) == list(map(id, self.containers))
+            and self.watch.unchanged()
+            and all(param.grad is None for param in self.idle)
+            and all(stepper.is_current() for stepper in self.steppers.values())
+        ):
+            return False
+        if settings != self.settings:
+            self.settings = []
+            for device, stepper in self.steppers.items():
+                with _on_current_stream(device):
+                    if not stepper.set_settings(settings):
+                        return False
+            self.settings = settings
+        return True
+
+
+class Optimizer(torch.optim.Optimizer):
+    """What the six have in common, including these keywords.
+
+    `fused`, `foreach` and `capturable` are accepted and change nothing. 16-bit parameters have float32 state, and are
+    updated in float32 `master_weights`, or with `stochastic_rounding` (from `seed`) without a copy. With a `group` from
+    `warploom.dist.init()`, each step first averages the gradients over its ranks.
+    """
+
+    _name: ClassVar[str]
+    # GradScaler then leaves unscaling and skipping to the step, and never waits for the device.
+    _step_supports_amp_scaling = True
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        defaults: Mapping[str, Any],
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        master_weights: bool = True,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+        group: dist.Group | None = None,
+    ) -> None:
+        if differentiable:
+            raise Unsupported(f"{self._name}: autograd cannot see through a step, so differentiable must be False")
+        if not 0 <= seed < 2**32:
+            raise InvalidArgument(f"{self._name}: seed must be in [0, 2^32), but is {seed}")
+        self.master_weights = master_weights
+        self.stochastic_rounding = stochastic_rounding
+        self.seed = seed
+        self.group = group
+        self._keywords = (*defaults, "maximize")
+        self._plan: _Plan | None = None
+        ignored = dict(foreach=foreach, fused=fused, capturable=capturable, differentiable=False)
+        super().__init__(params, {**defaults, "maximize": maximize, **ignored})
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = ("master_weights", "stochastic_rounding", "seed", "group", "_keywords")
+        return {**super().__getstate__(), **{name: getattr(self, name) for name in own}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._plan = None
+
+    def _settings(self, group: Mapping[str, Any]) -> _Settings:
+        return _to_settings({keyword: group[keyword] for keyword in self._keywords})
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if isinstance(param_group, dict):
+            _optim.check_settings(self._name, self._settings({**self.defaults, **param_group}))
+        super().add_param_group(param_group)
+
+    def _check_shapes(self, param: torch.Tensor, state: _State, names: Iterable[str]) -> None:
+        for name in names:
+            if state.get(name) is not None and state[name].shape != param.shape:
+                raise InvalidArgument(
+                    f"{self._name}: '{name}' is {list(state[name].shape)}, but its parameter is {list(param.shape)}"
+                )
+
+    def _initial_state(self, param: torch.Tensor, settings: _Settings) -> dict[str, float]:
+        if param.dtype not in _FLOATS:
+            raise Unsupported(
+                f"{self._name}: parameters must be float16, bfloat16, float32 or float64, not {param.dtype}"
+            )
+        return _optim.initial_state(
+            self._name, settings, param.dtype, self.master_weights and not self.stochastic_rounding
+        )
+
+    def _prepare_state(self, param: torch.Tensor, settings: _Settings) -> _State:
+        """Creates what is missing and converts what is not as the kernels need it. Returns the tensors for them."""
+        if param.device.type not in ("cpu", "cuda") or param.layout != torch.strided:
+            raise Unsupported(
+                f"{self._name}: only dense tensors on cpu and cuda can be shared, not {param.layout} on {param.device}"
+            )
+        initial: dict[str, Any] = self._initial_state(param, settings)
+        if "master_weights" in initial:
+            initial["master_weights"] = param
+        state = self.state[param]
+        self._check_shapes(param, state, initial)
+        strides = _optim.state_strides(param)
+        for name, value in initial.items():
+            if state.get(name) is None and (self._name, name) == ("SGD", "momentum_buffer"):
+                state.pop("step", None)  # its first step fills the buffer
+            state[name] = _laid_out_for(param, strides, value if state.get(name) is None else state[name])
+        return {name: state[name] for name in initial}
+
+    def step(
+        self,
+        closure: Callable[[], Any] | None = None,
+        *,
+        max_grad_norm: float | None = None,
+        skip_nonfinite: bool = False,
+    ) -> Any:
+        """Takes a step on the current stream, and never changes the gradients.
+
+        `max_grad_norm` clips them as `clip_grad_norm_` would, and `skip_nonfinite` skips the step if any is not finite.
+        """
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        settings = [self._settings(group) for group in self.param_groups]
+        if self._plan is None or not self._plan.serves(self, settings):
+            self._plan = None
+            with torch.no_grad():
+                self._plan = _Plan(self, settings)
+        plan = self._plan
+        if len(plan.steppers) > 1 and (max_grad_norm is not None or skip_nonfinite):
+            raise Unsupported(f"{self._name}.step: max_grad_norm and skip_nonfinite need all parameters on one device")
+        grad_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        if not isinstance(found_inf, torch.Tensor):
+            found_inf = None  # GradScaler gives 0 if there are no gradients
+        for device, stepper in plan.steppers.items():
+            with _on_current_stream(device):
+                updated = stepper.step(grad_scale, found_inf, max_grad_norm, skip_nonfinite)
+            torch.autograd.graph.increment_version(updated)
+        return loss
+
+    def _outcome(self, read: Callable[[_optim.TensorStepper], Array | None]) -> torch.Tensor | None:
+        outcome = next(map(read, self._plan.steppers.values()), None) if self._plan else None
+        return None if outcome is None else torch.from_dlpack(outcome).clone()
+
+    @property
+    def grad_norm(self) -> torch.Tensor | None:
+        """The gradients' norm before clipping, if the last step had `max_grad_norm` or `skip_nonfinite`."""
+        return self._outcome(_optim.TensorStepper.grad_norm)
+
+    @property
+    def skipped(self) -> torch.Tensor | None:
+        """Whether the last step was skipped, if it had `max_grad_norm` or `skip_nonfinite`."""
+        return self._outcome(_optim.TensorStepper.skipped)
+
+    def state_dict(self) -> dict[str, Any]:
+        """As PyTorch's own class has it, with step counts as floats on the host."""
+        result = super().state_dict()
+        result["state"] = {key: self._exported(state) for key, state in result["state"].items()}
+        return result
+
+    def _exported(self, state: _State) -> _State:
+        if "step" not in state:
+            return state
+        count = int(state["step"])
+        exported = {
+            **state,
+            "step": torch.tensor(count, dtype=torch.float32 if count <= 2**24 else torch.float64, device="cpu"),
+        }
+        if self._name == "SGD" and count == 0:
+            exported.pop("momentum_buffer", None)
+        return exported
+
+    def _imported(self, param: torch.Tensor, saved: _State, settings: _Settings) -> _State:
+        names = self._initial_state(param, settings)
+        self._check_shapes(param, saved, names)
+        missing = [name for name in names if name not in saved and name not in ("master_weights", "momentum_buffer")]
+        if saved and missing:
+            raise InvalidArgument(f"{self._name}: the state lacks {missing}; it has {list(saved)}")
+        state = dict(saved)
+        for name in names:
+            if saved.get(name) is not None:
+                state[name] = saved[name].detach().to(param.device, _state_dtype(param), copy=True)
+        # PyTorch's SGD counts no steps: it has taken its first if it has a buffer.
+        least = int(self._name == "SGD" and saved.get("momentum_buffer") is not None)
+        if saved:
+            state["step"] = torch.tensor(max(int(saved.get("step", 0)), least), device="cpu")
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes our state or that of PyTorch's own class. If it does not fit, nothing changes."""
+        states: dict[torch.Tensor, _State] = {}
+
+        # The base class would round the state to its parameter's dtype, so it is taken out first and put back after.
+        def take_out(_: torch.optim.Optimizer, loaded: dict[str, Any]) -> dict[str, Any]:
+            groups = [{**self.defaults, **group} for group in loaded["param_groups"]]
+            rest = dict(loaded["state"])
+            for own, group in zip(self.param_groups, groups):
+                settings = self._settings(group)
+                _optim.check_settings(self._name, settings)
+                for param, key in zip(own["params"], group["params"]):
+                    if key in rest:
+                        states[param] = self._imported(param, rest.pop(key), settings)
+            return {**loaded, "state": rest, "param_groups": groups}
+
+        with (
+            self.register_load_state_dict_pre_hook(take_out),
+            self.register_load_state_dict_post_hook(lambda _: self.state.update(states), prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+
+class SGD(Optimizer):
+    """Stands in for `torch.optim.SGD`. `Optimizer` describes the other keywords."""
+
+    _name = "SGD"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: _Rate = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov)
+        super().__init__(params, defaults, **options)
+
+
+class Adam(Optimizer):
+    """Stands in for `torch.optim.Adam`. `Optimizer` describes the other keywords."""
+
+    _name = "Adam"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: _Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        decoupled_weight_decay: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad)
+        super().__init__(params, {**defaults, "decoupled_weight_decay": decoupled_weight_decay}, **options)
+
+
+class AdamW(Optimizer):
+    """Stands in for `torch.optim.AdamW`. `Optimizer` describes the other keywords."""
+
+    _name = "AdamW"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: _Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            params, dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad), **options
+        )
+
+
+class RMSprop(Optimizer):
+    """Stands in for `torch.optim.RMSprop`. `Optimizer` describes the other keywords."""
+
+    _name = "RMSprop"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: _Rate = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum, centered=centered)
+        super().__init__(params, defaults, **options)
+
+
+class Adagrad(Optimizer):
+    """Stands in for `torch.optim.Adagrad`. `Optimizer` describes the other keywords."""
+
+    _name = "Adagrad"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: _Rate = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
+        super().__init__(params, {**defaults, "initial_accumulator_value": initial_accumulator_value}, **options)
+
+
+class LAMB(Optimizer):
+    """Adam's update with weight decay, scaled to each tensor's norm. `Optimizer` describes the other keywords."""
+
+    _name = "LAMB"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: _Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(params, dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay), **options)

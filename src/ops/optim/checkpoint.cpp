@@ -1,0 +1,139 @@
+#include "ops/optim/checkpoint.hpp"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <charconv>
+
+#include "core/require.hpp"
+#include "runtime/view.hpp"
+
+namespace warploom::ops::optim {
+namespace {
+
+constexpr std::string_view format_name = "warploom.optim";
+constexpr int format_version = 1;
+
+NamedArrays named_arrays(const std::vector<Array>& params, const StateDict& state) {
+  NamedArrays arrays;
+  for (std::size_t i = 0; i < params.size(); ++i) {
+    arrays.emplace(fmt::format("params.{}", i), params[i]);
+    for (const auto& [name, array] : state.state[i]) arrays.emplace(fmt::format("state.{}.{}", i, name), array);
+  }
+  return arrays;
+}
+
+/// Each piece is hashed with the hash so far as its seed.
+class Checksum {
+ public:
+  explicit Checksum(const io::Metadata& metadata) {
+    for (const auto& [key, value] : metadata) {
+      if (key != "checksum") add(fmt::format("{}={}", key, value));
+    }
+  }
+  void add_array(const std::string& name, std::span<const std::byte> bytes) {
+    add(name);
+    add(bytes);
+  }
+  std::string text() const { return fmt::format("{:016x}", hash_); }
+
+ private:
+  template <class Bytes>
+  void add(const Bytes& bytes) {
+    hash_ = XXH64(bytes.data(), bytes.size(), hash_);
+  }
+  std::uint64_t hash_ = 0;
+};
+
+template <class Number>
+Number parse_number(const std::string& path, std::string_view key, std::string_view text) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  require<FileError>(error == std::errc() && end == text.data() + text.size(), "load: {} is damaged: its {} is '{}'",
+                     path, key, text);
+  return value;
+}
+
+}  // namespace
+
+void write_checkpoint(const std::string& path, const std::vector<Array>& params, const StateDict& state) {
+  io::Metadata metadata{{"format", std::string(format_name)},
+                        {"version", std::to_string(format_version)},
+                        {"optimizer", state.optimizer},
+                        {"seed", std::to_string(state.seed)}};
+  for (std::size_t group = 0; group < state.settings.size(); ++group) {
+    metadata[fmt::format("groups.{}.size", group)] = std::to_string(state.group_sizes[group]);
+    for (const auto& [keyword, value] : state.settings[group]) {
+      metadata[fmt::format("groups.{}.{}", group, keyword)] = fmt::format("{}", value);
+    }
+  }
+  // The checksum precedes the data in the file. Fetching each array twice keeps only one at a time on the host.
+  const NamedArrays arrays = named_arrays(params, state);
+  Checksum checksum(metadata);
+  for (const auto& [name, array] : arrays) checksum.add_array(name, io::host_bytes(array));
+  metadata["checksum"] = checksum.text();
+  io::write_safetensors("save", path, arrays, metadata);
+}
+
+Checkpoint::Checkpoint(const std::string& path) : path_(path), file_("load", path) {
+  const io::Metadata& metadata = file_.metadata();
+  const auto format = metadata.find("format");
+  require<FileError>(format != metadata.end() && format->second == format_name,
+                     "load: {} is not an optimizer's checkpoint; load_dict reads other safetensors files", path);
+  const auto text = [&](const std::string& key) -> const std::string& {
+    require<FileError>(metadata.contains(key), "load: {} is damaged: it has no {}", path, key);
+    return metadata.at(key);
+  };
+  const int version = parse_number<int>(path, "version", text("version"));
+  require<FileError>(version <= format_version,
+                     "load: {} has format version {}, newer than the {} that this release reads; upgrade Warploom",
+                     path, version, format_version);
+
+  Checksum checksum(metadata);
+  for (const auto& [name, entry] : file_.entries()) checksum.add_array(name, file_.read(entry));
+  require<FileError>(checksum.text() == text("checksum"),
+                     "load: {} is damaged: its checksum is {}, but its contents give {}", path, text("checksum"),
+                     checksum.text());
+
+  header_.optimizer = text("optimizer");
+  header_.seed = parse_number<std::uint32_t>(path, "seed", text("seed"));
+  for (int group = 0; metadata.contains(fmt::format("groups.{}.size", group)); ++group) {
+    const std::string prefix = fmt::format("groups.{}.", group);
+    auto& settings = header_.settings.emplace_back();
+    for (auto entry = metadata.lower_bound(prefix); entry != metadata.end() && entry->first.starts_with(prefix);
+         ++entry) {
+      const auto& [key, value] = *entry;
+      if (key == prefix + "size") {
+        header_.group_sizes.push_back(parse_number<int>(path, key, value));
+      } else {
+        settings[key.substr(prefix.size())] = parse_number<double>(path, key, value);
+      }
+    }
+  }
+}
+
+void Checkpoint::read_into(const std::vector<Array>& params, const StateDict& state) const {
+  const NamedArrays arrays = named_arrays(params, state);
+  const auto& entries = file_.entries();
+  for (const auto& [name, array] : arrays) {
+    require<FileError>(entries.contains(name), "load: {} is for other arrays: it lacks '{}'", path_, name);
+    const auto& entry = entries.at(name);
+    require<FileError>(entry.dtype == array.dtype() && entry.shape == array.shape(),
+                       "load: {} is for other arrays: its '{}' is {} {}, but this optimizer's is {} {}", path_, name,
+                       entry.dtype, entry.shape, array.dtype(), array.shape());
+  }
+  for (const auto& [name, entry] : entries) {
+    require<FileError>(arrays.contains(name), "load: {} is for other arrays: this optimizer keeps no '{}'", path_,
+                       name);
+  }
+  for (const auto& [name, array] : arrays) {
+    const std::vector<std::byte> bytes = file_.read(entries.at(name));
+    if (array.is_contiguous()) {
+      runtime::upload(array, bytes);
+    } else {
+      array.assign(Array::from_bytes(bytes, array.shape(), array.dtype(), array.device()));
+    }
+  }
+}
+
+}  // namespace warploom::ops::optim

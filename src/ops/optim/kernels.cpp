@@ -1,0 +1,261 @@
+#include "ops/optim/kernels.hpp"
+
+#include <limits>
+
+#include "ops/optim/rules.hpp"
+#include "warploom/kernel/collectives.hpp"
+#include "warploom/kernel/native.hpp"
+#include "warploom/math.hpp"
+
+namespace warploom::ops::optim {
+namespace {
+
+using namespace kernel;
+
+/// A 2-norm that neither overflows nor underflows on the way: the squares are summed at three scales.
+class Norm {
+ public:
+  explicit Norm(DType dtype)
+      : range_(dtype == float64 ? Range{0x1p-600, 0x1p600, 0x1p-800, 0x1p1000}
+                                : Range{0x1p-80, 0x1p100, 0x1p-80, 0x1p120}),
+        sums_(make_vars(3, constant(0, dtype), "squares")) {}
+
+  void add(const Expr& value) const {
+    const Expr x = cast(value, sums_[0].dtype());
+    const Expr scaled[] = {x, opaque(x * range_.down), opaque(x * range_.up)};
+    for (int i = 0; i < 3; ++i) sums_[i] += scaled[i] * scaled[i];
+  }
+
+  /// Over the workgroup.
+  Expr total() const {
+    const Exprs sums =
+        team_reduce_each({workgroup_size()}, read(sums_), [](const Expr& a, const Expr& b) { return a + b; });
+    const Expr large = select(sums[0] < range_.highest, sqrt(sums[0]), sqrt(sums[1]) * (1 / range_.down));
+    return select(sums[0] < range_.lowest, sqrt(sums[2]) * (1 / range_.up), large);
+  }
+
+ private:
+  struct Range {
+    double down;
+    double up;
+    /// The unscaled sum is trusted between these.
+    double lowest;
+    double highest;
+  };
+  Range range_;
+  Vars sums_;
+};
+
+struct Guard {
+  Expr factor;
+  Expr skip;
+};
+
+Guard declare_guard(const PassSpec& spec, const Buffer& numbers) {
+  Guard guard{scalar("factor", spec.real), constant(false, bool_)};
+  if (spec.guard.has_scale) guard.factor = guard.factor / input("scale", spec.real)[0];
+  if (spec.guard.has_veto) guard.skip = input("veto", float32)[0] != 0;
+  if (spec.guard.judged) guard = {numbers.load(int{verdict_factor}), numbers[int{verdict_skip}] != 0};
+  return guard;
+}
+
+Coefficients<Expr> load_coefficients(const Buffer& numbers, const Expr& group, DType dtype) {
+  Coefficients<Expr> c;
+  const Expr first = int{verdict_length} + group * c.count;
+  int position = 0;
+  for (Expr* field : c.fields()) *field = cast(numbers[first + position++], dtype);
+  return c;
+}
+
+/// One thread works out an int32, and all get it.
+Expr from_first_thread(const std::function<Expr()>& compute) {
+  const Shared<std::int32_t> slot(1);
+  when(local_id() == 0, [&] { slot[0] = compute(); });
+  barrier();
+  return slot.load(0);
+}
+
+/// The number of the step being taken. Atomic, as another workgroup of this launch may be the one to advance it.
+Expr current_step(const Buffer& counts, const Tile& tile) {
+  return from_first_thread([&] { return counts.atomic(Atomic::add, 2 * tile.array, 0); }) + 1;
+}
+
+/// Runs `conclude` in the last of `expected` workgroups to get here, which sees what the first thread of each has
+/// stored.
+void in_last_workgroup(const Buffer& counts, const Expr& arrivals, const Expr& expected, const Body& conclude) {
+  const auto fence = [] {
+    if (target().capabilities.inline_ptx) native({.text = "fence.acq_rel.gpu;"});
+  };
+  const Expr earlier = from_first_thread([&] {
+    fence();
+    Expr before = counts.atomic(Atomic::add, arrivals, 1);
+    fence();
+    return before;
+  });
+  when(assume_uniform(earlier == expected - 1), [&] {
+    conclude();
+    when(local_id() == 0, [&] { counts.atomic(Atomic::exchange, arrivals, 0); });
+  });
+}
+
+/// Joins the norms of all tiles into the step's verdict.
+class Judge {
+ public:
+  explicit Judge(const PassSpec& spec)
+      : tiles(scalar("tiles", int32)),
+        numbers_(output("numbers", spec.real)),
+        guard_(declare_guard(spec, numbers_)),
+        skipped_(output("skipped", bool_)),
+        max_norm_(scalar("max_norm", spec.real)),
+        skip_nonfinite_(scalar("skip_nonfinite", int32)) {}
+
+  void decide(const Buffer& norms) const {
+    const Norm joint(norms.dtype());
+    for (const Expr i : loop(local_id(), tiles, workgroup_size(), {.unroll = 4})) joint.add(norms[i]);
+    const Expr norm = joint.total() * abs(guard_.factor);
+    when(local_id() == 0, [&] {
+      const Expr clip = minimum(max_norm_ / (norm + 1e-6), 1);
+      const Expr skip = guard_.skip | ((skip_nonfinite_ != 0) & !isfinite(norm));
+      numbers_[int{verdict_norm}] = norm;
+      numbers_[int{verdict_factor}] = select(max_norm_ < 0, guard_.factor, guard_.factor * clip);
+      numbers_[int{verdict_skip}] = cast(skip, norms.dtype());
+      skipped_[0] = skip;
+    });
+  }
+
+  Expr tiles;
+
+ private:
+  Buffer numbers_;
+  Guard guard_;
+  Buffer skipped_;
+  Expr max_norm_;
+  Expr skip_nonfinite_;
+};
+
+/// LAMB's ratio for one array, from the pairs of norms of its tiles.
+void store_ratio(const Buffer& norms, const Expr& first, const Expr& end, const Buffer& ratios, const Expr& array) {
+  const Norm weights(norms.dtype());
+  const Norm updates(norms.dtype());
+  for (const Expr i : loop(first + local_id(), end, workgroup_size(), {.unroll = 4})) {
+    weights.add(norms[2 * i]);
+    updates.add(norms[2 * i + 1]);
+  }
+  const Expr weight = weights.total();
+  const Expr update = updates.total();
+  when(local_id() == 0, [&] { ratios[array] = select((weight == 0) | (update == 0), 1, weight / update); });
+}
+
+Rule lamb_rule(const Coefficients<Expr>& c, const Expr& step, const Expr& ratio) {
+  return [lamb = Lamb(c, step), rate = c.lr * ratio](Element& e) { e[param] = e[param] - rate * lamb.direction(e); };
+}
+
+}  // namespace
+
+void update_kernel(const PassSpec& spec) {
+  const auto tile = Tile::declare(spec.walk);
+  const Buffer counts = output("counts", int32);
+  const Buffer numbers = input("numbers", spec.real);
+  const Guard guard = declare_guard(spec, numbers);
+  const Expr seed = scalar("seed", uint32);
+  const bool is_lamb = spec.method == Method::lamb;
+  const Expr ratio = is_lamb ? input("ratios", spec.real).load(tile->array) : Expr();
+
+  // A workgroup arrives once it has read the step count, so the last to arrive may advance it.
+  const Expr step = current_step(counts, *tile);
+  const Expr arrivals = 2 * tile->array + 1;
+  Var<std::int32_t> earlier(-1, "earlier");
+  when((local_id() == 0) & tile->present & !guard.skip, [&] { earlier = counts.atomic(Atomic::add, arrivals, 1); });
+
+  tile->for_each(!guard.skip, [&](const Form& form) -> Visitor {
+    const DType dtype = form.state_dtype();
+    const Coefficients<Expr> c = load_coefficients(numbers, tile->group, dtype);
+    const Rule rule =
+        is_lamb ? lamb_rule(c, cast(step, dtype), cast(ratio, dtype)) : update_rule(spec.method, c, cast(step, dtype));
+    const Expr factor = cast(guard.factor, dtype) * c.sign;
+    const Expr key = scramble(scramble(scramble(seed, 0), tile->array), step);
+    return [=](Element& e) {
+      e[param] = precise_weight(e, form.param_dtype);
+      if (!is_lamb) e[grad] = e[grad] * factor;
+      rule(e);
+      e[master] = e[param];
+      if (form.stochastic) e[param] = round_stochastically(e[param], scramble(key, e.position), form.param_dtype);
+    };
+  });
+
+  when(earlier == tile->siblings - 1, [&] {
+    counts.atomic(Atomic::exchange, arrivals, 0);
+    counts.atomic(Atomic::exchange, 2 * tile->array, step);
+  });
+}
+
+void measure_kernel(const PassSpec& spec) {
+  const auto tile = Tile::declare(spec.walk);
+  const Buffer norms = output("norms", spec.real);
+  const Norm norm(spec.real);
+  tile->for_each(constant(true, bool_), [&](const Form&) -> Visitor { return [&](Element& e) { norm.add(e[grad]); }; });
+  const Expr total = norm.total();
+  when(local_id() == 0, [&] { norms[tile->number] = total; });
+  if (!spec.concludes) return;
+  const Buffer arrivals = output("arrivals", int32);
+  const Judge judge(spec);
+  in_last_workgroup(arrivals, 0, judge.tiles, [&] { judge.decide(norms); });
+}
+
+void judge_kernel(const PassSpec& spec) {
+  const Buffer norms = input("norms", spec.real);
+  Judge(spec).decide(norms);
+}
+
+void lamb_moments_kernel(const PassSpec& spec) {
+  const auto tile = Tile::declare(spec.walk);
+  const Buffer counts = output("counts", int32);
+  const Buffer numbers = input("numbers", spec.real);
+  const Guard guard = declare_guard(spec, numbers);
+  const Buffer norms = output("norms", spec.real);
+
+  const Expr step = current_step(counts, *tile);
+  const Norm weights(spec.real);
+  const Norm updates(spec.real);
+  tile->for_each(!guard.skip, [&](const Form& form) -> Visitor {
+    const DType dtype = form.state_dtype();
+    const Coefficients<Expr> c = load_coefficients(numbers, tile->group, dtype);
+    return [&, lamb = Lamb(c, cast(step, dtype)), factor = cast(guard.factor, dtype) * c.sign](Element& e) {
+      e[param] = precise_weight(e, form.param_dtype);
+      e[grad] = e[grad] * factor;
+      lamb.update_moments(e);
+      weights.add(e[param]);
+      updates.add(lamb.direction(e));
+    };
+  });
+  const Expr weight = weights.total();
+  const Expr update = updates.total();
+  when(local_id() == 0, [&] {
+    norms[2 * tile->number] = weight;
+    norms[2 * tile->number + 1] = update;
+  });
+  if (!spec.concludes) return;
+  const Buffer ratios = output("ratios", spec.real);
+  in_last_workgroup(counts, 2 * tile->array + 1, tile->siblings, [&] {
+    store_ratio(norms, tile->first_number, tile->first_number + tile->siblings, ratios, tile->array);
+  });
+}
+
+void ratio_kernel(const PassSpec& spec) {
+  const Buffer norms = input("norms", spec.real);
+  const Buffer starts = input("tile_starts", int32);
+  const Buffer ratios = output("ratios", spec.real);
+  store_ratio(norms, starts[group_id()], starts[group_id() + 1], ratios, group_id());
+}
+
+void pack_kernel(const PassSpec& spec) {
+  const auto tile = Tile::declare(spec.walk);
+  const Guard guard = declare_guard(spec, input("numbers", spec.real));
+  const Expr factor =
+      spec.guard.has_veto ? select(guard.skip, std::numeric_limits<double>::quiet_NaN(), guard.factor) : guard.factor;
+  tile->for_each(constant(true, bool_), [&](const Form& form) -> Visitor {
+    return [narrowed = cast(factor, form.state_dtype())](Element& e) { e[first_moment] = e[grad] * narrowed; };
+  });
+}
+
+}  // namespace warploom::ops::optim

@@ -1,0 +1,267 @@
+#include "ops/optim/stepper.hpp"
+
+#include <algorithm>
+
+#include "core/element.hpp"
+#include "core/require.hpp"
+#include "runtime/choice.hpp"
+#include "runtime/view.hpp"
+#include "warploom/copy.hpp"
+
+namespace warploom::ops::optim {
+namespace {
+
+using kernel::Arguments;
+using kernel::Kernel;
+
+constexpr Streams moments = streams(first_moment, second_moment, extra_moment);
+constexpr Streams weights = streams(param, master);
+
+enum class Pass : std::uint8_t { update, lamb_moments, measure };
+
+/// A pass that ends in a reduction takes longer tiles, to spread its cost; one that reads a single stream also needs
+/// several loads in flight.
+Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams writes) {
+  if (device.vector_bytes == 0) return {reads, writes, std::min(1024, device.max_workgroup_size), 16384, 1};
+  struct Tuning {
+    std::string_view threads_name, tile_name, unroll_name;
+    int tile, unroll;
+  };
+  static constexpr Tuning tunings[] = {
+      {"optim.threads", "optim.tile", "optim.unroll", 4096, 1},
+      {"optim.lamb.threads", "optim.lamb.tile", "optim.lamb.unroll", 8192, 1},
+      {"optim.measure.threads", "optim.measure.tile", "optim.measure.unroll", 32768, 4},
+  };
+  const Tuning& tuning = tunings[static_cast<int>(pass)];
+  static constexpr int thread_counts[] = {128, 256, 512};
+  return {.reads = reads,
+          .writes = writes,
+          .threads = runtime::choose(tuning.threads_name, 256,
+                                     std::span(thread_counts, device.max_workgroup_size >= 512 ? 3 : 2)),
+          .tile = runtime::choose(tuning.tile_name, tuning.tile, {1024, 2048, 4096, 8192, 16384, 32768, 65536}),
+          .unroll = runtime::choose(tuning.unroll_name, tuning.unroll, {1, 2, 4})};
+}
+
+/// Whether the last workgroup of a pass joins the norms, which saves a launch. It needs a fence between workgroups.
+bool choose_concluding(const DeviceInfo& device) {
+  return device.capabilities.inline_ptx && runtime::choose("optim.conclude", 1, {0, 1}) != 0;
+}
+
+Arguments joined(std::initializer_list<Arguments> parts) {
+  Arguments all;
+  for (const Arguments& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
+void launch_pass(ArraySet& arrays, const Kernel<PassSpec>& kernel, PassSpec spec, const Sweep& sweep,
+                 const Arguments& own) {
+  arrays.launch(sweep, [&](const WalkSpec& walk, std::int64_t workgroups, Arguments arguments) {
+    spec.walk = walk;
+    arguments.insert(arguments.end(), own.begin(), own.end());
+    kernel.launch(arrays.device(), spec, workgroups, arguments);
+  });
+}
+
+Array cleared(const Shape& shape, DType dtype, Device device) {
+  const Array result = empty(shape, {.dtype = dtype, .device = device});
+  runtime::upload(result, std::vector<std::byte>(result.nbytes()));
+  return result;
+}
+
+}  // namespace
+
+Stepper::Stepper(Method method, std::vector<Member> members, const std::vector<Settings>& settings, std::uint32_t seed,
+                 dist::Group group)
+    : method_(method),
+      device_(members.front().param.device()),
+      seed_(seed),
+      parameters_(method, members),
+      group_(std::move(group)) {
+  if (std::ranges::any_of(members, [](const Member& m) { return m.param.dtype() == float64; })) real_ = float64;
+  counts_ = cleared({std::ssize(members), 2}, int32, device_);
+  arrivals_ = cleared({1}, int32, device_);
+  numbers_ = cleared({verdict_length + std::ssize(settings) * Coefficients<double>::count}, real_, device_);
+  skipped_ = cleared({}, bool_, device_);
+  arrays_ = ArraySet::create(std::move(members));
+  set_settings(settings);
+  if (group_.size() > 1) prepare_averaging();
+}
+
+void Stepper::prepare_averaging() {
+  std::vector<Member> sources;
+  for (const Member& member : members()) {
+    const Array& x = member.param;
+    description_ +=
+        fmt::format("parameter {} as {} {} in the order {}\n", sources.size(), x.dtype(), x.shape(), state_strides(x));
+    sources.push_back({.param = x});
+  }
+  buckets_ = allocate_planes(sources, std::vector(sources.size(), streams(first_moment)));
+  packer_ = ArraySet::create(std::move(sources));
+}
+
+void Stepper::set_settings(const std::vector<Settings>& settings) {
+  const Array destination = numbers_.slice(0, int{verdict_length});
+  std::vector<std::byte> bytes(destination.nbytes());
+  std::byte* next = bytes.data();
+  for (const Settings& group : settings) {
+    Coefficients<double> c = coefficients(method_, group);
+    for (const double* field : c.fields()) {
+      write_element(next, real_, *field);
+      next += itemsize(real_);
+    }
+  }
+  runtime::upload(destination, bytes);
+}
+
+Array Stepper::step_counts() const { return counts_.select(1, 0); }
+Array Stepper::grad_norm() const { return measured_ ? numbers_.select(0, verdict_norm) : Array(); }
+Array Stepper::skipped() const { return measured_ ? skipped_ : Array(); }
+
+void Stepper::step(std::span<const Array> grads, const StepRequest& request) {
+  std::vector<Array> unshared;
+  run(request, [&](ArraySet& arrays) {
+    parameters_.check_request(grads.size(), request);
+    for (std::size_t i = 0; i < grads.size(); ++i) {
+      if (!grads[i].defined()) continue;
+      parameters_.check_gradient(i, grads[i]);
+      if (!parameters_.overlap(grads[i])) continue;
+      if (unshared.empty()) unshared.assign(grads.begin(), grads.end());
+      unshared[i] = copy(grads[i]);
+    }
+    arrays.set_gradients(unshared.empty() ? grads : unshared);
+  });
+}
+
+void Stepper::step(std::span<const std::int64_t> grad_addresses, const StepRequest& request) {
+  run(request, [&](ArraySet& arrays) {
+    parameters_.check_request(grad_addresses.size(), request);
+    arrays.set_addresses(grad_addresses);
+  });
+}
+
+void Stepper::run(const StepRequest& request, const std::function<void(ArraySet&)>& give_gradients) {
+  bool skip_nonfinite = request.skip_nonfinite;
+  Scaling scaling;
+  if (packer_) {
+    // A veto reaches the other ranks as NaN.
+    skip_nonfinite |= request.veto.defined();
+    group_.require_agreement(to_string(method_), [&] {
+      give_gradients(*packer_);
+      return fmt::format("{}gradients for the parameters marked {}\nmax_grad_norm {}\nskip_nonfinite {}", description_,
+                         packer_->presence(), request.max_grad_norm.value_or(-1), skip_nonfinite);
+    });
+    average(given_scaling(request));
+  } else {
+    give_gradients(*arrays_);
+    scaling = given_scaling(request);
+  }
+  measured_ = skip_nonfinite || request.max_grad_norm.has_value();
+  if (measured_) {
+    scaling = measure(scaling, request.max_grad_norm, skip_nonfinite);
+  } else if (scaling.spec != GuardSpec{} && !arrays_->is_table()) {
+    // A batch has no bindings to spare for the guard's arrays.
+    judge(scratch(1), scaling, judge_arguments(0, scaling, -1, false));
+    scaling = {.spec = {.judged = true}};
+  }
+  update(scaling);
+  arrays_->finish();
+}
+
+Stepper::Scaling Stepper::given_scaling(const StepRequest& request) {
+  Scaling scaling;
+  if (request.grad_scale && request.grad_scale->is_array()) {
+    // A kernel may not write what another workgroup reads.
+    const Array& scale = request.grad_scale->array();
+    const bool written = parameters_.overlap(scale) || runtime::may_overlap(scale, numbers_);
+    scaling.spec.has_scale = true;
+    scaling.arguments.emplace_back((written ? copy(scale) : scale).astype(real_));
+  } else if (request.grad_scale) {
+    scaling.arguments = {1 / request.grad_scale->number().real()};
+  }
+  if (request.veto.defined()) {
+    scaling.spec.has_veto = true;
+    scaling.arguments.emplace_back(request.veto.astype(float32));
+  }
+  return scaling;
+}
+
+void Stepper::average(const Scaling& scaling) {
+  launch_pass(*packer_, Kernel("optim_pack", pack_kernel), {.real = real_, .guard = scaling.spec},
+              plan_sweep(device_.info(), Pass::update, streams(grad), streams(first_moment)),
+              joined({{numbers_}, scaling.arguments}));
+  packer_->finish();
+  group_.all_reduce(buckets_);
+  std::vector<Array> means(members().size());
+  for (std::size_t i = 0; i < means.size(); ++i) {
+    if (packer_->presence()[i] == '1') means[i] = packer_->members()[i].planes[first_moment];
+  }
+  arrays_->set_gradients(means);
+}
+
+Stepper::Scaling Stepper::measure(const Scaling& scaling, std::optional<double> max_norm, bool skip_nonfinite) {
+  const Sweep sweep = plan_sweep(device_.info(), Pass::measure, streams(grad), 0);
+  const int tiles = arrays_->tile_starts(sweep.tile).back();
+  const Array norms = scratch(tiles);
+  const Arguments verdict = judge_arguments(tiles, scaling, max_norm.value_or(-1), skip_nonfinite);
+  const Kernel kernel("optim_measure", measure_kernel);
+  if (choose_concluding(device_.info())) {
+    launch_pass(*arrays_, kernel, {.real = real_, .guard = scaling.spec, .concludes = true}, sweep,
+                joined({{norms, arrivals_}, verdict}));
+  } else {
+    launch_pass(*arrays_, kernel, {.real = real_}, sweep, {norms});
+    judge(norms, scaling, verdict);
+  }
+  return {.spec = {.judged = true}};
+}
+
+Arguments Stepper::judge_arguments(int tiles, const Scaling& scaling, double max_norm, bool skip_nonfinite) const {
+  return joined({{tiles, numbers_}, scaling.arguments, {skipped_, max_norm, int{skip_nonfinite}}});
+}
+
+void Stepper::judge(const Array& norms, const Scaling& scaling, const Arguments& arguments) const {
+  Kernel("optim_judge", judge_kernel)
+      .launch(device_, {.real = real_, .guard = scaling.spec}, 1, joined({{norms}, arguments}));
+}
+
+Array Stepper::update_lamb_moments(const Scaling& scaling) {
+  const Sweep sweep = plan_sweep(device_.info(), Pass::lamb_moments, moments | weights | streams(grad), moments);
+  const std::vector<std::int32_t>& starts = arrays_->tile_starts(sweep.tile);
+  const Array norms = scratch(2 * std::int64_t{starts.back()});
+  Array ratios = empty({std::ssize(members())}, {.dtype = real_, .device = device_});
+  const PassSpec spec{.real = real_, .guard = scaling.spec, .concludes = choose_concluding(device_.info())};
+  launch_pass(
+      *arrays_, Kernel("optim_lamb_moments", lamb_moments_kernel), spec, sweep,
+      joined({{counts_, numbers_}, scaling.arguments, spec.concludes ? Arguments{norms, ratios} : Arguments{norms}}));
+  if (spec.concludes) return ratios;
+  Array& device_starts = tile_starts_[sweep.tile];
+  if (!device_starts.defined()) device_starts = Array(std::span(starts), device_);
+  Kernel("optim_lamb_ratios", ratio_kernel)
+      .launch(device_, {.real = real_}, ratios.size(), {norms, device_starts, ratios});
+  return ratios;
+}
+
+void Stepper::update(const Scaling& scaling) {
+  Arguments arguments = joined({{counts_, numbers_}, scaling.arguments, {seed_}});
+  Streams reads = moments | weights;
+  Streams writes = weights;
+  if (method_ == Method::lamb) {
+    arguments.emplace_back(update_lamb_moments(scaling));
+  } else {
+    reads |= streams(grad);
+    writes |= moments;
+  }
+  // AdamW differs from Adam only in its coefficients.
+  const PassSpec spec{
+      .method = method_ == Method::adamw ? Method::adam : method_, .real = real_, .guard = scaling.spec};
+  launch_pass(*arrays_, Kernel("optim_update", update_kernel), spec,
+              plan_sweep(device_.info(), Pass::update, reads, writes), arguments);
+}
+
+/// For norms of tiles. Those of tiles that no launch reaches are 0.
+Array Stepper::scratch(std::int64_t length) const {
+  const Array norms = empty({length}, {.dtype = real_, .device = device_});
+  const bool all_run = arrays_->is_table() || arrays_->presence().find('0') == std::string::npos;
+  return all_run ? norms : fill(norms, 0);
+}
+
+}  // namespace warploom::ops::optim
