@@ -1,7 +1,97 @@
 #include "ops/families.hpp"
+#include "warploom/fft.hpp"
 
 namespace warploom::ops {
+namespace {
 
-void register_fft(runtime::OpTable& /*table*/) {}
+using namespace warploom::fft;
+using registry::Call;
+using registry::Results;
+
+std::optional<Dims> optional_dims(const Call& call, std::string_view name) {
+  return call.has(name) ? std::optional(call.dims(name)) : std::nullopt;
+}
+
+void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Array&, const Options&),
+         const char* summary, const char* example) {
+  table.add({.name = "fft." + name,
+             .signature = R"(x: array, n: int = None, axis: int = -1, norm: str = "backward", *, out: array = None)",
+             .summary = summary,
+             .run = [op](const Call& call) -> Results {
+               const auto n = call.has("n") ? std::optional(call.integer("n")) : std::nullopt;
+               return {op(call.array("x"), {n, call.small_integer("axis"), call.string("norm"), call.array("out")})};
+             },
+             .example = example});
+}
+
+void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Array&, const AxesOptions&),
+         const char* summary, const char* example) {
+  table.add(
+      {.name = "fft." + name,
+       .signature = R"(x: array, s: ints = None, axes: ints = None, norm: str = "backward", *, out: array = None)",
+       .summary = summary,
+       .run = [op](const Call& call) -> Results {
+         return {op(call.array("x"),
+                    {optional_dims(call, "s"), optional_dims(call, "axes"), call.string("norm"), call.array("out")})};
+       },
+       .example = example});
+}
+
+void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Array&, const ShiftOptions&),
+         const char* summary) {
+  table.add({.name = "fft." + name,
+             .signature = "x: array, axes: ints = None, *, out: array = None",
+             .summary = summary,
+             .run = [op](const Call& call) -> Results {
+               return {op(call.array("x"), {optional_dims(call, "axes"), call.array("out")})};
+             },
+             .example = "x=1024"});
+}
+
+void add(runtime::OpTable& table, const std::string& name, Array (*op)(std::int64_t, const FrequencyOptions&),
+         const char* summary) {
+  table.add({.name = "fft." + name,
+             .signature = "n: int, d: float = 1.0, *, dtype: dtype = None, device: device = None",
+             .summary = summary,
+             .run = [op](const Call& call) -> Results {
+               return {op(call.integer("n"), {call.real("d"), call.dtype("dtype"), call.device("device")})};
+             },
+             .example = "n=1024"});
+}
+
+void add(runtime::OpTable& table, const std::string& name,
+         Array (*op)(const Array&, const Array&, const ConvolveOptions&), const char* summary) {
+  table.add({.name = "fft." + name,
+             .signature = R"(x: array, h: array, mode: str = "full", axis: int = -1, *, out: array = None)",
+             .summary = summary,
+             .run = [op](const Call& call) -> Results {
+               return {op(call.array("x"), call.array("h"),
+                          {call.string("mode"), call.small_integer("axis"), call.array("out")})};
+             },
+             .example = "x=16x4096 h=101"});
+}
+
+}  // namespace
+
+void register_fft(runtime::OpTable& table) {
+  add(table, "fft", warploom::fft::fft, "The discrete Fourier transform along one axis.", "x=64x256");
+  add(table, "ifft", ifft, "The inverse of fft.", "x=64x256");
+  add(table, "rfft", rfft, "The terms of non-negative frequency of a real signal's transform.", "x=64x256");
+  add(table, "irfft", irfft, "The inverse of rfft.", "x=64x129");
+  add(table, "fft2", fft2, "The discrete Fourier transform along two axes, by default the last two.", "x=64x64");
+  add(table, "ifft2", ifft2, "The inverse of fft2.", "x=64x64");
+  add(table, "rfft2", rfft2, "fft2 of a real array, with the last of the axes halved.", "x=64x64");
+  add(table, "irfft2", irfft2, "The inverse of rfft2.", "x=64x33");
+  add(table, "fftn", fftn, "The discrete Fourier transform along several axes, by default all.", "x=64x64");
+  add(table, "ifftn", ifftn, "The inverse of fftn.", "x=64x64");
+  add(table, "rfftn", rfftn, "fftn of a real array, with the last of the axes halved.", "x=64x64");
+  add(table, "irfftn", irfftn, "The inverse of rfftn.", "x=64x33");
+  add(table, "fftshift", fftshift, "Moves the term of frequency zero to the middle.");
+  add(table, "ifftshift", ifftshift, "The inverse of fftshift.");
+  add(table, "fftfreq", fftfreq, "The frequency of each term of fft, for samples d apart.");
+  add(table, "rfftfreq", rfftfreq, "The frequency of each term of rfft, for samples d apart.");
+  add(table, "convolve", convolve, "Linear convolution along one axis; the other axes broadcast.");
+  add(table, "correlate", correlate, "Cross-correlation along one axis; the other axes broadcast.");
+}
 
 }  // namespace warploom::ops

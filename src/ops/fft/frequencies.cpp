@@ -1,0 +1,74 @@
+#include <cmath>
+
+#include "core/require.hpp"
+#include "core/shape.hpp"
+#include "ops/common/arrays.hpp"
+#include "warploom/fft.hpp"
+#include "warploom/kernel/language.hpp"
+
+// Where each frequency lies among a transform's terms.
+namespace warploom::fft {
+namespace {
+
+/// Copies the two parts of the first of `axes` past each other, and likewise within each part for the others.
+void roll_halves(const Array& x, const Array& y, Dims axes, bool inverse) {
+  if (axes.empty()) return y.assign(x);
+  const int axis = static_cast<int>(axes[0]);
+  axes.erase(0);
+  const std::int64_t n = x.shape(axis);
+  const std::int64_t shift = inverse ? n - n / 2 : n / 2;
+  roll_halves(x.slice(axis, 0, n - shift), y.slice(axis, shift), axes, inverse);
+  roll_halves(x.slice(axis, n - shift), y.slice(axis, 0, shift), axes, inverse);
+}
+
+Array shift(std::string_view op, const Array& x, const ShiftOptions& options, bool inverse) {
+  Dims all;
+  for (int axis = 0; axis < x.ndim(); ++axis) all.push_back(axis);
+  const Dims axes = normalize_axes(op, options.axes.value_or(all), x.ndim());
+  const ops::Output result(op, options.out, x.shape(), x.dtype(), x.device(), {x}, ops::Output::Layout::any);
+  roll_halves(x, result.array(), axes, inverse);
+  return result.finish();
+}
+
+struct FrequencySpec {
+  DType dtype;
+  DType index;
+  auto operator<=>(const FrequencySpec&) const = default;
+};
+
+constexpr int frequency_threads = 256;
+
+void frequency_kernel(const FrequencySpec& spec) {
+  using namespace kernel;
+  set_workgroup_size(frequency_threads);
+  const Buffer y = output("y", spec.dtype);
+  const Expr count = scalar("count", spec.index);
+  const Expr first_negative = scalar("first_negative", spec.index);
+  const Expr spacing = scalar("spacing", compute_dtype(spec.dtype));
+  const Expr k = global_id(spec.index);
+  when(k < count, [&] { y.store(k, cast(select(k < first_negative, k, k - count), spacing.dtype()) * spacing); });
+}
+
+Array frequencies(std::string_view op, std::int64_t n, const FrequencyOptions& options, bool real) {
+  const DType dtype = options.dtype.value_or(float32);
+  require(n > 0, "{}: n is {}; it must be at least 1", op, n);
+  require(options.d != 0 && std::isfinite(options.d), "{}: d is {}; it must be finite and not 0", op, options.d);
+  require(is_floating(dtype), "{}: dtype is {}; it must be a real floating-point dtype", op, dtype);
+  const std::int64_t count = real ? n / 2 + 1 : n;
+  const Array y = empty({count}, {.dtype = dtype, .device = options.device});
+  ops::require_arithmetic(op, y.device(), dtype);
+  const double spacing = 1 / (static_cast<double>(n) * options.d);
+  kernel::Kernel("fftfreq", frequency_kernel)
+      .launch(y.device(), {dtype, ops::index_dtype({y})}, ceil_div(count, frequency_threads),
+              {y, count, real ? count : (n + 1) / 2, spacing});
+  return y;
+}
+
+}  // namespace
+
+Array fftshift(const Array& x, const ShiftOptions& options) { return shift("fftshift", x, options, false); }
+Array ifftshift(const Array& x, const ShiftOptions& options) { return shift("ifftshift", x, options, true); }
+Array fftfreq(std::int64_t n, const FrequencyOptions& options) { return frequencies("fftfreq", n, options, false); }
+Array rfftfreq(std::int64_t n, const FrequencyOptions& options) { return frequencies("rfftfreq", n, options, true); }
+
+}  // namespace warploom::fft

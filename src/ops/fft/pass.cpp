@@ -1,0 +1,192 @@
+#include "ops/fft/pass.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/shape.hpp"
+#include "ops/common/arrays.hpp"
+#include "ops/common/layout.hpp"
+#include "ops/fft/cache.hpp"
+#include "ops/fft/pass_kernel.hpp"
+#include "ops/fft/tables.hpp"
+#include "runtime/choice.hpp"
+#include "runtime/view.hpp"
+
+namespace warploom::ops::fft {
+namespace {
+
+using kernel::Arguments;
+using SideOfAxis = Axis::Move Axis::*;
+
+/// Whether the kernel must know positions, to check them or to look something up by them.
+bool needs_window(const Side& side, std::int64_t points, const std::vector<Axis>& axes, SideOfAxis move) {
+  std::int64_t last = side.origin + (points - 1) * side.step + side.pair_distance;
+  for (const Axis& axis : axes) last += (axis.length - 1) * (axis.*move).origin;
+  return side.origin != 0 || last >= side.length || side.hermitian_length != 0 || side.chirp.defined() ||
+         side.skipped != 0;
+}
+
+/// Where every pair of reals is an aligned complex number in memory, views them so. Positions must be offsets already.
+bool join_pairs(Side& side, int points, DType dtype, std::vector<Axis>& axes, SideOfAxis move) {
+  const auto even = [&](const Axis& axis) { return (axis.*move).offset % 2 == 0; };
+  if (side.pair_distance != 1 || side.stride != 2 || side.array.dtype() != real_dtype(dtype) ||
+      runtime::alignment(side.array) < itemsize(dtype) || !std::all_of(axes.begin(), axes.end(), even)) {
+    return false;
+  }
+  Shape shape{points};
+  Strides strides{1};
+  for (Axis& axis : axes) {
+    (axis.*move).offset /= 2;
+    shape.push_back(axis.length);
+    strides.push_back((axis.*move).offset);
+  }
+  side.array = runtime::reinterpret(side.array, dtype, shape, strides);
+  side.stride = 1;
+  return true;
+}
+
+/// Describes a side to the kernel, all but its mapping. If it needs no window, its positions become plain offsets:
+/// `stride` then lies between points, and `pair_distance` counts elements.
+SideSpec lower(Side& side, int points, DType dtype, std::vector<Axis>& axes, SideOfAxis move) {
+  const bool windowed = needs_window(side, points, axes, move);
+  bool paired = side.pair_distance != 0;
+  if (!windowed) {
+    for (Axis& axis : axes) axis.*move = {.offset = (axis.*move).offset + (axis.*move).origin * side.stride};
+    side.pair_distance *= side.stride;
+    side.stride *= side.step;
+    side.step = 1;
+    paired = paired && !join_pairs(side, points, dtype, axes, move);
+  }
+  return {.dtype = side.array.dtype(),
+          .dense = !windowed && side.stride == 1 && side.block == 1,
+          .windowed = windowed,
+          .paired = paired,
+          .hermitian = side.hermitian_length != 0,
+          .chirped = side.chirp.defined(),
+          .twiddled = side.twiddle_length != 0,
+          .block = side.block};
+}
+
+/// The elements between neighbouring sequences along an axis.
+std::int64_t distance(const Side& side, const Axis::Move& move) {
+  return std::abs(move.offset + move.origin * side.stride);
+}
+
+/// Across, if some other sequence lies nearer in memory than a sequence's own next point.
+Mapping choose_mapping(const Side& side, const std::vector<Axis>& axes, SideOfAxis move) {
+  const auto nearer = [&](const Axis& axis) {
+    const std::int64_t apart = distance(side, axis.*move);
+    return apart != 0 && apart < std::abs(side.stride * side.step) && apart * itemsize(side.array.dtype()) <= 256;
+  };
+  return std::any_of(axes.begin(), axes.end(), nearer) ? Mapping::across : Mapping::along;
+}
+
+/// Orders the grid so that a tile's sequences are neighbours in memory on the side that needs it.
+Layout grid_layout(Pass& pass, const PassSpec& spec) {
+  const bool by_input = spec.input.mapping == Mapping::across && spec.output.mapping == Mapping::along;
+  const auto key = [&](const Axis& axis) {
+    return by_input ? distance(pass.input, axis.input) - std::uint64_t{1} : distance(pass.output, axis.output);
+  };
+  std::stable_sort(pass.axes.begin(), pass.axes.end(), [&](const Axis& a, const Axis& b) { return key(a) > key(b); });
+  Layout layout{.strides = std::vector<Strides>(spec.grid_operands())};
+  for (const Axis& axis : pass.axes) {
+    const std::int64_t moves[] = {axis.input.offset,    axis.output.offset, axis.column,
+                                  axis.spectrum_offset, axis.input.origin,  axis.output.origin};
+    layout.shape.push_back(axis.length);
+    for (int operand = 0; operand < spec.grid_operands(); ++operand) layout.strides[operand].push_back(moves[operand]);
+  }
+  layout.merge_axes();
+  return layout;
+}
+
+void append_side(Arguments& arguments, const Pass& pass, const Side& side, const SideSpec& spec, double scale) {
+  arguments.insert(arguments.end(), {side.array, side.stride});
+  if (spec.paired) arguments.emplace_back(side.pair_distance);
+  if (spec.windowed) arguments.insert(arguments.end(), {side.origin, side.step, side.length, side.skipped});
+  if (spec.hermitian) arguments.insert(arguments.end(), {side.hermitian_length, pass.mirrored_columns});
+  if (spec.chirped) arguments.emplace_back(side.chirp);
+  if (spec.twiddled) {
+    const RootTable roots = root_table(side.array.device(), pass.budget.dtype, side.twiddle_length);
+    arguments.insert(arguments.end(), {roots.table, roots.bits});
+  }
+  arguments.insert(arguments.end(), {scale, side.conjugate ? -scale : scale});
+}
+
+/// How many workgroups should share a compute unit, so that the compiler does not spend registers on fewer.
+int resident_workgroups(const TilePlan& plan, const DeviceInfo& device) {
+  constexpr int unit_registers = 65536;
+  const int spare = runtime::choose("fft.spare_registers", 48, {0, 16, 24, 32, 48, 64, 96});
+  if (spare == 0 || !device.capabilities.inline_ptx) return 0;
+  const int registers = plan.thread_points() * itemsize(plan.dtype) / 4 + spare;
+  const auto threads = static_cast<int>(round_up(plan.threads * plan.sequences, 32));
+  const int by_shared = device.max_shared_bytes / (shared_bytes(plan, device) + 1024);
+  return std::max(1, std::min({unit_registers / (registers * threads), by_shared, 1024 / threads, 16}));
+}
+
+void tune(PassSpec& spec, const DeviceInfo& device) {
+  const TilePlan& plan = spec.tile;
+  const bool large_table = plan.stage_length() * itemsize(plan.dtype) > 16384;
+  spec.options.derive_twiddles = runtime::choose("fft.derive_twiddles", large_table, {0, 1}) != 0;
+  spec.options.shortest_piece_bytes =
+      runtime::choose("fft.shortest_piece", device.vector_bytes == 0 ? 0 : 64, {0, 32, 64, 128, 256});
+  spec.resident_workgroups = resident_workgroups(plan, device);
+  if (device.capabilities.warpgroup_mma) spec.starts_early = runtime::choose("fft.start_early", 0, {0, 1}) != 0;
+  if (device.max_cluster_size >= 8) spec.cluster = runtime::choose("fft.cluster", 1, {1, 2, 4, 8});
+  if (device.capabilities.inline_ptx && !spec.input.windowed && spec.input.dtype == plan.dtype &&
+      plan.kind == Kind::complex && plan.length >= 64) {
+    spec.prefetch_team = runtime::choose("fft.prefetch_team", 0, {0, 1, 4, 16, 32});
+  }
+}
+
+}  // namespace
+
+void launch(Pass pass) {
+  const Device device = pass.input.array.device();
+  const DType dtype = pass.budget.dtype;
+  std::erase_if(pass.axes, [](const Axis& axis) { return axis.length == 1; });
+  std::int64_t count = 1;
+  for (const Axis& axis : pass.axes) count *= axis.length;
+
+  PassSpec spec{.tile = {.kind = pass.kind, .length = pass.length}};
+  spec.index = index_dtype({pass.input.array, pass.output.array, pass.spectrum});
+  const bool from_real = pass.kind == Kind::real_to_complex;
+  const bool to_real = pass.kind == Kind::complex_to_real;
+  if (spec.tile.packed()) {
+    Side& reals = from_real ? pass.input : pass.output;
+    reals.pair_distance = reals.step;
+    reals.step *= 2;
+    if (to_real) pass.scale *= 2;
+  }
+  const int points = spec.tile.complex_length();
+  const int terms = pass.length / 2 + 1;
+  spec.input = lower(pass.input, to_real ? terms : points, dtype, pass.axes, &Axis::input);
+  spec.output = lower(pass.output, from_real ? terms : points, dtype, pass.axes, &Axis::output);
+  spec.input.mapping = choose_mapping(pass.input, pass.axes, &Axis::input);
+  spec.output.mapping = choose_mapping(pass.output, pass.axes, &Axis::output);
+  const Layout grid = grid_layout(pass, spec);
+  spec.rank_class = grid.rank_class();
+
+  // An interpreter pays for a tile's empty places, and nothing for another kernel.
+  const bool trim = device.info().vector_bytes == 0;
+  const auto max_sequences = std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(trim ? count : 1024, 1024)));
+  const bool columns = spec.input.mapping == Mapping::across || spec.output.mapping == Mapping::across;
+  spec.tile = cached_tile(device, {pass.budget, pass.kind, pass.length, columns, static_cast<int>(max_sequences)});
+  tune(spec, device.info());
+
+  Arguments arguments;
+  arguments.reserve(48);
+  append_side(arguments, pass, pass.input, spec.input, 1);
+  append_side(arguments, pass, pass.output, spec.output, pass.scale);
+  arguments.emplace_back(tile_table(device, spec.tile));
+  if (spec.tile.algorithm == Algorithm::rader) arguments.emplace_back(permutation_table(device, points));
+  if (pass.kind == Kind::convolution) arguments.emplace_back(pass.spectrum);
+  arguments.emplace_back(count);
+  Indexer::append(arguments, grid, spec.rank_class, spec.index);
+  if (spec.prefetch_team > 0) {
+    arguments.emplace_back(runtime::choose("fft.prefetch_ahead", 64, {0, 32, 64, 96, 128, 256}) * spec.tile.sequences);
+  }
+  const std::int64_t workgroups = round_up(ceil_div(count, spec.tile.sequences), spec.cluster);
+  kernel::Kernel("fft", pass_kernel).launch(device, spec, workgroups, arguments);
+}
+
+}  // namespace warploom::ops::fft

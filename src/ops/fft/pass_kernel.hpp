@@ -1,0 +1,47 @@
+#pragma once
+
+#include "ops/fft/tile.hpp"
+
+// What the launcher of a pass and its kernel agree on.
+namespace warploom::ops::fft {
+
+/// The parts of a Side that a kernel is specialised on.
+struct SideSpec {
+  DType dtype = complex64;
+  Mapping mapping = Mapping::along;
+  /// A sequence's points are neighbours in memory.
+  bool dense = false;
+  /// The kernel works out each point's position in its signal, and checks it.
+  bool windowed = false;
+  bool paired = false;
+  bool hermitian = false;
+  bool chirped = false;
+  bool twiddled = false;
+  int block = 1;
+  auto operator<=>(const SideSpec&) const = default;
+};
+
+/// What the grid of sequences gives for each. Kernels that need only the offsets are told only those.
+enum GridOperand : std::uint8_t { input_offset, output_offset, column, spectrum_offset, input_origin, output_origin };
+
+struct PassSpec {
+  TilePlan tile;
+  TileOptions options;
+  SideSpec input;
+  SideSpec output;
+  int rank_class = 1;
+  DType index = int32;
+  int resident_workgroups = 0;
+  int cluster = 1;
+  /// The launch overlaps the end of the one before it, and the kernel waits for that one itself.
+  bool starts_early = false;
+  /// If not 0, this many workgroups together ask the cache for the input of as many later ones.
+  int prefetch_team = 0;
+  auto operator<=>(const PassSpec&) const = default;
+
+  int grid_operands() const;
+};
+
+void pass_kernel(const PassSpec& spec);
+
+}  // namespace warploom::ops::fft
