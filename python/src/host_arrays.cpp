@@ -23,6 +23,16 @@ std::pair<std::uintptr_t, bool> data_of(nb::handle ndarray) {
   return nb::cast<std::pair<std::uintptr_t, bool>>(ndarray.attr("__array_interface__")["data"]);
 }
 
+/// Python's numbers have no precision of their own, unlike NumPy's arrays and scalars, also inside a list.
+bool holds_python_numbers(nb::handle object) {
+  PyObject* first = object.ptr();
+  for (int depth = 0; depth <= max_ndim && (PyList_Check(first) || PyTuple_Check(first)); ++depth) {
+    if (PySequence_Fast_GET_SIZE(first) == 0) return true;
+    first = PySequence_Fast_GET_ITEM(first, 0);
+  }
+  return !nb::hasattr(first, "__array__") && PyObject_CheckBuffer(first) == 0;
+}
+
 /// The dtype that holds these values when none is asked for.
 DType natural_dtype(nb::handle ndarray, bool from_python_numbers) {
   const nb::str name_object(ndarray.attr("dtype").attr("name"));
@@ -89,13 +99,12 @@ Array upload(nb::handle ndarray, DType dtype, Device device) {
 }
 
 Array from_host(nb::handle object, const AsArrayOptions& options) {
-  const bool from_python_numbers =
-      !is_ndarray(object) && !nb::hasattr(object, "__array__") && PyObject_CheckBuffer(object.ptr()) == 0;
   const nb::object ndarray = read_numbers(object, options.dtype);
-  const DType dtype = options.dtype ? *options.dtype : natural_dtype(ndarray, from_python_numbers);
+  const DType dtype = options.dtype ? *options.dtype : natural_dtype(ndarray, holds_python_numbers(object));
   const Device device = options.device ? *options.device : default_device();
 
-  const bool may_share = options.copy != true && !from_python_numbers && device == Device("cpu");
+  const bool is_callers_memory = ndarray.is(object) || !ndarray.attr("base").is_none();
+  const bool may_share = options.copy != true && is_callers_memory && device == Device("cpu");
   if (const auto strides = may_share ? shareable_strides(ndarray, dtype) : std::nullopt) {
     const auto [address, read_only] = data_of(ndarray);
     std::shared_ptr<PyObject> owner(ndarray.inc_ref().ptr(),

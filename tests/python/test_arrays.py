@@ -33,6 +33,7 @@ def test_every_dtype_goes_to_the_device_and_back(device, dtype):
         (True, "bool"),
         ([1j], "complex64"),
         (np.float64(1), "float64"),
+        ([np.full(2, 0.1), np.ones(2)], "float64"),
         (np.arange(3, dtype=">f4"), "float32"),
         (np.array([65535], "uint16"), "int32"),
         (np.array([7], "uint64"), "int64"),
