@@ -5,7 +5,7 @@
 namespace wl = warploom;
 
 int main() {
-  const float values[] = {1, 2, 3};
-  const wl::Array x(std::span(values), "cpu");
+  const std::vector<float> values = {1, 2, 3};
+  const wl::Array x(std::span{values}, "cpu");
   std::printf("%g\n", wl::sum(wl::multiply(x, x)).item<double>());
 }
