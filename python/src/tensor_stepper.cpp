@@ -201,7 +201,7 @@ class TensorStepper {
     for (const Parameter& p : parameters_) {
       const nb::object grad = read_.grad(p.tensor);
       if (!grad.is_none()) {
-        const std::string layout = nb::str(grad.attr("layout")).c_str();
+        const std::string layout = nb::repr(grad.attr("layout")).c_str();
         require<Unsupported>(layout == "torch.strided", "{}.step: gradients must be dense, but one is {}",
                              to_string(method_), layout);
       }

@@ -88,7 +88,7 @@ def disagreement():
     with raises(wl.InvalidArgument, "op must be .* but is 'median'"):
         group.all_reduce([x[:3]], op="median" if rank == 1 else "mean")
     with raises(Exception, "not iterable"):
-        group.all_reduce(None if rank == 1 else [x[:3]])
+        group.all_reduce(7 if rank == 1 else [x[:3]])
     with raises(wl.InvalidArgument, r"parameter 0 as float32 \[3\].* parameter 0 as float32 \[4\]"):
         wl.optim.SGD([x], group=group).step([x])
     optimizer = wl.optim.SGD([x[:1], x[1:3]], group=group)
