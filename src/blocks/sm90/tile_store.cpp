@@ -162,17 +162,17 @@ void TileStore::store_unaligned(const Expr& source, const Expr& first_row, const
   const Expr corner = matrix_.batch_offset({place_[outer], place_[inner]}) + matrix_.row_offset(first_row) +
                       matrix_.column_offset(first_column + lane);
   const Expr row_stride = cast(matrix_.row_offset(1), int64) * 2;
-  for (int first = 0; first < row_bytes / 2; first += 32) {
-    const Expr inside = (lane + first < row_bytes / 2) & (first_column + lane + first < matrix_.columns());
-    const Expr rows = select(inside, matrix_.rows() - first_row, 0);
-    const Expr column_byte = (lane + first) * 2 & (row_bytes - 1);
-    Expr address = matrix_.buffer().address() + cast(corner, int64) * 2 + first * 2;
-    for (int i = 0; i < piece_rows; ++i, address = address + row_stride) {
+  const Var address(matrix_.buffer().address() + cast(corner, int64) * 2, "address");
+  const Expr columns = min(matrix_.columns() - first_column, row_bytes / 2);
+  // Unrolled further, the addresses would take the registers that hold the tile.
+  for (auto i : loop(0, min(matrix_.rows() - first_row, piece_rows), 1, {.unroll = 4})) {
+    for (int first = 0; first < row_bytes / 2; first += 32) {
+      const Expr offset = swizzle(i * row_bytes + ((lane + first) * 2 & (row_bytes - 1)), row_bytes);
       native({.text = "{ .reg .b16 half; .reg .pred inside; ld.shared.b16 half, [%0]; setp.lt.s32 inside, %2, %3; "
                       "@inside st.global.b16 [%1], half; }",
-              .inputs = {advance(source, swizzle(column_byte + i * row_bytes, row_bytes)), address, constant(i, int32),
-                         rows}});
+              .inputs = {advance(source, offset), address + first * 2, lane + first, columns}});
     }
+    address += row_stride;
   }
 }
 
