@@ -21,6 +21,7 @@ class Fit:
     # Turns the polynomial's error into the relative error of the result that it is part of.
     weight: Callable[[Real], Real]
     interval: tuple[Real, Real]
+    # For float32 and float64; 0 where the format has no use for it.
     terms: tuple[int, int]
 
 
@@ -105,6 +106,8 @@ FITS = [
         of_root(lambda x: mp.erf(x) / x - 1), lambda z: 1, (0, mp.mpf(1)), (7, 12)),
     Fit("erfc_terms", "erfc(x) = exp(-x^2) P(q) / (x + 2.5) with q = (x - 2.5) / (x + 2.5), for 0 <= x <= 30",
         scaled_erfc, lambda q: 1 / scaled_erfc(q), (mp.mpf(-1), mp.mpf(0.85)), (10, 23)),
+    Fit("normal_tail_terms", "erfc(x / sqrt(2)) / 2 = 2^P(x), for 0 <= x <= 8, with the error divided by 1 + x^2",
+        lambda x: mp.log(mp.erfc(x / mp.sqrt(2)) / 2, 2), lambda x: mp.ln2 / (1 + x * x), (0, mp.mpf(8)), (12, 0)),
 ]  # fmt: skip
 
 
@@ -112,9 +115,11 @@ def main() -> None:
     print("#pragma once\n\n// Written by tools/fit_polynomials.py. Coefficients start with the constant term.\n")
     print('#include <cstdint>\n\n#include "blocks/math/floats.hpp"\n\nnamespace warploom::math {\n')
     for fit in FITS:
-        (single, single_error), (double, double_error) = (remez(fit, terms) for terms in fit.terms)
-        errors = f"2^{float(mp.log(single_error, 2)):.1f} and 2^{float(mp.log(double_error, 2)):.1f}"
-        print_table(fit.name, f"{fit.comment}. Errors: {errors}.", single, double)
+        (single, double), errors = zip(
+            *(remez(fit, terms) if terms else ([], None) for terms in fit.terms), strict=True
+        )
+        sizes = " and ".join(f"2^{float(mp.log(error, 2)):.1f}" for error in errors if error)
+        print_table(fit.name, f"{fit.comment}. Error: {sizes}.", single, double)
     for name, comment, value, single_bits, double_bits in [
         ("ln2_pieces", "ln(2); the first piece times any exponent is exact.", mp.ln2, [15, 24], [41, 53]),
         ("log10_2_pieces", "log10(2), likewise.", mp.log10(2), [15, 24], [41, 53]),

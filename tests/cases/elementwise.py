@@ -94,6 +94,11 @@ def tail_scale(size):
     return scale
 
 
+def normal_condition(x):
+    """How much the tail magnifies the rounding of its logarithm, which float32 computes down to -8."""
+    return 1 + np.where((x > -8) & (x < 0), x * x / 4, 0)
+
+
 def tanh_form_condition(x):
     """How much the gate magnifies the rounding of its argument."""
     return 1 + np.clip(-tanh_form(x), 0, 1000)
@@ -186,7 +191,14 @@ ROWS = [
     Row("sigmoid", sigmoid, REAL, 3),
     Row("swish", lambda x: gated(x, sigmoid(x)), REAL, 4, 1, tail_scale(lambda x: abs(x) * sigmoid(x))),
     Row("softplus", lambda x: np.logaddexp(x, 0), REAL, 3),
-    Row("gelu", lambda x: gated(x, normal_cdf(x)), REAL, 6, 1, tail_scale(lambda x: abs(x) * normal_cdf(x))),
+    Row(
+        "gelu",
+        lambda x: gated(x, normal_cdf(x)),
+        REAL,
+        6,
+        1,
+        tail_scale(lambda x: abs(x) * normal_cdf(x) * normal_condition(x)),
+    ),
     Row(
         "gelu",
         lambda x: gated(x, sigmoid(tanh_form(x))),
@@ -212,7 +224,7 @@ ROWS = [
         REAL,
         6,
         2,
-        tail_scale(lambda x: normal_cdf(x) + abs(normal_slope(x))),
+        tail_scale(lambda x: (normal_cdf(x) + abs(normal_slope(x))) * normal_condition(x)),
     ),
     Row(
         "gelu_backward",

@@ -40,13 +40,19 @@ Logistic logistic(const Expr& x, const Promoted& type) {
 /// x * gate, for a gate that vanishes toward minus infinity.
 Expr gated(const Expr& x, const Expr& gate) { return max(x, -format_of(x).largest) * gate; }
 
+constexpr double root_half = std::numbers::sqrt2 / 2;
+constexpr double peak_density = root_half * std::numbers::inv_sqrtpi;
+
+/// Whether GELU uses `normal_tail` where it can. With the driver's exp the general form has no branch, which is worth
+/// more in a matrix product's epilogue.
+bool takes_short_path(const Expr& x) { return x.dtype() == float32 && !driver_is_accurate(); }
+
 struct Normal {
   Expr cdf;
   Expr density;
 };
 
 Normal standard_normal(const Expr& x, const Promoted& type) {
-  constexpr double root_half = std::numbers::sqrt2 / 2;
   const Expr size = select(is_nan(x), x, min(magnitude(x), 42));
   Expr bell;
   Expr ratio;
@@ -59,7 +65,7 @@ Normal standard_normal(const Expr& x, const Promoted& type) {
     ratio = scaled_erfc(size * root_half);
   }
   const Expr tail = opaque(opaque(ratio * 0.5) * bell);
-  return {select(x < 0, tail, 1 - tail), bell * (root_half * std::numbers::inv_sqrtpi)};
+  return {select(x < 0, tail, 1 - tail), bell * peak_density};
 }
 
 // The tanh form of GELU is x * logistic(x * (linear + cubic * x^2)).
@@ -118,8 +124,12 @@ Expr softplus(const Expr& x) {
 Expr gelu(const Expr& x, GeluForm form) {
   const Promoted type = promote(x).inexact().real("gelu");
   const Expr value = type.operand(x);
-  const Expr gate = is_tanh_form("gelu", form) ? tanh_form_gate(value, type).value : standard_normal(value, type).cdf;
-  return type.result(gated(value, gate));
+  if (is_tanh_form("gelu", form)) return type.result(gated(value, tanh_form_gate(value, type).value));
+  const auto everywhere = [&] { return gated(value, standard_normal(value, type).cdf); };
+  if (!takes_short_path(value)) return type.result(everywhere());
+  const Expr size = magnitude(value);
+  const Expr usual = with_sign_of(fma(-size, normal_tail(size), max(value, 0)), value);
+  return type.result(unless(reaches(value, 8), usual, everywhere));
 }
 
 Expr gelu_backward(const Expr& grad, const Expr& x, GeluForm form) {
@@ -131,8 +141,16 @@ Expr gelu_backward(const Expr& grad, const Expr& x, GeluForm form) {
     const Expr steepness = finite * fma(finite * finite, 3 * cubic, linear);
     return type.result(type.operand(grad) * (gate.value * fma(steepness, gate.complement, 1)));
   }
-  const Normal normal = standard_normal(value, type);
-  return type.result(type.operand(grad) * fma(finite, normal.density, normal.cdf));
+  const auto everywhere = [&] {
+    const Normal normal = standard_normal(value, type);
+    return fma(finite, normal.density, normal.cdf);
+  };
+  if (!takes_short_path(value)) return type.result(type.operand(grad) * everywhere());
+  const Expr size = magnitude(value);
+  const Expr bell = moderate_exp2(opaque(size * size * (-std::numbers::log2e / 2)));
+  const Expr at_minus_size = opaque(fma(size * -peak_density, bell, normal_tail(size)));
+  const Expr usual = select(value < 0, at_minus_size, 1 - at_minus_size);
+  return type.result(type.operand(grad) * unless(reaches(value, 8), usual, everywhere));
 }
 
 Activation parse_activation(std::string_view op, std::string_view name) {

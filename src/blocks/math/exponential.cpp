@@ -24,6 +24,10 @@ Reduced reduce(const Expr& x) {
 Expr reduced_exp(const Expr& r) { return fma(fma(polynomial(exp_terms, r), r, 1), r, 1); }
 Expr reduced_expm1(const Expr& r) { return opaque(fma(polynomial(exp_terms, r), r * r, r)); }
 
+Expr fraction_exp2(const Expr& x, const NearestInteger& k) {
+  return reduced_exp(opaque(opaque(x - k.value) * std::numbers::ln2));
+}
+
 /// value * 2^k, where both it and the value are normal.
 Expr add_to_exponent(const Expr& value, const NearestInteger& k) {
   return bitcast(bits_of(value) + (k.low_bits << format_of(value).fraction_bits), value.dtype());
@@ -69,7 +73,12 @@ Expr real_exp(const Expr& x) {
 Expr real_exp2(const Expr& x) {
   if (driver_is_accurate()) return intrinsic(Intrinsic::exp2, x);
   const NearestInteger k = nearest_integer(x, 1);
-  return scale_result(reduced_exp(opaque(opaque(x - k.value) * std::numbers::ln2)), k, x, 1);
+  return scale_result(fraction_exp2(x, k), k, x, 1);
+}
+
+Expr moderate_exp2(const Expr& x) {
+  const NearestInteger k = nearest_integer(x, 1);
+  return add_to_exponent(fraction_exp2(x, k), k);
 }
 
 Expr precise_exp(const DoubleWord& x) {

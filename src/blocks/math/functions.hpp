@@ -11,6 +11,8 @@ inline bool driver_is_accurate() { return target().capabilities.accurate_math; }
 // exponential.cpp
 Expr real_exp(const Expr& x);
 Expr real_exp2(const Expr& x);
+/// For |x| so small that the result is normal.
+Expr moderate_exp2(const Expr& x);
 Expr real_expm1(const Expr& x);
 /// exp(x.high + x.low), exact wherever the result is representable.
 Expr precise_exp(const DoubleWord& x);
@@ -37,6 +39,9 @@ Expr real_atan2(const Expr& y, const Expr& x);
 // special.cpp
 Expr real_erf(const Expr& x);
 Expr real_erfc(const Expr& x);
+/// The chance that a standard normal number exceeds x, for a float32 from 0 to 8. It takes half the instructions that
+/// erfc does, and its error grows with x^2, as that of rounding x would.
+Expr normal_tail(const Expr& x);
 /// exp(x^2) * erfc(x), for x from 0 to 30.
 Expr scaled_erfc(const Expr& x);
 /// exp(-factor * x^2) without the error of rounding the square. The factor is a power of two, and |x| <= 64.

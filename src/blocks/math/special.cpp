@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 
 #include "blocks/math/coefficients.hpp"
 #include "blocks/math/functions.hpp"
@@ -46,6 +47,8 @@ Expr long_division_remainder(const Expr& a, const Expr& b) {
 
 }  // namespace
 
+Expr normal_tail(const Expr& x) { return moderate_exp2(opaque(polynomial(normal_tail_terms, x))); }
+
 Expr scaled_erfc(const Expr& x) {
   const Expr divisor = opaque(x + 2.5);
   return polynomial(erfc_terms, opaque(opaque(x - 2.5) / divisor)) / divisor;
@@ -60,7 +63,11 @@ Expr gaussian(const Expr& x, double factor) {
 Expr real_erf(const Expr& x) {
   if (driver_is_accurate()) return intrinsic(Intrinsic::erf, x);
   const Expr near_zero = fma(polynomial(erf_terms, x * x), x, x);
-  return unless(reaches(x, 1), near_zero, [&] { return with_sign_of(1 - erfc_of_magnitude(x), x); });
+  return unless(reaches(x, 1), near_zero, [&] {
+    if (x.dtype() == float64) return with_sign_of(1 - erfc_of_magnitude(x), x);
+    const Expr tail = normal_tail(min(magnitude(x) * std::numbers::sqrt2, 8));
+    return select(is_nan(x), x, with_sign_of(fma(tail, -2, 1), x));
+  });
 }
 
 Expr real_erfc(const Expr& x) {

@@ -55,7 +55,7 @@ void register_elementwise(runtime::OpTable& table) {
              .signature = "a: operand, x: array, y: array",
              .summary = "y += a * x, in place; returns y.",
              .run = [](const Call& call) { return Results{axpy(operand(call[0]), call.array("x"), call.array("y"))}; },
-             .example = "a=2 x=1048576 y=1048576"});
+             .example = "a=2.0 x=1048576 y=1048576"});
   table.add({.name = "copy",
              .signature = "x: array, *, out: array = None",
              .summary = "A row-major copy; with out, x broadcast and cast into it.",
