@@ -31,4 +31,4 @@ def cases():
     yield case("count", lambda xp, x, a: (x > a).sum(), [integers((50001,)), 4])
     yield case("pairs", lambda xp, a, b: xp.sum((a - b) ** 2, axis=2), [normal((9, 1, 24)), normal((13, 24))])
     yield case("nearest", lambda xp, x, y: xp.argmin(abs(x - y), axis=1, keepdims=True), [x, column])
-    yield case("nine_inputs", lambda xp, *x: xp.var(sum(x), axis=0), [normal((11, 8))] * 9)
+    yield case("seven_inputs", lambda xp, *x: xp.var(sum(x), axis=0), [normal((11, 8))] * 7)

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import scipy.special
 
@@ -15,7 +17,8 @@ def position_of(find):
     def reference(x, axis=None, keepdims=False):
         axes = sorted(np.atleast_1d(np.arange(x.ndim) if axis is None else axis).astype(int) % max(x.ndim, 1))
         kept = [n for i, n in enumerate(x.shape) if i not in axes]
-        found = find(np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*kept, -1), -1)
+        length = math.prod(x.shape[axis] for axis in axes)
+        found = find(np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*kept, length), -1)
         return np.expand_dims(found, tuple(axes)) if keepdims else found
 
     return reference

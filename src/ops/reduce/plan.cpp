@@ -48,7 +48,7 @@ class Planner {
 
   /// 64 bytes in flight, unless that takes too many registers or too much code.
   int preferred_unroll() const {
-    int unroll = simd_ ? 8 : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
+    int unroll = simd_ ? 4 : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
     while (unroll > 1 && unroll * tiling_.vector * cost_.instructions > 1024) unroll /= 2;
     return unroll;
   }
@@ -70,8 +70,8 @@ class Planner {
     return std::max({within_subgroup, for_length, power_of_two_below(to_fill, tiling_.threads)});
   }
 
-  /// A team's tree costs as much as many units for each lane, so short lines take one lane each.
-  int simd_row_height() const { return units_ < 512 ? 1 : std::max(64, power_of_two_below(units_ / 16, 1024)); }
+  /// A team's tree costs as much as many units for each lane, so teams are small; but under 8 lanes they gather.
+  int simd_row_height() const { return units_ < 64 ? 1 : std::max(8, power_of_two_below(units_ / 16, 1024)); }
 
   void shape_columns() {
     const int threads = tiling_.threads;

@@ -153,7 +153,8 @@ std::int64_t workgroup_count(const Walk& walk, const Tiling& tiling) {
 
 int fitting_width(const Walk& walk, const Tiling& tiling, int limit) {
   const std::int64_t teams = walk.column_count() / tiling.lines();
-  int width = power_of_two_up_to(teams, limit);
+  const bool may_overhang = walk.arrays[0].device().info().vector_bytes > 0;
+  int width = may_overhang ? power_of_two_up_to(teams, limit) : power_of_two_below(teams, limit);
   while (width * tiling.unit_bytes() > 64 && 3 * round_up(teams, width) > 4 * teams) width /= 2;
   return width;
 }

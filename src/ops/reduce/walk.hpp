@@ -88,7 +88,7 @@ int count_class(std::int64_t n);
 /// A choice among the powers of two from `least` to `most`.
 int choose_power_of_two(std::string_view name, int preferred, int least, int most);
 
-/// One thread's place in a Walk, inside a kernel. A thread past the last line reads that line too.
+/// One thread's place in a Walk, inside a kernel. A thread without a line of its own reads another's.
 class Walker {
  public:
   /// Sets the workgroup's size, and declares the parameters that `append` fills. The tiling must outlive it.

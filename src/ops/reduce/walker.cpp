@@ -26,10 +26,16 @@ Walker::Walker(const Tiling& tiling)
   if (tiling.by_columns) {
     const auto [rest, tile] = Divisor("column_tiles", int32).divide(group);
     columns_ = scalar("columns", index);
-    const Expr column = cast(tile, index) * tiling.width + Team{tiling.width}.member();
-    const Expr first = tiling.vector == 1 ? column : column * tiling.vector;
-    active_ = first < columns_;
-    column_ = min(first, columns_ - tiling.vector);
+    const Expr tile_start = cast(tile, index) * (tiling.width * tiling.vector);
+    const Expr within_tile = Team{tiling.width}.member() * tiling.vector;
+    if (target().vector_bytes == 0) {
+      // Lanes must stay on neighbouring elements, so the last tile moves back over the one before it.
+      column_ = min(tile_start, columns_ - tiling.width) + within_tile;
+      active_ = column_ >= tile_start;
+    } else {
+      column_ = min(tile_start + within_tile, columns_ - tiling.vector);
+      active_ = tile_start + within_tile < columns_;
+    }
     group = rest;
   }
   const auto [block, split] = splits.divide(group);
