@@ -11,8 +11,9 @@
 namespace warploom::kernel {
 namespace {
 
-/// How many values a thread combines between two barriers.
-constexpr int fan_in = 4;
+/// How many values a thread combines between two barriers. Where threads are SIMD lanes, each level costs a pass over
+/// all of them.
+int fan_in() { return target().vector_bytes == 0 ? 16 : 4; }
 
 bool is_power_of_two(int n) { return std::has_single_bit(static_cast<unsigned>(n)); }
 
@@ -164,14 +165,14 @@ Exprs team_reduce(Team team, const Exprs& values, const CombineAll& combine) {
   barrier();
 
   // Both ways end their reads with a barrier, so that a loop's next turn may store at once.
-  if (parts > fan_in && near.size % parts == 0) {
+  if (parts > 4 && near.size % parts == 0) {
     const Exprs part = scratch.load(slot(modulo(member, parts)));
     barrier();
     const Team across{parts, team.stride};
     return from_first_member(across, reduce_by_shuffles(across, part, combine));
   }
-  while (parts > fan_in) {
-    const int count = parts % fan_in == 0 ? fan_in : 2;
+  while (parts > 4) {
+    const int count = std::clamp(parts & -parts, 2, fan_in());
     const int step = (parts + count - 1) / count;
     when(member < parts / count, [&] { scratch.store(own_slot, combine_slots(own_slot, count, step)); });
     barrier();

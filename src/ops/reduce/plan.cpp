@@ -33,8 +33,6 @@ class Planner {
       shape_columns();
     } else {
       tiling_.height = choose("reduce.height", simd_ ? simd_row_height() : row_height(), 1, threads);
-      // With one line to a workgroup, all its lanes read neighbours.
-      if (simd_ && tiling_.height >= 64) tiling_.threads = tiling_.height;
     }
     unroll_ = std::min(unroll_, count_class(ceil_div(units_, tiling_.height)));
     const std::int64_t stretch = turns_per_workgroup() * tiling_.height * unroll_;
@@ -48,7 +46,7 @@ class Planner {
 
   /// 64 bytes in flight, unless that takes too many registers or too much code.
   int preferred_unroll() const {
-    int unroll = simd_ ? 4 : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
+    int unroll = simd_ ? (walk_.by_columns() ? 4 : 8) : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
     while (unroll > 1 && unroll * tiling_.vector * cost_.instructions > 1024) unroll /= 2;
     return unroll;
   }
@@ -70,8 +68,12 @@ class Planner {
     return std::max({within_subgroup, for_length, power_of_two_below(to_fill, tiling_.threads)});
   }
 
-  /// A team's tree costs as much as many units for each lane, so teams are small; but under 8 lanes they gather.
-  int simd_row_height() const { return units_ < 64 ? 1 : std::max(8, power_of_two_below(units_ / 16, 1024)); }
+  /// A workgroup for each line reads fastest, but its tree costs as much as thousands of elements. Shorter lines share
+  /// one, in teams of at least the 8 lanes that load together.
+  int simd_row_height() const {
+    if (units_ >= 4096) return 1024;
+    return units_ < 64 ? 1 : std::max(8, power_of_two_below(units_ / 32, 32));
+  }
 
   void shape_columns() {
     const int threads = tiling_.threads;
