@@ -44,7 +44,7 @@ TEST(Collectives, EveryMemberGetsItsTeamsReduction) {
   for (const Device device : simulated_gpus) {
     for (const TeamSpec& spec : specs) {
       const std::vector<int> values = scrambled(turns * spec.threads);
-      const Array x(std::span(values), device);
+      const Array x = Array(std::span(values), device);
       const Array sums = empty_like(x);
       const Array flags = empty_like(x);
       Kernel("reduce", reduce_kernel).launch(device, spec, 1, {x, sums, flags});
