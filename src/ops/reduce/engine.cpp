@@ -136,6 +136,7 @@ Array reduce(const Reduction& reduction, const Elements& elements, const Array& 
   const std::string_view op = definition.name;
   const Device device = operand_device(op, elements.operands, out);
   const Shape shape = operand_shape(op, elements.operands);
+  element_count(op, shape);  // Broadcasting may have made it too large to count.
   const DType dtype = element_dtype(elements);
   require<Unsupported>(definition.takes_complex || !is_complex(dtype),
                        "{}: needs real elements, but they are {}; take their abs or real part first", op, dtype);
