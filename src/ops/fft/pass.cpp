@@ -159,12 +159,20 @@ void launch(Pass pass) {
   }
   const int points = spec.tile.complex_length();
   const int terms = pass.length / 2 + 1;
-  spec.input = lower(pass.input, to_real ? terms : points, dtype, pass.axes, &Axis::input);
-  spec.output = lower(pass.output, from_real ? terms : points, dtype, pass.axes, &Axis::output);
+  const int input_points = to_real ? terms : points;
+  const int output_points = from_real ? terms : points;
+  spec.input = lower(pass.input, input_points, dtype, pass.axes, &Axis::input);
+  spec.output = lower(pass.output, output_points, dtype, pass.axes, &Axis::output);
   spec.input.mapping = choose_mapping(pass.input, pass.axes, &Axis::input);
   spec.output.mapping = choose_mapping(pass.output, pass.axes, &Axis::output);
   const Layout grid = grid_layout(pass, spec);
   spec.rank_class = grid.rank_class();
+  const auto find_gapless = [&](SideSpec& side, GridOperand offset, int side_points) {
+    const bool gapless = spec.rank_class == 1 && (count == 1 || grid.strides[offset][0] == side_points);
+    if (gapless && side.dense && !side.twiddled) side.gapless_points = side_points;
+  };
+  find_gapless(spec.input, input_offset, input_points);
+  find_gapless(spec.output, output_offset, output_points);
 
   // An interpreter pays for a tile's empty places, and nothing for another kernel.
   const bool trim = device.info().vector_bytes == 0;

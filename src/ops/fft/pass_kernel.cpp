@@ -220,12 +220,26 @@ void pass_kernel(const PassSpec& spec) {
       from.prefetch(input_place(team_first + (across ? minor : i / row)), across ? i / row : minor);
     }
   };
+  // Where sequences have no gaps between them, a point's place in its tile gives its address with no division.
+  const auto in_one_row = [](const SideSpec& side, const Run& run) {
+    return side.gapless_points != 0 && run.place_in_tile.defined();
+  };
   const auto load = [&](const Run& run) {
-    const Values values = from.load(input_place(first_sequence + run.sequence), run);
+    if (in_one_row(spec.input, run)) {
+      const int points = spec.input.gapless_points;
+      return from.load({min(first_sequence * points + run.place_in_tile, count * points - 1)}, {0, 0});
+    }
+    Values values = from.load(input_place(first_sequence + run.sequence), run);
     if (!std::exchange(prefetched, true)) prefetch();
     return values;
   };
   const auto store = [&](const Run& run, const Values& values) {
+    if (in_one_row(spec.output, run)) {
+      const int points = spec.output.gapless_points;
+      const Expr element = first_sequence * points + run.place_in_tile;
+      when(element < count * points, [&] { to.store({element}, {0, 0}, values); });
+      return;
+    }
     const Expr sequence = first_sequence + run.sequence;
     const Exprs cell = locate(sequence);
     when(sequence < count, [&] { to.store({cell[output_offset], cell[output_origin], cell[column]}, run, values); });

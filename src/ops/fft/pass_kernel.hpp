@@ -11,6 +11,8 @@ struct SideSpec {
   Mapping mapping = Mapping::along;
   /// A sequence's points are neighbours in memory.
   bool dense = false;
+  /// If not 0, sequences of this many points also follow one another without gaps.
+  int gapless_points = 0;
   /// The kernel works out each point's position in its signal, and checks it.
   bool windowed = false;
   bool paired = false;

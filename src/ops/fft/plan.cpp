@@ -172,7 +172,8 @@ Budget device_budget(const DeviceInfo& device, DType dtype) {
   const int max_threads =
       std::min(device.max_workgroup_size, runtime::choose("fft.max_threads", 1024, {256, 512, 1024}));
   const int thread_points = runtime::choose("fft.thread_points", gpu ? 256 / size : 8, {4, 8, 16, 24, 32, 64});
-  const int gpu_prime = dtype == complex64 ? 61 : 31;
+  // NVRTC takes about a second for a butterfly of 43 points, and three for one of 61.
+  const int gpu_prime = dtype == complex64 ? 43 : 31;
   // Half of a compute unit's registers.
   const int tile_kib = runtime::choose("fft.tile_kib", gpu ? 128 : 64, {1, 4, 16, 32, 64, 128, 160});
   return {
@@ -180,7 +181,7 @@ Budget device_budget(const DeviceInfo& device, DType dtype) {
       .tile_points = std::min(tile_kib * 1024 / size, max_threads * std::max(thread_points, 16)),
       .shared_points = device.max_shared_bytes / size,
       .max_threads = max_threads,
-      .max_prime = runtime::choose("fft.max_prime", gpu ? gpu_prime : 13, {7, 13, 31, 61}),
+      .max_prime = runtime::choose("fft.max_prime", gpu ? gpu_prime : 13, {7, 13, 31, 43}),
       .thread_points = thread_points,
       .threads = runtime::choose("fft.threads", simd_lanes ? 1024 : 128, {32, 64, 128, 256, 512, 1024}),
       .column_bytes = runtime::choose("fft.column_bytes", 128, {32, 64, 128, 256}),

@@ -42,12 +42,15 @@ std::pair<Int, Int> place(const TilePlan& plan, Mapping mapping, const Int& thre
   return {thread % plan.sequences, thread / plan.sequences};
 }
 
-int points_to_hold(const TilePlan& plan) { return std::max(plan.stage_length(), plan.complex_length() + 1); }
+int points_to_hold(const TilePlan& plan) {
+  return std::max(plan.stage_length(), plan.complex_length() + (plan.packed() ? 1 : 0));
+}
 
 int room_for_sequence(const TilePlan& plan, const DeviceInfo& device) {
   const int size = itemsize(plan.dtype);
   const int points = points_to_hold(plan);
-  const int padding = points / std::max(8, plan.radices.back()) + std::min(points, bank_row_bytes / size);
+  // A thread that has a sequence to itself needs only an odd pitch.
+  const int padding = plan.threads == 1 ? 1 : points / std::max(8, plan.radices.back()) + bank_row_bytes / size;
   return std::min(points + padding, device.max_shared_bytes / size / plan.sequences);
 }
 
@@ -187,7 +190,7 @@ void Tile::copy(const Source& source, const Sink& sink, int length) const {
       const Expr wanted = local_id() + done;
       const bool whole = done + workgroup_size() <= points;
       const Expr point = whole ? wanted : min(wanted, points - 1);
-      moves.push_back({{point / length, point % length}, whole ? Expr() : wanted < points});
+      moves.push_back({{point / length, point % length, 1, 1, point}, whole ? Expr() : wanted < points});
     }
   } else {
     const auto [sequence, number] = place(plan_, mapping, local_id());

@@ -15,6 +15,8 @@ struct Run {
   Expr first;
   int step = 1;
   int count = 1;
+  /// Only where a whole tile is copied as one row: this run's one point's place in that row.
+  Expr place_in_tile{};
 };
 
 /// Where points come from and go. Every thread loads, within bounds; only threads that have work store.
