@@ -2,13 +2,20 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/cuda/cuda.hpp"
+#include "backends/opencl/opencl.hpp"
+#include "backends/webgpu/webgpu.hpp"
 #include "print/cuda.hpp"
+#include "print/metal.hpp"
+#include "print/opencl.hpp"
+#include "print/wgsl.hpp"
 
 namespace warploom::api {
 
 std::span<const runtime::Backend> backends() {
   static constexpr runtime::Backend list[] = {
       {"cuda", backends::cuda::discover},
+      {"opencl", backends::opencl::discover},
+      {"webgpu", backends::webgpu::discover},
       {"cpu", backends::cpu::discover},
   };
   return list;
@@ -17,6 +24,9 @@ std::span<const runtime::Backend> backends() {
 std::span<const runtime::SourceTarget> source_targets() {
   static constexpr runtime::SourceTarget list[] = {
       {"cuda", backends::cuda::describe, print::cuda_source, backends::cuda::compile_offline},
+      {"opencl", print::describe_opencl, print::opencl_source, nullptr},
+      {"wgsl", print::describe_wgsl, print::baseline_wgsl_source, nullptr},
+      {"metal", print::describe_metal, print::metal_source, nullptr},
   };
   return list;
 }

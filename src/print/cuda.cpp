@@ -11,13 +11,6 @@ using ir::Id;
 using ir::Op;
 
 constexpr int static_shared_limit = 48 * 1024;
-constexpr std::string_view components = "xyzw";
-
-std::string joined(const std::vector<std::string>& parts, std::string_view separator = ", ") {
-  std::string text;
-  for (const std::string& part : parts) text.append(text.empty() ? "" : separator).append(part);
-  return text;
-}
 
 char asm_constraint(DType dtype) {
   switch (dtype) {
@@ -76,13 +69,12 @@ std::string CudaPrinter::type_name(DType dtype) {
   }
 }
 
-/// The C type of one access to `count` neighbours. Narrow elements travel packed in words.
-std::string CudaPrinter::access_type(DType stored, int count) {
-  if (count == 1) return type_name(stored == bool_ ? uint8 : stored);
-  const int bytes = count * itemsize(stored);
-  if (itemsize(stored) < 4)
-    return bytes <= 4 ? type_name(bytes == 2 ? float16 : uint32) : fmt::format("uint{}", bytes / 4);
-  return fmt::format("{}{}", stored == uint32 ? "uint" : stored == int64 ? "longlong" : type_name(stored), count);
+std::string CudaPrinter::vector_type(DType element, int count) {
+  return fmt::format("{}{}", element == uint32 ? "uint" : element == int64 ? "longlong" : type_name(element), count);
+}
+
+std::string CudaPrinter::make_vector(const std::string& type, const std::string& elements) {
+  return fmt::format("make_{}({})", type, elements);
 }
 
 std::vector<std::string> CudaPrinter::launch_notes() {
@@ -91,9 +83,9 @@ std::vector<std::string> CudaPrinter::launch_notes() {
 
 void CudaPrinter::begin_kernel() {
   const ir::Kernel& code = kernel();
-  std::string attributes = code.resident_workgroups > 0
-                               ? fmt::format("__launch_bounds__({}, {})", code.workgroup_size, code.resident_workgroups)
-                               : fmt::format("__launch_bounds__({})", code.workgroup_size);
+  const int occupancy = least_occupancy();
+  std::string attributes = occupancy > 0 ? fmt::format("__launch_bounds__({}, {})", code.workgroup_size, occupancy)
+                                         : fmt::format("__launch_bounds__({})", code.workgroup_size);
   if (code.cluster_size > 1) attributes += fmt::format(" __cluster_dims__({}, 1, 1)", code.cluster_size);
 
   std::vector<std::string> parameters;
@@ -253,71 +245,14 @@ __device__ __forceinline__ double opaque(double x) {
   return Printer::expression(instruction);
 }
 
-void CudaPrinter::load(const ir::Instruction& instruction) {
-  const ir::Memory& memory = kernel().memories[instruction.target];
-  const std::string& name = memory_name(instruction.target);
-  const int count = static_cast<int>(instruction.results.size());
-  const int size = itemsize(memory.dtype);
-  const std::string type = access_type(memory.dtype, count);
-
-  std::string source = fmt::format("{}[{}]", name, bare(instruction.operands[0]));
-  const std::string pointer = fmt::format("(const {}*)&{}", type, source);
-  if (memory.streaming && has_streaming_access()) {
-    source = fmt::format("__ldcs({})", pointer);
-  } else if (count > 1) {
-    source = "*" + pointer;
-  }
-  const std::string loaded = temporary();
-  line(fmt::format("const {} {} = {};", type, loaded, source));
-
-  for (int i = 0; i < count; ++i) {
-    const Id result = instruction.results[i];
-    const int per_word = std::max(1, 4 / size);
-    std::string word = count > per_word ? fmt::format("{}.{}", loaded, components[i / per_word]) : loaded;
-    if (size >= 4) {
-      alias(result, {word});
-      continue;
-    }
-    if (i % per_word != 0) word = fmt::format("({} >> {})", word, 8 * size * (i % per_word));
-    if (is_half(memory.dtype)) {
-      define(result, fmt::format("{}({})", unpack_function(memory.dtype), word));
-    } else {
-      define(result, fmt::format("({}){}{}", access_type(memory.dtype, 1), word, memory.dtype == bool_ ? " != 0" : ""));
-    }
-  }
+std::string CudaPrinter::read(const Access& access) {
+  if (!access.memory.streaming || !has_streaming_access()) return CPrinter::read(access);
+  return fmt::format("__ldcs((const {}*)&{})", access.type, access.element);
 }
 
-void CudaPrinter::store(const ir::Instruction& instruction) {
-  const ir::Memory& memory = kernel().memories[instruction.target];
-  const std::span<const Id> values = std::span(instruction.operands).subspan(1);
-  const int count = static_cast<int>(values.size());
-  const int size = itemsize(memory.dtype);
-  const int per_word = std::min(count, std::max(1, 4 / size));
-  const std::string type = access_type(memory.dtype, count);
-
-  std::vector<std::string> words;
-  for (int first = 0; first < count; first += per_word) {
-    std::vector<std::string> parts;
-    for (int i = 0; i < per_word; ++i) {
-      const Id value = values[first + i];
-      if (per_word == 1 || is_half(memory.dtype)) {
-        parts.push_back(bare(value));
-      } else {
-        parts.push_back(
-            fmt::format("(((unsigned){} & {:#x}u) << {})", operand(value), size == 1 ? 0xff : 0xffff, 8 * size * i));
-      }
-    }
-    words.push_back(is_half(memory.dtype) ? fmt::format("{}({}{})", pack_function(memory.dtype), joined(parts),
-                                                        per_word == 1 ? ", 0.0f" : "")
-                                          : joined(parts, " | "));
-  }
-  std::string source = words.size() > 1 ? fmt::format("make_{}({})", type, joined(words)) : words[0];
-  if (count * size < 4) source = fmt::format("({})({})", type, source);
-
-  const std::string element = fmt::format("{}[{}]", memory_name(instruction.target), bare(instruction.operands[0]));
-  if (memory.streaming && has_streaming_access())
-    return line(fmt::format("__stcs(({}*)&{}, {});", type, element, source));
-  line(count > 1 ? fmt::format("*({}*)&{} = {};", type, element, source) : fmt::format("{} = {};", element, source));
+std::string CudaPrinter::write(const Access& access, const std::string& value) {
+  if (!access.memory.streaming || !has_streaming_access()) return CPrinter::write(access, value);
+  return fmt::format("__stcs(({}*)&{}, {})", access.type, access.element, value);
 }
 
 void CudaPrinter::native(const ir::Instruction& instruction) {

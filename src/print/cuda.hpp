@@ -1,6 +1,6 @@
 #pragma once
 
-#include "print/printer.hpp"
+#include "print/c_printer.hpp"
 
 namespace warploom::print {
 
@@ -8,9 +8,9 @@ namespace warploom::print {
 int dynamic_shared_bytes(const ir::Kernel& kernel);
 
 /// CUDA C++ that needs no header.
-class CudaPrinter : public Printer {
+class CudaPrinter : public CPrinter {
  public:
-  CudaPrinter(const ir::Kernel& kernel, const DeviceInfo& device) : Printer(kernel, device) {}
+  CudaPrinter(const ir::Kernel& kernel, const DeviceInfo& device) : CPrinter(kernel, device) {}
 
  protected:
   std::string type_name(DType dtype) override;
@@ -19,10 +19,15 @@ class CudaPrinter : public Printer {
   void statement(const ir::Instruction& instruction) override;
   std::vector<std::string> launch_notes() override;
   Text non_finite(DType dtype, std::uint64_t bits) override;
+  std::string vector_type(DType element, int count) override;
+  std::string make_vector(const std::string& type, const std::string& elements) override;
+  std::string read(const Access& access) override;
+  std::string write(const Access& access, const std::string& value) override;
+  std::string pack_function(DType half) override;
+  std::string unpack_function(DType half) override;
 
-  /// The name of a function from two floats to their halves in a word, and from a word's low half to a float.
-  virtual std::string pack_function(DType half);
-  virtual std::string unpack_function(DType half);
+  /// The second of the launch bounds; 0 for none.
+  virtual int least_occupancy() { return kernel().resident_workgroups; }
   /// Whether loads and stores can ask caches not to keep their data.
   virtual bool has_streaming_access() { return true; }
 
@@ -30,9 +35,6 @@ class CudaPrinter : public Printer {
   void declare_arrays();
   Text intrinsic(const ir::Instruction& instruction);
   Text bitcast(const ir::Instruction& instruction);
-  std::string access_type(DType stored, int count);
-  void load(const ir::Instruction& instruction);
-  void store(const ir::Instruction& instruction);
   void native(const ir::Instruction& instruction);
 };
 

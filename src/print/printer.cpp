@@ -81,6 +81,12 @@ std::string with_point(std::string number) {
 
 std::string entry_point(const ir::Kernel& kernel) { return identifier(kernel.name, "unnamed") + "_kernel"; }
 
+std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (const std::string& part : parts) text.append(text.empty() ? "" : separator).append(part);
+  return text;
+}
+
 Printer::Printer(const ir::Kernel& kernel, const DeviceInfo& device)
     : kernel_(kernel),
       device_(device),
@@ -203,8 +209,9 @@ void Printer::control(const ir::Instruction& instruction) {
       const std::string counter = fmt::format("i{}", depth_);
       alias(instruction.results[0], {counter});
       if (instruction.bits != 0) unroll_hint(static_cast<int>(instruction.bits));
-      open(fmt::format("for ({}; {} < {}; {} += {})", declaration(dtype(operands[0]), counter, first, true), counter,
-                       limit, counter, step));
+      const DType type = dtype(operands[0]);
+      open(
+          fmt::format("for ({}; {})", declaration(type, counter, first, true), loop_steps(type, counter, limit, step)));
       break;
     }
     default:
@@ -291,6 +298,11 @@ std::string Printer::declaration(DType dtype, const std::string& name, const std
 
 void Printer::unroll_hint(int factor) { line(fmt::format("#pragma unroll {}", factor)); }
 
+std::string Printer::loop_steps(DType /*dtype*/, const std::string& counter, const std::string& limit,
+                                const std::string& step) {
+  return fmt::format("{0} < {1}; {0} += {2}", counter, limit, step);
+}
+
 std::string Printer::bare(Id value) {
   Slot& slot = slots_[value];
   slot.pending = false;
@@ -331,9 +343,9 @@ void Printer::open(std::string_view header) {
   ++depth_;
 }
 
-void Printer::close() {
+void Printer::close(std::string_view after) {
   --depth_;
-  line("}");
+  line(fmt::format("}}{}", after));
 }
 
 std::string Printer::helper(const std::string& name, std::string_view definition) {

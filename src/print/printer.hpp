@@ -12,6 +12,8 @@ namespace warploom::print {
 /// The name of the function that a kernel is printed as, in every language.
 std::string entry_point(const ir::Kernel& kernel);
 
+std::string joined(const std::vector<std::string>& parts, std::string_view separator = ", ");
+
 /// Prints a kernel in a C-like language. It names things, folds short expressions into their one use, and lays out
 /// control flow; a dialect supplies the spellings, the signature and the memory accesses.
 class Printer {
@@ -49,6 +51,9 @@ class Printer {
   /// Without its semicolon: "const float name = value".
   virtual std::string declaration(DType dtype, const std::string& name, const std::string& value, bool is_mutable);
   virtual void unroll_hint(int factor);
+  /// The last two clauses of a counting loop: "i < limit; i += step".
+  virtual std::string loop_steps(DType dtype, const std::string& counter, const std::string& limit,
+                                 const std::string& step);
 
   // What it can use.
 
@@ -79,7 +84,7 @@ class Printer {
   void line(std::string_view source);
   /// `header {`, and indents.
   void open(std::string_view header);
-  void close();
+  void close(std::string_view after = {});
   /// Puts a definition above the kernel, once, and returns its name.
   std::string helper(const std::string& name, std::string_view definition);
 

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/driver.hpp"
+
+namespace warploom::backends::opencl {
+
+runtime::Drivers discover();
+
+}  // namespace warploom::backends::opencl

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/webgpu/api.hpp"
+
+namespace warploom::backends::webgpu {
+
+/// An open device and its queue. Submitting costs tens of microseconds, so launches are gathered into batches.
+/// Only one thread at a time may use it.
+class Queue {
+ public:
+  Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const WGPUFeatureName> features);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+
+  WGPUDevice device() const { return device_.get(); }
+  /// What wgpu has complained of since the last call. It tells of errors no other way: failed calls return handles too.
+  std::string take_error();
+
+  /// Throws OutOfMemory.
+  OwnedBuffer create_buffer(std::int64_t bytes, WGPUBufferUsage usage);
+  /// Whole words only.
+  void write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::byte> source);
+  /// Any bytes. Waits.
+  void read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> destination);
+
+  /// The first entry is filled in here, with a copy of `uniforms`.
+  void dispatch(WGPUComputePipeline pipeline, WGPUBindGroupLayout layout, std::span<WGPUBindGroupEntry> entries,
+                std::span<const std::byte> uniforms, std::int64_t workgroups);
+  /// Starts the batch, and returns the number that `has_finished` knows it by.
+  std::uint64_t submit();
+  bool has_finished(std::uint64_t submission);
+  void wait();
+
+ private:
+  /// Throws DeviceError for a lost device or an error not yet taken.
+  void check(std::string_view doing);
+  WGPUCommandEncoder encoder();
+  void end_pass();
+  void send();
+
+  Owned<WGPUDevice, &Api::device_release> device_;
+  Owned<WGPUQueue, &Api::queue_release> queue_;
+  std::string error_;
+  std::string loss_;
+  std::uint32_t uniform_alignment_;
+  std::uint32_t longest_grid_axis_;
+  OwnedBuffer uniform_buffer_;
+  OwnedBuffer readback_buffer_;
+  std::uint64_t submitted_ = 0;
+  std::uint64_t finished_ = 0;
+
+  // The batch being gathered.
+  Owned<WGPUCommandEncoder, &Api::encoder_release> encoder_;
+  Owned<WGPUComputePassEncoder, &Api::pass_release> pass_;
+  std::vector<std::byte> uniforms_;
+  std::vector<WGPUBuffer> buffers_in_use_;
+  int launches_ = 0;
+  std::uint64_t bytes_bound_ = 0;
+  std::int64_t bytes_written_ = 0;
+};
+
+}  // namespace warploom::backends::webgpu

@@ -1,0 +1,148 @@
+#include "print/metal.hpp"
+
+#include <algorithm>
+
+#include "core/require.hpp"
+#include "ir/fences.hpp"
+#include "print/c_printer.hpp"
+
+namespace warploom::print {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+class MetalPrinter final : public ShaderPrinter {
+ public:
+  MetalPrinter(const ir::Kernel& kernel, const DeviceInfo& device)
+      : ShaderPrinter(kernel, device), device_barriers_(ir::barriers_after_buffer_stores(kernel)) {}
+
+ private:
+  std::vector<std::string> launch_notes() override {
+    return {"Compile as Metal 2.3 or later, with fast math off. The grid has one axis.",
+            "Buffer 0 holds the Arguments, whose `zero` is 0. Bind each array at the offset of its first element."};
+  }
+
+  std::string qualifier(ir::Space space) override {
+    return space == ir::Space::buffer ? "device " : space == ir::Space::shared ? "threadgroup " : "thread ";
+  }
+
+  std::string bitcast_function(DType to) override { return fmt::format("as_type<{}>", type_name(to)); }
+
+  std::string make_vector(const std::string& type, const std::string& elements) override {
+    return fmt::format("{}({})", type, elements);
+  }
+
+  void begin_kernel() override {
+    const ir::Kernel& code = kernel();
+    helper("library", "#include <metal_stdlib>\nusing namespace metal;");
+    std::vector<std::string> parameters{"constant Arguments& args [[buffer(0)]]"};
+    open("struct Arguments");
+    line("uint zero;");
+    for (Id i = 0; i < static_cast<Id>(code.parameters.size()); ++i) {
+      const ir::Parameter& parameter = code.parameters[i];
+      if (parameter.memory == ir::none) {
+        line(fmt::format("{} {};", type_name(parameter.dtype), parameter_name(i)));
+      } else {
+        parameters.push_back(fmt::format("device {}{}* {} [[buffer({})]]",
+                                         code.memories[parameter.memory].writable ? "" : "const ",
+                                         access_type(parameter.dtype, 1), parameter_name(i), parameters.size()));
+      }
+    }
+    close(";");
+    parameters.insert(parameters.end(), {"uint local_index [[thread_index_in_threadgroup]]",
+                                         "uint group_index [[threadgroup_position_in_grid]]",
+                                         "uint grid_size [[threadgroups_per_grid]]"});
+    line("");
+    line(fmt::format("[[max_total_threads_per_threadgroup({})]]", code.workgroup_size));
+    open(fmt::format("kernel void {}(\n    {})", entry_point(code), joined(parameters, ",\n    ")));
+    line("const int local_id = local_index, group_id = group_index, group_count = grid_size;");
+    line("const uint zero = args.zero;");
+    declare_arrays();
+  }
+
+  std::string pack_function(DType half) override {
+    if (half == bfloat16) return pack_bfloat16();
+    return helper(
+        "pack_f16",
+        "static inline uint pack_f16(float low, float high) { return as_type<uint>(half2(half(low), half(high))); }");
+  }
+
+  std::string unpack_function(DType half) override {
+    if (half == bfloat16) return unpack_bfloat16();
+    return helper("unpack_f16",
+                  "static inline float unpack_f16(uint word) { return float(as_type<half>(ushort(word))); }");
+  }
+
+  Text shuffle(const ir::Instruction& instruction) {
+    // SIMD-group functions do not take long.
+    const bool in_words = dtype(instruction.results[0]) == int64;
+    std::string source = bare(instruction.operands[0]);
+    if (in_words) source = fmt::format("as_type<uint2>({})", source);
+    source =
+        fmt::format("simd_{}({}, ushort({}))", to_string(instruction.op), source,
+                    instruction.op == Op::shuffle ? bare(instruction.operands[1]) : std::to_string(instruction.bits));
+    return {in_words ? fmt::format("as_type<long>({})", source) : source};
+  }
+
+  Text expression(const ir::Instruction& instruction) override {
+    switch (instruction.op) {
+      case Op::parameter:
+        return {"args." + parameter_name(instruction.target)};
+      case Op::multiply_high:
+        return call("mulhi", instruction);
+      case Op::shuffle:
+      case Op::shuffle_xor:
+        return shuffle(instruction);
+      case Op::subgroup_any:
+        return call("simd_any", instruction);
+      default:
+        return ShaderPrinter::expression(instruction);
+    }
+  }
+
+  void atomic(const ir::Instruction& instruction) {
+    constexpr std::string_view names[] = {"fetch_add", "fetch_min", "fetch_max", "fetch_and", "fetch_or", "exchange"};
+    const ir::Memory& memory = kernel().memories[instruction.target];
+    const std::string pointer =
+        fmt::format("({}atomic_{}*)&{}", qualifier(memory.space), type_name(memory.dtype), element(instruction));
+    define(instruction.results[0], fmt::format("atomic_{}_explicit({}, {}, memory_order_relaxed)",
+                                               names[instruction.bits], pointer, bare(instruction.operands[1])));
+  }
+
+  void statement(const ir::Instruction& instruction) override {
+    if (instruction.op == Op::load) return load(instruction);
+    if (instruction.op == Op::store) return store(instruction);
+    if (instruction.op == Op::atomic) return atomic(instruction);
+    ensure(instruction.op == Op::barrier, "Metal has neither pointers nor native snippets");
+    const bool orders_buffers = std::count(device_barriers_.begin(), device_barriers_.end(), &instruction) > 0;
+    line(fmt::format("threadgroup_barrier(mem_flags::mem_threadgroup{});",
+                     orders_buffers ? " | mem_flags::mem_device" : ""));
+  }
+
+  std::vector<const ir::Instruction*> device_barriers_;
+};
+
+}  // namespace
+
+std::string metal_source(const ir::Kernel& kernel, const DeviceInfo& device) {
+  return MetalPrinter(kernel, device).print();
+}
+
+DeviceInfo describe_metal(std::string_view architecture) {
+  require(architecture.empty(), "metal has no architectures; got '{}'", architecture);
+  // Of a kernel's 31 buffers, one holds the numbers. Metal has no erf, expm1 or log1p.
+  return {.name = "Apple GPU",
+          .backend = "metal",
+          .is_gpu = true,
+          .memory_bytes = std::int64_t{16} << 30,
+          .max_buffer_bytes = std::int64_t{8} << 30,
+          .max_buffers = 30,
+          .compute_units = 16,
+          .max_workgroup_size = 1024,
+          .max_shared_bytes = 32 << 10,
+          .subgroup_width = 32,
+          .capabilities = {.exact_fma = true}};
+}
+
+}  // namespace warploom::print

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/ir.hpp"
+#include "warploom/device.hpp"
+
+namespace warploom::print {
+
+/// What an adapter does beyond WGSL's promises. The defaults rely on nothing. A device with `float64` has i64 too.
+struct WgslOptions {
+  /// pack2x16float rounds to even and overflows to infinity, and neither it nor its inverse flushes subnormals.
+  bool exact_halves = false;
+  /// A store to one component of a vector leaves the others to other threads.
+  bool component_stores = false;
+};
+
+/// One WGSL array over a kernel's memory. Narrow elements and int64 are seen as uint32 words.
+struct WgslArray {
+  ir::Id memory = ir::none;
+  DType scalar = uint32;
+  /// Above 1, the array holds vectors.
+  int lanes = 1;
+  bool atomic = false;
+};
+
+/// How a kernel's arguments reach its WGSL: binding 0 is a uniform block, and the arrays over buffers follow in order.
+///
+/// WGSL cannot reinterpret memory, so a buffer that needs both vectors and atomics is bound twice. One that the kernel
+/// never touches is not bound.
+struct WgslLayout {
+  WgslLayout(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options);
+
+  /// Over buffers, shared and local memory. Of a memory's two, the one of vectors is first.
+  std::vector<WgslArray> arrays;
+
+  // The uniform block starts with the uint32 count of workgroups, and a uint32 zero.
+  /// For each parameter, the byte position of a scalar's bits, or of a buffer's uint32 offset in elements.
+  std::vector<int> positions;
+  int block_bytes = 0;
+};
+
+std::string wgsl_source(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options);
+inline std::string baseline_wgsl_source(const ir::Kernel& kernel, const DeviceInfo& device) {
+  return wgsl_source(kernel, device, {});
+}
+/// A device with no more than WebGPU promises.
+DeviceInfo describe_wgsl(std::string_view architecture);
+
+/// The definition of a function that printed kernels may call, and an empty string for any other name.
+std::string_view wgsl_function(std::string_view name);
+
+}  // namespace warploom::print
