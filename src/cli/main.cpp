@@ -16,7 +16,7 @@ class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version", WARPLOOM_VERSION);
-    app_.require_subcommand(1);
+    app_.require_subcommand(0, 1);
     app_.footer("Each command has --help, with examples. Exit status: 0, 1 for a failure, 2 for bad usage.");
 
     add("devices", "List the devices, and why a back end is absent", {"devices", "devices --device cuda --json"},
@@ -55,6 +55,10 @@ class CommandLine {
       app_.parse(count, arguments);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : usage_status;
+    }
+    if (!chosen_) {
+      std::fputs(app_.help().c_str(), stderr);
+      return usage_status;
     }
     choose_device();
     chosen_();

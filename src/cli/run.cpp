@@ -29,11 +29,11 @@ std::string format_element(const Array& element) {
   return part(value.real()) + (imag.starts_with('-') ? "" : "+") + imag + "j";
 }
 
-/// Nested lists, with the middle of each long axis left out.
-std::string format_values(const Array& x, int depth = 1) {
+/// Nested lists; if `brief`, with the middle of each long axis left out.
+std::string format_values(const Array& x, bool brief, int depth = 1) {
   if (x.ndim() == 0) return format_element(x);
   const std::string separator = x.ndim() == 1 ? ", " : ",\n" + std::string(depth, ' ');
-  const std::int64_t length = x.shape(0), edge = x.size() <= 200 && length <= 200 ? length : 3;
+  const std::int64_t length = x.shape(0), edge = brief ? 3 : length;
   std::string text = "[";
   for (std::int64_t i = 0; i < length; ++i) {
     if (i > 0) text += separator;
@@ -41,7 +41,7 @@ std::string format_values(const Array& x, int depth = 1) {
       text += "..." + separator;
       i = length - edge;
     }
-    text += format_values(x.select(0, i), depth + 1);
+    text += format_values(x.select(0, i), brief, depth + 1);
   }
   return text + "]";
 }
@@ -96,7 +96,7 @@ void run_op(const CommonOptions& common, const RunOptions& options) {
                                {"file", saved ? Json(options.outputs[i]) : Json()}});
     if (common.json) continue;
     fmt::print("{}: {} {}\n", saved ? options.outputs[i] : name, x.dtype(), x.shape());
-    if (!saved) fmt::print("{}\n", format_values(x));
+    if (!saved) fmt::print("{}\n", format_values(x, x.size() > 200 || x.size() == 0));
   }
   if (common.json) print_json(json);
 }

@@ -56,12 +56,14 @@ def test_run_with_several_results_on_each_device(warploom, tmp_path, device):
 
 def test_run_shows_results_that_are_not_saved(warploom):
     assert warploom("run divide x.npy 2").stdout == "result: float32 [2, 3]\n[[0.5, 1, 1.5],\n [2, 2.5, 3]]\n"
+    assert warploom("run arange -p start=1000").stdout == "result: int64 [1000]\n[0, 1, 2, ..., 997, 998, 999]\n"
 
 
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
-        ("", 2, "subcommand"),
+        ("", 2, "Subcommands:"),
+        ("frobnicate", 2, "frobnicate"),
         ("run", 2, "OP is required"),
         ("run sofmax x.npy -o y.npy", 2, "softmax"),
         ("run add x.npy -o y.npy", 2, "is missing"),

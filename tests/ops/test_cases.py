@@ -30,10 +30,10 @@ def pytest_generate_tests(metafunc):
 
 
 def run_and_record(case, device, record_property):
+    info = device.info
     row = {"op": case.name, "dtype": next(iter(case.dtypes), None), "device": str(device), "case": str(case)}
-    record_property(
-        "case", row | {"backend": device.backend, "is_gpu": device.info.is_gpu, "offline": device.info.offline}
-    )
+    where = {"backend": info.backend, "is_gpu": info.is_gpu and not info.offline, "offline": info.offline}
+    record_property("case", row | where)
     with default_device(device):
         run_case(case, device)
 
