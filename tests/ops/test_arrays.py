@@ -154,6 +154,7 @@ def ones(shape, dtype="float32"):
         (lambda: wl.pad(ones(3), -1), "pad: a width must be .*, not -1"),
         (lambda: wl.pad(ones((3, 3)), (1, 2, 3)), "pad: .* 1, 2 or 4 widths, not 3"),
         (lambda: wl.pad(ones(3), 1, "mean"), 'pad: mode must be .*, not "mean"'),
+        (lambda: wl.pad(ones(3, "uint8"), 1, constant_values=-1), "pad: the value -1 does not fit uint8"),
         (lambda: wl.pad(ones(0), 1, "edge"), "pad: .* cannot extend its empty axis 0"),
         (lambda: wl.take(ones(3), ones(2)), "take: the indices must be integers, not float32"),
         (lambda: wl.take(ones(0), ones(2, "int32")), "take: .* empty axis"),

@@ -256,8 +256,9 @@ def ones(shape, dtype="float32"):
         (lambda out: wl.bitwise_and(ones(3), 1, out=out), "bitwise_and: takes integers, not float32"),
         (
             lambda out: wl.clip(ones(3, "int32"), max=2**40, out=out),
-            "clip: the number 1099511627776 does not fit int32",
+            "clip: the value 1099511627776 does not fit int32",
         ),
+        (lambda out: wl.maximum(ones(3, "uint8"), 300, out=out), "maximum: the value 300 does not fit uint8"),
         (lambda out: wl.negative(ones(3, "bool"), out=out), "negative: takes numbers, not bool"),
         (lambda out: wl.gelu(ones(3), "erf", out=out), 'gelu: approximate must be "none" or "tanh", not "erf"'),
         (lambda out: wl.axpy(2, ones((2, 3)), out), r"axpy: .*\[2, 3\]"),

@@ -6,6 +6,7 @@
 #include "blocks/math/floats.hpp"
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/numbers.hpp"
 #include "ops/creation/generate.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
@@ -79,8 +80,8 @@ Array empty_ramp(std::string_view op, std::int64_t size, const CreationOptions& 
 Array make_real_ramp(std::string_view op, Scalar start, Scalar step, Scalar last, std::int64_t size,
                      const CreationOptions& options) {
   if (size > 0) {
-    require_fits(op, std::floor(start.real()), *options.dtype);
-    require_fits(op, std::floor(last.real()), *options.dtype);
+    ops::require_fits(op, std::floor(start.real()), *options.dtype);
+    ops::require_fits(op, std::floor(last.real()), *options.dtype);
   }
   Array out = empty_ramp(op, size, options);
   Arguments arguments;
@@ -102,8 +103,8 @@ Array integer_arange(std::int64_t start, std::int64_t stop, std::int64_t step, c
   const auto size = static_cast<std::int64_t>(count);
   const auto last = static_cast<std::int64_t>(wrapped(start) + (count - 1) * wrapped(step));
   if (size > 0) {
-    require_fits("arange", start, *options.dtype);
-    require_fits("arange", last, *options.dtype);
+    ops::require_fits("arange", start, *options.dtype);
+    ops::require_fits("arange", last, *options.dtype);
   }
   Array out = empty_ramp("arange", size, options);
   const auto is_small = [](std::int64_t value) { return value == static_cast<std::int32_t>(value); };

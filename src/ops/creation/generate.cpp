@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/element.hpp"
-#include "core/require.hpp"
 #include "core/shape.hpp"
 
 namespace warploom::ops::creation {
@@ -40,14 +38,6 @@ void generate(const GenerateSpec& spec, int granule, const std::function<Exprs(c
 CreationOptions options_for(const Array& out, std::optional<DType> dtype, OptionalDevice device, DType default_dtype) {
   if (out.defined()) return {dtype.value_or(out.dtype()), device.value_or(out.device())};
   return {dtype.value_or(default_dtype), device ? *device : default_device()};
-}
-
-void require_fits(std::string_view op, Scalar value, DType dtype) {
-  if (!is_integer(dtype)) return;
-  std::int64_t element = 0;
-  write_element(&element, dtype, value.integer());
-  require(read_element(&element, dtype).integer() == value.integer(), "{}: the value {} does not fit {}", op,
-          value.integer(), dtype);
 }
 
 }  // namespace warploom::ops::creation

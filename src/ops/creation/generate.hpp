@@ -28,7 +28,4 @@ void generate(const GenerateSpec& spec, int granule, const std::function<kernel:
 /// The dtype and device of a new array, which are by default those of `out`.
 CreationOptions options_for(const Array& out, std::optional<DType> dtype, OptionalDevice device, DType default_dtype);
 
-/// Refuses a whole number that an integer dtype cannot hold.
-void require_fits(std::string_view op, Scalar value, DType dtype);
-
 }  // namespace warploom::ops::creation

@@ -8,6 +8,7 @@
 #include "core/element.hpp"
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/numbers.hpp"
 #include "ops/creation/generate.hpp"
 #include "warploom/elementwise.hpp"
 #include "warploom/kernel/random.hpp"
@@ -172,8 +173,8 @@ Array integers(const Shape& shape, std::int64_t low, std::int64_t high, const In
   const std::uint64_t count = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
   require(low < high && count <= std::uint64_t{1} << 32, "integers: [{}, {}) must hold from 1 to 2^32 values", low,
           high);
-  require_fits("integers", low, dtype);
-  require_fits("integers", high - 1, dtype);
+  ops::require_fits("integers", low, dtype);
+  ops::require_fits("integers", high - 1, dtype);
   return sample("integers", integers_kernel, shape, options.seed, settled, options.out,
                 {low, static_cast<std::uint32_t>(count)});
 }

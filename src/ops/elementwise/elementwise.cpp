@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/require.hpp"
+#include "ops/common/numbers.hpp"
 #include "ops/elementwise/table.hpp"
 #include "warploom/math.hpp"
 
@@ -21,18 +22,14 @@ const std::unordered_map<std::string_view, ElementwiseOp>& ops_by_name() {
   return *ops;
 }
 
-/// A number takes the dtype in which the arrays are computed. Cut down to 32 bits, a bound or a divisor would give
-/// nonsense, so as in NumPy one that does not fit is refused.
+/// Cut down to the result's dtype, a bound or a divisor would give nonsense, so as in NumPy a number that does not fit
+/// it is refused.
 void require_numbers_fit(const ElementFunction& function, std::span<const Operand> operands, const Array& out) {
   for (const Operand& operand : operands) {
     if (operand.is_array() || operand.number().kind() != Scalar::Kind::integer) continue;
-    const std::int64_t number = operand.number().integer();
-    if (number >> 31 == 0) continue;
+    if (const bool fits_int8_and_uint8 = operand.number().integer() >> 7 == 0; fits_int8_and_uint8) continue;
     const Device device = operand_device(function.name(), operands, out);
-    const DType dtype = function.traced(device, operands).result_types()[0].dtype;
-    const bool fits = dtype == uint32 ? number >> 32 == 0 : number >> 31 == -1;
-    require(fits || !is_integer(dtype) || dtype == int64, "{}: the number {} does not fit {}", function.name(), number,
-            dtype);
+    require_fits(function.name(), operand.number(), function.traced(device, operands).result_types()[0].dtype);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/numbers.hpp"
 #include "warploom/manipulation.hpp"
 #include "warploom/views.hpp"
 
@@ -63,6 +64,7 @@ Array pad(const Array& x, const std::vector<std::int64_t>& pad_width, const PadO
   }
   require(options.constant_values.imag() == 0 || is_complex(x.dtype()), "pad: a complex value cannot pad {}",
           x.dtype());
+  ops::require_fits("pad", options.constant_values, x.dtype());
 
   const ops::Output result("pad", options.out, shape, x.dtype(), x.device(), {x}, ops::Output::Layout::any);
   // The result with its axes from `first` on cut down to x's.
