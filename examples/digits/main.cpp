@@ -1,6 +1,8 @@
 // Trains a network with one hidden layer on 8x8 handwritten digits, and tests it on every fifth image.
 //
 //     digits [FOLDER]      FOLDER has the two .npy files: examples/digits by default
+//     mpirun -np 4 digits  the same, with each process taking a quarter of the training set
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
@@ -25,6 +27,18 @@ Examples subset(const Examples& all, bool held_out) {
   }
   const wl::Array indices{std::span(rows)};
   return {wl::take(all.images, indices, {.axis = 0}), wl::take(all.labels, indices, {.axis = 0})};
+}
+
+Examples share_of(const Examples& all, const wl::dist::Group& group) {
+  const auto rows = [&](const wl::Array& x) { return wl::copy(x.slice(0, group.rank(), {}, group.size())); };
+  return {rows(all.images), rows(all.labels)};
+}
+
+bool same_on_all_ranks(const std::vector<wl::Array>& arrays, const wl::dist::Group& group) {
+  return std::ranges::all_of(arrays, [&](const wl::Array& x) {
+    const wl::Array everyones = group.all_gather(x);
+    return wl::all(wl::equal(everyones, everyones.select(0, 0))).item<bool>();
+  });
 }
 
 struct Layer {
@@ -63,20 +77,32 @@ struct Network {
 };
 
 void train_and_test(const std::string& folder) {
+  const wl::dist::Group group = wl::dist::init();
+  const bool reports = group.rank() == 0;
   const wl::Device device = wl::default_device();
-  std::printf("device: %s (%s)\n", device.str().c_str(), device.info().name.c_str());
+  if (reports) std::printf("device: %s (%s)\n", device.str().c_str(), device.info().name.c_str());
   const auto start = std::chrono::steady_clock::now();
 
   const Examples all{wl::divide(wl::load(folder + "/digits_images.npy"), 16), wl::load(folder + "/digits_labels.npy")};
   const Examples training = subset(all, false), held_out = subset(all, true);
+  const Examples share = share_of(training, group);
+  // Shares may differ by one example, so each rank's mean is weighted by its size.
+  const double weight = 1.0 * group.size() * share.labels.size() / training.labels.size();
 
   const Network network;
-  wl::optim::AdamW optimizer(network.parameters(), {.lr = 0.02, .weight_decay = 0.1});
+  wl::optim::AdamW optimizer(network.parameters(), {.lr = 0.02, .weight_decay = 0.1, .group = group});
   for (int step = 1; step <= steps; ++step) {
-    const auto [loss, gradients] = network.backpropagate(training);
-    optimizer.step(gradients);
-    if (step % 30 == 0) std::printf("step %3d: loss %.4f\n", step, loss.item<double>());
+    const auto [loss, gradients] = network.backpropagate(share);
+    optimizer.step(gradients, {.grad_scale = 1 / weight});
+    if (step % 30 != 0) continue;
+    const wl::Array mean_loss = loss * weight;
+    group.all_reduce({mean_loss});
+    if (reports) std::printf("step %3d: loss %.6f\n", step, mean_loss.item<double>());
   }
+
+  const bool agree = same_on_all_ranks(network.parameters(), group);
+  if (!reports) return;
+  if (group.size() > 1) std::printf("parameters on %d ranks: %s\n", group.size(), agree ? "identical" : "DIFFERENT");
 
   const auto right = static_cast<double>(network.count_right(held_out));
   const auto total = static_cast<double>(held_out.labels.size());

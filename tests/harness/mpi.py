@@ -20,11 +20,14 @@ _ENVIRONMENT = {
 }
 
 
-def mpirun(ranks, *command, timeout=120):
+def mpirun(ranks, *command, timeout=120, **environment):
     """Returns the finished process, with its output as text. Skips the test without Open MPI."""
     if shutil.which("mpirun") is None:
         pytest.skip("needs Open MPI's mpirun")
     options = ["--oversubscribe", "--bind-to", "none", "--timeout", str(timeout), "-np", str(ranks)]
     return subprocess.run(
-        ["mpirun", *options, *map(str, command)], env=os.environ | _ENVIRONMENT, capture_output=True, text=True
+        ["mpirun", *options, *map(str, command)],
+        env=os.environ | _ENVIRONMENT | environment,
+        capture_output=True,
+        text=True,
     )
