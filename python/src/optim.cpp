@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "exchange.hpp"
+#include "warploom/optim.hpp"
 
 namespace warploom::python {
 namespace {
@@ -38,7 +39,11 @@ void step(Optimizer& self, const nb::iterable& grads, nb::handle grad_scale, std
   const Device device = self.device();
   std::vector<Array> arrays;
   for (const nb::handle x : grads) arrays.push_back(x.is_none() ? Array() : array_for(x, device));
-  const optim::StepOptions options = step_options(grad_scale, max_grad_norm, skip_nonfinite, device);
+  optim::StepOptions options{.max_grad_norm = max_grad_norm, .skip_nonfinite = skip_nonfinite};
+  if (!grad_scale.is_none()) {
+    const std::optional<Scalar> number = if_scalar(grad_scale);
+    options.grad_scale = number ? Operand(*number) : Operand(array_for(grad_scale, device));
+  }
   without_gil([&] { self.step(arrays, options); });
 }
 
@@ -99,15 +104,6 @@ void bind_safetensors(nb::module_& module) {
 }
 
 }  // namespace
-
-optim::StepOptions step_options(nb::handle grad_scale, std::optional<double> max_grad_norm, bool skip_nonfinite,
-                                Device device) {
-  optim::StepOptions options{.max_grad_norm = max_grad_norm, .skip_nonfinite = skip_nonfinite};
-  if (grad_scale.is_none()) return options;
-  const std::optional<Scalar> number = if_scalar(grad_scale);
-  options.grad_scale = number ? Operand(*number) : Operand(array_for(grad_scale, device));
-  return options;
-}
 
 nb::object wrap_optional(const Array& x) { return x.defined() ? wrap(x) : nb::none(); }
 

@@ -7,8 +7,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/require.hpp"
+#include "core/shape.hpp"
 #include "exchange.hpp"
 #include "ops/optim/stepper.hpp"
 #include "optim.hpp"
@@ -76,8 +78,27 @@ class TensorReader {
   nb::object is_contiguous_ = intern("is_contiguous");
 };
 
-/// Holds the tensor's storage, even if the tensor is later given another.
-Array share(nb::handle tensor) { return from_dlpack(tensor.attr("detach")()); }
+/// Views a tensor without owning it. PyTorch orders the reuse of its memory on the stream that we launch on, so the
+/// tensor need only outlive the launch, as for PyTorch's own kernels.
+Array view_of(nb::handle tensor, Device device) {
+  const std::string layout = nb::repr(tensor.attr("layout")).c_str();
+  require<Unsupported>(layout == "torch.strided", "warploom.torch: tensors must be dense, but one is {}", layout);
+  const int index = nb::cast<int>(tensor.attr("get_device")());
+  if (index != (device.backend() == "cpu" ? -1 : device.index()) || tensor.attr("is_meta").is(Py_True)) {
+    fail("warploom.torch: a tensor is on {}, but its parameter is on {}", nb::repr(tensor.attr("device")).c_str(),
+         device);
+  }
+  const std::optional<DType> dtype = if_dtype(tensor.attr("dtype"));
+  const std::optional<Shape> shape = if_dims(tensor.attr("shape"));
+  void* const address = PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr());
+  if (!dtype || !shape || (address == nullptr && element_count("warploom.torch", *shape) > 0)) {
+    fail<Unsupported>(
+        "warploom.torch: a {} of {} and {} cannot be shared; it needs memory of its own and at most {} axes",
+        nb::inst_name(tensor).c_str(), nb::repr(tensor.attr("dtype")).c_str(), nb::repr(tensor.attr("shape")).c_str(),
+        max_ndim);
+  }
+  return from_pointer(address, *shape, *dtype, device, {.strides = if_dims(tensor.attr("stride")())});
+}
 
 Settings checked_settings(Method method, const Settings& given) {
   return changed_settings(method, default_settings(method), given);
@@ -88,9 +109,10 @@ class TensorStepper {
   /// A parameter, its state and the number of its group.
   using Entry = std::tuple<nb::object, nb::dict, int>;
 
-  TensorStepper(const std::string& name, const std::vector<Entry>& entries, const std::vector<Settings>& settings,
-                bool stochastic_rounding, std::uint32_t seed, const std::optional<dist::Group>& group)
-      : method_(parse_method(name)), settings_(checked(settings)) {
+  TensorStepper(const std::string& name, Device device, const std::vector<Entry>& entries,
+                const std::vector<Settings>& settings, bool stochastic_rounding, std::uint32_t seed,
+                const std::optional<dist::Group>& group)
+      : method_(parse_method(name)), device_(device), settings_(checked(settings)) {
     std::vector<Member> members;
     for (const auto& [tensor, state, group_number] : entries)
       members.push_back(track(tensor, state, group_number, stochastic_rounding));
@@ -107,18 +129,26 @@ class TensorStepper {
     return true;
   }
 
-  /// Whether every parameter and state tensor still lies where it did.
-  bool is_current() const {
-    return std::ranges::all_of(places_,
-                               [&](const Place& place) { return read_.address(place.tensor) == place.address; });
+  /// Looks at the gradients before a step. False if a parameter or its state no longer lies as it did.
+  bool prepare() {
+    const auto in_place = [&](const Place& place) { return read_.address(place.tensor) == place.address; };
+    if (!std::ranges::all_of(places_, in_place)) return false;
+    addresses_ = plain_addresses();
+    if (addresses_) return true;
+    // A gradient that looks unusual may belong to a parameter that has changed at the same address.
+    return std::ranges::equal(parameters_, stepper_->members(), [&](const Parameter& p, const Member& member) {
+      const Array now = view_of(p.tensor, device_);
+      return now.dtype() == member.param.dtype() && now.shape() == member.param.shape() &&
+             lies_as(now, member.param.strides());
+    });
   }
 
   /// Returns the parameters that had gradients.
   nb::list step(nb::handle grad_scale, nb::handle found_inf, std::optional<double> max_grad_norm, bool skip_nonfinite) {
-    const Device device = stepper_->members().front().param.device();
-    StepRequest request{step_options(grad_scale, max_grad_norm, skip_nonfinite, device)};
-    if (!found_inf.is_none()) request.veto = asarray(found_inf, {.device = device});
-    if (const auto addresses = plain_addresses()) {
+    StepRequest request{{.max_grad_norm = max_grad_norm, .skip_nonfinite = skip_nonfinite}};
+    if (!grad_scale.is_none()) request.grad_scale = view_of(grad_scale, device_);
+    if (!found_inf.is_none()) request.veto = view_of(found_inf, device_);
+    if (const auto addresses = std::exchange(addresses_, std::nullopt)) {
       without_gil([&] { stepper_->step(*addresses, request); });
     } else {
       without_gil([&, grads = shared_gradients()] { stepper_->step(grads, request); });
@@ -158,7 +188,7 @@ class TensorStepper {
 
   Array track_place(nb::handle tensor) {
     places_.push_back({nb::borrow(tensor), read_.address(tensor)});
-    return share(tensor);
+    return view_of(tensor, device_);
   }
 
   Member track(const nb::object& tensor, const nb::dict& state, int group, bool stochastic_rounding) {
@@ -200,22 +230,20 @@ class TensorStepper {
     std::vector<Array> grads;
     for (const Parameter& p : parameters_) {
       const nb::object grad = read_.grad(p.tensor);
-      if (!grad.is_none()) {
-        const std::string layout = nb::repr(grad.attr("layout")).c_str();
-        require<Unsupported>(layout == "torch.strided", "{}.step: gradients must be dense, but one is {}",
-                             to_string(method_), layout);
-      }
-      grads.push_back(grad.is_none() ? Array() : share(grad));
+      grads.push_back(grad.is_none() ? Array() : view_of(grad, device_));
     }
     return grads;
   }
 
   Method method_;
+  Device device_;
   std::vector<Settings> settings_;
   TensorReader read_;
   std::vector<Place> places_;
   std::vector<Parameter> parameters_;
   std::optional<Stepper> stepper_;
+  /// From `prepare`. Without them, as in the first step, each gradient is checked in full.
+  std::optional<std::vector<std::int64_t>> addresses_;
 };
 
 /// The names of a parameter's state, and what each holds at first.
@@ -238,13 +266,13 @@ void bind_tensor_stepper(nb::module_& module) {
   module.def("check_settings",
              [](const std::string& name, const Settings& given) { checked_settings(parse_method(name), given); });
   module.def("initial_state", initial_state);
-  module.def("state_strides", [](nb::handle tensor) { return state_strides(share(tensor)); });
+  module.def("state_strides", [](nb::handle tensor, Device device) { return state_strides(view_of(tensor, device)); });
   nb::class_<Watch>(module, "Watch").def(nb::init<std::vector<nb::object>>()).def("unchanged", &Watch::unchanged);
   nb::class_<TensorStepper>(module, "TensorStepper")
-      .def(nb::init<const std::string&, const std::vector<TensorStepper::Entry>&, const std::vector<Settings>&, bool,
-                    std::uint32_t, const std::optional<dist::Group>&>())
+      .def(nb::init<const std::string&, Device, const std::vector<TensorStepper::Entry>&, const std::vector<Settings>&,
+                    bool, std::uint32_t, const std::optional<dist::Group>&>())
       .def("set_settings", &TensorStepper::set_settings)
-      .def("is_current", &TensorStepper::is_current)
+      .def("prepare", &TensorStepper::prepare)
       .def("step", &TensorStepper::step, "grad_scale"_a.none(), "found_inf"_a.none(), "max_grad_norm"_a.none(),
            "skip_nonfinite"_a)
       .def("step_counts", [](const TensorStepper& self) { return self.stepper().step_counts(); })

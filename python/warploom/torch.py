@@ -1,6 +1,7 @@
 """The optimizers as `torch.optim.Optimizer`s: `from warploom.torch import AdamW`."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -17,13 +18,17 @@ _Rate = float | torch.Tensor
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
+@functools.cache
+def _our_device(device: torch.device) -> Device:
+    return Device("cpu" if device.type == "cpu" else f"{'hip' if torch.version.hip else 'cuda'}:{device.index}")
+
+
 def _on_current_stream(device: torch.device) -> contextlib.AbstractContextManager[None]:
     if device.type == "cpu":
         return contextlib.nullcontext()
     if torch.cuda.is_current_stream_capturing():
         raise Unsupported("warploom.torch: a step cannot be captured in a CUDA graph; take it after the replay")
-    ours = Device(f"{'hip' if torch.version.hip else 'cuda'}:{device.index}")
-    return stream(torch.cuda.current_stream(device).cuda_stream, ours)
+    return stream(torch.cuda.current_stream(device).cuda_stream, _our_device(device))
 
 
 def _state_dtype(param: torch.Tensor) -> torch.dtype:
@@ -72,7 +77,13 @@ class _Plan:
     ) -> _optim.TensorStepper:
         with _on_current_stream(device):
             stepper = _optim.TensorStepper(
-                optimizer._name, entries, self.settings, optimizer.stochastic_rounding, optimizer.seed, optimizer.group
+                optimizer._name,
+                _our_device(device),
+                entries,
+                self.settings,
+                optimizer.stochastic_rounding,
+                optimizer.seed,
+                optimizer.group,
             )
             counts = torch.from_dlpack(stepper.step_counts())
         for (param, _, _), count in zip(entries, counts.unbind()):
@@ -88,7 +99,7 @@ class _Plan:
             list(map(id, self._containers(optimizer))) == list(map(id, self.containers))
             and self.watch.unchanged()
             and all(param.grad is None for param in self.idle)
-            and all(stepper.is_current() for stepper in self.steppers.values())
+            and all(stepper.prepare() for stepper in self.steppers.values())
         ):
             return False
         if settings != self.settings:
@@ -184,7 +195,7 @@ class Optimizer(torch.optim.Optimizer):
             initial["master_weights"] = param
         state = self.state[param]
         self._check_shapes(param, state, initial)
-        strides = _optim.state_strides(param)
+        strides = _optim.state_strides(param, _our_device(param.device))
         for name, value in initial.items():
             if state.get(name) is None and (self._name, name) == ("SGD", "momentum_buffer"):
                 state.pop("step", None)  # its first step fills the buffer
@@ -214,14 +225,17 @@ class Optimizer(torch.optim.Optimizer):
         plan = self._plan
         if len(plan.steppers) > 1 and (max_grad_norm is not None or skip_nonfinite):
             raise Unsupported(f"{self._name}.step: max_grad_norm and skip_nonfinite need all parameters on one device")
-        grad_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
-        if not isinstance(found_inf, torch.Tensor):
-            found_inf = None  # GradScaler gives 0 if there are no gradients
         for device, stepper in plan.steppers.items():
+            grad_scale, found_inf = self._from_scaler("grad_scale", device), self._from_scaler("found_inf", device)
             with _on_current_stream(device):
                 updated = stepper.step(grad_scale, found_inf, max_grad_norm, skip_nonfinite)
             torch.autograd.graph.increment_version(updated)
         return loss
+
+    def _from_scaler(self, name: str, device: torch.device) -> torch.Tensor | None:
+        """GradScaler sets these attributes for the length of a step."""
+        value = getattr(self, name, None)
+        return None if value is None else torch.as_tensor(value, device=device)
 
     def _outcome(self, read: Callable[[_optim.TensorStepper], Array | None]) -> torch.Tensor | None:
         outcome = next(map(read, self._plan.steppers.values()), None) if self._plan else None

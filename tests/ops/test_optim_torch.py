@@ -3,6 +3,7 @@
 import copy
 import io
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -271,6 +272,34 @@ def test_momentum_can_start_later(place):
     ours.train(range(2, 5)).assert_like(theirs.train(range(2, 5)))
 
 
+def test_state_is_freed_with_the_optimizer(place):
+    trainer = Trainer(wl.torch.AdamW, place).train(range(2))
+    moment = weakref.ref(trainer.optimizer.state[trainer.params[0]]["exp_avg"].untyped_storage())
+    assert moment() is not None
+    del trainer.optimizer
+    assert moment() is None
+
+
+def test_a_parameter_that_changes_at_the_same_address(place):
+    p = torch.zeros(2, 2, device=place)
+    optimizer = wl.torch.SGD([p], lr=1)
+    for _ in range(3):
+        p.data = p.data.T
+        p.grad = torch.empty_like(p).copy_(torch.tensor([[0, 1], [0, 0]]))
+        optimizer.step()
+    assert p.tolist() == [[0, -2], [-1, 0]]
+
+
+def test_empty_and_scalar_parameters(place):
+    params = [torch.ones(shape, device=place) for shape in [(0, 3), ()]]
+    optimizer = wl.torch.SGD(params, lr=0.25, momentum=1)
+    for _ in range(2):
+        for p in params:
+            p.grad = torch.ones_like(p)
+        optimizer.step()
+    assert params[1] == 0.25 and optimizer.state[params[0]]["step"] == 2
+
+
 def test_autograd_notices_a_step(place):
     p = torch.ones(3, device=place, requires_grad=True)
     p.grad, loss = torch.ones_like(p), (p * p).sum()
@@ -303,7 +332,7 @@ def test_refusals(place):
         p.grad = grad
         wl.torch.Adam([p]).step()
 
-    with pytest.raises(wl.Unsupported, match="gradients must be dense"):
+    with pytest.raises(wl.Unsupported, match="must be dense"):
         step(torch.ones(3, device=place), torch.ones(3, device=place).to_sparse())
     with pytest.raises(wl.Unsupported, match="not torch.strided on meta"):
         step(*torch.ones(2, 3, device="meta"))
