@@ -73,7 +73,13 @@ class RandomKernel {
   Id expression() {
     constexpr Op operations[] = {Op::add, Op::add, Op::subtract, Op::multiply, Op::min, Op::max, Op::bit_xor};
     const Id a = any(scope_.values), b = any(scope_.values);
-    switch (below(10)) {
+    switch (below(11)) {
+      case 10: {
+        const Id clamped =
+            value(Op::min, {value(Op::add, {lane_, low_bits(a, 63)}, dtype_), constant(below(1100))}, dtype_);
+        const Id scaled = value(Op::multiply, {clamped, constant(below(3))}, dtype_);
+        return value(Op::load, {value(Op::add, {constant(5), scaled}, dtype_)}, dtype_, 0);
+      }
       case 0:
         return value(Op::load, {low_bits(a, input_length - 1)}, dtype_, 0);
       case 1:

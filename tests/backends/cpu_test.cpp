@@ -59,6 +59,7 @@ Exprs operations_on(const Expr& a, const Expr& b, const Expr& c) {
     const Expr ordered = (a < b) | (b < a);
     results.insert(results.end(), {a / b, fma(a, b, c), select(ordered, min(a, b), 0), select(ordered, max(a, b), 0),
                                    cast(small, int32), cast(small, int64)});
+    for (const Expr& beyond : {b < a, a < b}) results.push_back(select(intrinsic(Intrinsic::is_nan, a) | beyond, a, b));
     for (int k = 0; k <= static_cast<int>(Intrinsic::is_nan); ++k) results.push_back(intrinsic(Intrinsic(k), a));
   } else {
     const Expr count = cast(b & (8 * itemsize(dtype) - 1), uint32);

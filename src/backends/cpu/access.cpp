@@ -1,7 +1,7 @@
 // Highway compiles this file once for each instruction set.
 #include "backends/cpu/access.hpp"
 
-#include <cstring>
+#include <hwy/cache_control.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/access.cpp"
@@ -37,24 +37,26 @@ struct Transfer {
     }
   }
 
-  /// The fixed count and the copy in between let the compiler use vectors without proving that nothing overlaps.
+  HWY_INLINE void prefetch(int64_t index) const {
+    const uint64_t ahead = Slot::of(memory + index).bits + prefetch_distance;
+    for (std::size_t byte = 0; byte < 64 * sizeof(Stored); byte += 64) hwy::Prefetch(Slot{ahead + byte}.array<char>());
+  }
+
   template <int count>
   HWY_INLINE void run(int lane, int64_t index) const {
-    if constexpr (sizeof(Stored) == sizeof(Lane)) {
-      const hn::CappedTag<Lane, count> d;
-      Lane* elements = memory + index;
-      HWY_UNROLL(8)
-      for (std::size_t k = 0; k < count; k += hn::Lanes(d)) {
+    const hn::CappedTag<Lane, count> d;
+    const hn::Rebind<Stored, decltype(d)> stored;
+    Stored* elements = memory + index;
+    HWY_UNROLL(8)
+    for (std::size_t k = 0; k < count; k += hn::Lanes(d)) {
+      if constexpr (sizeof(Stored) == sizeof(Lane)) {
         hn::StoreU(hn::LoadU(d, (storing ? lanes + lane : elements) + k), d, (storing ? elements : lanes + lane) + k);
+      } else if constexpr (storing) {
+        hn::StoreU(hn::TruncateTo(stored, hn::LoadU(d, lanes + lane + k)), stored, elements + k);
+      } else {
+        const hn::Rebind<int32_t, std::remove_const_t<decltype(d)>> widened;
+        hn::StoreU(hn::BitCast(d, hn::PromoteTo(widened, hn::LoadU(stored, elements + k))), d, lanes + lane + k);
       }
-    } else if constexpr (storing) {
-      Stored narrow[count];
-      for (int k = 0; k < count; ++k) narrow[k] = static_cast<Stored>((lanes + lane)[k]);
-      std::memcpy(memory + index, narrow, sizeof(narrow));
-    } else {
-      Stored narrow[count];
-      std::memcpy(narrow, memory + index, sizeof(narrow));
-      for (int k = 0; k < count; ++k) (lanes + lane)[k] = static_cast<Lane>(narrow[k]);
     }
   }
 
@@ -81,12 +83,25 @@ const Step* move_linear(const Step& step, Frame& frame) {
   const Move move(step, frame);
   const uint64_t base = frame.slots[step.in[1]].bits;
   const int64_t stride = step.wrap(frame.slots[step.in[2]].bits);
+  const uint64_t last = Move::stores ? max_lanes : frame.slots[step.in[3]].bits;
   for (int first = frame.begin, end = frame.end; first < end; first += 64) {
     uint64_t word = frame.active.words[first / 64];
     const uint64_t start = base + static_cast<uint64_t>(stride) * first;
+    if (word != 0 && static_cast<uint64_t>(first) >= last) {
+      move.template spread<64>(first, step.wrap(base + stride * last));
+      continue;
+    }
+    if (static_cast<uint64_t>(first) + 63 > last) {
+      for (; word != 0; word &= word - 1) {
+        const uint64_t lane = first + std::countr_zero(word);
+        move.one(static_cast<int>(lane), step.wrap(base + stride * HWY_MIN(lane, last)));
+      }
+      continue;
+    }
     if (word == full_word) {
       const int64_t index = step.wrap(start);
       if (stride == 1) {
+        move.prefetch(index);
         move.template run<64>(first, index);
       } else if (stride == 0 && !Move::stores) {
         move.template spread<64>(first, index);
@@ -109,10 +124,11 @@ const Step* move_linear(const Step& step, Frame& frame) {
   return step.next();
 }
 
-template <class Stored>
+template <class Stored, bool padded>
 const Step* load_borrowed(const Step& step, Frame& frame) {
-  // Arithmetic reads whole blocks of lanes, so all of those must be active.
-  if (frame.dense && frame.extent % lane_block == 0 && frame.slots[step.in[2]].bits == 1) {
+  // Arithmetic reads whole blocks of lanes, active or not.
+  const bool contiguous = frame.slots[step.in[2]].bits == 1 && frame.slots[step.in[3]].bits >= frame.extent - 1U;
+  if (contiguous && frame.dense && (padded || frame.extent % lane_block == 0)) {
     const int64_t base = step.wrap(frame.slots[step.in[1]].bits);
     frame.slots[step.result] = Slot::of(frame.slots[step.in[0]].array<Stored>() + base);
     return step.next();
@@ -163,6 +179,11 @@ LaneSet find_true(const uint32_t* bools, int extent) {
   const hn::CappedTag<uint32_t, 8> d;
   LaneSet set;
   for (int first = 0; first < extent; first += 64) {
+    // Branches for rare values are common.
+    auto any = hn::Zero(d);
+    HWY_UNROLL(8)
+    for (std::size_t k = 0; k < 64; k += hn::Lanes(d)) any = hn::Or(any, hn::LoadU(d, bools + first + k));
+    if (hn::AllFalse(d, hn::MaskFromVec(any))) continue;
     uint64_t word = 0;
     HWY_UNROLL(8)
     for (std::size_t k = 0; k < 64; k += hn::Lanes(d)) {
@@ -181,7 +202,8 @@ StepFunction find_move(Pattern pattern) {
   if constexpr (!storing) {
     if (pattern == Pattern::uniform) return load_uniform<Stored>;
     if constexpr (sizeof(Stored) >= 4) {
-      if (pattern == Pattern::borrowed) return load_borrowed<Stored>;
+      if (pattern == Pattern::borrowed) return load_borrowed<Stored, false>;
+      if (pattern == Pattern::borrowed_scratch) return load_borrowed<Stored, true>;
     }
   }
   if (pattern == Pattern::indexed32) return move_indexed<Move, uint32_t>;

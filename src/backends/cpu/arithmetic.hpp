@@ -39,6 +39,8 @@ enum class Math : std::uint8_t {
   less_equal,
   subtract,
   divide,
+  maximum,  ///< these two give the first operand if it is NaN or strictly beyond the second, else the second
+  minimum,
   shift_left,
   shift_right,
   // Three.
@@ -72,7 +74,7 @@ constexpr DType canonical_dtype(Math math, DType dtype) {
 constexpr bool is_defined(Math math, DType dtype) {
   using enum Math;
   if (canonical_dtype(math, dtype) != dtype) return false;
-  if (math >= sqrt && math <= round) return is_floating(dtype);
+  if ((math >= sqrt && math <= round) || math == maximum || math == minimum) return is_floating(dtype);
   if (math == to_float16 || math == to_bfloat16) return dtype == float32;
   if (math == count_leading_zeros || math == multiply_high || math == from_float16) return dtype == uint32;
   if (math == ramp || math == shift_left || math == shift_right) return is_integer(dtype);

@@ -21,6 +21,7 @@ namespace {
 constexpr bool is_link(Math math, DType dtype, Shape shape, int handed) {
   using enum Math;
   if (!is_defined(math, dtype) || !is_usual(math, shape)) return false;
+  if (shape == all_scalars && math != copy) return false;
   if ((shape >> handed & 1) != 0 || (commutes(math) && handed == 1)) return false;
   if (result_bytes(math, dtype) != itemsize(dtype)) return false;
   if (math == to_int32) return dtype == float32;
@@ -65,18 +66,6 @@ struct Links<T, std::index_sequence<k...>> {
                   Handed<k>... /*x*/) {}
 
   HWY_INLINE static void write(T* to, Handed<k>... x) { (hn::StoreU(hn::BitCast(D(), x), D(), to + k * width), ...); }
-
-  HWY_INLINE static void hand_on(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame,
-                                 Handed<k>... x) {
-    if (link->result != zero) write(slots[link->result].array<T>() + lane, x...);
-    after(link)(link + 1, slots, lane, frame, x...);
-  }
-
-  template <bool scalar>
-  static void fetch(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... /*x*/) {
-    const Operand<D, scalar> source(slots[link->in[0]], lane);
-    hand_on(link, slots, lane, frame, hn::BitCast(Floats(), source.at(k * width))...);
-  }
 
   template <bool is_handed, class Source>
   HWY_INLINE static hn::Vec<D> pick(const Source& source, std::size_t lane, Handed<0> x) {
@@ -170,14 +159,14 @@ struct Links<T, std::index_sequence<k...>> {
   }
 
   static StepFunction find(Link link) {
-    constexpr Function functions[] = {fetch<false>, fetch<true>, assign, store, prefetch, end};
+    constexpr Function functions[] = {assign, store, prefetch, end};
     return erased(functions[static_cast<int>(link)]);
   }
 
   // A table entry for each operation, shape and handed operand.
-  template <int entry, Math math = static_cast<Math>(entry / 24), Shape shape = entry / 3 % 8>
+  template <int entry, Math math = static_cast<Math>(entry / 32), Shape shape = entry / 4 % 8>
   static constexpr Function table_entry() {
-    if constexpr (is_link(math, dtype_of<T>, shape, entry % 3)) return compute<math, shape, entry % 3>;
+    if constexpr (is_link(math, dtype_of<T>, shape, entry % 4)) return compute<math, shape, entry % 4>;
     return nullptr;
   }
 
@@ -197,8 +186,8 @@ StepFunction find_link(Link link, int bytes) {
 }
 
 StepFunction find_math_link(Math math, DType dtype, Shape shape, int handed) {
-  constexpr std::make_integer_sequence<int, math_count * 24> entries;
-  const int entry = (static_cast<int>(math) * 8 + shape) * 3 + handed;
+  constexpr std::make_integer_sequence<int, math_count * 32> entries;
+  const int entry = (static_cast<int>(math) * 8 + shape) * 4 + handed;
   if (dtype == int32) return Links<int32_t>::find(entry, entries);
   if (dtype == uint32) return Links<uint32_t>::find(entry, entries);
   if (dtype == int64) return Links<int64_t>::find(entry, entries);

@@ -13,6 +13,8 @@ namespace warploom::backends::cpu {
 /// Runs the links that follow it, then jumps past them.
 StepFunction chain_function(int bytes);
 
+inline constexpr int nothing_handed = 3;
+
 /// Operand `handed` is the previous link's result. The dtype is canonical and the shape usual; of two operands that
 /// commute, only the first can be handed.
 StepFunction link_function(Math math, DType dtype, Shape shape, int handed);
@@ -20,8 +22,6 @@ StepFunction link_function(Math math, DType dtype, Shape shape, int handed);
 bool has_links(Math math, DType dtype);
 
 enum class Link : std::uint8_t {
-  fetch,     ///< (lanes)
-  spread,    ///< (scalar)
   assign,    ///< writes the active lanes to its result
   store,     ///< (address, base, stride), to the memory in `detail`
   prefetch,  ///< (up to four borrowed arrays) asks for the memory `detail` bytes further on

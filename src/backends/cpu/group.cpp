@@ -2,7 +2,6 @@
 // time.
 #include <algorithm>
 #include <span>
-#include <utility>
 
 #include "backends/cpu/access.hpp"
 #include "backends/cpu/chain.hpp"
@@ -19,13 +18,10 @@ static_assert(strip_lanes % lane_block == 0);
 /// Fewer steps and chains than this gain nothing from strips.
 constexpr int shortest_stripped_run = 3;
 
-/// In bytes. On an EPYC (Zen 3), half as far gains less and farther gains no more.
-constexpr int prefetch_distance = 4096;
-
 /// Such a step mostly only sets a pointer.
 bool is_borrowed(const Node& node) {
   return node.role == Role::load && itemsize(node.dtype) >= 4 &&
-         node.step.run == load_function(node.dtype, Pattern::borrowed);
+         node.step.run == load_function(node.dtype, borrowing(node.space));
 }
 
 /// Moves them up to the last store, so that they do not break a chain.
@@ -109,7 +105,9 @@ class Grouping {
     grouped_.push_back({Role::other, {.run = chain_function(bytes), .jump = end}});
     add_prefetches(bytes);
     handed_ = zero;
-    for (const Node& node : nodes) add_link(node, bytes);
+    for (const Node& node : nodes) {
+      node.role == Role::math ? add_math(node) : add_write(node, bytes);
+    }
     grouped_.insert(grouped_.end(),
                     {{Role::other, {.run = link_function(Link::end, bytes)}}, {Role::label, {.jump = end}}});
   }
@@ -127,38 +125,36 @@ class Grouping {
     }
   }
 
-  /// Makes `value` what the next link is handed.
-  void hand_over(Register value, int bytes) {
-    if (value != handed_) {
-      grouped_.push_back({Role::math, {.run = link_function(Link::fetch, bytes), .in = {value}}});
-      handed_ = value;
-      maker_ = 0;
-    } else if (maker_ != 0 && --uses_[value] == 0 && !listing_.registers[value].variable) {
+  /// Takes the operand from the previous link rather than from its array, which may then need no writing.
+  void take_handed(Register& operand) {
+    operand = zero;
+    if (maker_ != 0 && --uses_[handed_] == 0 && !listing_.registers[handed_].variable)
       grouped_[maker_].step.result = zero;
-    }
   }
 
-  void add_link(Node node, int bytes) {
+  void add_write(Node node, int bytes) {
+    const bool stores = node.role == Role::store;
+    Register& value = node.step.in[stores ? 3 : 0];
+    if (value != handed_) {
+      const StepFunction fetch =
+          link_function(Math::copy, bytes == 8 ? int64 : uint32, all_lanes(Math::copy), nothing_handed);
+      grouped_.push_back({Role::math, {.run = fetch, .in = {value}}});
+      handed_ = value;
+      maker_ = 0;
+    }
+    take_handed(value);
+    node.step.run = link_function(stores ? Link::store : Link::assign, bytes);
+    grouped_.push_back(node);
+  }
+
+  void add_math(Node node) {
     Step& step = node.step;
-    if (node.role != Role::math) {
-      const bool stores = node.role == Role::store;
-      hand_over(std::exchange(step.in[stores ? 3 : 0], zero), bytes);
-      step.run = link_function(stores ? Link::store : Link::assign, bytes);
-      return grouped_.push_back(node);
-    }
     const auto is_handed = [&](Register operand) { return operand == handed_ && operand != zero; };
-    if (node.math == Math::copy && !is_handed(step.in[0])) {
-      step.run = link_function(listing_.is_scalar(step.in[0]) ? Link::spread : Link::fetch, bytes);
-    } else {
-      if (commutes(node.math) && is_handed(step.in[1])) std::swap(step.in[0], step.in[1]);
-      auto operand = std::find_if(step.in.begin(), step.in.end(), is_handed);
-      if (operand == step.in.end()) {
-        operand = std::find_if(step.in.begin(), step.in.end(), [&](Register id) { return !listing_.is_scalar(id); });
-      }
-      step.run =
-          link_function(node.math, node.dtype, listing_.shape_of(step), static_cast<int>(operand - step.in.begin()));
-      hand_over(std::exchange(*operand, zero), bytes);
-    }
+    if (commutes(node.math) && is_handed(step.in[1])) std::swap(step.in[0], step.in[1]);
+    const auto handed =
+        static_cast<int>(std::find_if(step.in.begin(), step.in.begin() + nothing_handed, is_handed) - step.in.begin());
+    step.run = link_function(node.math, node.dtype, listing_.shape_of(step), handed);
+    if (handed != nothing_handed) take_handed(step.in[handed]);
     handed_ = step.result;
     maker_ = grouped_.size();
     grouped_.push_back(node);

@@ -59,7 +59,6 @@ class Lowering {
     int level = 0;
     int exit = 0;
   };
-  /// An access's first three operands.
   struct Place {
     Step step;
     Pattern pattern = Pattern::linear;
@@ -254,7 +253,12 @@ class Lowering {
   Place place(const ir::Instruction& instruction, std::size_t k) {
     const auto [address, index, dtype] = element(instruction, k);
     const bool wide = dtype == int64;
-    if (index.is_linear()) return {{.in = {address, index.base, index.stride}, .wide = wide}, Pattern::linear};
+    if (index.is_linear()) {
+      return {{.in = {address, index.base, index.stride, listing_.constant(max_lanes)}, .wide = wide}, Pattern::linear};
+    }
+    if (const auto& [base, stride, last] = index.clamped; stride != zero && instruction.op == Op::load) {
+      return {{.in = {address, base, stride, last}, .wide = wide}, Pattern::linear};
+    }
     return {{.in = {address, index.base, index.offsets}, .wide = wide}, wide ? Pattern::indexed64 : Pattern::indexed32};
   }
 

@@ -69,6 +69,17 @@ struct LaneSet {
   }
 };
 
+/// A divergent branch or loop that the workgroup is inside. Mostly all lanes go the same way, and nothing is saved.
+struct Level {
+  enum class Aside : std::uint8_t { none, some, all };
+  /// Who takes the other branch; for `some`, those in `other`.
+  Aside aside = Aside::none;
+  /// Whether the active lanes have changed since it was entered. If so, those in `after` go on after it.
+  bool split = false;
+  LaneSet after;
+  LaneSet other;
+};
+
 class Checker;
 
 /// The state of one workgroup.
@@ -82,8 +93,7 @@ struct Frame {
   /// Whether all lanes below `extent` are active.
   bool dense = true;
   LaneSet active;
-  /// For each level of divergent control flow: who goes on after it, then who takes its other branch.
-  LaneSet* waiting = nullptr;
+  Level* levels = nullptr;
   /// Where lane arrays, shared and local memory lie.
   std::byte* scratch = nullptr;
   Checker* checker = nullptr;

@@ -58,21 +58,26 @@ void read_in_place(std::vector<Node>& nodes, const Listing& listing) {
   drop_unused(nodes, listing.registers.size());
 }
 
-/// Computes a variable's next value straight into it.
+/// Computes a variable's next value straight into it, if nothing uses either of them in between.
 void write_in_place(std::vector<Node>& nodes, const Listing& listing) {
   const auto lifetimes = find_lifetimes(nodes, listing.registers.size());
-  std::vector<Node> kept;
+  std::vector<int> last_touch(listing.registers.size(), -1);
+  int last_control = -1;
   for (int at = 0; at < std::ssize(nodes); ++at) {
-    const Node& node = nodes[at];
-    const Register value = node.step.in[0];
-    if (is_copy(node, listing) && !listing.registers[value].variable && lifetimes[value].first == at - 1 &&
-        lifetimes[value].last == at && kept.back().role == Role::math && kept.back().step.result == value) {
-      kept.back().step.result = node.step.result;
-    } else {
-      kept.push_back(node);
-    }
+    Node& node = nodes[at];
+    const Register value = node.step.in[0], variable = node.step.result;
+    const int made = lifetimes[value].first;
+    if (node.role >= Role::other) last_control = at;
+    const bool redundant = is_copy(node, listing) && !listing.registers[value].variable && made > last_control &&
+                           nodes[made].role == Role::math && last_touch[value] == made && lifetimes[value].last == at &&
+                           last_touch[variable] <= made;
+    for (const Register operand : node.step.in) last_touch[operand] = at;
+    last_touch[variable] = at;
+    if (!redundant) continue;
+    nodes[made].step.result = variable;
+    node.step = {};
   }
-  nodes = std::move(kept);
+  std::erase_if(nodes, [](const Node& node) { return node.role == Role::math && node.step.run == nullptr; });
 }
 
 /// Leaves loaded elements where they are, if nothing can overwrite them while they are in use.
@@ -92,7 +97,7 @@ void load_in_place(std::vector<Node>& nodes, const Listing& listing) {
     if (last.role == Role::atomic || (last.role == Role::store && std::any_of(&nodes[life.first], &last, is_barrier))) {
       ++life.last;
     }
-    if (!any_within(hazards[kind(node.space)], life)) node.step.run = load_function(node.dtype, Pattern::borrowed);
+    if (!any_within(hazards[kind(node.space)], life)) node.step.run = load_function(node.dtype, borrowing(node.space));
   }
 }
 

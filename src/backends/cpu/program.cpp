@@ -24,7 +24,7 @@ void place_memories(Program& program) {
     const std::size_t copies = memory.space == ir::Space::local ? interface.lanes : 1;
     program.memory_bytes += round_up(copies * memory.length * itemsize(memory.dtype), cache_line);
   }
-  program.scratch_bytes = program.memory_bytes;
+  program.scratch_bytes = program.memory_bytes + lane_block * sizeof(double);
 }
 
 /// The array freed last is taken first, as it is the likeliest to be in cache. Arrays of the two element sizes are

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/access.hpp"
 #include "backends/cpu/listing.hpp"
 #include "runtime/driver.hpp"
 
@@ -46,6 +47,10 @@ Lowered lower(const ir::Kernel& kernel, const DeviceInfo& device, bool checking)
 
 /// Drops unused steps and copies. The result holds the prologue, a `stop`, the body as a loop, and a `stop`.
 std::vector<Node> optimize(Listing& listing);
+
+inline Pattern borrowing(ir::Space space) {
+  return space <= ir::Space::pointer ? Pattern::borrowed : Pattern::borrowed_scratch;
+}
 
 /// Groups straight code into chains and strips.
 std::vector<Node> group(std::vector<Node> nodes, Listing& listing, int lanes);

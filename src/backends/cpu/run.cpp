@@ -48,9 +48,9 @@ class Worker {
       : program_(program),
         scratch_(new CacheLine[program.scratch_bytes / sizeof(CacheLine)]),
         slots_(program.slots),
-        waiting_(2 * (program.interface.levels + 1)) {
+        levels_(program.interface.levels + 1) {
     frame_ = {
-        .slots = slots_.data(), .waiting = waiting_.data(), .scratch = reinterpret_cast<std::byte*>(scratch_.get())};
+        .slots = slots_.data(), .levels = levels_.data(), .scratch = reinterpret_cast<std::byte*>(scratch_.get())};
     if (checks != nullptr) frame_.checker = &checker_.emplace(program, arguments, *checks);
     for (const Register id : program.in_scratch) slots_[id] = Slot::of(frame_.scratch + slots_[id].bits);
     for (std::size_t k = 0; k < program.interface.parameters.size(); ++k) {
@@ -78,7 +78,7 @@ class Worker {
   const Program& program_;
   std::unique_ptr<CacheLine[]> scratch_;
   std::vector<Slot> slots_;
-  std::vector<LaneSet> waiting_;
+  std::vector<Level> levels_;
   std::optional<Checker> checker_;
   Frame frame_;
 };

@@ -65,6 +65,8 @@ auto evaluate(FirstOperand<math, T> a, [[maybe_unused]] T b, [[maybe_unused]] T 
   if constexpr (math == divide) return quotient(a, b);
   if constexpr (math == min) return a < b ? a : b;
   if constexpr (math == max) return a > b ? a : b;
+  if constexpr (math == maximum) return std::isnan(a) || a > b ? a : b;
+  if constexpr (math == minimum) return std::isnan(a) || a < b ? a : b;
   if constexpr (math == bit_and) return a & b;
   if constexpr (math == bit_or) return a | b;
   if constexpr (math == bit_xor) return a ^ b;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "backends/cpu/access.hpp"
 #include "ir/ir.hpp"
@@ -23,16 +24,33 @@ void Frame::activate(const LaneSet& lanes) {
 namespace steps {
 namespace {
 
-LaneSet& after(Frame& frame, int level) { return frame.waiting[2 * level]; }
-LaneSet& set_aside(Frame& frame, int level) { return frame.waiting[2 * level + 1]; }
-
 const Step* go_on_with(const LaneSet& lanes, const Step& step, Frame& frame) {
   frame.activate(lanes);
   return frame.extent == 0 ? step.target() : step.next();
 }
 
+const Step* keep_all(const Step& step, Frame& frame) {
+  frame.levels[step.detail].aside = Level::Aside::none;
+  return step.next();
+}
+
+const Step* keep_none(const Step& step, Frame& frame) {
+  frame.levels[step.detail].aside = Level::Aside::all;
+  return step.target();
+}
+
 const Step* keep(const LaneSet& lanes, const Step& step, Frame& frame) {
-  set_aside(frame, step.detail) = frame.active - lanes;
+  std::uint64_t kept = 0, dropped = 0;
+  for (int word = 0; 64 * word < frame.extent; ++word) {
+    kept |= frame.active.words[word] & lanes.words[word];
+    dropped |= frame.active.words[word] & ~lanes.words[word];
+  }
+  if (kept == 0) return keep_none(step, frame);
+  if (dropped == 0) return keep_all(step, frame);
+  Level& level = frame.levels[step.detail];
+  if (!std::exchange(level.split, true)) level.after = frame.active;
+  level.aside = Level::Aside::some;
+  level.other = frame.active - lanes;
   return go_on_with(frame.active & lanes, step, frame);
 }
 
@@ -94,7 +112,7 @@ const Step* jump_unless(const Step& step, Frame& frame) {
 }
 
 const Step* enter(const Step& step, Frame& frame) {
-  after(frame, step.detail) = frame.active;
+  frame.levels[step.detail].split = false;
   return step.next();
 }
 
@@ -114,20 +132,32 @@ const Step* keep_below(const Step& step, Frame& frame) {
     frame.for_each_active([&](int lane) { lanes.words[lane / 64] |= std::uint64_t{at(lane) < limit} << (lane % 64); });
     return keep(lanes, step, frame);
   }
-  if (last < limit) {
-    set_aside(frame, step.detail) = {};
-    return step.next();
-  }
-  return keep(LaneSet::first(base < limit ? static_cast<int>((limit - base + stride - 1) / stride) : 0), step, frame);
+  if (last < limit) return keep_all(step, frame);
+  if (base >= limit) return keep_none(step, frame);
+  const auto room = static_cast<std::uint32_t>(limit - base), pace = static_cast<std::uint32_t>(stride);
+  return keep(LaneSet::first(static_cast<int>((room + pace - 1) / pace)), step, frame);
 }
 
-const Step* turn(const Step& step, Frame& frame) { return go_on_with(set_aside(frame, step.detail), step, frame); }
-const Step* leave(const Step& step, Frame& frame) { return go_on_with(after(frame, step.detail), step, frame); }
+const Step* turn(const Step& step, Frame& frame) {
+  const Level& level = frame.levels[step.detail];
+  if (level.aside == Level::Aside::some) return go_on_with(level.other, step, frame);
+  return level.aside == Level::Aside::all ? step.next() : step.target();
+}
+
+const Step* leave(const Step& step, Frame& frame) {
+  const Level& level = frame.levels[step.detail];
+  return level.split ? go_on_with(level.after, step, frame) : step.next();
+}
 
 const Step* break_if(const Step& step, Frame& frame) {
   const LaneSet leaving = frame.active & true_lanes(frame.slots[step.in[0]].array<std::uint32_t>(), frame.extent);
-  for (int level = frame.slots[step.in[1]].as<int>() + 1; level <= step.detail; ++level) {
-    after(frame, level) = after(frame, level) - leaving;
+  const int loop = frame.slots[step.in[1]].as<int>();
+  // A level that has not split was entered by the same lanes as the one inside it.
+  LaneSet entered = frame.active;
+  for (int depth = step.detail; depth >= loop; --depth) {
+    Level& level = frame.levels[depth];
+    if (std::exchange(level.split, true)) entered = level.after;
+    level.after = depth == loop ? entered : entered - leaving;
   }
   return go_on_with(frame.active - leaving, step, frame);
 }

@@ -14,7 +14,6 @@ const Step* jump_unless(const Step& step, Frame& frame);
 // Divergent control flow, at the level in `detail`. Those that can leave no lane active jump if they do, so that no
 // other step ever runs without one.
 
-/// Notes who goes on after this branch or loop.
 const Step* enter(const Step& step, Frame& frame);
 /// (bools) sets aside the lanes where it is false.
 const Step* keep_if(const Step& step, Frame& frame);

@@ -72,8 +72,23 @@ Value Values::sum(Math math, DType dtype, const Value& a, const Value& b) {
   const Register base = listing_.math(math, dtype, a.base, b.base);
   if (a.is_linear() && b.is_linear()) return linear(dtype, base, listing_.math(math, dtype, a.stride, b.stride));
   const Register offsets = listing_.math(math, dtype, varying_part(dtype, a), varying_part(dtype, b));
-  return {
-      .whole = base == zero ? offsets : listing_.math(math, dtype, a.whole, b.whole), .base = base, .offsets = offsets};
+  const Register whole = base == zero ? offsets : listing_.math(math, dtype, a.whole, b.whole);
+  Value::Clamped clamped;
+  if (listing_.is_scalar(b.whole) || (listing_.is_scalar(a.whole) && math == Math::add)) {
+    const bool first = listing_.is_scalar(b.whole);
+    clamped = first ? a.clamped : b.clamped;
+    if (clamped.stride != zero) clamped.base = listing_.math(math, dtype, clamped.base, first ? b.whole : a.whole);
+  }
+  return {.whole = whole, .base = base, .offsets = offsets, .clamped = clamped};
+}
+
+Value Values::clamp(DType dtype, const Value& index, Register bound) {
+  Value value = plain(listing_.math(Math::min, dtype, index.whole, bound));
+  if (index.is_linear() && index.stride == listing_.constant(1)) {
+    const Register base = listing_.math(Math::min, dtype, index.base, bound);
+    value.clamped = {base, index.stride, listing_.math(Math::subtract, dtype, bound, base)};
+  }
+  return value;
 }
 
 Value Values::scaled(DType dtype, const Value& a, Register factor) {
@@ -81,7 +96,10 @@ Value Values::scaled(DType dtype, const Value& a, Register factor) {
   const Register base = times(a.base);
   if (a.is_linear()) return linear(dtype, base, times(a.stride));
   const Register offsets = times(a.offsets);
-  return {.whole = base == zero ? offsets : times(a.whole), .base = base, .offsets = offsets};
+  return {.whole = base == zero ? offsets : times(a.whole),
+          .base = base,
+          .offsets = offsets,
+          .clamped = {times(a.clamped.base), times(a.clamped.stride), a.clamped.last}};
 }
 
 Value Values::convert(const Value& x, DType from, DType to) {
@@ -129,6 +147,19 @@ Register Values::add_floats(const ir::Instruction& instruction, DType dtype) {
                          whole(instruction.operands[1 - k]));
   }
   return listing_.math(Math::add, dtype, whole(instruction.operands[0]), whole(instruction.operands[1]));
+}
+
+/// Recognises select(is_nan(a) | b < a, a, b) and its mirror image: NumPy's maximum and minimum.
+std::optional<Register> Values::extreme(const ir::Instruction& select) {
+  const ir::Id a = select.operands[1], b = select.operands[2];
+  const ir::Instruction* either = definitions_[select.operands[0]];
+  if (either == nullptr || either->op != Op::bit_or) return {};
+  const ir::Instruction *nan = definitions_[either->operands[0]], *order = definitions_[either->operands[1]];
+  if (nan == nullptr || order == nullptr || nan->op != Op::intrinsic || order->op != Op::less) return {};
+  if (static_cast<ir::Intrinsic>(nan->bits) != ir::Intrinsic::is_nan || nan->operands[0] != a) return {};
+  const bool greater = order->operands == std::vector{b, a};
+  if (!greater && order->operands != std::vector{a, b}) return {};
+  return listing_.math(greater ? Math::maximum : Math::minimum, kernel_.values[a], values_[a].whole, values_[b].whole);
 }
 
 Register Values::intrinsic(ir::Intrinsic function, DType dtype, Register x) {
@@ -183,6 +214,10 @@ Value Values::compute(const ir::Instruction& instruction) {
     case Op::fma:
       if (is_integer(dtype)) return sum(Math::add, dtype, plain(math(Math::multiply, a.whole, b.whole)), c);
       break;
+    case Op::min:
+      if (is_integer(dtype) && listing_.is_scalar(b.whole)) return clamp(dtype, a, b.whole);
+      if (is_integer(dtype) && listing_.is_scalar(a.whole)) return clamp(dtype, b, a.whole);
+      break;
     case Op::modulo:
       return plain(math(Math::subtract, a.whole, math(Math::multiply, math(Math::divide, a.whole, b.whole), b.whole)));
     case Op::negate:
@@ -195,6 +230,7 @@ Value Values::compute(const ir::Instruction& instruction) {
     case Op::shift_right:
       return plain(math(Math::shift_right, a.whole, convert(b, uint32, dtype).whole));
     case Op::select:
+      if (const auto fused = extreme(instruction)) return plain(*fused);
       return plain(listing_.math(Math::select, result, a.whole, b.whole, c.whole));
     case Op::convert:
       return convert(a, dtype, result);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "backends/cpu/listing.hpp"
@@ -14,6 +15,13 @@ struct Value {
   Register base = zero;
   Register stride = zero;
   Register offsets = zero;
+
+  /// An index clamped to a bound is also base + min(lane, last) * stride. Its stride is `zero` for other values.
+  struct Clamped {
+    Register base = zero;
+    Register stride = zero;
+    Register last = zero;
+  } clamped{};
 
   bool is_linear() const { return offsets == zero; }
 };
@@ -41,6 +49,8 @@ class Values {
 
  private:
   Value linear(DType dtype, Register base, Register stride);
+  Value clamp(DType dtype, const Value& index, Register bound);
+  std::optional<Register> extreme(const ir::Instruction& select);
   Register varying_part(DType dtype, const Value& x);
   Value compute(const ir::Instruction& instruction);
   Register add_floats(const ir::Instruction& instruction, DType dtype);

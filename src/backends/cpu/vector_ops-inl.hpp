@@ -132,6 +132,8 @@ HWY_INLINE auto evaluate([[maybe_unused]] D d, A a, [[maybe_unused]] V b, [[mayb
   if constexpr (math == divide) return quotient(d, a, b);
   if constexpr (math == min) return hn::Min(a, b);
   if constexpr (math == max) return hn::Max(a, b);
+  if constexpr (math == maximum) return hn::IfThenElse(hn::Or(hn::IsNaN(a), hn::Lt(b, a)), a, b);
+  if constexpr (math == minimum) return hn::IfThenElse(hn::Or(hn::IsNaN(a), hn::Lt(a, b)), a, b);
   if constexpr (math == bit_and) return a & b;
   if constexpr (math == bit_or) return a | b;
   if constexpr (math == bit_xor) return a ^ b;
