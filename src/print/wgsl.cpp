@@ -285,6 +285,8 @@ class WgslPrinter final : public Printer {
         return {fmt::format("select({}, {}, {})", bare(operands[2]), if_true, condition)};
       }
       case Op::convert:
+        // wgpu would extend the sign.
+        if (result == int64 && dtype(operands[0]) == uint32) return {"i64(" + call("u64", instruction).source + ")"};
         return call(type_name(result), instruction);
       case Op::bitcast:
         return call(fmt::format("bitcast<{}>", type_name(result)), instruction);
