@@ -26,6 +26,10 @@ set_target_properties(warploom_python PROPERTIES
   OUTPUT_NAME _core
   LIBRARY_OUTPUT_DIRECTORY ${package})
 
+# A RUNPATH would hide the interpreter's RPATH. Under conda we would then load the system's older libstdc++, on which
+# PyTorch cannot be imported.
+target_link_options(warploom_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
+
 # Only these are on the path of every call.
 foreach(source IN LISTS sources)
   set(level -O1)

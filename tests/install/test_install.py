@@ -1,5 +1,6 @@
 """Each way to install, tried from outside the checkout. They reuse the build, or its compiler cache."""
 
+import re
 import sys
 
 import pytest
@@ -51,6 +52,9 @@ def test_the_files_of_the_wheel(tmp_path):
 @pytest.mark.timeout(3600)
 def test_pip_install(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index"]
-    cached = [f"-Cbuild-dir={ROOT}/build-wheel", "-Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache"]
+    # With the build's own settings, ccache has every object.
+    names = "CMAKE_CXX_COMPILER|CMAKE_CXX_COMPILER_LAUNCHER|WARPLOOM_TOOLS_PREFIX"
+    settings = re.findall(rf"^({names}):\w+=(.+)$", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)
+    cached = [f"-Cbuild-dir={ROOT}/build-wheel", *(f"-Ccmake.define.{name}={value}" for name, value in settings)]
     run(*pip, *cached, "--target", tmp_path / "site", ROOT, CCACHE_BASEDIR=str(ROOT))
     check_package(tmp_path / "site", tmp_path / "site/bin/warploom")

@@ -6,6 +6,7 @@ import pytest
 
 import warploom as wl
 from harness import DTYPES, LAYOUTS, normal
+from harness.programs import run
 
 
 class Producer:
@@ -82,6 +83,16 @@ def test_any_device_exports_a_copy_to_the_host(device):
     copied = np.from_dlpack(x, device="cpu", copy=True)
     x[0] = 5
     assert copied.tolist() == [1, 2]
+
+
+def test_pytorch_can_be_imported_after_us_and_shares_memory():
+    program = """
+import warploom as wl, torch
+tensor = torch.ones(2, 3, dtype=torch.bfloat16, requires_grad=True).T
+x = wl.asarray(tensor, torch.bfloat16, torch.device("cpu"))
+print(x.dtype, x.strides, torch.from_dlpack(x).data_ptr() == tensor.data_ptr())
+"""
+    assert run(sys.executable, "-c", program).stdout == "bfloat16 (1, 3) True\n"
 
 
 @pytest.fixture
