@@ -12,7 +12,7 @@ target_link_libraries(warploom PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann
 target_compile_options(warploom PRIVATE -fvisibility-inlines-hidden -fno-semantic-interposition)
 
 # Most of the library runs once for each kernel, while tracing: higher levels there cost build time and size for nothing.
-set(hot_path "/src/(core|runtime|backends/(cpu|cuda)|ops/common|ops/elementwise/map)")
+set(hot_path "/src/(core|runtime|backends/(cpu|cuda|modules)|ops/common|ops/elementwise/map)")
 foreach(source IN LISTS sources)
   set(level -O1)
   if(source MATCHES ${hot_path})

@@ -2,9 +2,11 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/cuda/cuda.hpp"
+#include "backends/hip/hip.hpp"
 #include "backends/opencl/opencl.hpp"
 #include "backends/webgpu/webgpu.hpp"
 #include "print/cuda.hpp"
+#include "print/hip.hpp"
 #include "print/metal.hpp"
 #include "print/opencl.hpp"
 #include "print/wgsl.hpp"
@@ -13,10 +15,8 @@ namespace warploom::api {
 
 std::span<const runtime::Backend> backends() {
   static constexpr runtime::Backend list[] = {
-      {"cuda", backends::cuda::discover},
-      {"opencl", backends::opencl::discover},
-      {"webgpu", backends::webgpu::discover},
-      {"cpu", backends::cpu::discover},
+      {"cuda", backends::cuda::discover},     {"hip", backends::hip::discover}, {"opencl", backends::opencl::discover},
+      {"webgpu", backends::webgpu::discover}, {"cpu", backends::cpu::discover},
   };
   return list;
 }
@@ -24,6 +24,7 @@ std::span<const runtime::Backend> backends() {
 std::span<const runtime::SourceTarget> source_targets() {
   static constexpr runtime::SourceTarget list[] = {
       {"cuda", backends::cuda::describe, print::cuda_source, backends::cuda::compile_offline},
+      {"hip", backends::hip::describe, print::hip_source, backends::hip::compile_offline},
       {"opencl", print::describe_opencl, print::opencl_source, nullptr},
       {"wgsl", print::describe_wgsl, print::baseline_wgsl_source, nullptr},
       {"metal", print::describe_metal, print::metal_source, nullptr},

@@ -1,23 +1,14 @@
 #include "backends/cuda/api.hpp"
 
-#include "core/require.hpp"
 #include "core/shared_library.hpp"
 
 namespace warploom::backends::cuda {
-
-void Api::raise(Result result, const char* action) const {
-  const char* text = nullptr;
-  error_string(result, &text);
-  const std::string message =
-      fmt::format("CUDA could not {}: {} (error {})", action, text != nullptr ? text : "unknown error", result);
-  if (result == out_of_memory) throw OutOfMemory(message);
-  throw DeviceError(message);
-}
 
 const Api& load_api() {
   static const Api loaded = [] {
     const SharedLibrary library({"libcuda.so.1"});
     Api api{};
+    api.name = "CUDA";
     library.bind(api.init, "cuInit");
     library.bind(api.driver_version, "cuDriverGetVersion");
     library.bind(api.error_string, "cuGetErrorString");

@@ -1,12 +1,12 @@
 #include "backends/cuda/cuda.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <limits>
 
+#include "backends/cuda/api.hpp"
 #include "backends/cuda/nvrtc.hpp"
-#include "backends/cuda/queue.hpp"
+#include "backends/modules/driver.hpp"
 #include "core/require.hpp"
 #include "print/cuda.hpp"
 #include "runtime/disk_cache.hpp"
@@ -14,14 +14,9 @@
 namespace warploom::backends::cuda {
 namespace {
 
-using runtime::Allocation;
-using runtime::BoundArgument;
+using modules::Queue;
 
 constexpr int portable_cluster_size = 8;
-
-Address address_of(const Allocation& allocation, std::int64_t offset) {
-  return reinterpret_cast<Address>(allocation.handle) + offset;
-}
 
 /// What follows from the compute capability, written as 90 for 9.0.
 DeviceInfo describe_capability(int capability) {
@@ -45,109 +40,15 @@ DeviceInfo describe_capability(int capability) {
   return info;
 }
 
-class CudaProgram final : public runtime::Program {
+class CudaDriver final : public modules::ModuleDriver {
  public:
-  CudaProgram(const Api& api, Queue& queue, const ir::Kernel& kernel, const std::string& image)
-      : api_(api), queue_(queue), threads_(kernel.workgroup_size), shared_bytes_(print::dynamic_shared_bytes(kernel)) {
-    const Queue::Current current(queue);
-    api.check(api.load_module(&module_, image.c_str()), "load a kernel");
-    api.check(api.get_function(&function_, module_, print::entry_point(kernel).c_str()), "find a kernel");
-    if (shared_bytes_ > 0)
-      api.check(api.set_function_attribute(function_, max_dynamic_shared_size_bytes, shared_bytes_),
-                "reserve shared memory");
-    if (kernel.cluster_size > portable_cluster_size) {
-      api.check(api.set_function_attribute(function_, non_portable_cluster_size_allowed, 1), "allow a large cluster");
-    }
-    starts_early_ = std::any_of(kernel.snippets.begin(), kernel.snippets.end(), [](const ir::Snippet& snippet) {
-      return snippet.text.find("griddepcontrol.wait") != std::string::npos;
-    });
-  }
-
-  ~CudaProgram() override {
-    try {
-      const Queue::Current current(queue_);
-      api_.synchronize_context();
-      api_.unload_module(module_);
-    } catch (const Error&) {
-      // The driver has shut down, and taken the module with it.
-    }
-  }
-
-  void launch(unsigned workgroups, void** parameters) const {
-    const Queue::Turn turn(queue_);
-    if (!starts_early_) {
-      return api_.check(
-          api_.launch(function_, workgroups, 1, 1, threads_, 1, 1, shared_bytes_, turn.stream(), parameters, nullptr),
-          "launch a kernel");
-    }
-    const LaunchAttribute overlap{LaunchAttribute::programmatic_stream_serialization, {1}};
-    const LaunchConfig config{{workgroups, 1, 1}, {threads_, 1, 1}, static_cast<unsigned>(shared_bytes_),
-                              turn.stream(),      &overlap,         1};
-    api_.check(api_.launch_configured(&config, function_, parameters, nullptr), "launch a kernel");
-  }
-
- private:
-  const Api& api_;
-  Queue& queue_;
-  Handle module_ = nullptr;
-  Handle function_ = nullptr;
-  unsigned threads_;
-  int shared_bytes_;
-  /// The kernel itself waits for the one before it, so its start may overlap that one's end.
-  bool starts_early_ = false;
-};
-
-class CudaDriver final : public runtime::Driver {
- public:
-  CudaDriver(const Api& api, std::shared_ptr<const Nvrtc> compiler, int device, int ordinal, int driver_version)
-      : api_(api), compiler_(std::move(compiler)), queue_(api, device, ordinal) {
-    const auto attribute = [&](Attribute which) {
-      int value = 0;
-      api.check(api.device_attribute(&value, which, device), "describe a device");
-      return value;
-    };
-    char name[256] = {};
-    std::size_t memory = 0;
-    api.check(api.device_name(name, sizeof(name) - 1, device), "name a device");
-    api.check(api.device_memory(&memory, device), "measure a device's memory");
-    info_ = describe_capability(10 * attribute(compute_capability_major) + attribute(compute_capability_minor));
-    info_.name = name;
+  CudaDriver(const Api& api, std::shared_ptr<const Nvrtc> compiler, int device, int driver_version)
+      : ModuleDriver(api, device), cuda_(api), compiler_(std::move(compiler)) {
+    set_info(describe_capability(10 * attribute(compute_capability_major) + attribute(compute_capability_minor)));
     info_.driver =
         fmt::format("CUDA {}.{}, NVRTC {}", driver_version / 1000, driver_version % 1000 / 10, compiler_->version());
-    info_.memory_bytes = static_cast<std::int64_t>(memory);
     info_.compute_units = attribute(multiprocessor_count);
     info_.max_shared_bytes = attribute(max_shared_memory_per_block_optin);
-  }
-
-  const DeviceInfo& info() const override { return info_; }
-
-  Allocation allocate(std::int64_t bytes) override {
-    const Queue::Current current(queue_);
-    Address address = 0;
-    api_.check(api_.allocate(&address, bytes), "allocate memory");
-    return {reinterpret_cast<void*>(address), bytes};
-  }
-
-  void release(const Allocation& allocation) noexcept override {
-    try {
-      const Queue::Current current(queue_);
-      api_.synchronize_context();
-      api_.free(address_of(allocation, 0));
-    } catch (const Error&) {
-      // The driver has shut down, and taken the memory with it.
-    }
-  }
-
-  void upload(const Allocation& to, std::int64_t offset, std::span<const std::byte> source) override {
-    queue_.upload(address_of(to, offset), source);
-  }
-
-  void download(const Allocation& from, std::int64_t offset, std::span<std::byte> destination) override {
-    const Queue::Current current(queue_);
-    Handle stream = current_stream();
-    api_.check(api_.copy_to_host(destination.data(), address_of(from, offset), destination.size(), stream),
-               "copy to the host");
-    api_.check(api_.synchronize_stream(stream), "finish queued work");
   }
 
   std::string source(const ir::Kernel& kernel) const override { return print::cuda_source(kernel, info_); }
@@ -157,40 +58,17 @@ class CudaDriver final : public runtime::Driver {
     const std::string image = runtime::cached_binary({text, info_.architecture, info_.driver}, [&] {
       return compiler_->compile(kernel.name, text, info_.architecture, false).image;
     });
-    return std::make_unique<CudaProgram>(api_, queue_, kernel, image);
-  }
-
-  void launch(runtime::Program& program, std::int64_t workgroups, std::span<const BoundArgument> arguments) override {
-    thread_local std::vector<std::uint64_t> values;
-    thread_local std::vector<void*> parameters;
-    values.resize(arguments.size());
-    parameters.resize(arguments.size());
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      const BoundArgument& argument = arguments[i];
-      values[i] = argument.allocation != nullptr ? address_of(*argument.allocation, argument.offset) : argument.bits;
-      parameters[i] = argument.descriptor != nullptr ? const_cast<runtime::Descriptor*>(argument.descriptor)
-                                                     : static_cast<void*>(&values[i]);
-    }
-    static_cast<CudaProgram&>(program).launch(static_cast<unsigned>(workgroups), parameters.data());
-  }
-
-  void synchronize() override {
+    auto program = std::make_unique<modules::ModuleProgram>(api_, queue_, kernel, image);
     const Queue::Current current(queue_);
-    api_.check(api_.synchronize_stream(current_stream()), "finish queued work");
+    const auto allow = [&](FunctionAttribute what, int value, const char* action) {
+      api_.check(cuda_.set_function_attribute(program->function(), what, value), action);
+    };
+    if (program->shared_bytes() > 0)
+      allow(max_dynamic_shared_size_bytes, program->shared_bytes(), "reserve shared memory");
+    if (kernel.cluster_size > portable_cluster_size)
+      allow(non_portable_cluster_size_allowed, 1, "allow a large cluster");
+    return program;
   }
-
-  std::function<bool()> fence() override {
-    const Queue::Turn turn(queue_);
-    Handle created = nullptr;
-    api_.check(api_.create_event(&created, event_disable_timing), "create an event");
-    const std::shared_ptr<void> event(created, api_.destroy_event);
-    api_.check(api_.record_event(created, turn.stream()), "record an event");
-    return [this, event] { return api_.query_event(event.get()) != not_ready; };
-  }
-
-  void* exchange_stream(void* stream) override { return queue_.exchange_stream(stream); }
-  void* current_stream() override { return Queue::Turn(queue_).stream(); }
-  void order_before(void* stream) override { queue_.order_before(stream); }
 
   runtime::Descriptor encode_tensor_map(const Array& array, const kernel::TensorMapOptions& options) override {
     if (!info_.capabilities.warpgroup_mma) return Driver::encode_tensor_map(array, options);
@@ -216,18 +94,16 @@ class CudaDriver final : public runtime::Driver {
     const int swizzle = static_cast<int>(std::bit_width(static_cast<unsigned>(options.swizzle_bytes) / 32));
     runtime::Descriptor descriptor;
     const Queue::Current current(queue_);
-    api_.check(
-        api_.encode_tensor_map(&descriptor, options.round_to_tf32 ? tf32 : unsigned_by_size[size / 2], rank,
-                               array.data_ptr(), lengths, strides + 1, box, steps, 0, swizzle, promote_to_256_bytes, 0),
-        "encode a tensor map");
+    api_.check(cuda_.encode_tensor_map(&descriptor, options.round_to_tf32 ? tf32 : unsigned_by_size[size / 2], rank,
+                                       array.data_ptr(), lengths, strides + 1, box, steps, 0, swizzle,
+                                       promote_to_256_bytes, 0),
+               "encode a tensor map");
     return descriptor;
   }
 
  private:
-  const Api& api_;
+  const Api& cuda_;
   std::shared_ptr<const Nvrtc> compiler_;
-  Queue queue_;
-  DeviceInfo info_;
 };
 
 const Api& started_api() {
@@ -255,7 +131,7 @@ runtime::Drivers discover() {
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     int device = 0;
     api.check(api.device_get(&device, ordinal), "open a device");
-    drivers.push_back(std::make_unique<CudaDriver>(api, compiler, device, ordinal, version));
+    drivers.push_back(std::make_unique<CudaDriver>(api, compiler, device, version));
   }
   return drivers;
 }

@@ -1,16 +1,21 @@
-#include "backends/cuda/queue.hpp"
+#include "backends/modules/queue.hpp"
 
+#include <atomic>
 #include <cstring>
 #include <utility>
 #include <vector>
 
-namespace warploom::backends::cuda {
+namespace warploom::backends::modules {
 namespace {
 
 /// The handle 1 is another name for the legacy default stream.
 Handle canonical(Handle stream) { return reinterpret_cast<std::uintptr_t>(stream) == 1 ? nullptr : stream; }
 
+std::atomic<int> queue_count = 0;
+
 }  // namespace
+
+Queue::Queue(const Api& api, int device) : api_(api), device_(device), ordinal_(queue_count++) {}
 
 Queue::Current::Current(Queue& queue) : queue_(queue) {
   const Api& api = queue.api_;
@@ -96,4 +101,4 @@ void Queue::upload(Address to, std::span<const std::byte> source) {
   }
 }
 
-}  // namespace warploom::backends::cuda
+}  // namespace warploom::backends::modules

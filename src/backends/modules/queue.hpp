@@ -3,15 +3,15 @@
 #include <mutex>
 #include <span>
 
-#include "backends/cuda/api.hpp"
+#include "backends/modules/api.hpp"
 
-namespace warploom::backends::cuda {
+namespace warploom::backends::modules {
 
 /// One device's primary context and its one logical queue. Work goes to the legacy default stream, or to a stream that
 /// a thread has borrowed; whenever it moves to another stream, an event keeps the order.
 class Queue {
  public:
-  Queue(const Api& api, int device, int ordinal) : api_(api), device_(device), ordinal_(ordinal) {}
+  Queue(const Api& api, int device);
 
   /// Makes the context current, and puts the caller's back afterwards.
   class Current {
@@ -61,6 +61,7 @@ class Queue {
 
   const Api& api_;
   int device_;
+  /// Its place among all queues, of either back end.
   int ordinal_;
   std::once_flag retained_;
   Handle context_ = nullptr;
@@ -73,4 +74,4 @@ class Queue {
   Staging staging_;
 };
 
-}  // namespace warploom::backends::cuda
+}  // namespace warploom::backends::modules

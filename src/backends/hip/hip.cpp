@@ -1,0 +1,133 @@
+#include "backends/hip/hip.hpp"
+
+#include <limits>
+
+#include "backends/hip/api.hpp"
+#include "backends/modules/driver.hpp"
+#include "core/require.hpp"
+#include "print/hip.hpp"
+#include "runtime/disk_cache.hpp"
+
+namespace warploom::backends::hip {
+namespace {
+
+const Rtc& rtc() {
+  static const Rtc functions;
+  return functions;
+}
+
+std::string rtc_version() {
+  int major = 0;
+  int minor = 0;
+  rtc().version(&major, &minor);
+  return fmt::format("hipRTC {}.{}", major, minor);
+}
+
+struct Compiled {
+  std::string image;
+  std::string log;
+};
+
+/// `target` is an architecture, perhaps with features: "gfx90a:xnack-".
+Compiled compile_source(std::string_view name, const std::string& source, const std::string& target) {
+  Handle program = nullptr;
+  require<DeviceError>(rtc().create(&program, source.c_str(), "kernel.hip", 0, nullptr, nullptr) == modules::success,
+                       "{}: hipRTC could not start", name);
+  const std::unique_ptr<Handle, decltype(Rtc::destroy)> owner(&program, rtc().destroy);
+  const auto fetch = [&](auto measure, auto get) {
+    std::size_t size = 0;
+    measure(program, &size);
+    std::string bytes(size, '\0');
+    if (size > 0) get(program, bytes.data());
+    return bytes;
+  };
+
+  const std::string architecture = "--offload-arch=" + target;
+  // Narrow elements are read both alone and packed in words.
+  const char* options[] = {architecture.c_str(), "-O3", "-w", "-fno-strict-aliasing"};
+  const Result status = rtc().compile(program, std::size(options), options);
+  std::string log = fetch(rtc().log_size, rtc().log);
+  std::erase(log, '\0');
+  if (status != modules::success) throw CompileError(name, log, source);
+  return {fetch(rtc().code_size, rtc().code), log};
+}
+
+class HipDriver final : public modules::ModuleDriver {
+ public:
+  HipDriver(const Api& api, int device, int version) : ModuleDriver(api, device) {
+    Properties properties{};
+    api.check(api.device_properties(&properties, device), "describe a device");
+    target_ = properties.architecture;
+    set_info(describe(target_.substr(0, target_.find(':'))));
+    info_.driver = fmt::format("HIP {}, {}", version, rtc_version());
+    info_.compute_units = attribute(multiprocessor_count);
+    info_.max_shared_bytes = attribute(max_shared_memory_per_block);
+    info_.subgroup_width = attribute(warp_size);
+  }
+
+  std::string source(const ir::Kernel& kernel) const override { return print::hip_source(kernel, info_); }
+
+  std::unique_ptr<runtime::Program> compile(const ir::Kernel& kernel) override {
+    const std::string text = source(kernel);
+    const std::string image = runtime::cached_binary({text, target_, info_.driver},
+                                                     [&] { return compile_source(kernel.name, text, target_).image; });
+    return std::make_unique<modules::ModuleProgram>(api_, queue_, kernel, image);
+  }
+
+  void launch(runtime::Program& program, std::int64_t workgroups,
+              std::span<const runtime::BoundArgument> arguments) override {
+    const std::int64_t threads = workgroups * static_cast<modules::ModuleProgram&>(program).threads();
+    require<Unsupported>(threads <= std::numeric_limits<std::uint32_t>::max(),
+                         "HIP launches up to 2^32 - 1 threads, and this call needs {}; work on slices of the arrays",
+                         threads);
+    ModuleDriver::launch(program, workgroups, arguments);
+  }
+
+ private:
+  std::string target_;
+};
+
+}  // namespace
+
+runtime::Drivers discover() {
+  const Api& api = load_api();
+  int count = 0;
+  require<Unsupported>(api.init(0) == modules::success && api.device_count(&count) == modules::success && count > 0,
+                       "HIP sees no GPU; it needs an AMD GPU, the amdgpu driver, and access to /dev/kfd");
+  int version = 0;
+  api.check(api.driver_version(&version), "tell its version");
+  runtime::Drivers drivers;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    int device = 0;
+    api.check(api.device_get(&device, ordinal), "open a device");
+    drivers.push_back(std::make_unique<HipDriver>(api, device, version));
+  }
+  return drivers;
+}
+
+DeviceInfo describe(std::string_view architecture) {
+  const std::string name(architecture.empty() ? "gfx942" : architecture);
+  require(name.starts_with("gfx") && name.size() >= 6,
+          "'{}' is not an AMD architecture; write one such as gfx90a or gfx1100", name);
+  // From gfx1010 on, waves are 32 wide.
+  const bool is_rdna = name.size() > 6;
+  return {.name = "HIP " + name,
+          .backend = "hip",
+          .architecture = name,
+          .is_gpu = true,
+          .memory_bytes = std::int64_t{is_rdna ? 24 : 64} << 30,
+          .max_buffer_bytes = std::numeric_limits<std::int64_t>::max(),
+          .max_buffers = 256,
+          .compute_units = is_rdna ? 48 : 110,
+          .max_workgroup_size = 1024,
+          .max_shared_bytes = 64 << 10,
+          .subgroup_width = is_rdna ? 32 : 64,
+          .capabilities = {.float64 = true, .pointers = true, .accurate_math = true, .exact_fma = true}};
+}
+
+std::string compile_offline(const std::string& source, const DeviceInfo& device) {
+  return runtime::cached_binary({"log", source, device.architecture, rtc_version()},
+                                [&] { return compile_source("offline", source, device.architecture).log; });
+}
+
+}  // namespace warploom::backends::hip
