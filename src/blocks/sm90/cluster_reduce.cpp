@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "blocks/sm90/instructions.hpp"
 #include "warploom/kernel/native.hpp"
 #include "warploom/kernel/workgroup.hpp"
 
@@ -26,17 +27,17 @@ ClusterReduction::ClusterReduction(int size, DType dtype, int count)
       arrived_(shared_memory(int64, 1, {.name = "arrived"})),
       inbox_(shared_memory(dtype, count * size, {.name = "inbox"})) {
   when(local_id() == 0, [&] {
-    native({.text = "mbarrier.init.shared::cta.b64 [%0], 1;", .inputs = {arrived_.address()}});
-    native({.text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;",
-            .inputs = {arrived_.address(), constant(count * size * itemsize(dtype), uint32)}});
+    init_mbarrier(arrived_.address(), 1);
     native({.text = "fence.mbarrier_init.release.cluster;"});
   });
+  barrier();
   native({.text = "barrier.cluster.arrive.relaxed;"});
 }
 
 Exprs ClusterReduction::operator()(const Exprs& values, const CombineAll& combine) const {
   native({.text = "barrier.cluster.wait;"});
   const int bytes = itemsize(inbox_.dtype());
+  when(local_id() == 0, [&] { arrive_expecting(arrived_.address(), std::ssize(values) * size_ * bytes); });
   when(local_id() < size_, [&] {
     const Expr own_rank = cast(group_id() & (size_ - 1), uint32);
     const Expr inbox = address_in(local_id(), inbox_.address() + own_rank * bytes);
@@ -47,9 +48,7 @@ Exprs ClusterReduction::operator()(const Exprs& values, const CombineAll& combin
               .inputs = {inbox + i * size_ * bytes, values[i], arrived}});
     }
   });
-  native(
-      {.text = "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0; @!done bra again; }",
-       .inputs = {arrived_.address()}});
+  wait_for_phase(arrived_.address(), 0);
 
   const Team ranks{size_};
   Exprs received;

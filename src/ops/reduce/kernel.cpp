@@ -23,7 +23,7 @@ class Pass {
         reducer_(reducer(spec.kind)),
         fields_(reducer_.fields(spec.element_dtype, spec.position_dtype)),
         walker_(tiling_) {
-    for (int i = 0; i < spec.inputs; ++i) inputs_.push_back(input("x", tiling_.operands[i].dtype));
+    for (int i = 0; i < spec.inputs; ++i) inputs_.push_back(input("x", tiling_.operands[i].dtype, {tiling_.streaming}));
     for (std::size_t i = 0; i < spec.numbers.size(); ++i) {
       numbers_.push_back(spec.numbers[i] ? scalar("number", spec.function.argument_types()[i].dtype) : Expr());
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/shape.hpp"
+#include "runtime/choice.hpp"
 
 namespace warploom::ops::reduce {
 namespace {
@@ -22,10 +23,11 @@ class Planner {
   PassPlan plan() {
     const int scratch_bytes = std::min(device_.max_shared_bytes, simd_ ? 65536 : 32768);
     const int max_threads = power_of_two_below(scratch_bytes / cost_.state_bytes, device_.max_workgroup_size);
-    const int threads = choose("reduce.threads", simd_ ? 1024 : 256, std::min(64, max_threads), max_threads);
+    const int threads = choose("reduce.threads", preferred_threads(), std::min(64, max_threads), max_threads);
     const int max_lines = power_of_two_below(scratch_bytes / (cost_.state_bytes * threads), 8);
     tiling_ = vectorize(walk_, device_, walk_.by_columns() ? max_lines : 16);
     tiling_.threads = threads;
+    tiling_.streaming = !first_pass_ || runtime::choose("reduce.streaming", 0, {0, 1}) != 0;
     units_ = unit_count(walk_, tiling_);
     unroll_ = choose("reduce.unroll", preferred_unroll(), 1, 32);
 
@@ -42,6 +44,12 @@ class Planner {
  private:
   int choose(std::string_view name, int preferred, int least, int most) const {
     return first_pass_ ? choose_power_of_two(name, preferred, least, most) : std::clamp(preferred, least, most);
+  }
+
+  int preferred_threads() const {
+    const bool few_lines = walk_.outer_count() * walk_.column_count() < device_.compute_units;
+    if (simd_ || (!first_pass_ && few_lines && walk_.length() > 4096)) return 1024;
+    return walk_.length() >= (walk_.by_columns() ? 4096 : 65536) ? 512 : 256;
   }
 
   /// 64 bytes in flight, unless that takes too many registers or too much code.

@@ -59,6 +59,8 @@ struct Tiling {
   int reduced_rank = 1;
   DType index = int32;
 
+  /// Inputs are loaded as streams, and the kernel may start before the one before it has ended.
+  bool streaming = false;
   int threads = 256;
   int height = 1;
   int width = 1;

@@ -22,7 +22,7 @@ using reduce::Walk;
 /// Registers in which a thread keeps its part of a line.
 constexpr int kept_registers = 32;
 /// What a workgroup would best keep in shared memory: enough of them then fit a compute unit to keep memory busy.
-constexpr int preferred_shared_bytes = 32768;
+constexpr int preferred_shared_bytes = 65536;
 /// Left to the collectives.
 constexpr int reserved_shared_bytes = 1024;
 /// Every device with clusters runs them this large.
@@ -137,11 +137,12 @@ bool fits_shared(const Shaped& rows, const DeviceInfo& device) {
 
 void run_in_shared(const Shaped& rows) {
   RowSpec spec = rows.spec(Keep::shared);
-  spec.cluster = choose_power_of_two("softmax.cluster", cluster_for(rows, preferred_shared_bytes * 3 / 2),
+  spec.cluster = choose_power_of_two("softmax.cluster", cluster_for(rows, preferred_shared_bytes + 1024),
                                      cluster_for(rows, usable_shared_bytes(rows.info())), largest_cluster(rows.info()));
   const std::int64_t stretch = round_up(ceil_div(rows.units, spec.cluster), 8);
-  const int threads =
-      choose_power_of_two("softmax.threads", 256, 64, std::min(max_threads(rows), rows.info().max_shared_bytes / 64));
+  const int threads = choose_power_of_two("softmax.threads",
+                                          stretch * kept_unit_bytes(rows) > preferred_shared_bytes * 5 / 8 ? 512 : 256,
+                                          64, std::min(max_threads(rows), rows.info().max_shared_bytes / 64));
   spec.tiling.threads = spec.tiling.height = threads;
   const int most = power_of_two_below(rows.info().max_shared_bytes / (4 * threads * kept_unit_bytes(rows)), 16);
   spec.unroll =
@@ -209,6 +210,7 @@ Array empty_in_order_of(const Array& x, const Shape& shape, DType dtype) {
 void run_rows(const RowProblem& problem) {
   Shaped rows{problem, problem.arrays[0].device(), walk_of(problem, problem.arrays), {}};
   rows.tiling = reduce::vectorize(rows.walk, rows.info(), rows.walk.by_columns() ? 4 : 8);
+  rows.tiling.streaming = runtime::choose("softmax.streaming", 0, {0, 1}) != 0;
   rows.units = reduce::unit_count(rows.walk, rows.tiling);
   rows.max_unroll =
       std::max(1, kept_registers * 4 / (rows.tiling.vector * input_count(problem.op) * rows.real_bytes()));
