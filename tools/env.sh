@@ -8,5 +8,5 @@ else
 fi
 export PYTHONPATH=$PWD/build/python${PYTHONPATH:+:$PYTHONPATH}
 if [ -d "$WARPLOOM_TOOLS/nvrtc" ]; then
-  export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$WARPLOOM_TOOLS/nvrtc/nvidia/cuda_nvrtc/lib
+  export WARPLOOM_DRIVER_PATH=${WARPLOOM_DRIVER_PATH:+$WARPLOOM_DRIVER_PATH:}$WARPLOOM_TOOLS/nvrtc/nvidia/cuda_nvrtc/lib
 fi

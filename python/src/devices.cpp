@@ -87,9 +87,9 @@ void def_on_device(nb::module_& module, const char* name, Result (*function)(Opt
 
 Device to_device(nb::handle object) {
   if (nb::isinstance<Device>(object)) return *nb::inst_ptr<Device>(object);
-  const nb::str kind = nb::inst_name(object);
-  require<ArgumentTypeError>(PyUnicode_Check(object.ptr()) || std::string_view(kind.c_str()) == "torch.device",
-                             "device: expected a Device or a name such as \"cuda:0\", not {}", kind.c_str());
+  const std::string_view kind = Py_TYPE(object.ptr())->tp_name;
+  require<ArgumentTypeError>(PyUnicode_Check(object.ptr()) || kind == "torch.device",
+                             "device: expected a Device or a name such as \"cuda:0\", not {}", kind);
   return {nb::str(object).c_str()};
 }
 

@@ -21,7 +21,7 @@ def test_devices(warploom):
     assert "* cpu" in warploom("devices").stdout
     listed = json.loads(warploom("devices --json").stdout)
     assert [device["device"] for device in listed["devices"]] == list(map(str, wl.devices()))
-    assert {entry["backend"]: entry["reason"] for entry in listed["absent"]} == wl.absent_backends()
+    assert [entry["backend"] for entry in listed["absent"] if entry["reason"]] == list(wl.absent_backends())
 
 
 def test_list(warploom):

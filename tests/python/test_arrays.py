@@ -181,7 +181,7 @@ def test_memory_returns_to_the_pool(device):
     assert wl.memory_stats().in_use == before
 
 
-def test_a_clean_exit_with_arrays_alive():
+def test_a_clean_exit_with_arrays_alive(device):
     program = """
 import numpy as np, warploom as wl
 shared = wl.asarray(np.ones(3), device="cpu")
@@ -189,4 +189,4 @@ exported, capsule, imported = np.from_dlpack(shared), shared.__dlpack__(), wl.fr
 cycle = [wl.asarray([1.0]).copy(), shared]
 cycle.append(cycle)
 """
-    assert run(sys.executable, "-c", program).stderr == ""
+    assert run(sys.executable, "-c", program, WARPLOOM_DEVICE=str(device)).stderr == ""
