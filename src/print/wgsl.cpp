@@ -7,6 +7,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ir/fences.hpp"
+#include "ir/neighbours.hpp"
 #include "print/printer.hpp"
 
 namespace warploom::print {
@@ -31,6 +32,7 @@ class WgslPrinter final : public Printer {
         options_(options),
         layout_(kernel, device, options),
         storage_barriers_(ir::barriers_after_buffer_stores(kernel)),
+        neighbours_(ir::find_neighbours(kernel)),
         constants_(kernel.values.size()) {
     ir::for_each_instruction(kernel, [&](const ir::Instruction& instruction) {
       if (instruction.op == Op::constant) constants_[instruction.results[0]] = &instruction;
@@ -44,7 +46,10 @@ class WgslPrinter final : public Printer {
     std::string position;
     int element_bytes;
     int bytes;
+    /// If set, the number of the array's item, and `position` tells only the place within it.
+    std::string item_number{};
 
+    int item_bytes() const { return array.lanes * word_bytes(); }
     int word_bytes() const { return itemsize(array.scalar); }
     int words() const { return std::max(1, bytes / word_bytes()); }
     bool is_whole_vector() const { return array.lanes > 1 && array.lanes == words(); }
@@ -93,10 +98,14 @@ class WgslPrinter final : public Printer {
     return array.lanes > 1 ? fmt::format("vec{}<{}>", array.lanes, scalar) : scalar;
   }
 
-  std::string sized_declaration(const WgslArray& array) {
+  std::int64_t item_count(const WgslArray& array) const {
     const ir::Memory& memory = kernel().memories[array.memory];
-    const std::int64_t items = ceil_div(memory.length * itemsize(memory.dtype), array.lanes * itemsize(array.scalar));
-    return fmt::format("{}: array<{}, {}>;", array_name(array), item_type(array), items);
+    return ceil_div(std::int64_t{memory.length} * itemsize(memory.dtype),
+                    std::int64_t{array.lanes} * itemsize(array.scalar));
+  }
+
+  std::string sized_declaration(const WgslArray& array) {
+    return fmt::format("{}: array<{}, {}>;", array_name(array), item_type(array), item_count(array));
   }
 
   void declare_globals() {
@@ -319,15 +328,8 @@ class WgslPrinter final : public Printer {
     return name;
   }
 
-  Access begin_access(const ir::Instruction& instruction, std::size_t count) {
+  std::string position(const ir::Instruction& instruction) {
     const ir::Memory& memory = kernel().memories[instruction.target];
-    const int bytes = static_cast<int>(count) * itemsize(memory.dtype);
-    const WgslArray* chosen = nullptr;
-    for (const WgslArray& array : layout_.arrays) {
-      if (array.memory != instruction.target) continue;
-      chosen = &array;
-      if (bytes == array.lanes * itemsize(array.scalar)) break;
-    }
     // No binding is long enough for the high word of an index to matter.
     const Id index = instruction.operands[0];
     const auto low_word = [&] {
@@ -335,21 +337,59 @@ class WgslPrinter final : public Printer {
     };
     const std::uint64_t length = memory.space == ir::Space::buffer ? 1U << 31 : memory.length;
     const bool is_stray = constants_[index] != nullptr && constants_[index]->bits >= length;
-    std::string position = is_stray ? hiding_constant(index, low_word) : low_word();
-    if (memory.space == ir::Space::buffer) position += fmt::format(" + args.{}offset", memory_name(instruction.target));
-    return {*chosen, let(position), itemsize(memory.dtype), bytes};
+    std::string text = is_stray ? hiding_constant(index, low_word) : low_word();
+    if (memory.space == ir::Space::buffer) text += fmt::format(" + args.{}offset", memory_name(instruction.target));
+    return text;
   }
 
-  /// The array's item that holds the access's first byte.
-  std::string item(const Access& access) const {
-    return fmt::format("{}[{}]", array_name(access.array),
-                       rescaled(access.position, access.element_bytes, access.array.lanes * access.word_bytes()));
+  /// wgpu clamps every index into workgroup memory. Neighbours are clamped once instead, in a way that lets the driver
+  /// drop wgpu's clamps and fold the distances into its instructions.
+  void place_among_neighbours(Access& access, const ir::Instruction& instruction, const ir::Neighbour& neighbour) {
+    const auto items = [&](int elements) { return elements * access.element_bytes / access.item_bytes(); };
+    if (neighbour.first == &instruction) {
+      access.position =
+          let(position(instruction) + (neighbour.distance > 0 ? fmt::format(" - {}u", neighbour.distance) : ""));
+      access.item_number =
+          let(fmt::format("min({}, {}u)", rescaled(access.position, access.element_bytes, access.item_bytes()),
+                          item_count(access.array) - 1 - items(neighbour.extent)));
+      origins_.emplace(&instruction, access);
+    }
+    const Access& origin = origins_.at(neighbour.first);
+    access.position = origin.position;
+    access.item_number = origin.item_number;
+    if (neighbour.distance > 0) access.item_number += fmt::format(" + {}u", items(neighbour.distance));
+  }
+
+  Access begin_access(const ir::Instruction& instruction, std::size_t count) {
+    const int element_bytes = itemsize(kernel().memories[instruction.target].dtype);
+    const int bytes = static_cast<int>(count) * element_bytes;
+    const WgslArray* chosen = nullptr;
+    for (const WgslArray& array : layout_.arrays) {
+      if (array.memory != instruction.target) continue;
+      chosen = &array;
+      if (bytes == array.lanes * itemsize(array.scalar)) break;
+    }
+    Access access{*chosen, "", element_bytes, bytes};
+    if (const auto found = neighbours_.find(&instruction); found != neighbours_.end()) {
+      place_among_neighbours(access, instruction, found->second);
+    } else {
+      access.position = let(position(instruction));
+    }
+    return access;
+  }
+
+  /// The array's item that holds the access's first byte, or the one `further` on.
+  std::string item(const Access& access, int further = 0) const {
+    std::string number = access.item_number;
+    if (number.empty()) number = rescaled(access.position, access.element_bytes, access.item_bytes());
+    if (further > 0) number = fmt::format("({}) + {}u", number, further);
+    return fmt::format("{}[{}]", array_name(access.array), number);
   }
 
   std::string word(const Access& access, int number) const {
+    if (access.array.lanes == 1) return item(access, number);
     std::string position = rescaled(access.position, access.element_bytes, access.word_bytes());
     if (number > 0) position = fmt::format("({}) + {}u", position, number);
-    if (access.array.lanes == 1) return fmt::format("{}[{}]", array_name(access.array), position);
     return fmt::format("{}[({}) & {}u]", item(access), position, access.array.lanes - 1);
   }
 
@@ -457,6 +497,9 @@ class WgslPrinter final : public Printer {
   WgslOptions options_;
   WgslLayout layout_;
   std::vector<const ir::Instruction*> storage_barriers_;
+  std::map<const ir::Instruction*, ir::Neighbour> neighbours_;
+  /// For the first of each family of neighbours, the access at the family's lowest index.
+  std::map<const ir::Instruction*, Access> origins_;
   /// The instruction behind each value that is a constant.
   std::vector<const ir::Instruction*> constants_;
 };
