@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from harness import COMPLEX, FLOATS, INTEGERS, Case, Input, Tolerance, normal, uniform, values
+from harness import COMPLEX, FLOATS, INTEGERS, Case, Input, Tolerance, normal, underflow_threshold, uniform, values
 
 # The dtypes that an op takes; the first is in the sample that every device runs.
 REAL = ("float32", "float16", "bfloat16", "float64")
@@ -88,7 +88,7 @@ def tail_scale(size):
 
     def scale(*arguments, **_):
         *grad, x = (finite(np.nan_to_num(argument)) for argument in arguments)
-        floor = np.finfo(np.float32).tiny * (1 + np.minimum(abs(x), 200)) ** 2
+        floor = underflow_threshold("float32") * (1 + np.minimum(abs(x), 200)) ** 2
         return ((size(x.astype(np.longdouble)) + floor) * (abs(grad[0]) if grad else 1)).astype(np.float64)
 
     return scale

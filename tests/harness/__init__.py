@@ -18,7 +18,8 @@ Other tests take the `device` fixture, which is also made the default device, an
 """
 
 from .case import Case, run_case, skip_unless
-from .compare import EXACT, Tolerance, assert_close, epsilon
+from .compare import EXACT, Tolerance, assert_close, epsilon, underflow_threshold
+from .devices import flushes_subnormals
 from .inputs import (
     COMPLEX,
     DTYPES,
@@ -48,6 +49,7 @@ __all__ = [
     "Tolerance",
     "assert_close",
     "epsilon",
+    "flushes_subnormals",
     "integers",
     "normal",
     "random_dtype",
@@ -56,6 +58,7 @@ __all__ = [
     "rounded",
     "run_case",
     "skip_unless",
+    "underflow_threshold",
     "uniform",
     "values",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .devices import flushes_subnormals
 from .inputs import COMPLEX, FLOATS, rounded, widened
 
 
@@ -19,6 +20,12 @@ def epsilon(dtype):
 
 def _smallest_normal(dtype):
     return float(np.finfo("float32" if str(dtype) == "bfloat16" else _real(dtype)).tiny)
+
+
+def underflow_threshold(dtype):
+    """The magnitude below which the error of the default device's arithmetic stops shrinking."""
+    flushes = _real(dtype) == "float32" and flushes_subnormals()
+    return _smallest_normal(dtype) / (epsilon(dtype) if flushes else 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +52,9 @@ class Tolerance:
             scale = magnitude.max(initial=0.0)
         computed = self.of or ("float64" if _real(dtype) == "float64" else "float32")
         rounding = epsilon(dtype) / 2 * np.maximum(magnitude, _smallest_normal(dtype))
-        return rounding + self.eps * epsilon(computed) * np.maximum(scale, _smallest_normal(computed)) + self.atol
+        if computed == "float32" and flushes_subnormals():
+            rounding = rounding + _smallest_normal(computed) * (magnitude < underflow_threshold(computed))
+        return rounding + self.eps * epsilon(computed) * np.maximum(scale, underflow_threshold(computed)) + self.atol
 
 
 # The reference, correctly rounded.

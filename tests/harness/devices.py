@@ -48,6 +48,19 @@ def missing_compiler(target):
     return None
 
 
+@functools.cache
+def _flushes_subnormals(device):
+    # WGSL and OpenCL C allow it. Nothing else may, so nothing else is asked.
+    if device.backend not in ("webgpu", "opencl") or device.info.offline:
+        return False
+    return (wl.asarray([2.0**-126], device=device) * 0.5).item() == 0
+
+
+def flushes_subnormals():
+    """Whether float32 arithmetic on the default device takes numbers below 2^-126 for zero."""
+    return _flushes_subnormals(wl.default_device())
+
+
 @contextlib.contextmanager
 def default_device(device):
     previous = wl.default_device()

@@ -9,6 +9,8 @@ import numpy as np
 
 import warploom as wl
 
+from .devices import flushes_subnormals
+
 INTEGERS = ("int8", "uint8", "int16", "int32", "uint32", "int64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")
@@ -38,6 +40,15 @@ def rounded(data, dtype):
 def widened(data):
     """Real numbers as float64 and complex ones as complex128; integers and bools as they are."""
     return data.astype({"f": np.float64, "c": np.complex128}.get(data.dtype.kind, data.dtype))
+
+
+def _without_subnormals(data):
+    parts = data.reshape(-1).view(np.float32)
+    return (
+        np.where(abs(parts) < np.finfo(np.float32).tiny, np.copysign(0, parts), parts)
+        .view(data.dtype)
+        .reshape(data.shape)
+    )
 
 
 def _bits(data, dtype):
@@ -113,9 +124,11 @@ class Input:
         return f"{self.dtype}_{'x'.join(map(str, self.shape))}" + ("" if order == "contiguous" else f"_{order}")
 
     def stored(self):
-        """The values as they are stored."""
+        """The values as they are stored: with no subnormals, for a device that would take them for zero."""
         rng = np.random.default_rng([self.seed, zlib.crc32(str(self.shape).encode())])
         data = rounded(np.broadcast_to(self.make(rng, self.shape), self.shape), self.dtype)
+        if data.dtype in (np.float32, np.complex64) and flushes_subnormals():
+            data = _without_subnormals(data)
         return np.broadcast_to(data[:1], self.shape).copy() if self.layout == "broadcast" and self.shape else data
 
     def wide(self):
