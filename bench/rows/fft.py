@@ -19,6 +19,8 @@ POINTS = 2**25
 
 def transform(machine: Machine, name: str, shape: tuple[int, ...], dtype: torch.dtype, axis: int | None = None) -> Race:
     tensor = machine.randn(shape, dtype)
+    if name == "irfft":
+        tensor[:, [0, -1]] = tensor[:, [0, -1]].real.to(dtype)  # cuFFT does not ignore these imaginary parts
     x = machine.share(tensor)
     ours, theirs = getattr(wl.fft, name), getattr(torch.fft, name)
     rest: tuple[Any, ...] = () if axis is None else (None, axis)

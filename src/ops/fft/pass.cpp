@@ -115,26 +115,35 @@ void append_side(Arguments& arguments, const Pass& pass, const Side& side, const
 /// How many workgroups should share a compute unit, so that the compiler does not spend registers on fewer.
 int resident_workgroups(const TilePlan& plan, const DeviceInfo& device) {
   constexpr int unit_registers = 65536;
-  const int spare = runtime::choose("fft.spare_registers", 48, {0, 16, 24, 32, 48, 64, 96});
+  const int spare =
+      runtime::choose("fft.spare_registers", plan.transforms_twice() && plan.thread_points() > 24 ? 80 : 48,
+                      {0, 24, 32, 48, 64, 80, 96});
   if (spare == 0 || !device.capabilities.inline_ptx) return 0;
-  const int registers = plan.thread_points() * itemsize(plan.dtype) / 4 + spare;
+  const int data = plan.thread_points() * itemsize(plan.dtype) / 4;
   const auto threads = static_cast<int>(round_up(plan.threads * plan.sequences, 32));
   const int by_shared = device.max_shared_bytes / (shared_bytes(plan, device) + 1024);
-  return std::max(1, std::min({unit_registers / (registers * threads), by_shared, 1024 / threads, 16}));
+  // A second workgroup overlaps its loads with the first one's arithmetic, which is worth a squeeze.
+  const int by_registers =
+      std::max(unit_registers / ((data + spare) * threads), std::min(2, unit_registers / ((data + 28) * threads)));
+  return std::max(1, std::min({by_registers, by_shared, 1024 / threads, 16}));
 }
 
+/// The defaults were measured on an H100.
 void tune(PassSpec& spec, const DeviceInfo& device) {
   const TilePlan& plan = spec.tile;
-  const bool large_table = plan.stage_length() * itemsize(plan.dtype) > 16384;
-  spec.options.derive_twiddles = runtime::choose("fft.derive_twiddles", large_table, {0, 1}) != 0;
+  const int size = itemsize(plan.dtype);
+  const bool cache_is_busy = plan.stage_length() * size > 16384 || plan.transforms_twice();
+  spec.options.derive_twiddles = runtime::choose("fft.derive_twiddles", cache_is_busy, {0, 1}) != 0;
   spec.options.shortest_piece_bytes =
-      runtime::choose("fft.shortest_piece", device.vector_bytes == 0 ? 0 : 64, {0, 32, 64, 128, 256});
+      runtime::choose("fft.shortest_piece", device.vector_bytes == 0 ? 0 : 128, {0, 32, 64, 128, 256});
   spec.resident_workgroups = resident_workgroups(plan, device);
-  if (device.capabilities.warpgroup_mma) spec.starts_early = runtime::choose("fft.start_early", 0, {0, 1}) != 0;
   if (device.max_cluster_size >= 8) spec.cluster = runtime::choose("fft.cluster", 1, {1, 2, 4, 8});
-  if (device.capabilities.inline_ptx && !spec.input.windowed && spec.input.dtype == plan.dtype &&
-      plan.kind == Kind::complex && plan.length >= 64) {
-    spec.prefetch_team = runtime::choose("fft.prefetch_team", 0, {0, 1, 4, 16, 32});
+  if (spec.cluster > 1) spec.options.write_together = runtime::choose("fft.write_together", 1, {0, 1}) != 0;
+  // A workgroup that has a compute unit to itself leaves memory idle while it computes, unless it fetches ahead.
+  if (device.capabilities.inline_ptx && !spec.input.windowed && spec.input.dtype == plan.dtype && plan.length >= 64) {
+    const int for_a_line = spec.input.mapping == Mapping::across ? std::max(1, 128 / (plan.sequences * size)) : 1;
+    const int team = spec.resident_workgroups == 1 ? for_a_line : 0;
+    spec.prefetch_team = runtime::choose("fft.prefetch_team", team, {0, 1, 2, 4, 8, 16});
   }
 }
 
@@ -191,7 +200,7 @@ void launch(Pass pass) {
   arguments.emplace_back(count);
   Indexer::append(arguments, grid, spec.rank_class, spec.index);
   if (spec.prefetch_team > 0) {
-    arguments.emplace_back(runtime::choose("fft.prefetch_ahead", 64, {0, 32, 64, 96, 128, 256}) * spec.tile.sequences);
+    arguments.emplace_back(runtime::choose("fft.prefetch_ahead", 48, {0, 16, 32, 48, 64, 80}) * spec.tile.sequences);
   }
   const std::int64_t workgroups = round_up(ceil_div(count, spec.tile.sequences), spec.cluster);
   kernel::Kernel("fft", pass_kernel).launch(device, spec, workgroups, arguments);

@@ -192,8 +192,6 @@ void pass_kernel(const PassSpec& spec) {
   const Indexer grid("grid", spec.rank_class, spec.grid_operands(), spec.index);
   const Expr prefetch_ahead = spec.prefetch_team > 0 ? scalar("prefetch_ahead", spec.index) : Expr();
 
-  if (spec.starts_early) native({.text = "griddepcontrol.launch_dependents; griddepcontrol.wait;"});
-
   // The last tile may reach past the last sequence: it then reads that one again, and writes nothing for it.
   const Expr first_sequence = cast(group_id(), spec.index) * plan.sequences;
   const auto locate = [&](const Expr& sequence) {

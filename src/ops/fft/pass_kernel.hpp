@@ -35,8 +35,6 @@ struct PassSpec {
   DType index = int32;
   int resident_workgroups = 0;
   int cluster = 1;
-  /// The launch overlaps the end of the one before it, and the kernel waits for that one itself.
-  bool starts_early = false;
   /// If not 0, this many workgroups together ask the cache for the input of as many later ones.
   int prefetch_team = 0;
   auto operator<=>(const PassSpec&) const = default;

@@ -155,7 +155,8 @@ void Passes::to_terms_in_blocks(const Signals& x, const Signals& y, double scale
 
 void Passes::to_terms(const Signals& x, const Signals& y, double scale) const {
   if (last() == 1 && !real_ && !lie_side_by_side(x)) {
-    const int block = runtime::choose("fft.scratch_block", 4, {1, 4, 8, 16});
+    const int block =
+        runtime::choose("fft.scratch_block", 4 * lengths_[0] >= budget_.tile_points ? 4 : 1, {1, 4, 8, 16});
     if (block > 1 && lengths_[0] % block == 0) return to_terms_in_blocks(x, y, scale, block);
   }
   const Signals scratch = last() > 0 ? scratch_for(x) : x;

@@ -22,7 +22,9 @@ bool is_packed(Kind kind, std::int64_t length) {
   return (kind == Kind::real_to_complex || kind == Kind::complex_to_real) && length % 2 == 0;
 }
 
-int fewest_sequences(const Budget& budget, bool columns) { return columns ? sector_bytes / itemsize(budget.dtype) : 1; }
+int fewest_sequences(const Budget& budget, bool columns) {
+  return columns ? budget.narrowest / itemsize(budget.dtype) : 1;
+}
 
 /// Two spare points a sequence, for the ones that Rader's algorithm and real transforms keep beside the others.
 bool fits(const Budget& budget, std::int64_t stage_length, int sequences) {
@@ -65,8 +67,8 @@ struct Schedule {
 /// Tries every way to write a length as a product of radices, with the thread counts that suit one of them.
 class ScheduleSearch {
  public:
-  ScheduleSearch(const Budget& budget, int length, int max_threads)
-      : wanted_points_(budget.thread_points), length_(length), max_threads_(max_threads) {
+  ScheduleSearch(int length, int wanted_points, int max_threads)
+      : wanted_points_(wanted_points), length_(length), max_threads_(max_threads) {
     for (const std::int64_t divisor : divisors(length)) {
       const bool small = divisor <= wanted_points_ + wanted_points_ / 8;
       if (divisor > 1 && (small || prime_factors(divisor).size() == 1)) usable_.push_back(static_cast<int>(divisor));
@@ -146,6 +148,7 @@ class SplitSearch {
     Split split{{static_cast<int>(rest)}, pass_cost(request_.budget, kind, rest, !rows)};
     for (const std::int64_t length : divisors_) {
       if (length == 1 || length >= rest || rest % length != 0) continue;
+      if (first && request_.budget.first_length != 0 && length != request_.budget.first_length) continue;
       const double cost = pass_cost(request_.budget, kind, length, true);
       if (cost >= split.cost) continue;
       const Split& tail = best(rest / length);
@@ -171,7 +174,7 @@ Budget device_budget(const DeviceInfo& device, DType dtype) {
   const int size = itemsize(dtype);
   const int max_threads =
       std::min(device.max_workgroup_size, runtime::choose("fft.max_threads", 1024, {256, 512, 1024}));
-  const int thread_points = runtime::choose("fft.thread_points", gpu ? 256 / size : 8, {4, 8, 16, 24, 32, 64});
+  const int thread_points = runtime::choose("fft.thread_points", gpu ? 128 / size : 8, {4, 8, 16, 24, 32, 64});
   // NVRTC takes about a second for a butterfly of 43 points, and three for one of 61.
   const int gpu_prime = dtype == complex64 ? 43 : 31;
   // Half of a compute unit's registers.
@@ -184,7 +187,10 @@ Budget device_budget(const DeviceInfo& device, DType dtype) {
       .max_prime = runtime::choose("fft.max_prime", gpu ? gpu_prime : 13, {7, 13, 31, 43}),
       .thread_points = thread_points,
       .threads = runtime::choose("fft.threads", simd_lanes ? 1024 : 128, {32, 64, 128, 256, 512, 1024}),
-      .column_bytes = runtime::choose("fft.column_bytes", 128, {32, 64, 128, 256}),
+      .column_bytes = runtime::choose("fft.column_bytes", 256, {16, 32, 64, 128, 256, 512}),
+      .first_length = runtime::choose("fft.first_length", 0, {0, 256, 512, 1024, 2048, 4096, 8192, 16384}),
+      .narrowest = runtime::choose("fft.narrowest", 32, {16, 32}),
+      .wide_points = runtime::choose("fft.wide_points", gpu ? 256 / size : 8, {8, 16, 32, 64}),
   };
 }
 
@@ -206,17 +212,29 @@ TilePlan plan_tile(const TileRequest& request) {
   plan.sequences = fewest_sequences(budget, request.columns);
   while (plan.sequences > 1 && !fits(budget, lengths.front(), plan.sequences)) plan.sequences /= 2;
 
+  // The threads must last for the widest tile that fits.
+  const auto widens = [&](std::int64_t length, int sequences) {
+    return request.columns && sequences * itemsize(budget.dtype) < std::min(budget.column_bytes, 128) &&
+           sequences < request.max_sequences && fits(budget, length, 2 * sequences);
+  };
+  while (widens(lengths.back(), plan.sequences)) plan.sequences *= 2;
+
   Schedule best;
   for (const std::int64_t length : lengths) {
     if (!fits(budget, length, plan.sequences)) break;
-    const ScheduleSearch search(budget, static_cast<int>(length), budget.max_threads / plan.sequences);
+    const bool wide = plan.transforms_twice() || length * plan.sequences >= budget.tile_points / 2;
+    const ScheduleSearch search(static_cast<int>(length), wide ? budget.wide_points : budget.thread_points,
+                                budget.max_threads / plan.sequences);
     if (search.best().cost < best.cost) best = search.best();
   }
   plan.radices = best.radices;
   plan.threads = best.threads;
 
   const auto wants_more = [&] {
-    const bool narrow = request.columns && plan.sequences * itemsize(budget.dtype) < budget.column_bytes;
+    // Width beyond a cache line is not worth having a compute unit to oneself.
+    const bool roomy = 4 * plan.sequences * plan.stage_length() <= budget.tile_points;
+    const int wanted_bytes = roomy ? budget.column_bytes : std::min(budget.column_bytes, 128);
+    const bool narrow = request.columns && plan.sequences * itemsize(budget.dtype) < wanted_bytes;
     return narrow || 3 * plan.sequences * plan.threads <= 2 * budget.threads;
   };
   while (wants_more() && plan.sequences < request.max_sequences &&

@@ -40,6 +40,9 @@ struct Budget {
   int thread_points = 0;
   int threads = 0;
   int column_bytes = 0;
+  int first_length = 0;
+  int narrowest = 32;
+  int wide_points = 0;
   auto operator<=>(const Budget&) const = default;
 };
 /// `dtype` is complex.
@@ -63,6 +66,7 @@ struct TilePlan {
   int complex_length() const { return packed() ? length / 2 : length; }
   /// The length that the radices make up, which for Rader and Bluestein is that of their convolution.
   int stage_length() const;
+  bool transforms_twice() const { return kind == Kind::convolution || algorithm != Algorithm::mixed_radix; }
   /// The most points that a thread holds at once.
   int thread_points() const;
 };
