@@ -76,8 +76,8 @@ void bind_optimizer(nb::module_& module) {
       .def("set_lr", &Optimizer::set_lr, Waits())
       .def("settings", [](const Optimizer& self, std::size_t group) { return self.settings().at(group); })
       .def("update_settings", &Optimizer::update_settings, Waits())
-      .def("grad_norm", [](const Optimizer& self) { return wrap_optional(self.grad_norm()); })
-      .def("skipped", [](const Optimizer& self) { return wrap_optional(self.skipped()); })
+      .def("grad_norm", [](const Optimizer& self) { return if_defined(self.grad_norm()); })
+      .def("skipped", [](const Optimizer& self) { return if_defined(self.skipped()); })
       .def("state_dict", &Optimizer::state_dict)
       .def("load_state_dict", &Optimizer::load_state_dict, Waits())
       .def("save",
@@ -104,8 +104,6 @@ void bind_safetensors(nb::module_& module) {
 }
 
 }  // namespace
-
-nb::object wrap_optional(const Array& x) { return x.defined() ? wrap(x) : nb::none(); }
 
 void bind_optim(nb::module_& module) {
   bind_safetensors(module);

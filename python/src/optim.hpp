@@ -7,7 +7,6 @@ namespace warploom::python {
 /// What warploom/torch.py builds on.
 void bind_tensor_stepper(nb::module_& module);
 
-/// None for an undefined array.
-nb::object wrap_optional(const Array& x);
+inline std::optional<Array> if_defined(const Array& x) { return x.defined() ? std::optional(x) : std::nullopt; }
 
 }  // namespace warploom::python

@@ -1,5 +1,4 @@
-// Steps on PyTorch's tensors through Python's own interface, so that nothing is compiled against PyTorch. A step costs
-// a few attribute reads for each tensor: all else is worked out once, and watched for changes.
+// Steps on PyTorch's tensors. A step costs one look at each: all else is worked out once, and watched for changes.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -7,13 +6,12 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "core/require.hpp"
-#include "core/shape.hpp"
 #include "exchange.hpp"
 #include "ops/optim/stepper.hpp"
 #include "optim.hpp"
+#include "tensors.hpp"
 
 namespace warploom::python {
 namespace {
@@ -52,54 +50,6 @@ class Watch {
   std::vector<nb::object> items_;
 };
 
-/// Reads tensors by interned names.
-class TensorReader {
- public:
-  nb::object grad(nb::handle x) const { return nb::getattr(x, grad_); }
-  nb::object dtype(nb::handle x) const { return nb::getattr(x, dtype_); }
-  nb::object strides(nb::handle x) const { return call(x, stride_); }
-  std::int64_t address(nb::handle x) const { return nb::cast<std::int64_t>(call(x, data_ptr_)); }
-  std::int64_t size(nb::handle x) const { return nb::cast<std::int64_t>(call(x, numel_)); }
-  bool is_contiguous(nb::handle x) const { return call(x, is_contiguous_).is(Py_True); }
-
- private:
-  static nb::object intern(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
-  static nb::object call(nb::handle x, nb::handle method) {
-    PyObject* const result = PyObject_CallMethodNoArgs(x.ptr(), method.ptr());
-    if (result == nullptr) throw nb::python_error();
-    return nb::steal(result);
-  }
-
-  nb::object grad_ = intern("grad");
-  nb::object dtype_ = intern("dtype");
-  nb::object stride_ = intern("stride");
-  nb::object data_ptr_ = intern("data_ptr");
-  nb::object numel_ = intern("numel");
-  nb::object is_contiguous_ = intern("is_contiguous");
-};
-
-/// Views a tensor without owning it. PyTorch orders the reuse of its memory on the stream that we launch on, so the
-/// tensor need only outlive the launch, as for PyTorch's own kernels.
-Array view_of(nb::handle tensor, Device device) {
-  const std::string layout = nb::repr(tensor.attr("layout")).c_str();
-  require<Unsupported>(layout == "torch.strided", "warploom.torch: tensors must be dense, but one is {}", layout);
-  const int index = nb::cast<int>(tensor.attr("get_device")());
-  if (index != (device.backend() == "cpu" ? -1 : device.index()) || tensor.attr("is_meta").is(Py_True)) {
-    fail("warploom.torch: a tensor is on {}, but its parameter is on {}", nb::repr(tensor.attr("device")).c_str(),
-         device);
-  }
-  const std::optional<DType> dtype = if_dtype(tensor.attr("dtype"));
-  const std::optional<Shape> shape = if_dims(tensor.attr("shape"));
-  void* const address = PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr());
-  if (!dtype || !shape || (address == nullptr && element_count("warploom.torch", *shape) > 0)) {
-    fail<Unsupported>(
-        "warploom.torch: a {} of {} and {} cannot be shared; it needs memory of its own and at most {} axes",
-        nb::inst_name(tensor).c_str(), nb::repr(tensor.attr("dtype")).c_str(), nb::repr(tensor.attr("shape")).c_str(),
-        max_ndim);
-  }
-  return from_pointer(address, *shape, *dtype, device, {.strides = if_dims(tensor.attr("stride")())});
-}
-
 Settings checked_settings(Method method, const Settings& given) {
   return changed_settings(method, default_settings(method), given);
 }
@@ -129,26 +79,18 @@ class TensorStepper {
     return true;
   }
 
-  /// Looks at the gradients before a step. False if a parameter or its state no longer lies as it did.
-  bool prepare() {
-    const auto in_place = [&](const Place& place) { return read_.address(place.tensor) == place.address; };
-    if (!std::ranges::all_of(places_, in_place)) return false;
-    addresses_ = plain_addresses();
-    if (addresses_) return true;
-    // A gradient that looks unusual may belong to a parameter that has changed at the same address.
-    return std::ranges::equal(parameters_, stepper_->members(), [&](const Parameter& p, const Member& member) {
-      const Array now = view_of(p.tensor, device_);
-      return now.dtype() == member.param.dtype() && now.shape() == member.param.shape() &&
-             lies_as(now, member.param.strides());
-    });
+  /// Whether every parameter and state tensor still lies as it did.
+  bool is_current() const {
+    return std::ranges::all_of(tracked_, [&](const Tracked& x) { return read_.place(x.tensor) == x.place; });
   }
 
   /// Returns the parameters that had gradients.
-  nb::list step(nb::handle grad_scale, nb::handle found_inf, std::optional<double> max_grad_norm, bool skip_nonfinite) {
+  nb::typed<nb::list, nb::any> step(nb::handle grad_scale, nb::handle found_inf, std::optional<double> max_grad_norm,
+                                    bool skip_nonfinite) {
     StepRequest request{{.max_grad_norm = max_grad_norm, .skip_nonfinite = skip_nonfinite}};
     if (!grad_scale.is_none()) request.grad_scale = view_of(grad_scale, device_);
     if (!found_inf.is_none()) request.veto = view_of(found_inf, device_);
-    if (const auto addresses = std::exchange(addresses_, std::nullopt)) {
+    if (const auto addresses = plain_addresses()) {
       without_gil([&] { stepper_->step(*addresses, request); });
     } else {
       without_gil([&, grads = shared_gradients()] { stepper_->step(grads, request); });
@@ -163,17 +105,9 @@ class TensorStepper {
   const Stepper& stepper() const { return *stepper_; }
 
  private:
-  struct Place {
+  struct Tracked {
     nb::object tensor;
-    std::int64_t address;
-  };
-  /// What a gradient must be like to go by its address alone.
-  struct Parameter {
-    nb::object tensor;
-    nb::object dtype;
-    std::int64_t size;
-    /// None for row-major.
-    nb::object strides;
+    TensorPlace place;
   };
 
   std::function<Streams(const Settings&)> planes_of() const {
@@ -187,14 +121,20 @@ class TensorStepper {
   }
 
   Array track_place(nb::handle tensor) {
-    places_.push_back({nb::borrow(tensor), read_.address(tensor)});
-    return view_of(tensor, device_);
+    Array view = view_of(tensor, device_);
+    const std::optional<TensorPlace> place = read_.place(tensor);
+    require<Unsupported>(place.has_value(), "warploom.torch: the memory of a {} cannot be shared",
+                         nb::inst_name(tensor).c_str());
+    tracked_.push_back({nb::borrow(tensor), *place});
+    return view;
   }
 
   Member track(const nb::object& tensor, const nb::dict& state, int group, bool stochastic_rounding) {
     Member member{.param = track_place(tensor), .group = group};
     const Array& x = member.param;
     const Strides strides = state_strides(x);
+    parameters_.push_back(tracked_.back());
+    parameters_.back().place.strides = strides;
     member.stochastic = stochastic_rounding && is_half(x.dtype());
     for (int plane = 0; plane < plane_count; ++plane) {
       const std::string name(plane_name(method_, plane));
@@ -204,31 +144,33 @@ class TensorStepper {
                  lies_as(y, strides),
              "the state is laid out for its parameter");
     }
-    parameters_.push_back({tensor, read_.dtype(tensor), x.size(), x.is_contiguous() ? nb::none() : wrap(strides)});
     return member;
   }
 
+  static bool is_like(const TensorPlace& grad, const TensorPlace& wanted) {
+    if (grad.device != wanted.device || grad.dtype != wanted.dtype || grad.shape != wanted.shape) return false;
+    for (int axis = 0; axis < grad.shape.size(); ++axis) {
+      if (grad.shape[axis] > 1 && grad.strides[axis] != wanted.strides[axis]) return false;
+    }
+    return grad.address != 0 || wanted.address == 0;
+  }
+
   /// Nothing unless every gradient has its parameter's dtype and memory order, as those from autograd do.
-  std::optional<std::vector<std::int64_t>> plain_addresses() const try {
+  std::optional<std::vector<std::int64_t>> plain_addresses() const {
     std::vector<std::int64_t> addresses(parameters_.size(), no_gradient);
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
-      const Parameter& p = parameters_[i];
-      const nb::object grad = read_.grad(p.tensor);
+      const nb::object grad = read_.grad(parameters_[i].tensor);
       if (grad.is_none()) continue;
-      const bool same_order = p.strides.is_none() ? read_.is_contiguous(grad) : read_.strides(grad).equal(p.strides);
-      if (!same_order || !read_.dtype(grad).is(p.dtype) || read_.size(grad) != p.size) return {};
-      addresses[i] = read_.address(grad);
-      if (addresses[i] == 0 && p.size > 0) return {};
+      const std::optional<TensorPlace> place = read_.place(grad);
+      if (!place || !is_like(*place, parameters_[i].place)) return {};
+      addresses[i] = place->address;
     }
     return addresses;
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_RuntimeError)) throw;
-    return {};  // a sparse tensor has neither strides nor an address
   }
 
   std::vector<Array> shared_gradients() const {
     std::vector<Array> grads;
-    for (const Parameter& p : parameters_) {
+    for (const Tracked& p : parameters_) {
       const nb::object grad = read_.grad(p.tensor);
       grads.push_back(grad.is_none() ? Array() : view_of(grad, device_));
     }
@@ -239,11 +181,10 @@ class TensorStepper {
   Device device_;
   std::vector<Settings> settings_;
   TensorReader read_;
-  std::vector<Place> places_;
-  std::vector<Parameter> parameters_;
+  std::vector<Tracked> tracked_;
+  /// With the strides of their state.
+  std::vector<Tracked> parameters_;
   std::optional<Stepper> stepper_;
-  /// From `prepare`. Without them, as in the first step, each gradient is checked in full.
-  std::optional<std::vector<std::int64_t>> addresses_;
 };
 
 /// The names of a parameter's state, and what each holds at first.
@@ -272,12 +213,12 @@ void bind_tensor_stepper(nb::module_& module) {
       .def(nb::init<const std::string&, Device, const std::vector<TensorStepper::Entry>&, const std::vector<Settings>&,
                     bool, std::uint32_t, const std::optional<dist::Group>&>())
       .def("set_settings", &TensorStepper::set_settings)
-      .def("prepare", &TensorStepper::prepare)
+      .def("is_current", &TensorStepper::is_current)
       .def("step", &TensorStepper::step, "grad_scale"_a.none(), "found_inf"_a.none(), "max_grad_norm"_a.none(),
            "skip_nonfinite"_a)
       .def("step_counts", [](const TensorStepper& self) { return self.stepper().step_counts(); })
-      .def("grad_norm", [](const TensorStepper& self) { return wrap_optional(self.stepper().grad_norm()); })
-      .def("skipped", [](const TensorStepper& self) { return wrap_optional(self.stepper().skipped()); });
+      .def("grad_norm", [](const TensorStepper& self) { return if_defined(self.stepper().grad_norm()); })
+      .def("skipped", [](const TensorStepper& self) { return if_defined(self.stepper().skipped()); });
 }
 
 }  // namespace warploom::python

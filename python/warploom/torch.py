@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from ._core import Array, Device, InvalidArgument, Unsupported, _optim, dist, stream
 from .optim import _to_settings
@@ -85,7 +86,7 @@ class _Plan:
                 optimizer.seed,
                 optimizer.group,
             )
-            counts = torch.from_dlpack(stepper.step_counts())
+            counts = from_dlpack(stepper.step_counts())
         for (param, _, _), count in zip(entries, counts.unbind()):
             state = optimizer.state[param]
             if "step" in state:
@@ -99,7 +100,7 @@ class _Plan:
             list(map(id, self._containers(optimizer))) == list(map(id, self.containers))
             and self.watch.unchanged()
             and all(param.grad is None for param in self.idle)
-            and all(stepper.prepare() for stepper in self.steppers.values())
+            and all(stepper.is_current() for stepper in self.steppers.values())
         ):
             return False
         if settings != self.settings:
@@ -181,7 +182,10 @@ class Optimizer(torch.optim.Optimizer):
                 f"{self._name}: parameters must be float16, bfloat16, float32 or float64, not {param.dtype}"
             )
         return _optim.initial_state(
-            self._name, settings, param.dtype, self.master_weights and not self.stochastic_rounding
+            self._name,
+            settings,
+            str(param.dtype).removeprefix("torch."),
+            self.master_weights and not self.stochastic_rounding,
         )
 
     def _prepare_state(self, param: torch.Tensor, settings: _Settings) -> _State:
@@ -239,7 +243,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def _outcome(self, read: Callable[[_optim.TensorStepper], Array | None]) -> torch.Tensor | None:
         outcome = next(map(read, self._plan.steppers.values()), None) if self._plan else None
-        return None if outcome is None else torch.from_dlpack(outcome).clone()
+        return None if outcome is None else from_dlpack(outcome).clone()
 
     @property
     def grad_norm(self) -> torch.Tensor | None:
@@ -405,6 +409,16 @@ class Adagrad(Optimizer):
     ) -> None:
         defaults = dict(lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
         super().__init__(params, {**defaults, "initial_accumulator_value": initial_accumulator_value}, **options)
+
+    def state_dict(self) -> dict[str, Any]:
+        """With state for every parameter, gradient or not, as PyTorch's Adagrad expects."""
+        result = super().state_dict()
+        for group, saved in zip(self.param_groups, result["param_groups"]):
+            for param, key in zip(group["params"], saved["params"]):
+                if not result["state"].get(key):
+                    total = torch.full_like(param, group["initial_accumulator_value"], dtype=_state_dtype(param))
+                    result["state"][key] = {"step": torch.tensor(0.0, device="cpu"), "sum": total}
+        return result
 
 
 class LAMB(Optimizer):

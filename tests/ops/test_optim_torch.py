@@ -265,6 +265,13 @@ def test_changes_between_steps_are_noticed(place, change):
     ours.assert_like(theirs)
 
 
+def test_without_the_exchange_api_of_recent_releases(place, monkeypatch):
+    monkeypatch.delattr(torch.Tensor, "__dlpack_c_exchange_api__", raising=False)
+    test_changes_between_steps_are_noticed(place, move_state)
+    test_a_parameter_that_changes_at_the_same_address(place)
+    test_refusals(place)
+
+
 def test_momentum_can_start_later(place):
     ours, theirs = (Trainer(module.SGD, place, dampening=0.5).train(range(2)) for module in (wl.torch, torch.optim))
     for trainer in (ours, theirs):

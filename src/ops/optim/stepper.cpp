@@ -17,29 +17,31 @@ using kernel::Kernel;
 constexpr Streams moments = streams(first_moment, second_moment, extra_moment);
 constexpr Streams weights = streams(param, master);
 
-enum class Pass : std::uint8_t { update, lamb_moments, measure };
+enum class Pass : std::uint8_t { light_update, adam_update, lamb_moments, measure };
 
-/// A pass that ends in a reduction takes longer tiles, to spread its cost; one that reads a single stream also needs
-/// several loads in flight.
+/// Measured on an H100 with GPT-2's arrays. Short tiles keep the running workgroups close together in memory; a pass
+/// that ends in a reduction, or has more to work out first, takes longer ones to spread that cost.
 Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams writes) {
   if (device.vector_bytes == 0) return {reads, writes, std::min(1024, device.max_workgroup_size), 16384, 1};
   struct Tuning {
     std::string_view threads_name, tile_name, unroll_name;
-    int tile, unroll;
+    int threads, tile, unroll;
   };
   static constexpr Tuning tunings[] = {
-      {"optim.threads", "optim.tile", "optim.unroll", 4096, 1},
-      {"optim.lamb.threads", "optim.lamb.tile", "optim.lamb.unroll", 8192, 1},
-      {"optim.measure.threads", "optim.measure.tile", "optim.measure.unroll", 32768, 4},
+      {"optim.threads", "optim.tile", "optim.unroll", 512, 2048, 1},
+      {"optim.threads", "optim.tile", "optim.unroll", 512, 4096, 1},
+      {"optim.lamb.threads", "optim.lamb.tile", "optim.lamb.unroll", 256, 4096, 2},
+      {"optim.measure.threads", "optim.measure.tile", "optim.measure.unroll", 512, 32768, 4},
   };
   const Tuning& tuning = tunings[static_cast<int>(pass)];
-  static constexpr int thread_counts[] = {128, 256, 512};
+  static constexpr int all_threads[] = {128, 256, 512};
+  const std::span threads(all_threads, device.max_workgroup_size >= 512 ? 3 : 2);
   return {.reads = reads,
           .writes = writes,
-          .threads = runtime::choose(tuning.threads_name, 256,
-                                     std::span(thread_counts, device.max_workgroup_size >= 512 ? 3 : 2)),
+          .threads = runtime::choose(tuning.threads_name, std::min(tuning.threads, threads.back()), threads),
           .tile = runtime::choose(tuning.tile_name, tuning.tile, {1024, 2048, 4096, 8192, 16384, 32768, 65536}),
-          .unroll = runtime::choose(tuning.unroll_name, tuning.unroll, {1, 2, 4})};
+          .unroll = runtime::choose(tuning.unroll_name, tuning.unroll, {1, 2, 4}),
+          .streaming = static_cast<Streams>(runtime::choose("optim.streaming", 0, {0, 32, 63}))};
 }
 
 /// Whether the last workgroup of a pass joins the norms, which saves a launch. It needs a fence between workgroups.
@@ -187,7 +189,7 @@ Stepper::Scaling Stepper::given_scaling(const StepRequest& request) {
 
 void Stepper::average(const Scaling& scaling) {
   launch_pass(*packer_, Kernel("optim_pack", pack_kernel), {.real = real_, .guard = scaling.spec},
-              plan_sweep(device_.info(), Pass::update, streams(grad), streams(first_moment)),
+              plan_sweep(device_.info(), Pass::light_update, streams(grad), streams(first_moment)),
               joined({{numbers_}, scaling.arguments}));
   packer_->finish();
   group_.all_reduce(buckets_);
@@ -250,11 +252,13 @@ void Stepper::update(const Scaling& scaling) {
     reads |= streams(grad);
     writes |= moments;
   }
+  const bool corrects_bias = method_ == Method::adam || method_ == Method::adamw || method_ == Method::lamb;
+  const Pass pass = corrects_bias ? Pass::adam_update : Pass::light_update;
   // AdamW differs from Adam only in its coefficients.
   const PassSpec spec{
       .method = method_ == Method::adamw ? Method::adam : method_, .real = real_, .guard = scaling.spec};
-  launch_pass(*arrays_, Kernel("optim_update", update_kernel), spec,
-              plan_sweep(device_.info(), Pass::update, reads, writes), arguments);
+  launch_pass(*arrays_, Kernel("optim_update", update_kernel), spec, plan_sweep(device_.info(), pass, reads, writes),
+              arguments);
 }
 
 /// For norms of tiles. Those of tiles that no launch reaches are 0.

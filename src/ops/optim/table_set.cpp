@@ -62,7 +62,8 @@ class TableTile final : public Tile {
       Expr address = stream == grad ? grad_address_ : row_[stream];
       misalignment = misalignment | (cast(address, int32) & (std::min(width * bytes, 16) - 1));
       if (!strided || stream < plane_count) address = address + position_ * bytes;
-      stretch.buffers[stream] = buffer_at(address, form.dtype(stream), stream_name(stream));
+      stretch.buffers[stream] =
+          buffer_at(address, form.dtype(stream), stream_name(stream), {has(spec_.sweep.streaming, stream)});
       stretch.starts[stream] = constant(0, int32);
     }
     stretch.aligned = misalignment == 0;

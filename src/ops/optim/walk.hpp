@@ -33,6 +33,8 @@ struct Sweep {
   int tile = 4096;
   /// Vectors that a thread loads from each stream before it uses the first.
   int unroll = 1;
+  /// Those that caches need not keep.
+  Streams streaming = 0;
 
   /// The streams that it reads or writes in an array of this form.
   Streams touches(const Form& form) const { return (reads | writes) & (form.planes | streams(param, grad)); }

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include <optional>
+
+#include "module.hpp"
+
+// Looking at PyTorch's tensors with nothing compiled against PyTorch.
+namespace warploom::python {
+
+/// Views a tensor without owning it. PyTorch orders the reuse of its memory on the stream that we launch on, so the
+/// tensor need only outlive the launch, as for PyTorch's own kernels.
+Array view_of(nb::handle tensor, Device device);
+
+/// Where and how a tensor lies. `device` and `dtype` are only for comparing with others from the same reader.
+struct TensorPlace {
+  std::int64_t address = 0;
+  std::int64_t device = 0;
+  std::intptr_t dtype = 0;
+  Shape shape;
+  Strides strides;
+  bool operator==(const TensorPlace&) const = default;
+};
+
+/// Fast enough to ask of thousands of tensors in every step.
+class TensorReader {
+ public:
+  TensorReader();
+
+  nb::object grad(nb::handle tensor) const { return nb::getattr(tensor, grad_); }
+  /// Nothing for a tensor that has no such place, such as a sparse one.
+  std::optional<TensorPlace> place(nb::handle tensor) const;
+
+ private:
+  nb::object grad_;
+  /// From DLPack's C exchange API. Null in older releases of PyTorch, whose tensors are read through their attributes.
+  int (*describe_)(void* tensor, nb::dlpack::dltensor* result) = nullptr;
+};
+
+}  // namespace warploom::python
