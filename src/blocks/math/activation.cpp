@@ -31,7 +31,7 @@ struct Logistic {
 
 Logistic logistic(const Expr& x, const Promoted& type) {
   const Expr size = magnitude(x);
-  const Expr decay = may_approximate(type) ? real_exp2(size * -std::numbers::log2e) : real_exp(-size);
+  const Expr decay = may_approximate(type) ? intrinsic(Intrinsic::exp2, size * -std::numbers::log2e) : real_exp(-size);
   const Expr larger = may_approximate(type) ? approximate_reciprocal(decay + 1) : 1 / (decay + 1);
   const Expr smaller = opaque(decay * larger);
   return {select(x < 0, smaller, larger), select(x < 0, larger, smaller)};
@@ -57,7 +57,7 @@ Normal standard_normal(const Expr& x, const Promoted& type) {
   Expr bell;
   Expr ratio;
   if (may_approximate(type)) {
-    bell = real_exp2(size * size * (-std::numbers::log2e / 2));
+    bell = intrinsic(Intrinsic::exp2, size * size * (-std::numbers::log2e / 2));
     const Expr inverse = approximate_reciprocal(fma(size, root_half, 2.5));
     ratio = polynomial(erfc_terms, fma(inverse, -5, 1)) * inverse;
   } else {

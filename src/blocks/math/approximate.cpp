@@ -16,7 +16,8 @@ Expr instruction(const char* text, const Expr& x) {
 }  // namespace
 
 Expr approximate_exp2(const Expr& x) {
-  return has_instruction(x) ? instruction("ex2.approx.ftz.f32 %0, %1;", x) : exp2(widen(x));
+  if (has_instruction(x)) return instruction("ex2.approx.ftz.f32 %0, %1;", x);
+  return target().capabilities.accurate_math ? intrinsic(Intrinsic::exp2, widen(x)) : exp2(widen(x));
 }
 
 Expr approximate_reciprocal(const Expr& x) {

@@ -71,7 +71,7 @@ Expr real_exp(const Expr& x) {
 }
 
 Expr real_exp2(const Expr& x) {
-  if (driver_is_accurate()) return intrinsic(Intrinsic::exp2, x);
+  // CUDA's own is not exact at every integer.
   const NearestInteger k = nearest_integer(x, 1);
   return scale_result(fraction_exp2(x, k), k, x, 1);
 }

@@ -3,7 +3,7 @@
 #include "blocks/math/floats.hpp"
 
 // What math.hpp's functions come down to once dtypes are settled: all arguments are float32, or all float64, or
-// complex numbers of those. Each real function is the driver's own where that is accurate, and else is built here.
+// complex numbers of those. Most real functions are the driver's own where that is accurate, and else are built here.
 namespace warploom::math {
 
 inline bool driver_is_accurate() { return target().capabilities.accurate_math; }

@@ -102,7 +102,7 @@ Expr real_log(const Expr& x) {
 }
 
 Expr real_log2(const Expr& x) {
-  if (driver_is_accurate()) return intrinsic(Intrinsic::log2, x);
+  // CUDA's own is not exact at every power of two.
   const DoubleWord factor = double_word(log2_e_pieces, x.dtype());
   return logarithm(x, [&](const Decomposed& parts) {
     const Expr small = opaque(fma(shortfall(parts.f), -factor.high, parts.f * factor.low));

@@ -79,7 +79,8 @@ Expr real_erfc(const Expr& x) {
 }
 
 Expr real_hypot(const Expr& a, const Expr& b) {
-  if (driver_is_accurate()) return intrinsic(Intrinsic::hypot, a, b);
+  // CUDA's own overflows at the largest float64.
+  if (driver_is_accurate() && a.dtype() == float32) return intrinsic(Intrinsic::hypot, a, b);
   const Format& format = format_of(a);
   const auto length = [](const Expr& x, const Expr& y) { return intrinsic(Intrinsic::sqrt, fma(x, x, y * y)); };
   const Expr usual = length(a, b);
