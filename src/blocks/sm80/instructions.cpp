@@ -23,6 +23,11 @@ void commit_copies() { native({.text = "cp.async.commit_group;"}); }
 
 void wait_for_copies(int pending) { native({.text = "cp.async.wait_group " + std::to_string(pending) + ";"}); }
 
+Expr load_shared(const Expr& address, DType dtype) {
+  const char* text = dtype == float64 ? "ld.shared.f64 %0, [%1];" : "ld.shared.f32 %0, [%1];";
+  return native({.text = text, .results = {dtype}, .inputs = {address}})[0];
+}
+
 Exprs load_matrices(const Expr& row_address, bool transposed) {
   return native({.text = std::string("ldmatrix.sync.aligned.m8n8.x4") + (transposed ? ".trans" : "") +
                          ".shared.b16 {%0, %1, %2, %3}, [%4];",

@@ -23,6 +23,8 @@ void commit_copies();
 /// Waits until at most `pending` of this thread's committed groups are unfinished.
 void wait_for_copies(int pending);
 
+/// A float32 or float64.
+Expr load_shared(const Expr& address, DType dtype);
 /// Four 8 by 8 matrices of 16-bit elements; lanes 8i to 8i + 7 give the addresses of matrix i's rows.
 Exprs load_matrices(const Expr& row_address, bool transposed);
 /// The bits of a float32, rounded to tf32.

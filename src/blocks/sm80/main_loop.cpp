@@ -7,20 +7,29 @@ namespace {
 
 using matrix::Along;
 
-/// One operand's tile within a stage. It lies as it does in global memory, and lengths count elements.
+/// One operand's tile within a stage. It lies as it does in global memory, but the 16-byte chunks within each 128 bytes
+/// of a row are permuted, so that the elements of one fragment fall in different banks. Offsets count bytes.
 struct TileLayout {
   DType dtype;
   Along along;
   int lines;
   int depth;
 
-  int near() const { return along == Along::k ? depth : lines; }
-  int far() const { return along == Along::k ? lines : depth; }
-  /// The padding puts the elements of one fragment in different banks.
-  int pitch() const { return near() + (is_half(dtype) || (dtype == float32 && along == Along::lines) ? 8 : 4); }
-  int size() const { return far() * pitch(); }
-  Expr index(const Expr& line, const Expr& k) const {
-    return along == Along::k ? line * pitch() + k : k * pitch() + line;
+  int row_bytes() const { return (along == Along::k ? depth : lines) * itemsize(dtype); }
+  int bytes() const { return lines * depth * itemsize(dtype); }
+
+  /// Of the element that is `more_lines` and `more_k` past (line, k). What of those does not affect the permutation is
+  /// added last, where it costs nothing.
+  Expr offset(const Expr& line, const Expr& k, int more_lines = 0, int more_k = 0) const {
+    const bool along_k = along == Along::k;
+    const int more_rows = along_k ? more_lines : more_k;
+    const int more_bytes = (along_k ? more_k : more_lines) * itemsize(dtype);
+    // The threads that load together cover one chunk of 8 rows, or two chunks of 4 rows.
+    const int period = is_half(dtype) || (dtype == float32 && along_k) ? 8 : 4;
+    const Expr row = (along_k ? line : k) + more_rows % period;
+    const Expr byte = (along_k ? k : line) * itemsize(dtype) + more_bytes % 128;
+    const int rest = (more_rows - more_rows % period) * row_bytes() + more_bytes - more_bytes % 128;
+    return row * row_bytes() + (byte ^ (row & (period - 1)) * (128 / period)) + rest;
   }
 };
 
@@ -30,53 +39,63 @@ TileLayout b_layout(const LoopPlan& plan) { return {plan.dtype, plan.b, plan.til
 /// One thread's share of copying an operand's tile.
 class Copier {
  public:
-  Copier(const TileLayout& layout, const Loader& loader, const Expr& first_line)
-      : element_bytes_(itemsize(layout.dtype)) {
-    const int chunk = 16 / element_bytes_;
-    const int per_stretch = layout.near() / chunk;
-    const Expr near = (local_id() & (per_stretch - 1)) * chunk;
-    for (int first = 0; first < layout.far(); first += workgroup_size() / per_stretch) {
-      const Expr far = local_id() / per_stretch + first;
-      const Expr line = layout.along == Along::k ? far : near;
-      const Expr k = layout.along == Along::k ? near : far;
-      pieces_.push_back({layout.index(line, k), k, loader(first_line + line)});
+  Copier(const TileLayout& layout, const Loader& loader, const Expr& first_line) {
+    const int chunks_per_row = layout.row_bytes() / 16;
+    const Expr near = (local_id() & (chunks_per_row - 1)) * (16 / itemsize(layout.dtype));
+    const Expr far = local_id() / chunks_per_row;
+    for (int more = 0; more < layout.bytes() / layout.row_bytes(); more += workgroup_size() / chunks_per_row) {
+      if (layout.along == Along::k) {
+        pieces_.push_back({layout.offset(far, near, more, 0), near, loader(first_line + far + more)});
+      } else {
+        pieces_.push_back({layout.offset(near, far, 0, more), far + more, loader(first_line + near)});
+      }
     }
   }
 
-  void copy(const Memory& ring, const Expr& start, const Expr& first_k) const {
+  void copy(const Expr& destination, const Expr& first_k) const {
     for (const Piece& piece : pieces_) {
       const Chunk chunk = piece.find(first_k + piece.k);
-      copy_async(advance(ring.address(), (start + piece.index) * element_bytes_), chunk.address, chunk.bytes);
+      copy_async(advance(destination, piece.offset), chunk.address, chunk.bytes);
     }
   }
 
  private:
   struct Piece {
-    Expr index;
+    Expr offset;
     Expr k;
     std::function<Chunk(const Expr&)> find;
   };
-  int element_bytes_;
   std::vector<Piece> pieces_;
 };
 
-/// The fragments of 16 lines by one `mma_depth`, whose corner is at `start`: lines 0-7 and then 8-15 for the first half
-/// of k, then the same for the second half.
-Exprs load_fragments(const Memory& ring, const TileLayout& layout, const Expr& start) {
-  const Expr lane = lane_index();
-  if (is_half(layout.dtype)) {
-    const bool transposed = layout.along == Along::lines;
-    const Expr line = lane & (transposed ? 8 : 15);
-    const Expr k = (lane >> 4) * 8 + (lane & (transposed ? 7 : 0));
-    return load_matrices(advance(ring.address(), (start + layout.index(line, k)) * 2), transposed);
+/// A warp's view of one operand's tile in one stage.
+struct WarpTile {
+  TileLayout layout;
+  Expr address;
+  Expr first_line;
+
+  /// The four quarters of 16 lines by one `mma_depth`, in the order in which mma wants them in registers: for a, both
+  /// halves of the lines and then the next half of k, and for b, the other way round.
+  Exprs fragments(int line, int k, bool lines_first) const {
+    const Expr lane = lane_index();
+    if (is_half(layout.dtype)) {
+      const bool transposed = layout.along == Along::lines;
+      const Expr line_half = lines_first ? lane & 8 : (lane >> 1) & 8;
+      const Expr k_half = lines_first ? (lane >> 1) & 8 : lane & 8;
+      const Expr offset = layout.offset(first_line + line_half + (lane & (transposed ? 0 : 7)),
+                                        k_half + (lane & (transposed ? 7 : 0)), line, k);
+      return load_matrices(advance(address, offset), transposed);
+    }
+    Exprs values;
+    for (int i = 0; i < 4; ++i) {
+      const Expr offset = layout.offset(first_line + (lane >> 2), lane & 3, line + 8 * (lines_first ? i % 2 : i / 2),
+                                        k + 4 * (lines_first ? i / 2 : i % 2));
+      values.push_back(load_shared(advance(address, offset), layout.dtype));
+      if (layout.dtype == float32) values.back() = round_to_tf32(values.back());
+    }
+    return values;
   }
-  Exprs fragments;
-  for (int i = 0; i < 4; ++i) {
-    const Expr value = ring.load(start + layout.index(lane >> 2, lane & 3) + layout.index(i % 2 * 8, i / 2 * 4));
-    fragments.push_back(layout.dtype == float32 ? round_to_tf32(value) : value);
-  }
-  return fragments;
-}
+};
 
 }  // namespace
 
@@ -96,20 +115,19 @@ Loader strided_loader(const matrix::Matrix& operand, const matrix::Batch& batch)
   };
 }
 
-int LoopPlan::shared_bytes() const {
-  return stages * (a_layout(*this).size() + b_layout(*this).size()) * itemsize(dtype);
-}
+int LoopPlan::shared_bytes() const { return stages * (a_layout(*this).bytes() + b_layout(*this).bytes()); }
 
 MainLoop::MainLoop(const LoopPlan& plan) : plan_(plan) {
   set_workgroup_size(plan.threads());
-  const DType word = is_half(plan.dtype) ? uint32 : plan.dtype;
-  ring_ = shared_memory(word, plan.shared_bytes() / itemsize(word), {.name = "ring", .alignment = 128});
+  ring_ = shared_memory(uint32, plan.shared_bytes() / 4, {.name = "ring", .alignment = 128});
 }
 
 matrix::Accumulators MainLoop::multiply(const matrix::Tile& tile, const Loader& a, const Loader& b) const {
   const TileLayout a_tile = a_layout(plan_);
   const TileLayout b_tile = b_layout(plan_);
-  const int stage_size = a_tile.size() + b_tile.size();
+  const auto address_of = [&](const Expr& stage) {
+    return advance(ring_.address(), stage * (a_tile.bytes() + b_tile.bytes()));
+  };
   const int depth = plan_.tile.depth;
   const Copier a_copier(a_tile, a, tile.row);
   const Copier b_copier(b_tile, b, tile.column);
@@ -117,8 +135,8 @@ matrix::Accumulators MainLoop::multiply(const matrix::Tile& tile, const Loader& 
   const auto fill = [&](const Expr& step, const Expr& stage) {
     when(step < tile.steps, [&] {
       const Expr first_k = (tile.first_step + step) * depth;
-      a_copier.copy(ring_, stage * stage_size, first_k);
-      b_copier.copy(ring_, stage * stage_size + a_tile.size(), first_k);
+      a_copier.copy(address_of(stage), first_k);
+      b_copier.copy(address_of(stage) + a_tile.bytes(), first_k);
     });
     commit_copies();
   };
@@ -137,19 +155,19 @@ matrix::Accumulators MainLoop::multiply(const matrix::Tile& tile, const Loader& 
   for (auto step : loop(0, tile.steps, 1, {.unroll = 1})) {
     wait_for_copies(plan_.stages - 2);
     barrier();
-    const Expr a_start = stage * stage_size + a_tile.index(first_row, 0);
-    const Expr b_start = stage * stage_size + a_tile.size() + b_tile.index(first_column, 0);
+    const WarpTile a_rows{a_tile, address_of(stage), first_row};
+    const WarpTile b_columns{b_tile, address_of(stage) + a_tile.bytes(), first_column};
     for (int k = 0; k < depth; k += mma_depth(plan_.dtype)) {
-      std::vector<Exprs> b_fragments;
+      Exprs b_fragments;
       for (int column = 0; column < warp_columns; column += 16) {
-        const Exprs both = load_fragments(ring_, b_tile, b_start + b_tile.index(column, k));
-        b_fragments.push_back({both[0], both[2]});
-        b_fragments.push_back({both[1], both[3]});
+        const Exprs more = b_columns.fragments(column, k, false);
+        b_fragments.insert(b_fragments.end(), more.begin(), more.end());
       }
       for (int i = 0; i < row_blocks; ++i) {
-        const Exprs a_fragments = load_fragments(ring_, a_tile, a_start + a_tile.index(i * 16, k));
+        const Exprs a_fragments = a_rows.fragments(i * 16, k, true);
         for (int j = 0; j < column_blocks; ++j) {
-          mma(plan_.dtype, std::span(sums).subspan((i * column_blocks + j) * 4, 4), a_fragments, b_fragments[j]);
+          mma(plan_.dtype, std::span(sums).subspan((i * column_blocks + j) * 4, 4), a_fragments,
+              std::span(b_fragments).subspan(j * 2, 2));
         }
       }
       // The stage before this one is refilled once the tensor cores have work.

@@ -31,7 +31,7 @@ Loader strided_loader(const matrix::Matrix& operand, const matrix::Batch& batch)
 struct LoopPlan {
   /// Of the operands: float16, bfloat16, float32 (which is rounded to tf32) or float64.
   DType dtype = float16;
-  /// Powers of two, with at least one chunk of each operand for every thread.
+  /// Powers of two, each of at least 128 bytes, with at least one chunk of each operand for every thread.
   matrix::TileShape tile{};
   /// Each warp's block has a multiple of 16 rows and of 16 columns.
   int warps_down = 2;

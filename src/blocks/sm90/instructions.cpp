@@ -102,10 +102,12 @@ void tma_load(const Expr& destination, const Expr& map, const Exprs& coordinates
           .inputs = with_coordinates({destination, map, mbarrier}, coordinates)});
 }
 
-void tma_store(const Expr& map, const Exprs& coordinates, const Expr& source) {
-  native({.text = fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [%0, {}], [%1]; "
-                              "cp.async.bulk.commit_group;",
-                              coordinates.size(), operand_list(2, coordinates.size())),
+void tma_store(const Expr& map, const Exprs& coordinates, const Expr& source, bool evict_first) {
+  native({.text = fmt::format("{{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+                              "cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group{} [%0, {}], [%1]{}; "
+                              "cp.async.bulk.commit_group; }}",
+                              coordinates.size(), evict_first ? ".L2::cache_hint" : "",
+                              operand_list(2, coordinates.size()), evict_first ? ", policy" : ""),
           .inputs = with_coordinates({map, source}, coordinates)});
 }
 

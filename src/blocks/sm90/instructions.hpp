@@ -48,7 +48,7 @@ void prefetch_tensor_map(const Expr& map);
 void tma_load(const Expr& destination, const Expr& map, const Exprs& coordinates, const Expr& mbarrier,
               int workgroups = 1);
 /// Copies a box out of shared memory, as a group of its own, and drops what lies outside the array.
-void tma_store(const Expr& map, const Exprs& coordinates, const Expr& source);
+void tma_store(const Expr& map, const Exprs& coordinates, const Expr& source, bool evict_first = false);
 /// Waits until at most `pending` of this thread's stores have yet to read their source.
 void wait_for_store_sources(int pending);
 /// Lets TMA and wgmma see this thread's earlier stores to shared memory, once a barrier has followed.

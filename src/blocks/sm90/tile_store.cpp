@@ -1,6 +1,7 @@
 #include "blocks/sm90/tile_store.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "blocks/matrix/packing.hpp"
@@ -11,15 +12,49 @@ namespace {
 
 using Route = StorePlan::Route;
 
-constexpr int piece_rows = 16;
+// The rows of one piece, on each route.
+constexpr int box_rows = 16;
+constexpr int unaligned_rows = 8;
+
 enum Place { outer, inner, row, column };
 
-int piece_row_bytes(const StorePlan& plan, const LoopPlan& loop) {
+int box_row_bytes(const StorePlan& plan, const LoopPlan& loop) {
   return std::gcd(128, loop.tile.columns * itemsize(plan.matrix.dtype));
 }
 
-int pieces_across(const StorePlan& plan, const LoopPlan& loop) {
-  return loop.tile.columns * itemsize(plan.matrix.dtype) / piece_row_bytes(plan, loop);
+int boxes_across(const StorePlan& plan, const LoopPlan& loop) {
+  return loop.tile.columns * itemsize(plan.matrix.dtype) / box_row_bytes(plan, loop);
+}
+
+/// The padding spreads a piece's rows over the banks, and lets the last chunk's neighbour be read.
+int padded_row_words(const LoopPlan& loop) { return loop.tile.columns / 2 + 4; }
+
+/// The four words that start `halves` halves, under 8, into eight words.
+Exprs shifted(Exprs words, const Expr& halves) {
+  for (int i = 0; i < 6; ++i) words[i] = select((halves & 4) != 0, words[i + 2], words[i]);
+  for (int i = 0; i < 5; ++i) words[i] = select((halves & 2) != 0, words[i + 1], words[i]);
+  for (int i = 0; i < 4; ++i) {
+    words[i] = native({.text = "shf.r.wrap.b32 %0, %1, %2, %3;",
+                       .results = {uint32},
+                       .inputs = {words[i], words[i + 1], halves * 16},
+                       .pure = true,
+                       .touches_memory = false})[0];
+  }
+  words.resize(4);
+  return words;
+}
+
+// These two are predicated, since a branch would keep the next row's loads from starting.
+
+void store_chunk_if(const Expr& condition, const Expr& address, const Exprs& words) {
+  native({.text = "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }",
+          .inputs = {cast(condition, int32), address, words[0], words[1], words[2], words[3]}});
+}
+
+void copy_half_if(const Expr& condition, const Expr& address, const Expr& shared_address) {
+  native({.text = "{ .reg .pred p; .reg .b16 half; setp.ne.b32 p, %0, 0; ld.shared.b16 half, [%2]; "
+                  "@p st.global.b16 [%1], half; }",
+          .inputs = {cast(condition, int32), address, shared_address}});
 }
 
 }  // namespace
@@ -39,10 +74,13 @@ StorePlan StorePlan::of(const Array& out, DType index_dtype) {
 }
 
 int StorePlan::shared_bytes(const LoopPlan& loop) const {
-  return route == Route::direct ? 0 : loop.consumer_warps() * buffers * piece_rows * piece_row_bytes(*this, loop);
+  if (route == Route::direct) return 0;
+  if (route == Route::unaligned) return loop.consumer_warps() * unaligned_rows * padded_row_words(loop) * 4;
+  return loop.consumer_warps() * buffers * box_rows * box_row_bytes(*this, loop);
 }
 
-void fill_shared_memory(LoopPlan& loop, StorePlan& store, const DeviceInfo& device, int reserved_bytes) {
+void fill_shared_memory(LoopPlan& loop, StorePlan& store, const DeviceInfo& device, int reserved_bytes,
+                        bool short_tiles) {
   constexpr int most_stages = 16;
   const auto spare = [&] {
     return device.max_shared_bytes - reserved_bytes - loop.shared_bytes() - store.shared_bytes(loop);
@@ -51,10 +89,11 @@ void fill_shared_memory(LoopPlan& loop, StorePlan& store, const DeviceInfo& devi
   loop.stages = 0;
   loop.stages = std::min(spare() / loop.stage_bytes(), most_stages);
   if (store.route != Route::tma) return;
-  // Past four stages, a second buffer is worth more than another stage.
   const int buffer_bytes = store.shared_bytes(loop);
-  if (loop.stages > 4 && spare() < buffer_bytes) --loop.stages;
-  store.buffers = std::min(1 + spare() / buffer_bytes, pieces_across(store, loop));
+  const int boxes = loop.tile.rows / loop.consumer_warps() / box_rows * boxes_across(store, loop);
+  const int wanted_buffers = short_tiles ? boxes : std::min(boxes, 2);
+  while (loop.stages > (short_tiles ? 3 : 4) && 1 + spare() / buffer_bytes < wanted_buffers) --loop.stages;
+  store.buffers = std::min(1 + spare() / buffer_bytes, boxes);
 }
 
 TileStore::TileStore(std::string_view name, const StorePlan& plan, const LoopPlan& loop) : plan_(plan), loop_(loop) {
@@ -71,15 +110,16 @@ TileStore::TileStore(std::string_view name, const StorePlan& plan, const LoopPla
 
 void TileStore::append(Arguments& arguments, const Array& out, const StorePlan& plan, const LoopPlan& loop) {
   if (plan.route == Route::tma) {
-    const int row_bytes = piece_row_bytes(plan, loop);
-    arguments.emplace_back(map_matrices(out, piece_rows, row_bytes / itemsize(out.dtype()), row_bytes));
+    const int row_bytes = box_row_bytes(plan, loop);
+    arguments.emplace_back(map_matrices(out, box_rows, row_bytes / itemsize(out.dtype()), row_bytes));
   } else {
     matrix::Matrix::append(arguments, out);
   }
 }
 
 int TileStore::piece_count() const {
-  return loop_.tile.rows / (piece_rows * loop_.consumer_warps()) * pieces_across(plan_, loop_);
+  const int rows = loop_.tile.rows / loop_.consumer_warps();
+  return plan_.route == Route::tma ? rows / box_rows * boxes_across(plan_, loop_) : rows / unaligned_rows;
 }
 
 bool TileStore::defers() const {
@@ -116,16 +156,24 @@ void TileStore::finish(const Consumer& consumer) const {
 }
 
 void TileStore::store_piece(const Consumer& consumer, int piece) const {
+  if (plan_.route == Route::tma) {
+    store_box(consumer, piece);
+  } else {
+    store_rows(consumer, piece);
+  }
+}
+
+void TileStore::store_box(const Consumer& consumer, int piece) const {
   const int element_bytes = itemsize(plan_.matrix.dtype);
-  const int row_bytes = piece_row_bytes(plan_, loop_);
-  const int across = pieces_across(plan_, loop_);
+  const int row_bytes = box_row_bytes(plan_, loop_);
+  const int across = boxes_across(plan_, loop_);
   const int block = piece / across;
-  const Expr buffer = (consumer.warp() * plan_.buffers + piece % plan_.buffers) * (piece_rows * row_bytes);
+  const Expr buffer = (consumer.warp() * plan_.buffers + piece % plan_.buffers) * (box_rows * row_bytes);
   const Expr lane = lane_index();
 
   // The buffers are used in turn, but a tile starts again with the first.
   const bool out_of_turn = piece == 0 && piece_count() % plan_.buffers != 0;
-  if (plan_.route == Route::tma) wait_for_store_sources(out_of_turn ? 0 : plan_.buffers - 1);
+  wait_for_store_sources(out_of_turn ? 0 : plan_.buffers - 1);
   sync_warp();
 
   // Each 32 bytes of a row are two of a thread's words.
@@ -144,35 +192,60 @@ void TileStore::store_piece(const Consumer& consumer, int piece) const {
     }
   }
 
-  const Expr source = advance(buffers_.address(), buffer);
+  fence_shared_stores();
+  sync_warp();
+
   const Expr first_row = place_[row] + consumer.first_row(block);
   const Expr first_column = place_[column] + piece % across * row_bytes / element_bytes;
-  if (plan_.route == Route::tma) fence_shared_stores();
-  sync_warp();
-  if (plan_.route == Route::tma) {
-    when(elect_one(), [&] { tma_store(map_, {place_[outer], place_[inner], first_row, first_column}, source); });
-  } else {
-    store_unaligned(source, first_row, first_column);
-  }
+  when(elect_one(), [&] {
+    tma_store(map_, {place_[outer], place_[inner], first_row, first_column}, advance(buffers_.address(), buffer),
+              plan_.streaming);
+  });
 }
 
-void TileStore::store_unaligned(const Expr& source, const Expr& first_row, const Expr& first_column) const {
-  const int row_bytes = piece_row_bytes(plan_, loop_);
+void TileStore::store_rows(const Consumer& consumer, int piece) const {
+  const int columns = loop_.tile.columns;
+  const int pitch = padded_row_words(loop_);
+  const Expr buffer = consumer.warp() * (unaligned_rows * pitch);
   const Expr lane = lane_index();
-  const Expr corner = matrix_.batch_offset({place_[outer], place_[inner]}) + matrix_.row_offset(first_row) +
-                      matrix_.column_offset(first_column + lane);
-  const Expr row_stride = cast(matrix_.row_offset(1), int64) * 2;
-  const Var address(matrix_.buffer().address() + cast(corner, int64) * 2, "address");
-  const Expr columns = min(matrix_.columns() - first_column, row_bytes / 2);
-  // Unrolled further, the addresses would take the registers that hold the tile.
-  for (auto i : loop(0, min(matrix_.rows() - first_row, piece_rows), 1, {.unroll = 4})) {
-    for (int first = 0; first < row_bytes / 2; first += 32) {
-      const Expr offset = swizzle(i * row_bytes + ((lane + first) * 2 & (row_bytes - 1)), row_bytes);
-      native({.text = "{ .reg .b16 half; .reg .pred inside; ld.shared.b16 half, [%0]; setp.lt.s32 inside, %2, %3; "
-                      "@inside st.global.b16 [%1], half; }",
-              .inputs = {advance(source, offset), address + first * 2, lane + first, columns}});
-    }
-    address += row_stride;
+  sync_warp();
+  for (int i = 0; i < columns / 8; ++i) {
+    buffers_[buffer + (lane >> 2) * pitch + (lane & 3) + 4 * i] = words_[piece * columns / 8 + i];
+  }
+  sync_warp();
+
+  const Expr first_row = place_[row] + consumer.first_row(piece / 2) + piece % 2 * unaligned_rows;
+  const Expr corner = matrix_.batch_offset({place_[outer], place_[inner]}) + matrix_.column_offset(place_[column]);
+  // A row is a head, whole chunks of 8 elements at aligned addresses, and a tail.
+  struct Row {
+    Expr address, head, length;
+  };
+  const auto row_at = [&](const Expr& i) {
+    const Expr address = matrix_.buffer().address() + cast(corner + matrix_.row_offset(first_row + i), int64) * 2;
+    const Expr length = select(first_row + i < matrix_.rows(), min(matrix_.columns() - place_[column], columns), 0);
+    return Row{address, (-cast(address, int32) >> 1) & 7, length};
+  };
+
+  const int lanes_per_row = std::max(static_cast<int>(std::bit_ceil(columns / 8u)), 32 / unaligned_rows);
+  const Expr chunk = lane & (lanes_per_row - 1);
+  for (auto first : loop(0, unaligned_rows, 32 / lanes_per_row, {.unroll = 2})) {
+    const Expr i = first + lane / lanes_per_row;
+    const Row line = row_at(i);
+    const Expr index = buffer + i * pitch + min(chunk, columns / 8 - 1) * 4;
+    Exprs words = buffers_.load_vector(index, 4);
+    for (const Expr& word : buffers_.load_vector(index + 4, 4)) words.push_back(word);
+    const Expr start = line.head + chunk * 8;
+    store_chunk_if(start + 8 <= line.length, line.address + cast(start * 2, int64), shifted(words, line.head));
+  }
+
+  for (auto first : loop(0, unaligned_rows, 2, {.unroll = 2})) {
+    const Expr i = first + (lane >> 4);
+    const Row line = row_at(i);
+    const Expr in_head = (lane & 8) == 0;
+    const Expr element = (lane & 7) + select(in_head, 0, line.head + (max(line.length - line.head, 0) & ~7));
+    const Expr source = advance(buffers_.address(), (buffer + i * pitch) * 4 + min(element, columns) * 2);
+    copy_half_if(element < min(line.length, select(in_head, line.head, columns)),
+                 line.address + cast(element * 2, int64), source);
   }
 }
 

@@ -6,7 +6,7 @@
 #include "blocks/sm90/main_loop.hpp"
 
 // Stores the consumers' tiles behind the back of the next tile's products. A finished tile is rounded and held in
-// registers, and then goes out in pieces, as Chores: each warp passes 16 rows by up to 128 bytes through shared memory
+// registers, and then goes out in pieces, as Chores: each warp passes a few rows through shared memory
 // of its own, so that whole lines reach global memory and no warp waits for another.
 //
 //     for (auto i : resident_tiles(plan, grid.tile_count())) {
@@ -30,6 +30,8 @@ struct StorePlan {
   DType index_dtype = int32;
   /// Pieces of shared memory for each warp.
   int buffers = 1;
+  /// The L2 cache gives up the result first, and so keeps more of the operands.
+  bool streaming = false;
   auto operator<=>(const StorePlan&) const = default;
 
   /// The fastest route to `out`, an array of four axes, with one buffer.
@@ -38,7 +40,9 @@ struct StorePlan {
 };
 
 /// Gives a plan as many stages, and then as many buffers, as the device has room for beside `reserved_bytes`.
-void fill_shared_memory(LoopPlan& loop, StorePlan& store, const DeviceInfo& device, int reserved_bytes = 0);
+/// With `short_tiles`, of a few steps each, storing is the greater work, and buffers come before a fourth stage.
+void fill_shared_memory(LoopPlan& loop, StorePlan& store, const DeviceInfo& device, int reserved_bytes = 0,
+                        bool short_tiles = false);
 
 class TileStore {
  public:
@@ -58,7 +62,8 @@ class TileStore {
   int piece_count() const;
   bool defers() const;
   void store_piece(const Consumer& consumer, int piece) const;
-  void store_unaligned(const Expr& source, const Expr& first_row, const Expr& first_column) const;
+  void store_box(const Consumer& consumer, int piece) const;
+  void store_rows(const Consumer& consumer, int piece) const;
 
   StorePlan plan_;
   LoopPlan loop_;

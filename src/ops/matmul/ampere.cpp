@@ -54,7 +54,7 @@ sm80::LoopPlan plan_loop(const GridSizes& sizes, std::int64_t possible_parts, DT
   };
   // Warps take 64 by 64 of a tile, or half of that in float64, where registers allow.
   static constexpr Form narrow_forms[] = {
-      {128, 128, 2, 2, 1}, {128, 256, 2, 4, 1.01}, {64, 64, 2, 2, 1.5}, {32, 64, 2, 2, 2.2}};
+      {128, 128, 2, 2, 1}, {128, 256, 2, 4, 1.01}, {64, 64, 2, 2, 1.5}, {64, 128, 2, 2, 1.2}};
   static constexpr Form wide_forms[] = {
       {128, 64, 2, 2, 1}, {128, 128, 2, 4, 1.01}, {64, 64, 2, 2, 1.15}, {32, 32, 2, 2, 1.8}};
   const auto& forms = dtype == float64 ? wide_forms : narrow_forms;
@@ -70,7 +70,7 @@ sm80::LoopPlan plan_loop(const GridSizes& sizes, std::int64_t possible_parts, DT
   const Form& form =
       *std::find_if(std::begin(forms), std::end(forms), [&](const Form& x) { return name(x) == chosen; });
 
-  const int depth = runtime::choose("matmul.depth", is_half(dtype) ? 32 : 16, {is_half(dtype) ? 64 : 16, 32});
+  const int depth = 128 / itemsize(dtype);
   sm80::LoopPlan plan{dtype, {form.rows, form.columns, depth}, form.warps_down, form.warps_across, 4, a, b};
   // Two workgroups of four warps share a compute unit, so that one multiplies while the other waits.
   const int room = device.max_shared_bytes / (plan.threads() == 128 ? 2 : 1) - 1024;

@@ -3,8 +3,10 @@
 #include "blocks/matrix/packing.hpp"
 #include "blocks/sm90/tile_store.hpp"
 #include "blocks/sm90/tma_operand.hpp"
+#include "core/shape.hpp"
 #include "ops/matmul/hopper_plan.hpp"
 #include "ops/matmul/product.hpp"
+#include "runtime/choice.hpp"
 #include "warploom/kernel/collectives.hpp"
 
 // wgmma: 16-bit and tf32 products, and float32 ones on operands that are split into three bfloat16 each.
@@ -159,7 +161,8 @@ void run_hopper(const Product& product) {
     HopperSpec spec{plan, part.sum_dtype(), sm90::StorePlan::of(part.out, index_dtype),
                     EpilogueSpec::of(part.finish, complex ? 1 : 2), index_dtype};
     sm90::LoopPlan& loop = spec.plan.loop;
-    sm90::fill_shared_memory(loop, spec.store, device);
+    sm90::fill_shared_memory(loop, spec.store, device, 0,
+                             runtime::choose("matmul.short", sizes.k <= 4 * loop.tile.depth, {0, 1}));
 
     Arguments arguments;
     arguments.reserve(64);
@@ -172,7 +175,12 @@ void run_hopper(const Product& product) {
       Matrix::append(arguments, part.a);
       Matrix::append(arguments, part.b);
     }
-    const std::int64_t workgroups = sm90::resident_workgroups(loop, device, sizes.tile_count(plan.cluster_tile()));
+    std::int64_t workgroups = sm90::resident_workgroups(loop, device, sizes.tile_count(plan.cluster_tile()));
+    if (runtime::choose("matmul.even", 0, {0, 1}) == 1) {
+      const std::int64_t tiles = sizes.tile_count(plan.cluster_tile());
+      workgroups = ceil_div(tiles, ceil_div(tiles * loop.cluster, workgroups)) * loop.cluster;
+    }
+    spec.store.streaming = runtime::choose("matmul.streaming", 0, {0, 1}) == 1;
     Kernel("matmul_hopper", hopper_kernel).launch(part.device(), spec, workgroups, arguments);
   });
 }

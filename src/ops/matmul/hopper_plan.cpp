@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "core/shape.hpp"
@@ -26,7 +27,7 @@ struct Problem {
 struct Estimate {
   HopperPlan plan;
   int parts = 1;
-  double cycles = 1e300;
+  double time = 1e300;
 };
 
 /// Tiles are named rows * 1000 + columns.
@@ -51,43 +52,64 @@ HopperPlan make_plan(const LoopPlan& operands, int tile_name, Sharing sharing) {
   return plan;
 }
 
-/// The time that a plan takes, in cycles. Its rates were fitted on an H100 SXM.
-double estimate_cycles(const Problem& problem, const HopperPlan& plan, int parts) {
+/// Near the greatest, and more where several are close: limits that overlap still get in each other's way.
+double soft_maximum(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time * time;
+  return std::sqrt(std::sqrt(sum));
+}
+
+/// The time that a plan takes. The rates, in nanoseconds and bytes, were fitted to 2,000 timings of 39 shapes on an
+/// H100 SXM, where the plan that it prefers is on average 3% slower than the best.
+double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) {
   const GridSizes& sizes = problem.sizes;
-  const auto [rows, columns, depth] = plan.loop.tile;
-  const std::int64_t tiles = sizes.tile_count(plan.cluster_tile()) * plan.loop.cluster * parts;
-  const double waves = static_cast<double>(ceil_div(tiles, problem.compute_units));
-  const double busy_units = static_cast<double>(tiles) / waves;
-  const double steps = static_cast<double>(ceil_div(ceil_div(sizes.k, depth), parts));
+  const kernel::matrix::TileShape cluster_tile = plan.cluster_tile();
+  const auto real = [](std::int64_t x) { return static_cast<double>(x); };
+  const std::int64_t tiles = sizes.tile_count(cluster_tile) * plan.loop.cluster * parts;
+  const double steps = real(ceil_div(ceil_div(sizes.k, cluster_tile.depth), parts));
+  const double rows = plan.loop.tile.rows;
+  const double columns = plan.loop.tile.columns;
+  const double a_lines = std::min(rows, real(sizes.rows));
+  const double b_lines = std::min(columns, real(sizes.columns));
 
-  // One step is bound by the tensor cores, by shared memory, or by the L2 cache. Lines count 128 bytes.
+  // On one compute unit, a step waits for the tensor cores, for shared memory, or for the ring to turn.
   const int planes = plan.loop.planes;
-  const double line = depth * itemsize(plan.loop.dtype) / 128.0;
-  const double products = line * planes * (planes + 1) / 2;
-  const double a_lines = std::min<double>(rows, static_cast<double>(sizes.rows));
-  const double b_lines = std::min<double>(columns, static_cast<double>(sizes.columns));
-  const double multiply = products * rows * columns / 32;
-  const double shared = products * rows / 64 * (64 + columns) + line * planes * (a_lines + b_lines) / 2;
-  const double fetched = 128 * line * planes * (a_lines / plan.a_sharers() + b_lines / plan.b_sharers());
-  const double fetch = fetched / std::min(48.0, 3200 / busy_units);
-  const double step = std::max({multiply, shared, fetch, 150.0}) + 0.08 * (shared + fetch);
-
+  const int element_bytes = planes * itemsize(plan.loop.dtype);
+  const double products = cluster_tile.depth * element_bytes * (planes + 1) / 256.0;
+  const double fetched = cluster_tile.depth * element_bytes * (a_lines / plan.a_sharers() + b_lines / plan.b_sharers());
+  double step = soft_maximum(
+      {0.56 * products * rows * columns / 32, 0.7 * products * rows / 64 * (64 + columns), 97, fetched / 440});
+  // A lone consumer idles while it waits for the other workgroup.
+  if (plan.loop.consumer_warps() == 4 && plan.loop.cluster > 1) step *= 1.27;
   const double stored = a_lines * b_lines * (parts > 1 ? 4 : problem.out_bytes);
-  const double store = stored / std::min(32.0, 1600 / busy_units);
-  double cycles = waves * (std::max(steps * step, store) + 400) + store + (plan.loop.cluster > 1 ? 800 : 0);
-  if (parts > 1) cycles += 3000 + stored * static_cast<double>(tiles) / 2000;
-  return cycles;
+  const double unit = real(ceil_div(tiles, problem.compute_units)) * (std::max(steps * step, stored / 60) + 315);
+
+  // The whole device waits for the L2 cache, or for memory, from which an operand that many tiles read comes more
+  // often.
+  const double batches = real(sizes.outer_batches * sizes.inner_batches);
+  const auto operand_bytes = [&](std::int64_t lines, std::int64_t readers) {
+    return real(lines) * real(sizes.k) * element_bytes * (1 + 0.15 * std::log2(real(readers)));
+  };
+  const double results = batches * real(sizes.rows) * real(sizes.columns);
+  const double moved = batches * (operand_bytes(sizes.rows, ceil_div(sizes.columns, cluster_tile.columns)) +
+                                  operand_bytes(sizes.columns, ceil_div(sizes.rows, cluster_tile.rows))) +
+                       (parts > 1 ? 0 : results * problem.out_bytes * (1 + columns / 3000));
+  const double time = soft_maximum({unit, real(tiles) * steps * fetched / 14500, moved / 2850});
+
+  const double last_store = rows * columns / 800;
+  const double adding_parts = parts > 1 ? 1930 + results * parts * 4 / 2000 : 0;
+  return time + last_store + adding_parts + (plan.loop.cluster > 1 ? 270 : 0);
 }
 
 Estimate best_parts(const Problem& problem, const HopperPlan& plan) {
   const std::int64_t tiles = problem.sizes.tile_count(plan.cluster_tile()) * plan.loop.cluster;
   const std::int64_t steps = ceil_div(problem.sizes.k, plan.loop.tile.depth);
-  Estimate best{plan, 1, estimate_cycles(problem, plan, 1)};
+  Estimate best{plan, 1, estimate_time(problem, plan, 1)};
   for (int waves = 1; waves <= 3; ++waves) {
     const std::int64_t filling = waves * problem.compute_units / tiles;
     const int parts = kernel::matrix::usable_parts(steps, std::min(filling, problem.most_parts));
-    const double cycles = parts == 1 ? best.cycles : estimate_cycles(problem, plan, parts);
-    if (cycles < best.cycles) best = {plan, parts, cycles};
+    const double time = parts == 1 ? best.time : estimate_time(problem, plan, parts);
+    if (time < best.time) best = {plan, parts, time};
   }
   return best;
 }
@@ -96,7 +118,7 @@ Estimate best_sharing(const Problem& problem, int tile_name) {
   Estimate best;
   for (const Sharing sharing : {Sharing::none, Sharing::b, Sharing::a}) {
     const Estimate estimate = best_parts(problem, make_plan(problem.operands, tile_name, sharing));
-    if (estimate.cycles < best.cycles) best = estimate;
+    if (estimate.time < best.time) best = estimate;
   }
   return best;
 }
@@ -114,10 +136,10 @@ int best_tile(const Problem& problem, const std::vector<int>& names) {
   int best = 0;
   double least = 1e300;
   for (const int name : names) {
-    const double cycles = best_sharing(problem, name).cycles;
-    if (cycles >= least) continue;
+    const double time = best_sharing(problem, name).time;
+    if (time >= least) continue;
     best = name;
-    least = cycles;
+    least = time;
   }
   if (known.size() >= 4096) known.clear();
   return known[key] = best;
