@@ -197,6 +197,13 @@ TEST(CpuMemory, ALoadKeepsItsValueWhenTheMemoryChanges) {
     expect_each(run(device, {body, 1024}), [](int k) { return 1028 - k; });
 }
 
+TEST(CpuMemory, AnUnsignedClampCatchesNegativeIndices) {
+  const auto body = [](const Buffer& x, const Buffer& out) {
+    out[local_id()] = x[cast(min(cast(local_id() - 5, uint32), constant(100, uint32)), int32)];
+  };
+  expect_each(run("cpu", {body}), [](int k) { return k < 5 ? 100 : std::min(k - 5, 100); });
+}
+
 TEST(CpuMemory, LocalArraysPointersAndWideAccesses) {
   const auto body = [](const Buffer& x, const Buffer& out) {
     const Local<int> own(4);

@@ -21,6 +21,7 @@ namespace {
 constexpr bool is_link(Math math, DType dtype, Shape shape, int handed) {
   using enum Math;
   if (!is_defined(math, dtype) || !is_usual(math, shape)) return false;
+  if (math == ramp) return dtype == uint32 && shape == all_scalars && handed == nothing_handed;
   if (shape == all_scalars && math != copy) return false;
   if ((shape >> handed & 1) != 0 || (commutes(math) && handed == 1)) return false;
   if (result_bytes(math, dtype) != itemsize(dtype)) return false;
@@ -28,7 +29,7 @@ constexpr bool is_link(Math math, DType dtype, Shape shape, int handed) {
   if (math == to_float32) return is_integer(dtype);
   if (math == divide) return is_floating(dtype);
   if (math == multiply || math == select) return dtype != int64;
-  return math != ramp && math != count_leading_zeros && math != to_uint32 && math != to_int64 && math != to_float64;
+  return math != count_leading_zeros && math != to_uint32 && math != to_int64 && math != to_float64;
 }
 
 using Floats = hn::ScalableTag<float>;
@@ -88,6 +89,14 @@ struct Links<T, std::index_sequence<k...>> {
       ++link;
     } while (math == Math::fma && link->run == self);
     after(link - 1)(link, slots, lane, frame, x...);
+  }
+
+  static void ramp(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... x) {
+    const T stride = slots[link->in[1]].as<T>(), first = slots[link->in[0]].as<T>() + stride * static_cast<T>(lane);
+    const auto start = hn::Set(D(), first) + hn::Iota(D(), 0) * hn::Set(D(), stride);
+    ((x = hn::BitCast(Floats(), start + hn::Set(D(), static_cast<T>(k * width * stride)))), ...);
+    if (link->result != zero) write(slots[link->result].array<T>() + lane, x...);
+    after(link)(link + 1, slots, lane, frame, x...);
   }
 
   static void prefetch(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... x) {
@@ -166,8 +175,13 @@ struct Links<T, std::index_sequence<k...>> {
   // A table entry for each operation, shape and handed operand.
   template <int entry, Math math = static_cast<Math>(entry / 32), Shape shape = entry / 4 % 8>
   static constexpr Function table_entry() {
-    if constexpr (is_link(math, dtype_of<T>, shape, entry % 4)) return compute<math, shape, entry % 4>;
-    return nullptr;
+    if constexpr (!is_link(math, dtype_of<T>, shape, entry % 4)) {
+      return nullptr;
+    } else if constexpr (math == Math::ramp) {
+      return ramp;
+    } else {
+      return compute<math, shape, entry % 4>;
+    }
   }
 
   template <int... entry>
@@ -216,7 +230,9 @@ StepFunction link_function(Math math, DType dtype, Shape shape, int handed) {
   return HWY_DYNAMIC_DISPATCH(find_math_link)(math, dtype, shape, handed);
 }
 
-bool has_links(Math math, DType dtype) { return link_function(math, dtype, all_lanes(math), 0) != nullptr; }
+bool has_links(Math math, DType dtype) {
+  return link_function(math, dtype, math == Math::ramp ? all_scalars : all_lanes(math), nothing_handed) != nullptr;
+}
 
 }  // namespace warploom::backends::cpu
 #endif

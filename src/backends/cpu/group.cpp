@@ -115,8 +115,11 @@ class Grouping {
   /// Lets memory and arithmetic overlap, which the processor's own prefetching does only in part.
   void add_prefetches(int bytes) {
     std::erase_if(streams_, [&](Register id) { return listing_.registers[id].bytes != bytes; });
+    // Unrolled loads read one stretch between them, and what comes next lies beyond it.
+    const int distance =
+        std::clamp(static_cast<int>(streams_.size()) * lanes_ * bytes, prefetch_distance, 8 * prefetch_distance);
     while (!streams_.empty()) {
-      Step step{.run = link_function(Link::prefetch, bytes), .detail = prefetch_distance};
+      Step step{.run = link_function(Link::prefetch, bytes), .detail = distance};
       for (std::size_t k = 0; k < step.in.size() && !streams_.empty(); ++k) {
         step.in[k] = streams_.back();
         streams_.pop_back();

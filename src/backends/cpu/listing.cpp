@@ -60,9 +60,7 @@ Register Listing::define(Math math, DType dtype, Step step, int bytes) {
 
 Register Listing::ramp(DType dtype, Register base, Register stride) {
   dtype = canonical_dtype(Math::ramp, dtype);
-  StepFunction run = vector_function(Math::ramp, dtype, all_scalars);
-  if (run == nullptr) run = loop_function(Math::ramp, dtype);
-  return define(Math::ramp, dtype, {.run = run, .in = {base, stride}}, itemsize(dtype));
+  return define(Math::ramp, dtype, {.run = loop_function(Math::ramp, dtype), .in = {base, stride}}, itemsize(dtype));
 }
 
 Register Listing::as_lanes(Register value, DType dtype) {

@@ -53,12 +53,6 @@ struct LaneSet {
   static constexpr int word_count = max_lanes / 64;
   std::array<std::uint64_t, word_count> words{};
 
-  static LaneSet first(int count) {
-    LaneSet set;
-    for (int word = 0; word < count / 64; ++word) set.words[word] = ~std::uint64_t{0};
-    if (count % 64 != 0) set.words[count / 64] = (std::uint64_t{1} << (count % 64)) - 1;
-    return set;
-  }
   LaneSet operator&(LaneSet other) const {
     for (int word = 0; word < word_count; ++word) other.words[word] &= words[word];
     return other;
@@ -76,6 +70,8 @@ struct Level {
   Aside aside = Aside::none;
   /// Whether the active lanes have changed since it was entered. If so, those in `after` go on after it.
   bool split = false;
+  /// How many those are, if they are known to be the first ones; else 0.
+  int dense_extent = 0;
   LaneSet after;
   LaneSet other;
 };
@@ -101,6 +97,7 @@ struct Frame {
   std::uint64_t uncached = 0;
 
   void activate(const LaneSet& lanes);
+  void activate_first(int count);
 
   template <class Visitor>
   [[gnu::always_inline]] void for_each_active(Visitor&& visit) const {

@@ -61,7 +61,7 @@ class Worker {
     }
     frame_.uncached = find_uncached(program.interface, arguments);
     slots_[group_count_register].bits = workgroups;
-    frame_.activate(LaneSet::first(program.interface.lanes));
+    frame_.activate_first(program.interface.lanes);
     run_steps(program.steps.data(), frame_);
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <utility>
 
 #include "backends/cpu/access.hpp"
@@ -19,6 +20,33 @@ void Frame::activate(const LaneSet& lanes) {
   dense = ~below == 0 && (top & (top + 1)) == 0;
   begin = 0;
   end = extent = 64 * last + 64 - std::countl_zero(top);
+}
+
+namespace {
+
+/// The first `count` lanes, for any count, are a window on one of these rows.
+constexpr auto prefix_rows = [] {
+  std::array<std::array<std::uint64_t, 2 * LaneSet::word_count + 1>, 64> rows{};
+  for (int bits = 0; bits < 64; ++bits) {
+    std::fill_n(rows[bits].begin(), LaneSet::word_count, ~std::uint64_t{0});
+    rows[bits][LaneSet::word_count] = (std::uint64_t{1} << bits) - 1;
+  }
+  return rows;
+}();
+
+LaneSet first_lanes(int count) {
+  LaneSet lanes;
+  std::memcpy(lanes.words.data(), &prefix_rows[count % 64][LaneSet::word_count - count / 64], sizeof(lanes));
+  return lanes;
+}
+
+}  // namespace
+
+void Frame::activate_first(int count) {
+  active = first_lanes(count);
+  dense = true;
+  begin = 0;
+  end = extent = count;
 }
 
 namespace steps {
@@ -39,6 +67,15 @@ const Step* keep_none(const Step& step, Frame& frame) {
   return step.target();
 }
 
+void set_aside_all_but(const LaneSet& lanes, Level& level, const Frame& frame) {
+  if (!std::exchange(level.split, true)) {
+    level.after = frame.active;
+    level.dense_extent = frame.dense ? frame.extent : 0;
+  }
+  level.aside = Level::Aside::some;
+  level.other = frame.active - lanes;
+}
+
 const Step* keep(const LaneSet& lanes, const Step& step, Frame& frame) {
   std::uint64_t kept = 0, dropped = 0;
   for (int word = 0; 64 * word < frame.extent; ++word) {
@@ -47,10 +84,7 @@ const Step* keep(const LaneSet& lanes, const Step& step, Frame& frame) {
   }
   if (kept == 0) return keep_none(step, frame);
   if (dropped == 0) return keep_all(step, frame);
-  Level& level = frame.levels[step.detail];
-  if (!std::exchange(level.split, true)) level.after = frame.active;
-  level.aside = Level::Aside::some;
-  level.other = frame.active - lanes;
+  set_aside_all_but(lanes, frame.levels[step.detail], frame);
   return go_on_with(frame.active & lanes, step, frame);
 }
 
@@ -135,7 +169,11 @@ const Step* keep_below(const Step& step, Frame& frame) {
   if (last < limit) return keep_all(step, frame);
   if (base >= limit) return keep_none(step, frame);
   const auto room = static_cast<std::uint32_t>(limit - base), pace = static_cast<std::uint32_t>(stride);
-  return keep(LaneSet::first(static_cast<int>((room + pace - 1) / pace)), step, frame);
+  const auto count = static_cast<int>((room + pace - 1) / pace);
+  if (!frame.dense) return keep(first_lanes(count), step, frame);
+  set_aside_all_but(first_lanes(count), frame.levels[step.detail], frame);
+  frame.activate_first(count);
+  return step.next();
 }
 
 const Step* turn(const Step& step, Frame& frame) {
@@ -146,7 +184,9 @@ const Step* turn(const Step& step, Frame& frame) {
 
 const Step* leave(const Step& step, Frame& frame) {
   const Level& level = frame.levels[step.detail];
-  return level.split ? go_on_with(level.after, step, frame) : step.next();
+  if (level.split && level.dense_extent == 0) return go_on_with(level.after, step, frame);
+  if (level.split) frame.activate_first(level.dense_extent);
+  return step.next();
 }
 
 const Step* break_if(const Step& step, Frame& frame) {
@@ -157,6 +197,7 @@ const Step* break_if(const Step& step, Frame& frame) {
   for (int depth = step.detail; depth >= loop; --depth) {
     Level& level = frame.levels[depth];
     if (std::exchange(level.split, true)) entered = level.after;
+    level.dense_extent = 0;
     level.after = depth == loop ? entered : entered - leaving;
   }
   return go_on_with(frame.active - leaving, step, frame);

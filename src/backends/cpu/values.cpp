@@ -84,7 +84,8 @@ Value Values::sum(Math math, DType dtype, const Value& a, const Value& b) {
 
 Value Values::clamp(DType dtype, const Value& index, Register bound) {
   Value value = plain(listing_.math(Math::min, dtype, index.whole, bound));
-  if (index.is_linear() && index.stride == listing_.constant(1)) {
+  // An unsigned index may start below zero, and so wrap from one lane to the next.
+  if (dtype != uint32 && index.is_linear() && index.stride == listing_.constant(1)) {
     const Register base = listing_.math(Math::min, dtype, index.base, bound);
     value.clamped = {base, index.stride, listing_.math(Math::subtract, dtype, bound, base)};
   }

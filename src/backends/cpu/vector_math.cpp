@@ -20,7 +20,6 @@ namespace {
 constexpr bool has_vector_form(Math math, DType dtype, Shape shape) {
   using enum Math;
   if (!is_defined(math, dtype) || !is_usual(math, shape)) return false;
-  if (math == ramp) return shape == all_scalars && dtype == uint32;
   if (shape == all_scalars || (math == select && (shape & 1) != 0)) return false;
   if (math == to_int32) return itemsize(dtype) == 8;
   if (math == to_float32) return dtype == float64;
@@ -56,28 +55,10 @@ const Step* on_vectors(const Step& step, Frame& frame) {
   return step.next();
 }
 
-const Step* ramp_on_vectors(const Step& step, Frame& frame) {
-  const hn::ScalableTag<uint32_t> d;
-  constexpr uint32_t width = hn::MaxLanes(d);
-  const auto stride = frame.slots[step.in[1]].as<uint32_t>();
-  const Slot out = frame.slots[step.result];
-  auto value = hn::Set(d, frame.slots[step.in[0]].as<uint32_t>()) + hn::Iota(d, frame.begin) * hn::Set(d, stride);
-  for (std::size_t lane = frame.begin, end = frame.end; lane < end; lane += width) {
-    put(value, out, lane);
-    value += hn::Set(d, stride * width);
-  }
-  return step.next();
-}
-
 template <Math math, class T, Shape shape>
 constexpr StepFunction function_for() {
-  if constexpr (!has_vector_form(math, dtype_of<T>, shape)) {
-    return nullptr;
-  } else if constexpr (math == Math::ramp) {
-    return ramp_on_vectors;
-  } else {
-    return on_vectors<math, T, shape>;
-  }
+  if constexpr (has_vector_form(math, dtype_of<T>, shape)) return on_vectors<math, T, shape>;
+  return nullptr;
 }
 
 template <class T, int... entry>
