@@ -134,7 +134,7 @@ class TensorStepper {
     const Array& x = member.param;
     const Strides strides = state_strides(x);
     parameters_.push_back(tracked_.back());
-    parameters_.back().place.strides = strides;
+    has_gaps_ |= !lies_as(x, strides);
     member.stochastic = stochastic_rounding && is_half(x.dtype());
     for (int plane = 0; plane < plane_count; ++plane) {
       const std::string name(plane_name(method_, plane));
@@ -147,22 +147,16 @@ class TensorStepper {
     return member;
   }
 
-  static bool is_like(const TensorPlace& grad, const TensorPlace& wanted) {
-    if (grad.device != wanted.device || grad.dtype != wanted.dtype || grad.shape != wanted.shape) return false;
-    for (int axis = 0; axis < grad.shape.size(); ++axis) {
-      if (grad.shape[axis] > 1 && grad.strides[axis] != wanted.strides[axis]) return false;
-    }
-    return grad.address != 0 || wanted.address == 0;
-  }
-
   /// Nothing unless every gradient has its parameter's dtype and memory order, as those from autograd do.
   std::optional<std::vector<std::int64_t>> plain_addresses() const {
+    if (has_gaps_) return {};
     std::vector<std::int64_t> addresses(parameters_.size(), no_gradient);
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       const nb::object grad = read_.grad(parameters_[i].tensor);
       if (grad.is_none()) continue;
       const std::optional<TensorPlace> place = read_.place(grad);
-      if (!place || !is_like(*place, parameters_[i].place)) return {};
+      const TensorPlace& own = parameters_[i].place;
+      if (!place || place->layout != own.layout || (place->address == 0 && own.address != 0)) return {};
       addresses[i] = place->address;
     }
     return addresses;
@@ -182,8 +176,9 @@ class TensorStepper {
   std::vector<Settings> settings_;
   TensorReader read_;
   std::vector<Tracked> tracked_;
-  /// With the strides of their state.
   std::vector<Tracked> parameters_;
+  /// Whether any parameter lies unlike its state.
+  bool has_gaps_ = false;
   std::optional<Stepper> stepper_;
 };
 

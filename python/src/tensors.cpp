@@ -1,5 +1,7 @@
 #include "tensors.hpp"
 
+#include <bit>
+
 #include "core/require.hpp"
 #include "core/shape.hpp"
 
@@ -15,13 +17,29 @@ struct ExchangeApi {
   int (*describe)(void* tensor, nb::dlpack::dltensor* result);
 };
 
+/// The stride of an axis of length 1 means nothing, and is left out.
+std::uint64_t hash_layout(std::int64_t device, std::int64_t dtype, std::span<const std::int64_t> shape,
+                          const std::int64_t* strides) {
+  std::uint64_t hash = shape.size();
+  const auto add = [&](std::int64_t value) { hash = std::rotl((hash ^ value) * 0x9e3779b97f4a7c15, 31); };
+  add(device << 8);
+  add(dtype);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    add(shape[axis]);
+    if (shape[axis] > 1) add(strides[axis]);
+  }
+  return hash;
+}
+
 std::optional<TensorPlace> place_from_attributes(nb::handle tensor) {
   try {
     const std::optional<Shape> shape = if_dims(tensor.attr("shape"));
     const std::optional<Strides> strides = if_dims(tensor.attr("stride")());
     if (!shape || !strides) return {};
-    return TensorPlace{nb::cast<std::int64_t>(tensor.attr("data_ptr")()), nb::cast<int>(tensor.attr("get_device")()),
-                       reinterpret_cast<std::intptr_t>(tensor.attr("dtype").ptr()), *shape, *strides};
+    const auto dtype = reinterpret_cast<std::intptr_t>(tensor.attr("dtype").ptr());
+    return TensorPlace{nb::cast<std::int64_t>(tensor.attr("data_ptr")()),
+                       hash_layout(nb::cast<int>(tensor.attr("get_device")()), dtype, {shape->begin(), shape->end()},
+                                   strides->begin())};
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_RuntimeError)) throw;
     return {};
@@ -62,13 +80,13 @@ TensorReader::TensorReader() : grad_(nb::steal(PyUnicode_InternFromString("grad"
 std::optional<TensorPlace> TensorReader::place(nb::handle tensor) const {
   if (describe_ == nullptr) return place_from_attributes(tensor);
   nb::dlpack::dltensor x;
-  if (describe_(tensor.ptr(), &x) != 0 || x.ndim > max_ndim) {
+  if (describe_(tensor.ptr(), &x) != 0) {
     PyErr_Clear();
     return {};
   }
   return TensorPlace{reinterpret_cast<std::intptr_t>(x.data) + static_cast<std::int64_t>(x.byte_offset),
-                     std::int64_t{x.device.device_type} << 32 | x.device.device_id, x.dtype.code << 8 | x.dtype.bits,
-                     Shape(std::span(x.shape, x.ndim)), Strides(std::span(x.strides, x.ndim))};
+                     hash_layout(std::int64_t{x.device.device_type} << 32 | x.device.device_id,
+                                 x.dtype.code << 8 | x.dtype.bits, std::span(x.shape, x.ndim), x.strides)};
 }
 
 }  // namespace warploom::python

@@ -13,13 +13,10 @@ namespace warploom::python {
 /// tensor need only outlive the launch, as for PyTorch's own kernels.
 Array view_of(nb::handle tensor, Device device);
 
-/// Where and how a tensor lies. `device` and `dtype` are only for comparing with others from the same reader.
 struct TensorPlace {
   std::int64_t address = 0;
-  std::int64_t device = 0;
-  std::intptr_t dtype = 0;
-  Shape shape;
-  Strides strides;
+  /// A hash of the device, dtype, shape and strides, for comparing with others from the same reader.
+  std::uint64_t layout = 0;
   bool operator==(const TensorPlace&) const = default;
 };
 

@@ -297,6 +297,14 @@ def test_a_parameter_that_changes_at_the_same_address(place):
     assert p.tolist() == [[0, -2], [-1, 0]]
 
 
+def test_a_parameter_with_gaps(place):
+    matrix = torch.zeros(2, 3, device=place)
+    p = matrix[:, :2]
+    p.grad = torch.arange(6.0, device=place).view(2, 3)[:, 1:]
+    wl.torch.SGD([p], lr=1, momentum=0.5).step()
+    assert matrix.tolist() == [[-1, -2, 0], [-4, -5, 0]]
+
+
 def test_empty_and_scalar_parameters(place):
     params = [torch.ones(shape, device=place) for shape in [(0, 3), ()]]
     optimizer = wl.torch.SGD(params, lr=0.25, momentum=1)
