@@ -31,4 +31,9 @@ def cases():
     yield case("count", lambda xp, x, a: (x > a).sum(), [integers((50001,)), 4])
     yield case("pairs", lambda xp, a, b: xp.sum((a - b) ** 2, axis=2), [normal((9, 1, 24)), normal((13, 24))])
     yield case("nearest", lambda xp, x, y: xp.argmin(abs(x - y), axis=1, keepdims=True), [x, column])
+    many = [normal((3, 70), ("float32", "float16", "int16")[i % 3], layout="padded") for i in range(33)]
+    yield case(
+        "many_inputs", lambda xp, *x: (sum(x), x[0] * x[-1], x[1] > 0), many, dtype=("float32", "float32", "bool")
+    )
+    yield case("many_reduced", lambda xp, *x: xp.sum(sum(x), axis=1), many[:10])
     yield case("seven_inputs", lambda xp, *x: xp.var(sum(x), axis=0), [normal((11, 8))] * 7)

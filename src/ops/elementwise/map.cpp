@@ -71,6 +71,49 @@ Array shield(const Array& input, std::span<const Array> outputs) {
 }
 
 void launch(std::string_view op, const Function& function, std::span<const Operand> inputs,
+            std::span<const Array> outputs, bool may_overlap);
+
+/// Cuts the problem in two across the axis along which `widest` reaches furthest.
+void launch_in_halves(const MapProblem& problem, const Array& widest) {
+  const Shape& shape = problem.arrays[0].shape();
+  const Strides strides = broadcast_strides(problem.op, widest.shape(), widest.strides(), shape);
+  const auto reach = [&](int axis) { return std::abs(strides[axis]) * (shape[axis] - 1); };
+  int axis = 0;
+  for (int other = 1; other < shape.size(); ++other) axis = reach(other) > reach(axis) ? other : axis;
+  // A round length keeps the second half aligned.
+  const std::int64_t middle = shape[axis] > 512 ? round_up(shape[axis] / 2, 256) : shape[axis] / 2;
+
+  for (const auto& [start, stop] : {std::pair{std::int64_t{0}, middle}, std::pair{middle, shape[axis]}}) {
+    std::vector<Array> outputs;
+    std::vector<Operand> inputs;
+    auto array = problem.arrays.begin();
+    while (std::ssize(outputs) < problem.output_count()) outputs.push_back(array++->slice(axis, start, stop));
+    for (const Operand& input : problem.inputs) {
+      inputs.push_back(input.is_array() ? Operand(broadcast_to(*array++, shape).slice(axis, start, stop)) : input);
+    }
+    launch(problem.op, problem.function, inputs, outputs, false);
+  }
+}
+
+/// Carries out a problem that is beyond what one kernel can bind, and returns whether it was one.
+bool launch_past_limits(const MapProblem& problem) {
+  const DeviceInfo& device = problem.device.info();
+  for (const Array& array : problem.arrays) {
+    if (array.view().end - array.view().begin <= device.max_buffer_bytes) continue;
+    launch_in_halves(problem, array);
+    return true;
+  }
+  if (std::ssize(problem.arrays) <= device.max_buffers) return false;
+  constexpr std::int64_t most_scratch_bytes = 64 << 20;
+  if (packed_bytes(problem) > most_scratch_bytes) {
+    launch_in_halves(problem, problem.arrays[0]);
+  } else {
+    launch_packed(problem);
+  }
+  return true;
+}
+
+void launch(std::string_view op, const Function& function, std::span<const Operand> inputs,
             std::span<const Array> outputs, bool may_overlap) {
   const Shape& shape = outputs[0].shape();
   if (outputs[0].size() == 0) return;
@@ -80,6 +123,7 @@ void launch(std::string_view op, const Function& function, std::span<const Opera
   for (const Operand& input : inputs) {
     if (input.is_array()) problem.arrays.push_back(may_overlap ? shield(input.array(), outputs) : input.array());
   }
+  if (launch_past_limits(problem)) return;
   problem.layout.strides.reserve(problem.arrays.size());
   for (const Array& array : problem.arrays) {
     problem.layout.strides.push_back(broadcast_strides(op, array.shape(), array.strides(), shape));

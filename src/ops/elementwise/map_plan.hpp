@@ -52,4 +52,8 @@ int transposed_axis(const MapProblem& problem);
 bool fits_tiles(const MapProblem& problem, const DeviceInfo& device);
 void launch_tiled(const MapProblem& problem);
 
+/// For any number of arrays. Its scratch, of `packed_bytes`, must fit one binding and have int32 indices.
+void launch_packed(const MapProblem& problem);
+std::int64_t packed_bytes(const MapProblem& problem);
+
 }  // namespace warploom::ops
