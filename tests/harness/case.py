@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import functools
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 
 import warploom as wl
 
+from . import metal
 from .compare import EXACT, Tolerance, assert_close
 from .inputs import COMPLEX, FLOATS, Guarded, Input, map_inputs, reseeded
 
@@ -74,6 +77,12 @@ class Case:
         map_inputs(lambda x: found.append(x.dtype), (self.args, self.kwargs))
         named = [value for key, value in self.kwargs.items() if key.endswith("dtype")]
         return found + [str(dtype) for dtype in named + list(_as_tuple(self.dtype)) if dtype is not None]
+
+
+def load_table(families=()):
+    """(family, case) for these families, or for all."""
+    families = families or [module.name for module in pkgutil.iter_modules(importlib.import_module("cases").__path__)]
+    return [(family, case) for family in families for case in importlib.import_module(f"cases.{family}").cases()]
 
 
 def _brief(value):
@@ -145,11 +154,14 @@ def _check(case, results, wanted, wide_arguments):
 
 @functools.cache
 def _compile(device, source):
-    wl.compile_offline(device, source)
+    if device.backend == "metal":
+        metal.check(source)
+    else:
+        wl.compile_offline(device, source)
 
 
-def run_case(case, device):
-    """Runs and checks the case; on an offline device, compiles its kernels."""
+def run_case(case, device, compile=True):
+    """Runs and checks the case; on an offline device, returns its launches, having compiled them if asked to."""
     wide = {"float64", "complex128"} & set(case.dtypes)
     skip_unless(device, *case.needs, *["float64"] * bool(wide))
     placed, written = [], []
@@ -168,9 +180,10 @@ def run_case(case, device):
     if device.info.offline:
         if not case.offline:
             pytest.skip("cannot be planned without a device")
-        for launch in _observed(case, call)[1].launches:
+        launches = _observed(case, call)[1].launches
+        for launch in launches if compile else ():
             _compile(device, launch.source)
-        return
+        return launches
 
     results = _as_tuple(_observed(case, call)[0] if case.plan else call())
     wide_args, wide_kwargs = map_inputs(Input.wide, (case.args, case.kwargs))

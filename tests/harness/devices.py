@@ -5,9 +5,11 @@ import functools
 
 import warploom as wl
 
+from . import metal
+
 # The cpu device with a GPU's limits, so that plans shaped for GPUs are interpreted and checked.
 SIMULATORS = ("cpu:wide32", "cpu:wide64", "cpu:narrow")
-TARGETS = ("cuda:sm_90a", "cuda:sm_80", "cuda:sm_75", "hip:gfx90a", "hip:gfx942", "hip:gfx1100")
+TARGETS = ("cuda:sm_90a", "cuda:sm_80", "cuda:sm_75", "hip:gfx90a", "hip:gfx942", "hip:gfx1100", "metal")
 
 
 def _only_what_was_named(config):
@@ -41,6 +43,8 @@ def missing_device(name):
 @functools.cache
 def missing_compiler(target):
     """Why kernels cannot be compiled for a target here, or None if they can."""
+    if target == "metal":
+        return None if metal.clang() else "there is no clang++"
     try:
         wl.compile_offline(wl.offline_device(target), 'extern "C" __global__ void probe() {}')
     except (wl.Unsupported, wl.InvalidArgument) as error:

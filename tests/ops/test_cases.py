@@ -1,30 +1,30 @@
 """Runs the case table on each device, and compiles its kernels for each target that has no device here."""
 
-import importlib
-import pkgutil
-
 import pytest
 
-import cases
 import warploom as wl
 from harness import run_case
-from harness.devices import chosen_devices, chosen_targets, default_device
+from harness.case import load_table
+from harness.devices import TARGETS, chosen_devices, chosen_targets, default_device
 
 
-def load_table(config):
-    families = config.getoption("family") or [module.name for module in pkgutil.iter_modules(cases.__path__)]
-    return [(family, case) for family in families for case in importlib.import_module(f"cases.{family}").cases()]
+def in_sample(index, case, place):
+    """hipRTC is slow, so the sample's cases take the AMD targets in turn."""
+    amd = [target for target in TARGETS if target.startswith("hip")]
+    if case.slow or (case.full and place != "cpu"):
+        return False
+    return place not in amd or amd[index % len(amd)] == place
 
 
 def pytest_generate_tests(metafunc):
     config = metafunc.config
     places = chosen_devices(config) if metafunc.function is test_case else chosen_targets(config)
-    table = load_table(config) if places else []
+    table = load_table(config.getoption("family")) if places else []
     rows = [
         pytest.param(place, case, id=f"{place}-{family}-{case}")
         for place in places
-        for family, case in table
-        if config.getoption("full") or not (case.slow or (case.full and place != "cpu"))
+        for index, (family, case) in enumerate(table)
+        if config.getoption("full") or in_sample(index, case, place)
     ]
     metafunc.parametrize(("place", "case"), rows)
 

@@ -1,0 +1,118 @@
+"""Building needs no SDK, so drivers' functions and constants are declared by hand: these must match the real headers."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from harness.programs import ROOT, run
+
+BACKENDS = ROOT / "src/backends"
+
+PRELUDE = """
+#include <cstddef>
+#include <type_traits>
+template <class T> constexpr bool is_handle = std::is_void_v<T> || std::is_class_v<T> || std::is_function_v<T>;
+// A device address is an integer in CUDA and a pointer in HIP.
+template <class Ours, class Theirs> constexpr bool alike() {
+  if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
+    using A = std::remove_pointer_t<Ours>;
+    using B = std::remove_pointer_t<Theirs>;
+    if constexpr (is_handle<A> || is_handle<B>) return is_handle<A> && is_handle<B>; else return alike<A, B>();
+  } else {
+    return sizeof(Ours) == sizeof(Theirs) && std::is_scalar_v<Theirs> && !std::is_floating_point_v<Theirs>;
+  }
+}
+template <class R, class... A, class S, class... B> constexpr bool same_call(R (*)(A...), S (*)(B...)) {
+  return alike<R, S>() && (alike<A, B>() && ...);
+}
+template <class Ours, class Theirs> constexpr bool matches = same_call(Ours{}, Theirs{});
+"""
+
+
+def folder_with(header, *roots):
+    for root in filter(None, roots):
+        if (Path(root) / "include" / header).exists():
+            return Path(root) / "include"
+    pytest.skip(f"{header} is not installed")
+
+
+def functions(pairs, table):
+    pairs = list(pairs)
+    assert pairs
+    return [f"matches<decltype({table}::{member}), decltype(&::{symbol})>" for member, symbol in pairs]
+
+
+def bound(backend):
+    return re.findall(r'bind\(api\.(\w+), "(\w+)"\)', (BACKENDS / backend / "api.cpp").read_text())
+
+
+def entries(backend):
+    text = (BACKENDS / backend / "api.hpp").read_text()
+    return [
+        (a or b, symbol) for a, b, symbol in re.findall(r'(?:\(\*(\w+)\)\([^;]*?\)|(\w+)) =\s+entry\("(\w+)"\)', text)
+    ]
+
+
+def constants(backend, enumeration):
+    text = (BACKENDS / backend / "api.hpp").read_text()
+    return re.findall(r"(\w+) =", re.search(rf"enum {enumeration} :.*?}}", text, re.DOTALL)[0])
+
+
+def assert_all_hold(facts, backend, headers, folder, tmp_path, *flags):
+    lines = [f'#include "backends/{backend}/api.hpp"', *(f"#include <{header}>" for header in headers), PRELUDE]
+    lines += [f"namespace warploom::backends::{backend} {{", *(f"static_assert({fact});" for fact in facts), "}"]
+    (tmp_path / "check.cpp").write_text("\n".join(lines))
+    includes = ["-I", ROOT / "src", "-idirafter", folder]
+    run("c++", "-std=c++20", "-fsyntax-only", "-w", *flags, *includes, tmp_path / "check.cpp")
+
+
+def test_cuda(tmp_path):
+    folder = folder_with("cuda.h", os.environ.get("CUDA_HOME"), "/usr/local/cuda", "/usr")
+    facts = functions(bound("cuda"), "Api")
+    facts += [f"+{name} == CU_DEVICE_ATTRIBUTE_{name.upper()}" for name in constants("cuda", "Attribute")]
+    facts += [f"+{name} == CU_FUNC_ATTRIBUTE_{name.upper()}" for name in constants("cuda", "FunctionAttribute")]
+    facts += [
+        "modules::out_of_memory == CUDA_ERROR_OUT_OF_MEMORY && modules::not_ready == CUDA_ERROR_NOT_READY",
+        "modules::event_disable_timing == CU_EVENT_DISABLE_TIMING",
+        "sizeof(modules::LaunchAttribute) == sizeof(CUlaunchAttribute)",
+        "offsetof(modules::LaunchAttribute, value) == offsetof(CUlaunchAttribute, value)",
+        "modules::LaunchAttribute::programmatic_stream_serialization"
+        " == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION",
+        "offsetof(modules::LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream)",
+        "offsetof(modules::LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs)",
+    ]
+    assert_all_hold(facts, "cuda", ["cuda.h"], folder, tmp_path)
+
+
+def test_hip(tmp_path):
+    folder = folder_with("hip/hiprtc.h", os.environ.get("ROCM_PATH"), "/opt/rocm", "/usr")
+    # Debian has the headers of ROCm 5.2, which lack the newest of these and give the properties no version.
+    declared = (folder / "hip/hip_runtime_api.h").read_text()
+    known = [(member, symbol) for member, symbol in bound("hip") if symbol in declared]
+    assert {symbol for _, symbol in set(bound("hip")) - set(known)} <= {
+        "hipDrvGetErrorString",
+        "hipGetDevicePropertiesR0000",
+    }
+    facts = functions(known, "Api") + functions(entries("hip"), "Rtc")
+    facts += [f"+{name} == hipDeviceAttribute{name.title().replace('_', '')}" for name in constants("hip", "Attribute")]
+    facts += [
+        "modules::out_of_memory == hipErrorOutOfMemory && modules::not_ready == hipErrorNotReady",
+        "modules::event_disable_timing == hipEventDisableTiming",
+        "HIP_VERSION_MAJOR > 5 || offsetof(Properties, architecture) == offsetof(hipDeviceProp_t, gcnArchName)",
+        "sizeof(Properties) >= sizeof(hipDeviceProp_t)",
+    ]
+    headers = ["hip/hip_runtime_api.h", "hip/hiprtc.h"]
+    assert_all_hold(
+        facts, "hip", headers, folder, tmp_path, "-D__HIP_PLATFORM_AMD__", "-D__HIP_DISABLE_CPP_FUNCTIONS__"
+    )
+
+
+def test_opencl(tmp_path):
+    folder = folder_with("CL/cl.h", "/usr")
+    text = (BACKENDS / "opencl/api.hpp").read_text()
+    assert len(entries("opencl")) == text.count("entry(")
+    names = constants("opencl", "Query") + re.findall(r"inline constexpr \w+ (\w+)", text)
+    facts = functions(entries("opencl"), "Api") + [f"+{name} == CL_{name.upper()}" for name in names]
+    assert_all_hold(facts, "opencl", ["CL/cl.h"], folder, tmp_path, "-DCL_TARGET_OPENCL_VERSION=120")

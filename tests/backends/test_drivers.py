@@ -1,0 +1,126 @@
+"""What every back end must do beneath the ops: transfers, long grids, limits, and failing cleanly."""
+
+import concurrent.futures
+import sys
+
+import numpy as np
+import pytest
+
+import warploom as wl
+from harness import skip_unless
+from harness.devices import missing_device
+from harness.programs import BUILD, run
+
+
+def has_short_bindings(info):
+    return info.max_buffer_bytes <= 1 << 27
+
+
+def test_transfers_at_any_offset_and_length(device):
+    for length in (1, 2, 3, 5, 255, 1027):
+        host = np.arange(length).astype(np.uint8)
+        x = wl.asarray(host, copy=True)
+        for start in range(min(length, 4)):
+            assert x[start:].numpy().tolist() == host[start:].tolist()
+
+
+def test_a_narrow_store_spares_its_neighbours(device):
+    for dtype in ("uint8", "float16"):
+        host = np.arange(64).astype(dtype)
+        x = wl.asarray(host, copy=True)
+        x[1::3] = x[:21] + x[1:22]
+        host[1::3] = host[:21] + host[1:22]
+        assert x.numpy().tolist() == host.tolist()
+
+
+def test_input_and_output_in_one_buffer(device):
+    x = wl.asarray(np.arange(4096, dtype=np.float32), copy=True)
+    wl.add(x[:2048], x[:2048], out=x[2048:])
+    wl.add(x, x, out=x)
+    assert x.numpy().tolist() == [*range(0, 4096, 2), *range(0, 8192, 4)]
+
+
+def test_an_upload_waits_for_launches_that_read_its_memory(device):
+    # Each upload is likely to get the buffer that the add before it reads.
+    total = wl.zeros(100)
+    for step in range(100):
+        total += wl.asarray(np.full(100, step, np.float32), copy=True)
+    assert (total.numpy() == 4950).all()
+
+
+def test_threads_share_a_device(device):
+    def count(step):
+        x = wl.zeros(1000, device=device)
+        for _ in range(50):
+            x += step
+        return x.numpy().mean()
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(count, [1.0, 2.0, 3.0, 4.0])) == [50, 100, 150, 200]
+
+
+def test_running_out_of_memory_leaves_the_device_usable(device):
+    with pytest.raises(wl.OutOfMemory, match="bytes"):
+        wl.empty(1 << 46, dtype="uint8")
+    assert wl.zeros(3).numpy().tolist() == [0, 0, 0]
+
+
+@pytest.mark.full
+def test_a_grid_longer_than_one_axis_of_webgpu(device):
+    length = 65537 * 128 + 1
+    x = wl.zeros(length + 1, dtype="int32")
+    with wl.forced_plan({"elementwise.threads": 128, "elementwise.unroll": 1}):
+        # An unaligned output takes one element a thread.
+        plan = wl.observe_plan(lambda: wl.add(x[1:], 1, out=x[1:]))
+    assert plan.launches[0].workgroups > 65535
+    assert np.bincount(x.numpy()).tolist() == [1, length]
+
+
+@pytest.mark.full
+def test_an_array_longer_than_a_binding(device):
+    skip_unless(device, has_short_bindings)
+    host = np.arange(device.info.max_buffer_bytes // 4 + 1000, dtype=np.int32)
+    x = wl.asarray(host, copy=True)
+    assert np.array_equal((x + 1).numpy(), host + 1)
+    assert np.array_equal(x[::-100_000].numpy(), host[::-100_000])
+    with pytest.raises(wl.Unsupported, match=f"limit .* is {device.info.max_buffer_bytes}"):
+        wl.max(x)
+
+
+def test_a_software_driver_is_never_the_default():
+    script = "import warploom as wl; d = wl.default_device(); assert d.info.is_gpu or d.backend == 'cpu', d"
+    run(sys.executable, "-c", script, WARPLOOM_DEVICE="")
+
+
+def test_the_command_runs_with_no_driver_at_all(tmp_path):
+    # Every driver is loaded through dlopen, so a dlopen that finds nothing is a machine without them.
+    (tmp_path / "bare.c").write_text('void* dlopen() { return 0; }\nchar* dlerror() { return "no such file"; }\n')
+    run("cc", "-shared", "-fPIC", tmp_path / "bare.c", "-o", tmp_path / "bare.so")
+    bare = {"LD_PRELOAD": str(tmp_path / "bare.so"), "WARPLOOM_DEVICE": ""}
+    command = BUILD / "bin/warploom"
+    needed = run("ldd", command).stdout
+    assert not any(name in needed for name in ("libcuda", "libnvrtc", "hip", "OpenCL", "wgpu", "vulkan"))
+
+    listing = run(command, "devices", **bare).stdout
+    for remedy in ("NVIDIA's driver", "ROCm", "OpenCL loader", "wgpu-native"):
+        assert remedy in listing
+    np.save(tmp_path / "x.npy", np.float32([1, 2, 3]))
+    run(command, "run", "sum", tmp_path / "x.npy", "-o", tmp_path / "sum.npy", **bare)
+    assert np.load(tmp_path / "sum.npy") == 6
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        ["tests/backends/test_emulation.py"],
+        ["tests/ops/test_cases.py", "-k", "fuse-many or argmax or cross_entropy"],
+        pytest.param(["tests/ops/test_cases.py", "-k", "int64 or astype", "--full"], marks=pytest.mark.full),
+    ],
+    ids=["emulation", "sample", "full"],
+)
+def test_webgpu_with_nothing_beyond_its_baseline(tests):
+    """int64 in two words, halves rounded in integers, 8 buffers and no subgroups, as on the poorest adapter."""
+    if reason := missing_device("webgpu"):
+        pytest.skip(reason)
+    options = ["-q", "-p", "no:cacheprovider", "--device", "webgpu"]
+    run(sys.executable, "-m", "pytest", *options, *tests, WARPLOOM_WEBGPU_BASELINE="1")
