@@ -6,8 +6,6 @@ if [ -x "$WARPLOOM_TOOLS/conda/bin/python" ]; then
 else
   export WARPLOOM_PYTHON=$WARPLOOM_TOOLS/venv/bin/python
 fi
-# Without a desktop, this keeps Mesa's Vulkan device selector from complaining of one.
-[ -n "${XDG_RUNTIME_DIR:-}" ] || export NODEVICE_SELECT=1
 export PYTHONPATH=$PWD/build/python${PYTHONPATH:+:$PYTHONPATH}
 if [ -d "$WARPLOOM_TOOLS/nvrtc" ]; then
   export WARPLOOM_DRIVER_PATH=${WARPLOOM_DRIVER_PATH:+$WARPLOOM_DRIVER_PATH:}$WARPLOOM_TOOLS/nvrtc/nvidia/cuda_nvrtc/lib

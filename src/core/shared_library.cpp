@@ -1,6 +1,7 @@
 #include "core/shared_library.hpp"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -30,12 +31,18 @@ std::vector<std::string> search_order(const std::vector<std::string>& candidates
 
 SharedLibrary::SharedLibrary(const std::vector<std::string>& candidates) {
   std::string reason = "no library was named";
+  bool was_found = false;
   for (const std::string& path : search_order(candidates)) {
     handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     name_ = path;
     if (handle_ != nullptr) return;
     const std::string error = dlerror();
-    if (path == candidates.front()) reason = error;
+    // Why a file that is there did not load says more than that another is missing.
+    if (!was_found && path == candidates.front()) reason = error;
+    if (!was_found && path.find('/') != std::string::npos && access(path.c_str(), F_OK) == 0) {
+      reason = error;
+      was_found = true;
+    }
   }
   fail<Unsupported>("{}", reason);
 }

@@ -303,9 +303,11 @@ class WgslPrinter final : public Printer {
         return call(half_function("pack", static_cast<DType>(instruction.bits)), instruction);
       case Op::unpack_half:
         return call(half_function("unpack", static_cast<DType>(instruction.bits)), instruction);
-      case Op::intrinsic:
-        if (result == bool_) return call(library("is_nan_" + type_name(dtype(operands[0]))), instruction);
-        return call(ir::to_string(static_cast<ir::Intrinsic>(instruction.bits)), instruction);
+      case Op::intrinsic: {
+        const std::string_view name = ir::to_string(static_cast<ir::Intrinsic>(instruction.bits));
+        const std::string ours = fmt::format("{}_{}", name, type_name(dtype(operands[0])));
+        return wgsl_function(ours).empty() ? call(name, instruction) : call(library(ours), instruction);
+      }
       case Op::opaque:
         if (!is_floating(result)) return {bare(operands[0]), true};
         return call(library("opaque_" + type_name(result)), instruction);

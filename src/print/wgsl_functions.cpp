@@ -12,6 +12,15 @@ constexpr std::string_view functions[] = {
     "fn opaque_f32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ args.zero); }",
     "fn opaque_f64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) ^ u64(args.zero)); }",
 
+    // Lavapipe's own trunc and round are wrong for f64.
+    "fn trunc_f64(x: f64) -> f64 { return select(floor(x), ceil(x), x < 0.0lf); }",
+    R"(fn round_f64(x: f64) -> f64 {
+  let below = floor(x);
+  let fraction = opaque_f64(x - below);
+  let is_odd = floor(below * 0.5lf) * 2.0lf < below;
+  return select(below, ceil(x), (0.5lf < fraction) | ((fraction == 0.5lf) & is_odd));
+})",
+
     "fn join_i64(words: vec2u) -> i64 { return bitcast<i64>(u64(words.x) | (u64(words.y) << 32u)); }",
     "fn split_i64(x: i64) -> vec2u { return vec2u(u32(bitcast<u64>(x)), u32(bitcast<u64>(x) >> 32u)); }",
     "fn native_multiply_high(a: u32, b: u32) -> u32 { return u32((u64(a) * u64(b)) >> 32u); }",

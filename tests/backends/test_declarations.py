@@ -1,4 +1,4 @@
-"""Building needs no SDK, so drivers' functions and constants are declared by hand: these must match the real headers."""
+"""Building needs no SDK, so we declare drivers' functions and constants ourselves. They must match the headers."""
 
 import os
 import re

@@ -124,3 +124,10 @@ def test_webgpu_with_nothing_beyond_its_baseline(tests):
         pytest.skip(reason)
     options = ["-q", "-p", "no:cacheprovider", "--device", "webgpu"]
     run(sys.executable, "-m", "pytest", *options, *tests, WARPLOOM_WEBGPU_BASELINE="1")
+
+
+def test_a_driver_that_is_there_but_does_not_load_says_why(tmp_path):
+    (tmp_path / "libamdhip64.so.6").write_text("not a library")
+    listing = run(BUILD / "bin/warploom", "devices", WARPLOOM_DRIVER_PATH=str(tmp_path))
+    assert str(tmp_path / "libamdhip64.so.6") in listing.stdout or missing_device("hip") is None
+    assert listing.stderr == ""

@@ -296,6 +296,8 @@ class WebGpuDriver final : public runtime::Driver {
 }  // namespace
 
 runtime::Drivers discover() {
+  // Where there is no desktop, Mesa's device selector prints errors while it looks for one. Only this turns it off.
+  if (environment("XDG_RUNTIME_DIR").empty()) setenv("NODEVICE_SELECT", "1", 0);
   // Leaving out OpenGL keeps adapters from being listed twice. Any flag turns off wgpu's default ones, for debugging.
   const WGPUInstanceExtras extras{.chain = {.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras)},
                                   .backends = WGPUInstanceBackend_Primary,
