@@ -1,0 +1,46 @@
+"""The opencl and webgpu back ends, against our own CUDA kernels on the same card, and against CLBlast."""
+
+from collections.abc import Callable, Iterator
+
+import warploom as wl
+from bench import Machine, Race, Row
+
+BACKENDS = ("opencl", "webgpu")
+SQUARE = (16384, 16384)
+ODD = (16381, 16387)
+
+
+def against_cuda(machine: Machine, op: Callable[..., wl.Array], shape: tuple[int, ...], operands: int) -> Race:
+    tensors = [machine.randn(shape) for _ in range(operands)]
+    ours, theirs = ([machine.share(tensor, device) for tensor in tensors] for device in (machine.device, "cuda"))
+    traffic = sum(x.nbytes for x in ours) + op(*ours).nbytes
+    return Race(lambda: op(*ours), {"our CUDA": lambda: op(*theirs)}, bytes=traffic)
+
+
+def matmul(machine: Machine, size: int, transposed: bool) -> Race:
+    left, right = machine.randn((size, size)), machine.randn((size, size))
+    a, b = machine.share(left), machine.share(right)
+    b, right = (b.T, right.T) if transposed else (b, right)
+    return Race(lambda: a @ b, {}, reference=lambda: left @ right, flops=2 * size**3)
+
+
+def rows() -> Iterator[Row]:
+    ops: list[tuple[str, Callable[..., wl.Array], int]] = [
+        ("copy", wl.copy, 1),
+        ("add", wl.add, 2),
+        ("cast to f16", lambda x: x.astype("float16"), 1),
+        ("swish", wl.swish, 1),
+        ("swish_backward", wl.swish_backward, 2),
+        ("transpose", lambda x: wl.copy(x.T), 1),
+        ("sum", wl.sum, 1),
+        ("std", wl.std, 1),
+        ("column sums", lambda x: wl.sum(x, axis=0), 1),
+    ]
+    for name, op, operands in ops:
+        yield Row(f"{name} f32 16384x16384, portable", against_cuda, (op, SQUARE, operands), 0.85, 0.97, BACKENDS)
+    for name, op, operands in ops:
+        yield Row(f"{name} f32 16381x16387, portable", against_cuda, (op, ODD, operands), backends=BACKENDS)
+    for size in (4096, 4095):
+        for transposed in (False, True):
+            name = f"A.B{'t' * transposed} f32 {size}^3, portable"
+            yield Row(name, matmul, (size, transposed), backends=BACKENDS)
