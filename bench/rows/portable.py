@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import warploom as wl
 from bench import Machine, Race, Row
+from bench.clblast import SquareProduct
 
 BACKENDS = ("opencl", "webgpu")
 SQUARE = (16384, 16384)
@@ -20,8 +21,9 @@ def against_cuda(machine: Machine, op: Callable[..., wl.Array], shape: tuple[int
 def matmul(machine: Machine, size: int, transposed: bool) -> Race:
     left, right = machine.randn((size, size)), machine.randn((size, size))
     a, b = machine.share(left), machine.share(right)
+    peer = SquareProduct(left.cpu().numpy(), right.cpu().numpy(), transposed)
     b, right = (b.T, right.T) if transposed else (b, right)
-    return Race(lambda: a @ b, {}, reference=lambda: left @ right, flops=2 * size**3)
+    return Race(lambda: a @ b, {"CLBlast": peer}, reference=lambda: left @ right, flops=2 * size**3)
 
 
 def rows() -> Iterator[Row]:
@@ -40,7 +42,6 @@ def rows() -> Iterator[Row]:
         yield Row(f"{name} f32 16384x16384, portable", against_cuda, (op, SQUARE, operands), 0.85, 0.97, BACKENDS)
     for name, op, operands in ops:
         yield Row(f"{name} f32 16381x16387, portable", against_cuda, (op, ODD, operands), backends=BACKENDS)
-    for size in (4096, 4095):
-        for transposed in (False, True):
-            name = f"A.B{'t' * transposed} f32 {size}^3, portable"
-            yield Row(name, matmul, (size, transposed), backends=BACKENDS)
+    for transposed, name in ((False, "A@B"), (True, "A@B.T")):
+        yield Row(f"{name} f32 4096^3, portable", matmul, (4096, transposed), 1.0, 1.5, BACKENDS)
+        yield Row(f"{name} f32 4095^3, portable", matmul, (4095, transposed), backends=BACKENDS)
