@@ -27,6 +27,16 @@ class Reference:
     def adamw(self, grad):
         return self._adaptive(grad, 1e-8) + self.weight_decay * self.weight
 
+    def rmsprop(self, grad):
+        grad = grad + self.weight_decay * self.weight
+        self.square = 0.99 * self.square + 0.01 * grad**2
+        return grad / (np.sqrt(self.square) + 1e-8)
+
+    def adagrad(self, grad):
+        grad = grad + self.weight_decay * self.weight
+        self.square = self.square + grad**2
+        return grad / (np.sqrt(self.square) + 1e-10)
+
     def lamb(self, grad):
         update = self._adaptive(grad, 1e-6) + self.weight_decay * self.weight
         norms = np.linalg.norm(np.ravel(self.weight)), np.linalg.norm(np.ravel(update))
