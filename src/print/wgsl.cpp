@@ -263,6 +263,9 @@ class WgslPrinter final : public Printer {
         return {std::string(to_string(instruction.op))};
       case Op::group_count:
         return {"i32(args.group_count)"};
+      case Op::divide:
+        if (result != float32) break;
+        return call(library("divide_f32"), instruction);
       case Op::modulo: {
         if (result == uint32) break;
         // Vulkan leaves the remainder of a negative number undefined, and NVIDIA's driver takes it at its word.

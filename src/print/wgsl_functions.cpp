@@ -12,6 +12,11 @@ constexpr std::string_view functions[] = {
     "fn opaque_f32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ args.zero); }",
     "fn opaque_f64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) ^ u64(args.zero)); }",
 
+    R"(fn divide_f32(a: f32, b: f32) -> f32 {
+  // GPUs multiply by the reciprocal, which vanishes beyond 2^126.
+  let scale = select(1.0f, 0.25f, 0x1p126f < abs(b));
+  return opaque_f32(a * scale) / opaque_f32(b * scale);
+})",
     // Lavapipe's own trunc and round are wrong for f64.
     "fn trunc_f64(x: f64) -> f64 { return select(floor(x), ceil(x), x < 0.0lf); }",
     R"(fn round_f64(x: f64) -> f64 {

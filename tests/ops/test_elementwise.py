@@ -11,7 +11,16 @@ import pytest
 
 import warploom as wl
 from cases.elementwise import ROWS, edge_values
-from harness import DTYPES, Tolerance, assert_close, normal, random_layout, random_shape, skip_unless
+from harness import (
+    DTYPES,
+    Tolerance,
+    assert_close,
+    flushes_subnormals,
+    normal,
+    random_layout,
+    random_shape,
+    skip_unless,
+)
 
 BOTH_WIDTHS = ["float32", pytest.param("float64", marks=pytest.mark.full)]
 NUMPY_DATA = Path(np.__file__).parent / "_core" / "tests" / "data"
@@ -21,6 +30,16 @@ ROW_NAMED = {row.name: row for row in ROWS}
 def call(name, device, dtype, *operands, **kwargs):
     skip_unless(device, *["float64"] * (dtype in ("float64", "complex128")))
     return getattr(wl, name)(*(wl.asarray(np.asarray(x, dtype), device=device) for x in operands), **kwargs).numpy()
+
+
+def is_kept(x):
+    """False for the subnormal numbers of a device that takes them for zero."""
+    return ~((x != 0) & (abs(x) < np.finfo(x.dtype).tiny) & (x.dtype == np.float32 and flushes_subnormals()))
+
+
+def kept_edges(dtype):
+    edges = np.asarray(edge_values(dtype), dtype)
+    return edges[is_kept(edges)]
 
 
 def test_every_elementwise_op_has_a_row():
@@ -37,7 +56,7 @@ SIGNED_ROWS = [row for row in ROWS if row.dtypes[0] == "float32" and row.name no
 
 @pytest.mark.parametrize("dtype", BOTH_WIDTHS)
 def test_zeros_have_the_right_sign(device, dtype):
-    edges = edge_values(dtype)
+    edges = kept_edges(dtype)
     wrong = {}
     for row in (row for row in SIGNED_ROWS if not row.name.endswith("_backward")):
         operands = [grid.ravel().astype(dtype).astype(float) for grid in np.meshgrid(*[edges] * row.operands)]
@@ -65,6 +84,8 @@ def test_numpy_validation_set(device, name, dtype):
     rows = [row for row in validation_set(name.replace("a", "arc", name[0] == "a")) if row["dtype"] == f"np.{dtype}"]
     unsigned = dtype.replace("float", "uint")
     x, want = (np.array([int(row[column], 16) for row in rows], unsigned).view(dtype) for column in ("input", "output"))
+    kept = is_kept(x) & is_kept(want)
+    x, want, rows = x[kept], want[kept], list(itertools.compress(rows, kept))
     got = call(name, device, dtype, x)
     assert np.array_equal(np.isnan(got), np.isnan(want))
     with np.errstate(all="ignore"):
@@ -86,7 +107,7 @@ def test_sin_and_cos_beside_multiples_of_half_pi(device, dtype):
 
 @pytest.mark.parametrize("dtype", BOTH_WIDTHS)
 def test_representable_results_are_exact(device, dtype):
-    exponents = np.arange(-149, 128)
+    exponents = np.arange(-126 if flushes_subnormals() else -149, 128)
     assert np.array_equal(call("exp2", device, dtype, exponents), 2.0**exponents)
     assert np.array_equal(call("log2", device, dtype, 2.0**exponents), exponents)
     assert call("hypot", device, dtype, [3, 5], [4, 12]).tolist() == [5, 13]
@@ -110,7 +131,7 @@ def test_pow_keeps_its_accuracy_up_to_overflow(device, dtype):
 @pytest.mark.parametrize("dtype", ["complex64", pytest.param("complex128", marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", ["abs", "sqrt", "exp", "log", "angle"])
 def test_complex_edges_and_branch_cuts(device, name, dtype):
-    parts = edge_values({"complex64": "float32", "complex128": "float64"}[dtype])
+    parts = kept_edges({"complex64": "float32", "complex128": "float64"}[dtype])
     z = np.empty((len(parts), len(parts)), dtype)
     z.real, z.imag = np.meshgrid(parts, parts)
     z = z.ravel()
