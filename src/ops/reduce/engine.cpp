@@ -94,11 +94,12 @@ void reduce_into(Kind kind, const Elements& elements, const Shape& shape, AxisSe
   const double divisor = std::max(static_cast<double>(walk.length()) - correction, 0.0);
   spec.position_dtype = walk_index_dtype(walk);
   const std::vector<Field> fields = definition.fields(spec.element_dtype, spec.position_dtype);
-  PassCost cost{.state_bytes = 0, .instructions = spec.function.defined() ? spec.function.instruction_count() : 0};
+  PassCost cost{.state_bytes = 0, .instructions = spec.function.defined() ? 1 + spec.function.instruction_count() : 0};
   for (const Field& field : fields) cost.state_bytes += itemsize(field.dtype);
 
   while (true) {
-    PassPlan plan = plan_pass(walk, device.info(), cost, spec.source == PassSpec::Source::elements);
+    const PassOver over = spec.source == PassSpec::Source::elements ? PassOver::elements : PassOver::partials;
+    PassPlan plan = plan_pass(walk, device.info(), cost, over);
     const std::int64_t workgroups = workgroup_count(walk, plan.tiling) * plan.splits;
     spec.tiling = std::move(plan.tiling);
     spec.unroll = plan.unroll;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/shape.hpp"
-#include "runtime/choice.hpp"
 
 namespace warploom::ops::reduce {
 namespace {
@@ -17,8 +16,8 @@ constexpr int cache_line_bytes = 128;
 
 class Planner {
  public:
-  Planner(const Walk& walk, const DeviceInfo& device, PassCost cost, bool first_pass)
-      : walk_(walk), device_(device), cost_(cost), first_pass_(first_pass), simd_(device.vector_bytes == 0) {}
+  Planner(const Walk& walk, const DeviceInfo& device, PassCost cost, PassOver over)
+      : walk_(walk), device_(device), cost_(cost), over_(over), simd_(device.vector_bytes == 0) {}
 
   PassPlan plan() {
     const int scratch_bytes = std::min(device_.max_shared_bytes, simd_ ? 65536 : 32768);
@@ -27,7 +26,8 @@ class Planner {
     const int max_lines = power_of_two_below(scratch_bytes / (cost_.state_bytes * threads), 8);
     tiling_ = vectorize(walk_, device_, walk_.by_columns() ? max_lines : 16);
     tiling_.threads = threads;
-    tiling_.streaming = !first_pass_ || runtime::choose("reduce.streaming", 0, {0, 1}) != 0;
+    // A function's inputs may be broadcast, and so worth caching.
+    tiling_.streaming = over_ != PassOver::results && cost_.instructions == 0;
     units_ = unit_count(walk_, tiling_);
     unroll_ = choose("reduce.unroll", preferred_unroll(), 1, 32);
 
@@ -43,18 +43,33 @@ class Planner {
 
  private:
   int choose(std::string_view name, int preferred, int least, int most) const {
-    return first_pass_ ? choose_power_of_two(name, preferred, least, most) : std::clamp(preferred, least, most);
+    return over_ == PassOver::elements ? choose_power_of_two(name, preferred, least, most)
+                                       : std::clamp(preferred, least, most);
+  }
+
+  // The sizes here were measured on an H100, where they are worth 1% to 3% each.
+
+  /// Whether there is enough to read that the widest and deepest workgroups still come in many waves.
+  bool is_vast() const {
+    const std::int64_t elements = walk_.outer_count() * walk_.column_count() * walk_.length();
+    return over_ == PassOver::elements && cost_.instructions == 0 && elements >= device_.compute_units * (1LL << 19) &&
+           walk_.length() >= (walk_.by_columns() ? 1 << 12 : 1 << 20) &&
+           itemsize(walk_.arrays[walk_.lead].dtype()) == 4;
   }
 
   int preferred_threads() const {
-    const bool few_lines = walk_.outer_count() * walk_.column_count() < device_.compute_units;
-    if (simd_ || (!first_pass_ && few_lines && walk_.length() > 4096)) return 1024;
-    return walk_.length() >= (walk_.by_columns() ? 4096 : 65536) ? 512 : 256;
+    if (simd_) return 1024;
+    if (over_ == PassOver::results) return 256;
+    if (walk_.by_columns()) return walk_.length() >= 4096 ? 512 : 256;
+    const bool few_lines = walk_.outer_count() < device_.compute_units;
+    if (is_vast() || (over_ == PassOver::partials && few_lines && walk_.length() > 4096)) return 1024;
+    return walk_.length() >= 65536 ? 512 : 256;
   }
 
   /// 64 bytes in flight, unless that takes too many registers or too much code.
   int preferred_unroll() const {
     int unroll = simd_ ? (walk_.by_columns() ? 4 : 8) : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
+    if (tiling_.vector == 4 && is_vast() && (!walk_.by_columns() || cost_.state_bytes == 4)) unroll = 8;
     while (unroll > 1 && unroll * tiling_.vector * cost_.instructions > 1024) unroll /= 2;
     return unroll;
   }
@@ -95,8 +110,9 @@ class Planner {
   std::int64_t turns_per_workgroup() const {
     const std::int64_t turns = ceil_div(units_, tiling_.height * unroll_);
     const std::int64_t workgroups = workgroup_count(walk_, tiling_);
-    // Many short workgroups leave no compute unit idle at the end.
-    const std::int64_t wanted = device_.compute_units * choose("reduce.waves", simd_ ? 4 : 32, 1, 256);
+    // Many short workgroups leave no compute unit idle at the end, but with columns each writes many partials.
+    const int waves = simd_ ? 4 : walk_.by_columns() && tiling_.threads > 256 ? 16 : 32;
+    const std::int64_t wanted = device_.compute_units * choose("reduce.waves", waves, 1, 256);
     std::int64_t splits = ceil_div(turns, max_turns);
     if (turns > turns_worth_a_launch && workgroups < wanted / 4) {
       // Each stretch reads many times the state that it writes.
@@ -109,7 +125,7 @@ class Planner {
   const Walk& walk_;
   const DeviceInfo& device_;
   const PassCost cost_;
-  const bool first_pass_;
+  const PassOver over_;
   /// Whether neighbouring threads are lanes of one instruction.
   const bool simd_;
   Tiling tiling_;
@@ -119,8 +135,8 @@ class Planner {
 
 }  // namespace
 
-PassPlan plan_pass(const Walk& walk, const DeviceInfo& device, PassCost cost, bool first_pass) {
-  return Planner(walk, device, cost, first_pass).plan();
+PassPlan plan_pass(const Walk& walk, const DeviceInfo& device, PassCost cost, PassOver over) {
+  return Planner(walk, device, cost, over).plan();
 }
 
 }  // namespace warploom::ops::reduce

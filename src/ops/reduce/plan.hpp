@@ -19,7 +19,14 @@ struct PassPlan {
   std::int64_t stretch = 0;
 };
 
-/// Only the first pass's choices can be forced.
-PassPlan plan_pass(const Walk& walk, const DeviceInfo& device, PassCost cost, bool first_pass);
+/// Only the choices for `elements` can be forced.
+enum class PassOver : std::uint8_t {
+  elements,
+  partials,
+  /// A pass that reduces nothing, but writes a result for each element.
+  results,
+};
+
+PassPlan plan_pass(const Walk& walk, const DeviceInfo& device, PassCost cost, PassOver over);
 
 }  // namespace warploom::ops::reduce

@@ -85,7 +85,7 @@ class Rows {
       if (i == result_ || (is_cross_entropy() && i == losses)) {
         buffers_.push_back(output(i == result_ ? "out" : "losses", dtype));
       } else {
-        buffers_.push_back(input(i < result_ ? "x" : "per_line", dtype, {tiling_.streaming}));
+        buffers_.push_back(input(i < result_ ? "x" : "per_line", dtype));
       }
     }
     const Expr stretch = scalar("stretch", tiling_.index);

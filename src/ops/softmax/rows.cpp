@@ -21,8 +21,6 @@ using reduce::Walk;
 
 /// Registers in which a thread keeps its part of a line.
 constexpr int kept_registers = 32;
-/// What a workgroup would best keep in shared memory: enough of them then fit a compute unit to keep memory busy.
-constexpr int preferred_shared_bytes = 65536;
 /// Left to the collectives.
 constexpr int reserved_shared_bytes = 1024;
 /// Every device with clusters runs them this large.
@@ -118,7 +116,7 @@ int kept_unit_bytes(const Shaped& rows) {
   return bytes;
 }
 
-/// The least cluster in whose shared memory a line fits at `bytes` each, with room for rounding up to whole turns.
+/// The least cluster in whose shared memory a line fits at `bytes` each.
 int cluster_for(const Shaped& rows, int bytes) {
   return power_of_two_up_to(ceil_div(rows.units * kept_unit_bytes(rows), bytes), 1 << 30);
 }
@@ -137,12 +135,13 @@ bool fits_shared(const Shaped& rows, const DeviceInfo& device) {
 
 void run_in_shared(const Shaped& rows) {
   RowSpec spec = rows.spec(Keep::shared);
-  spec.cluster = choose_power_of_two("softmax.cluster", cluster_for(rows, preferred_shared_bytes + 1024),
+  // Measured on an H100: large workgroups gain 1%, but lose up to 7% where the kernel needs many registers.
+  const bool is_light = !rows.tiling.peeled && rows.problem.op != RowOp::cross_entropy;
+  spec.cluster = choose_power_of_two("softmax.cluster", cluster_for(rows, is_light ? 65536 : 49152),
                                      cluster_for(rows, usable_shared_bytes(rows.info())), largest_cluster(rows.info()));
   const std::int64_t stretch = round_up(ceil_div(rows.units, spec.cluster), 8);
-  const int threads = choose_power_of_two("softmax.threads",
-                                          stretch * kept_unit_bytes(rows) > preferred_shared_bytes * 5 / 8 ? 512 : 256,
-                                          64, std::min(max_threads(rows), rows.info().max_shared_bytes / 64));
+  const int threads = choose_power_of_two("softmax.threads", stretch * kept_unit_bytes(rows) > 49152 ? 512 : 256, 64,
+                                          std::min(max_threads(rows), rows.info().max_shared_bytes / 64));
   spec.tiling.threads = spec.tiling.height = threads;
   const int most = power_of_two_below(rows.info().max_shared_bytes / (4 * threads * kept_unit_bytes(rows)), 16);
   spec.unroll =
@@ -175,7 +174,7 @@ void run_in_two_passes(const Shaped& rows) {
                       std::span(arrays).subspan(problem.arrays.size()));
 
   const Walk walk = walk_of(problem, std::move(arrays));
-  const reduce::PassPlan plan = reduce::plan_pass(walk, rows.info(), {}, false);
+  const reduce::PassPlan plan = reduce::plan_pass(walk, rows.info(), {}, reduce::PassOver::results);
   RowSpec spec{problem.op, problem.averaged, Keep::nowhere, plan.tiling, plan.unroll};
   if (plan.tiling.peeled) spec.tiling.height = std::max(plan.tiling.height, 2 * plan.tiling.vector);
   launch(rows, walk, spec, plan.splits, plan.stretch);
@@ -210,7 +209,6 @@ Array empty_in_order_of(const Array& x, const Shape& shape, DType dtype) {
 void run_rows(const RowProblem& problem) {
   Shaped rows{problem, problem.arrays[0].device(), walk_of(problem, problem.arrays), {}};
   rows.tiling = reduce::vectorize(rows.walk, rows.info(), rows.walk.by_columns() ? 4 : 8);
-  rows.tiling.streaming = runtime::choose("softmax.streaming", 0, {0, 1}) != 0;
   rows.units = reduce::unit_count(rows.walk, rows.tiling);
   rows.max_unroll =
       std::max(1, kept_registers * 4 / (rows.tiling.vector * input_count(problem.op) * rows.real_bytes()));
