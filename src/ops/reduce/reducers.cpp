@@ -97,14 +97,6 @@ Field extreme_field(DType dtype) {
 
 template <bool Greatest>
 Expr extreme(const Exprs& values) {
-  if (is_floating(values[0].dtype()) && values.size() > 2 && !target().capabilities.inline_ptx) {
-    // With no instruction that propagates NaN, a sum of squares finds one at less cost than a test of each.
-    Expr squares = values[0] * values[0];
-    for (std::size_t i = 1; i < values.size(); ++i) squares = fma(values[i], values[i], squares);
-    const Expr best =
-        tree_reduce(values, [](const Expr& a, const Expr& b) { return Greatest ? max(a, b) : min(a, b); });
-    return select(isnan(squares), squares, best);
-  }
   return tree_reduce(values, [](const Expr& a, const Expr& b) { return Greatest ? maximum(a, b) : minimum(a, b); });
 }
 

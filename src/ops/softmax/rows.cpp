@@ -94,6 +94,8 @@ void run_in_registers(const Shaped& rows) {
     // Within a subgroup, threads are cheap; beyond it, each should have 64 bytes in flight.
     height = std::max(power_of_two_up_to(ceil_div(rows.units, 4), 32),
                       power_of_two_up_to(ceil_div(rows.units * tiling.unit_bytes(), 64), 256));
+  } else if (!tiling.by_columns && rows.units >= 2048) {
+    height = 512;  // Enough lanes to pay for each instruction's dispatch.
   }
   tiling.height = choose_power_of_two("softmax.height", height, least, most);
   int threads = rows.simd() && tiling.height < 64 ? 256 : std::max(tiling.height, rows.simd() ? 1 : 128);
