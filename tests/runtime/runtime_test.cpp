@@ -1,0 +1,202 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <thread>
+
+#include "core/element.hpp"
+#include "runtime/disk_cache.hpp"
+#include "warploom/kernel/language.hpp"
+#include "warploom/warploom.hpp"
+
+namespace warploom {
+namespace {
+
+using testing::AllOf;
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+TEST(Halves, EveryValueRoundTripsAndTiesGoToEven) {
+  for (const DType dtype : {float16, bfloat16}) {
+    for (int bits = 0; bits < 0x10000; ++bits) {
+      const float value = half_value(bits, dtype);
+      if (std::isnan(value)) continue;
+      ASSERT_EQ(half_bits(value, dtype), bits);
+      const double next = half_value(bits + 1, dtype);
+      if (!std::isfinite(next)) continue;
+      ASSERT_EQ(half_bits((value + next) / 2, dtype), bits + bits % 2);
+    }
+  }
+  EXPECT_EQ(half_value(0x3c01, float16), 1 + 0x1p-10F);
+  EXPECT_EQ(half_bits(65519, float16), 0x7bff);
+  EXPECT_EQ(half_bits(65520, float16), 0x7c00);
+}
+
+TEST(Memory, FreedBuffersAreReusedAndChangingSizesStayBounded) {
+  const Device device = offline_device("cuda:sm_86");
+  const void* first = empty({1000}, {.device = device}).data_ptr();
+  EXPECT_EQ(empty({999}, {.device = device}).data_ptr(), first);
+
+  constexpr std::int64_t largest = std::int64_t{1} << 30;
+  for (std::int64_t bytes = 1; bytes < largest; bytes += bytes / 20 + 1) empty({bytes}, {uint8, device});
+  EXPECT_EQ(memory_stats(device).in_use, 0);
+  EXPECT_LE(memory_stats(device).cached, 3 * largest);
+  empty_cache(device);
+  EXPECT_EQ(memory_stats(device).cached, 0);
+}
+
+TEST(Memory, ImpossibleSizesAreRefusedAndTheNextCallWorks) {
+  EXPECT_THAT([] { empty({std::int64_t{1} << 40, std::int64_t{1} << 40}, {.device = "cpu"}); }, ThrowsMessage<InvalidArgument>(HasSubstr("overflows")));
+  EXPECT_THAT([] { empty({std::int64_t{1} << 50}, {.device = "cpu"}); }, ThrowsMessage<OutOfMemory>(HasSubstr("4503599627370496 bytes")));
+  EXPECT_THAT(ones({2}, {.device = "cpu"}).to_vector<float>(), ElementsAre(1, 1));
+}
+
+TEST(Memory, BorrowedMemoryIsViewedInPlaceAndReleasedOnce) {
+  float host[] = {0, 1, 2, 3};
+  int released = 0;
+  {
+    const Array reversed = from_pointer(host + 3, {2}, float32, "cpu", {.strides = Strides{-2}, .deleter = [&] { ++released; }});
+    EXPECT_THAT(reversed.to_vector<float>(), ElementsAre(3, 1));
+    reversed.assign(9);
+    EXPECT_EQ(released, 0);
+  }
+  EXPECT_THAT(host, ElementsAre(0, 9, 2, 9));
+  EXPECT_EQ(released, 1);
+  EXPECT_THAT([&] { from_pointer(host, {4}, float32, "cpu", {.read_only = true}).assign(0); }, ThrowsMessage<InvalidArgument>(HasSubstr("read-only")));
+}
+
+TEST(Memory, SeparateBorrowsOfOneBufferAreKnownToOverlap) {
+  std::vector<int> host(5000);
+  for (int i = 0; i < 5000; ++i) host[i] = i;
+  from_pointer(&host[1], {4999}, int32, "cpu").assign(from_pointer(host.data(), {4999}, int32, "cpu"));
+  for (int i = 1; i < 5000; ++i) ASSERT_EQ(host[i], i - 1);
+}
+
+int traces = 0;
+
+void store_kernel(const DType& dtype) {
+  ++traces;
+  kernel::set_workgroup_size(1);
+  const kernel::Buffer out = kernel::output("out", dtype);
+  out[0] = kernel::scalar("value", dtype);
+}
+
+TEST(Launch, TracesOnceForEachSpecAndChecksArguments) {
+  const kernel::Kernel store("store", store_kernel);
+  const Array out = empty({}, {int32, "cpu"});
+  for (int value = 0; value < 3; ++value) store.launch("cpu", int32, 1, {out, value});
+  EXPECT_EQ(traces, 1);
+
+  const auto refused = [&](const kernel::Arguments& arguments, const char* message) {
+    EXPECT_THAT([&] { store.launch("cpu", int32, 1, arguments); }, ThrowsMessage<InvalidArgument>(HasSubstr(message)));
+  };
+  refused({out}, "declares 2 parameters, but was given 1");
+  refused({out, out}, "'value' takes a number, but was given an array");
+  refused({out, std::int64_t{1} << 31}, "cannot hold 2147483648");
+  refused({out.to("cpu:narrow"), 1}, "'out' is on cpu:narrow");
+  EXPECT_EQ(out.item<int>(), 2);
+
+  const Array z = empty({}, {complex64, "cpu"});
+  store.launch("cpu", complex64, 1, {z, Scalar::complex(3, 4)});
+  EXPECT_EQ(z.item().imag(), 4);
+}
+
+TEST(Launch, NewShapesCompileABoundedNumberOfKernels) {
+  const Device device = offline_device("cuda");
+  const Plan plan = observe_plan([&] {
+    for (int rows = 1; rows < 40; rows += 3) {
+      for (int columns = 1; columns < 300; columns += 37) empty({rows, columns}, {.device = device}) + empty({columns}, {.device = device});
+    }
+  });
+  std::set<std::string> sources;
+  for (const PlannedLaunch& launch : plan.launches) sources.insert(launch.source);
+  EXPECT_GT(plan.launches.size(), 100);
+  EXPECT_LE(sources.size(), 6);
+}
+
+TEST(Launch, EightThreadsShareADevice) {
+  std::vector<float> totals(8);
+  std::vector<std::thread> threads;
+  threads.reserve(totals.size());
+  for (float& total : totals) {
+    threads.emplace_back([&total] {
+      Array x = zeros({3, 5000}, {.device = "cpu"});
+      for (int i = 0; i < 20; ++i) x = sqrt(square(x + 1));
+      total = sum(x).item<float>();
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  EXPECT_THAT(totals, Each(20 * 15000));
+}
+
+TEST(Plans, AForcedChoiceMustBeACandidate) {
+  const Array x = empty({64, 64}, {.device = offline_device("cuda")});
+  const auto variant = [&](const Array& source) { return observe_plan([&] { copy(source); }).choices.at(0).value; };
+  EXPECT_EQ(variant(x.T()), "tiled");
+  {
+    const ForcedPlan forced(ForcedPlan::Choices{{"elementwise", "streaming"}});
+    EXPECT_EQ(variant(x.T()), "streaming");
+  }
+  const ForcedPlan forced(ForcedPlan::Choices{{"elementwise", "tiled"}});
+  EXPECT_THAT([&] { copy(x); }, ThrowsMessage<Unsupported>(HasSubstr("the candidates are streaming")));
+}
+
+TEST(Registry, SuggestsTheNearestName) {
+  EXPECT_THAT([] { registry::get("sofmax"); }, ThrowsMessage<KernelNotFound>(HasSubstr("did you mean 'softmax'")));
+  EXPECT_EQ(registry::get("normal").name(), "random.normal");
+}
+
+TEST(Errors, ACompileErrorShowsTheLinesThatItsLogBlames) {
+  const CompileError error("k", "kernel.cu(3): error: no such name", "one\ntwo\nthree\nfour\nfive\n");
+  EXPECT_THAT(error.what(), AllOf(HasSubstr("no such name"), HasSubstr("     2 | two\n>    3 | three\n     4 | four\n"), testing::Not(HasSubstr("five"))));
+}
+
+class DiskCache : public testing::Test {
+ protected:
+  void SetUp() override {
+    before_ = runtime::cache_directory();
+    folder = testing::TempDir() + "warploom-cache-XXXXXX";
+    ASSERT_NE(mkdtemp(folder.data()), nullptr);
+    setenv("WARPLOOM_CACHE_DIR", folder.c_str(), 1);
+  }
+  void TearDown() override {
+    setenv("WARPLOOM_CACHE_DIR", before_.empty() ? "off" : before_.c_str(), 1);
+    std::filesystem::remove_all(folder);
+  }
+  std::string get(std::string_view first, std::string_view second) {
+    return runtime::cached_binary({first, second}, [&] { return "built " + std::to_string(++builds_); });
+  }
+  std::string folder;
+
+ private:
+  std::string before_;
+  int builds_ = 0;
+};
+
+TEST_F(DiskCache, IsKeyedOnEveryPart) {
+  EXPECT_EQ(get("ab", "c"), "built 1");
+  EXPECT_EQ(get("a", "bc"), "built 2");
+  EXPECT_EQ(get("ab", "c"), "built 1");
+}
+
+TEST_F(DiskCache, RebuildsADamagedEntry) {
+  get("a", "b");
+  const std::filesystem::path entry = *std::filesystem::directory_iterator(folder + "/kernels");
+  std::filesystem::resize_file(entry, std::filesystem::file_size(entry) - 1);
+  EXPECT_EQ(get("a", "b"), "built 2");
+  EXPECT_EQ(get("a", "b"), "built 2");
+}
+
+TEST_F(DiskCache, AFolderThatCannotBeWrittenOnlyCostsTime) {
+  std::ofstream(folder + "/kernels") << "a file in the folder's place";
+  EXPECT_EQ(get("a", "b"), "built 1");
+  EXPECT_EQ(get("a", "b"), "built 2");
+}
+
+}  // namespace
+}  // namespace warploom
