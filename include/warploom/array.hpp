@@ -33,6 +33,11 @@ class Array {
   template <class T, std::size_t Extent>
   explicit Array(std::span<T, Extent> values, OptionalDevice device = {})
       : Array(values, Shape{static_cast<std::int64_t>(values.size())}, device) {}
+  template <class T>
+  Array(const std::vector<T>& values, const Shape& shape, OptionalDevice device = {})
+      : Array(std::span(values), shape, device) {}
+  template <class T>
+  explicit Array(const std::vector<T>& values, OptionalDevice device = {}) : Array(std::span(values), device) {}
   static Array from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype,
                           OptionalDevice device = {});
 

@@ -179,7 +179,7 @@ TEST(Divisor, IsExactUpToTheLargestIndex) {
   constexpr int most = std::numeric_limits<int>::max();
   for (const int divisor : {1, 2, 3, 7, 641, 4096, 65537, (1 << 30) + 1, most}) {
     std::vector<int> indices{0, 1, divisor - 1, divisor, most / divisor * divisor - 1, most / divisor * divisor, most - 1, most};
-    const Array x(std::span(indices), {8}, "cpu");
+    const Array x(indices, {8}, "cpu");
     Arguments arguments{x};
     Divisor::append(arguments, divisor, int32);
     Kernel("quotient", quotient_kernel).launch("cpu", {}, 1, arguments);

@@ -45,7 +45,11 @@ class Var : public Variable {
   Var(const From& initial, std::string_view name = {}, Location where = Location::here())
       : Variable(typed(initial, where), name) {}
   Var(Var&&) noexcept = default;
-  using Variable::operator=;
+  template <class From>
+    requires std::is_convertible_v<const From&, Expr>
+  void operator=(const From& value) const {
+    Variable::operator=(Expr(value));
+  }
   void operator=(const Var& other) const { Variable::operator=(other); }
 
  private:
