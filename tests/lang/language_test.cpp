@@ -92,7 +92,7 @@ TEST(Misuse, WrongTypesAndTargetsAreRefused) {
   expect_refused([] { input("x", float32)[0] = 1; }, HasSubstr("'x' is an input"));
   expect_refused([] { output("x", float32)[0.5] = 1; }, HasSubstr("an index must be an integer"));
   expect_refused([] { Var<int>(0) = scalar("x", float32); }, HasSubstr("cannot take a value of float32"));
-  expect_refused([] { Value<float> x = local_id(); }, HasSubstr("expected float32, got int32"));
+  expect_refused([] { return Value<float>(local_id()); }, HasSubstr("expected float32, got int32"));
   expect_refused([] { scalar("x", float32) << 1; }, HasSubstr("shift_left cannot take (float32, uint32)"));
   expect_refused([] { local_id() * (std::int64_t{1} << 40); }, HasSubstr("does not fit int32"));
   expect_refused([] { break_if(true); }, HasSubstr("outside any loop"));
@@ -109,7 +109,8 @@ TEST(Misuse, WhatTheDeviceLacksIsNamed) {
   const Device narrow("cpu:narrow");
   expect_refused<Unsupported>([] { output("x", float64)[0] = scalar("y", float64); }, HasSubstr("float64"), narrow);
   expect_refused<Unsupported>([] { native({"trap;"}); }, HasSubstr("inline PTX"), narrow);
-  expect_refused<Unsupported>([] { Shared<float>(5000).store(0, 1); }, HasSubstr("20000 bytes of shared memory"), narrow);
+  expect_refused<Unsupported>([] { Shared<float>(5000).store(0, 1); }, HasSubstr("20000 bytes of shared memory"),
+                              narrow);
 }
 
 TEST(Printing, TheOrderOfEvaluationDoesNotShow) {
@@ -141,7 +142,8 @@ TEST(Printing, NamesAndCommentsStayText) {
     comment("one\nevil(); \\");
     x[0] = keyword;
   });
-  EXPECT_THAT(source, AllOf(HasSubstr("x_evil_["), HasSubstr("float float_ ="), HasSubstr("// one evil();  \n"), Not(HasSubstr("\nevil"))));
+  EXPECT_THAT(source, AllOf(HasSubstr("x_evil_["), HasSubstr("float float_ ="), HasSubstr("// one evil();  \n"),
+                            Not(HasSubstr("\nevil"))));
 }
 
 TEST(Promotion, FollowsPyTorch) {
@@ -178,7 +180,8 @@ void quotient_kernel(const NoSpec& /*spec*/) {
 TEST(Divisor, IsExactUpToTheLargestIndex) {
   constexpr int most = std::numeric_limits<int>::max();
   for (const int divisor : {1, 2, 3, 7, 641, 4096, 65537, (1 << 30) + 1, most}) {
-    std::vector<int> indices{0, 1, divisor - 1, divisor, most / divisor * divisor - 1, most / divisor * divisor, most - 1, most};
+    std::vector<int> indices{
+        0, 1, divisor - 1, divisor, most / divisor * divisor - 1, most / divisor * divisor, most - 1, most};
     const Array x(indices, {8}, "cpu");
     Arguments arguments{x};
     Divisor::append(arguments, divisor, int32);

@@ -51,8 +51,10 @@ TEST(Memory, FreedBuffersAreReusedAndChangingSizesStayBounded) {
 }
 
 TEST(Memory, ImpossibleSizesAreRefusedAndTheNextCallWorks) {
-  EXPECT_THAT([] { empty({std::int64_t{1} << 40, std::int64_t{1} << 40}, {.device = "cpu"}); }, ThrowsMessage<InvalidArgument>(HasSubstr("overflows")));
-  EXPECT_THAT([] { empty({std::int64_t{1} << 50}, {.device = "cpu"}); }, ThrowsMessage<OutOfMemory>(HasSubstr("4503599627370496 bytes")));
+  EXPECT_THAT([] { empty({std::int64_t{1} << 40, std::int64_t{1} << 40}, {.device = "cpu"}); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("overflows")));
+  EXPECT_THAT([] { empty({std::int64_t{1} << 50}, {.device = "cpu"}); },
+              ThrowsMessage<OutOfMemory>(HasSubstr("4503599627370496 bytes")));
   EXPECT_THAT(ones({2}, {.device = "cpu"}).to_vector<float>(), ElementsAre(1, 1));
 }
 
@@ -60,14 +62,16 @@ TEST(Memory, BorrowedMemoryIsViewedInPlaceAndReleasedOnce) {
   float host[] = {0, 1, 2, 3};
   int released = 0;
   {
-    const Array reversed = from_pointer(host + 3, {2}, float32, "cpu", {.strides = Strides{-2}, .deleter = [&] { ++released; }});
+    const Array reversed =
+        from_pointer(host + 3, {2}, float32, "cpu", {.strides = Strides{-2}, .deleter = [&] { ++released; }});
     EXPECT_THAT(reversed.to_vector<float>(), ElementsAre(3, 1));
     reversed.assign(9);
     EXPECT_EQ(released, 0);
   }
   EXPECT_THAT(host, ElementsAre(0, 9, 2, 9));
   EXPECT_EQ(released, 1);
-  EXPECT_THAT([&] { from_pointer(host, {4}, float32, "cpu", {.read_only = true}).assign(0); }, ThrowsMessage<InvalidArgument>(HasSubstr("read-only")));
+  EXPECT_THAT([&] { from_pointer(host, {4}, float32, "cpu", {.read_only = true}).assign(0); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("read-only")));
 }
 
 TEST(Memory, SeparateBorrowsOfOneBufferAreKnownToOverlap) {
@@ -110,7 +114,8 @@ TEST(Launch, NewShapesCompileABoundedNumberOfKernels) {
   const Device device = offline_device("cuda");
   const Plan plan = observe_plan([&] {
     for (int rows = 1; rows < 40; rows += 3) {
-      for (int columns = 1; columns < 300; columns += 37) empty({rows, columns}, {.device = device}) + empty({columns}, {.device = device});
+      for (int columns = 1; columns < 300; columns += 37)
+        empty({rows, columns}, {.device = device}) + empty({columns}, {.device = device});
     }
   });
   std::set<std::string> sources;
@@ -153,7 +158,8 @@ TEST(Registry, SuggestsTheNearestName) {
 
 TEST(Errors, ACompileErrorShowsTheLinesThatItsLogBlames) {
   const CompileError error("k", "kernel.cu(3): error: no such name", "one\ntwo\nthree\nfour\nfive\n");
-  EXPECT_THAT(error.what(), AllOf(HasSubstr("no such name"), HasSubstr("     2 | two\n>    3 | three\n     4 | four\n"), testing::Not(HasSubstr("five"))));
+  EXPECT_THAT(error.what(), AllOf(HasSubstr("no such name"), HasSubstr("     2 | two\n>    3 | three\n     4 | four\n"),
+                                  testing::Not(HasSubstr("five"))));
 }
 
 class DiskCache : public testing::Test {

@@ -8,11 +8,9 @@ namespace warploom::ops {
 
 using namespace kernel;
 
-MapOperands::MapOperands(const Function& function, const std::vector<DType>& dtypes, bool streaming)
-    : function_(function) {
+MapOperands::MapOperands(const Function& function, const std::vector<DType>& dtypes) : function_(function) {
   for (const DType dtype : dtypes) {
-    buffers_.push_back(std::ssize(buffers_) < output_count() ? output("out", dtype, {streaming})
-                                                             : input("x", dtype, {streaming}));
+    buffers_.push_back(std::ssize(buffers_) < output_count() ? output("out", dtype) : input("x", dtype));
   }
   for (const ValueType& type : function.argument_types()) {
     numbers_.push_back(type.firmness == Firmness::number ? scalar("number", type.dtype) : Expr());

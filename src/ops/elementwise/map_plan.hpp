@@ -24,7 +24,7 @@ struct MapProblem {
 class MapOperands {
  public:
   /// `dtypes` are those of MapProblem's arrays.
-  MapOperands(const kernel::Function& function, const std::vector<DType>& dtypes, bool streaming);
+  MapOperands(const kernel::Function& function, const std::vector<DType>& dtypes);
   static kernel::Arguments arguments(const MapProblem& problem);
 
   int output_count() const { return static_cast<int>(function_.result_types().size()); }

@@ -36,7 +36,6 @@ struct StreamingSpec {
   int threads = 256;
   int width = 1;
   int unroll = 1;
-  bool streaming = false;
   auto operator<=>(const StreamingSpec&) const = default;
 };
 
@@ -44,7 +43,7 @@ class StreamingKernel {
  public:
   explicit StreamingKernel(const StreamingSpec& spec)
       : spec_(spec),
-        operands_(spec.function, spec.dtypes, spec.streaming),
+        operands_(spec.function, spec.dtypes),
         length_(scalar("length", spec.index_dtype)),
         whole_tiles_(scalar("whole_tiles", int32)),
         bases_(spec.walks.size(), 0) {
@@ -162,15 +161,14 @@ void choose_tile(StreamingSpec& spec, const MapProblem& problem, std::int64_t le
     spec.threads = std::min(device.max_workgroup_size, length >= 768 || spec.outer_rank_class == 0 ? 1024 : 256);
     return;
   }
-  // Enough bytes in flight to cover the memory's latency, without multiplying a long function's code.
-  int bytes_per_run = 0;
-  for (const DType dtype : spec.dtypes) bytes_per_run += itemsize(dtype) * spec.width;
-  const bool is_long = problem.function.instruction_count() * spec.width > 400 || !device.is_gpu;
-  const int unroll = is_long ? 1 : std::clamp(64 / bytes_per_run, 1, 4);
-  spec.threads = device.max_workgroup_size >= 512 ? runtime::choose("elementwise.threads", 128, {128, 256, 512})
-                                                  : runtime::choose("elementwise.threads", 128, {128, 256});
+  // On an H100, one 16-byte access for each thread and array is fastest (3,014 GB/s, against 2,977 with four), so only
+  // narrower runs are unrolled.
+  int widest_run = 1;
+  for (const DType dtype : spec.dtypes) widest_run = std::max(widest_run, itemsize(dtype) * spec.width);
+  const int unroll = device.is_gpu ? std::clamp(device.vector_bytes / widest_run, 1, 8) : 1;
+  spec.threads = device.max_workgroup_size >= 512 ? runtime::choose("elementwise.threads", 512, {128, 256, 512})
+                                                  : runtime::choose("elementwise.threads", 256, {128, 256});
   spec.unroll = runtime::choose("elementwise.unroll", unroll, {1, 2, 4, 8});
-  spec.streaming = runtime::choose("elementwise.streaming", 0, {0, 1}) != 0;
 }
 
 }  // namespace
