@@ -61,23 +61,21 @@ class BoundTile final : public Tile {
 
   void for_each(const Expr& enabled, const MakeVisitor& make_visitor) const override {
     const Form& form = spec_.forms.front();
-    const Visitor visit = make_visitor(form);
-    Stretch stretch{.position = position_,
+    Stretch stretch{.slots = slots_,
+                    .slot = slot_,
+                    .position = position_,
                     .length = select(enabled, cast(min(size_ - position_, spec_.sweep.tile), int32), 0),
                     .aligned = (group_and_aligned_ & 1) != 0};
     stretch.starts.fill(offset_ + position_);
     stretch.starts[param] = stretch.starts[grad] = position_;
-    for (int slot = 0; slot < spec_.slots; ++slot) {
-      stretch.buffers = slots_[slot];
-      when(slot_ == slot, [&] { walk_stretch(spec_.sweep, form, stretch, visit); });
-    }
+    walk_stretch(spec_.sweep, form, stretch, make_visitor(form));
   }
 
  private:
   const WalkSpec& spec_;
   Streams touched_;
-  std::array<Buffer, stream_count> planes_;
-  std::vector<std::array<Buffer, stream_count>> slots_;
+  Buffers planes_;
+  std::vector<Buffers> slots_;
   Expr slot_;
   Expr group_and_aligned_;
   Expr size_;
@@ -85,13 +83,11 @@ class BoundTile final : public Tile {
   Expr position_;
 };
 
-/// A kernel repeats its loops for each slot, and software drivers compile slowly while launching costs them little.
+/// A kernel grows with its slots, and software drivers compile slowly while launching costs them little.
 int choose_slots(const DeviceInfo& device) {
-  std::vector<int> candidates{1};
-  while (candidates.back() < 32 && other_bindings + 4 * candidates.back() <= device.max_buffers) {
-    candidates.push_back(2 * candidates.back());
-  }
-  return runtime::choose("optim.slots", std::min(candidates.back(), device.is_gpu ? 16 : 2), candidates);
+  const int most = std::clamp((device.max_buffers - other_bindings) / 2, 1, 32);
+  return runtime::choose("optim.slots", device.is_gpu ? most : std::min(most, 3),
+                         {1, std::min(most, 3), (most + 1) / 2, most});
 }
 
 class BoundSet final : public ArraySet {

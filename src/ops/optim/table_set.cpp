@@ -53,7 +53,7 @@ class TableTile final : public Tile {
  private:
   /// Each buffer starts at the tile, so that indices are int32 however long the array; a strided one, at the array.
   Stretch stretch(const Form& form, const Expr& length, bool strided) const {
-    Stretch stretch{.position = position_, .length = length};
+    Stretch stretch{.slots = {Buffers{}}, .position = position_, .length = length};
     const int width = vector_width(target(), form);
     Expr misalignment = constant(0, int32);
     for (int stream = 0; stream < stream_count; ++stream) {
@@ -62,8 +62,7 @@ class TableTile final : public Tile {
       Expr address = stream == grad ? grad_address_ : row_[stream];
       misalignment = misalignment | (cast(address, int32) & (std::min(width * bytes, 16) - 1));
       if (!strided || stream < plane_count) address = address + position_ * bytes;
-      stretch.buffers[stream] =
-          buffer_at(address, form.dtype(stream), stream_name(stream), {has(spec_.sweep.streaming, stream)});
+      stretch.slots[0][stream] = buffer_at(address, form.dtype(stream), stream_name(stream));
       stretch.starts[stream] = constant(0, int32);
     }
     stretch.aligned = misalignment == 0;

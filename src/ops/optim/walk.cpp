@@ -14,13 +14,50 @@ struct Run {
   std::vector<Element> elements;
 };
 
+/// Runs `access` on the stretch's slot, found by bisection. Only accesses are repeated for each slot, since compiling
+/// whole loops for each takes drivers seconds.
+void in_slot(const Expr& slot, std::span<const Buffers> slots, int first,
+             const std::function<void(const Buffers&)>& access) {
+  if (slots.size() == 1) return access(slots.front());
+  const int half = static_cast<int>(slots.size()) / 2;
+  when(slot < first + half, [&] { in_slot(slot, slots.first(half), first, access); }).otherwise([&] {
+    in_slot(slot, slots.subspan(half), first + half, access);
+  });
+}
+
+/// The streams whose buffer depends on the slot.
+Streams slotted(const Stretch& stretch) { return stretch.slots.size() > 1 ? streams(param, grad) : 0; }
+
+template <class Action>
+void for_each_stream(Streams set, const Action& act) {
+  for (int stream = 0; stream < stream_count; ++stream) {
+    if (has(set, stream)) act(stream);
+  }
+}
+
 Run load_run(const Sweep& sweep, const Form& form, const Stretch& stretch, const Indices& indices, const Expr& first,
              int width) {
   Run run{indices, std::vector<Element>(width)};
-  for (int stream = 0; stream < stream_count; ++stream) {
-    if (!has(sweep.touches(form) & sweep.reads, stream)) continue;
-    const Exprs values = stretch.buffers[stream].load_vector(indices[stream], width);
+  const auto load = [&](const Buffers& buffers, int stream) {
+    return buffers[stream].load_vector(indices[stream], width);
+  };
+  const auto keep = [&](int stream, const Exprs& values) {
     for (int k = 0; k < width; ++k) run.elements[k][stream] = cast(widen(values[k]), form.state_dtype());
+  };
+  const Streams reads = sweep.touches(form) & sweep.reads;
+  for_each_stream(reads & ~slotted(stretch), [&](int stream) { keep(stream, load(stretch.slots.front(), stream)); });
+  if (const Streams picked = reads & slotted(stretch); picked != 0) {
+    std::array<Vars, stream_count> loaded;
+    for_each_stream(picked, [&](int stream) {
+      loaded[stream] = make_vars(width, constant(0, compute_dtype(form.dtype(stream))), stream_name(stream));
+    });
+    in_slot(stretch.slot, stretch.slots, 0, [&](const Buffers& buffers) {
+      for_each_stream(picked, [&](int stream) {
+        const Exprs values = load(buffers, stream);
+        for (int k = 0; k < width; ++k) loaded[stream][k] = widen(values[k]);
+      });
+    });
+    for_each_stream(picked, [&](int stream) { keep(stream, read(loaded[stream])); });
   }
   for (int k = 0; k < width; ++k) run.elements[k].position = cast(stretch.position, uint32) + cast(first + k, uint32);
   return run;
@@ -28,12 +65,13 @@ Run load_run(const Sweep& sweep, const Form& form, const Stretch& stretch, const
 
 void finish_run(const Sweep& sweep, const Form& form, const Stretch& stretch, Run& run, const Visitor& visit) {
   for (Element& element : run.elements) visit(element);
-  for (int stream = 0; stream < stream_count; ++stream) {
-    if (!has(sweep.touches(form) & sweep.writes, stream)) continue;
+  for_each_stream(sweep.touches(form) & sweep.writes, [&](int stream) {
     Exprs values;
     for (const Element& element : run.elements) values.push_back(element[stream]);
-    stretch.buffers[stream].store_vector(run.indices[stream], values);
-  }
+    const std::span slots(stretch.slots.data(), has(slotted(stretch), stream) ? stretch.slots.size() : 1);
+    in_slot(stretch.slot, slots, 0,
+            [&](const Buffers& buffers) { buffers[stream].store_vector(run.indices[stream], values); });
+  });
 }
 
 }  // namespace

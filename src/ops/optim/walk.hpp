@@ -33,8 +33,6 @@ struct Sweep {
   int tile = 4096;
   /// Vectors that a thread loads from each stream before it uses the first.
   int unroll = 1;
-  /// Those that caches need not keep.
-  Streams streaming = 0;
 
   /// The streams that it reads or writes in an array of this form.
   Streams touches(const Form& form) const { return (reads | writes) & (form.planes | streams(param, grad)); }
@@ -89,9 +87,13 @@ class Tile {
 std::unique_ptr<Tile> table_tile(const WalkSpec& spec);
 std::unique_ptr<Tile> bound_tile(const WalkSpec& spec);
 
+using Buffers = std::array<kernel::Buffer, stream_count>;
+
 /// A tile's elements in every stream.
 struct Stretch {
-  std::array<kernel::Buffer, stream_count> buffers;
+  /// Their planes are the same. With several, `slot` says whose parameter and gradient are meant.
+  std::vector<Buffers> slots;
+  Expr slot;
   /// Where element 0 lies in each buffer.
   std::array<Expr, stream_count> starts;
   /// Element 0's place in the state.
