@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ir/fences.hpp"
 #include "ir/neighbours.hpp"
-#include "print/printer.hpp"
+#include "print/wgsl_values.hpp"
 
 namespace warploom::print {
 namespace {
@@ -25,19 +24,13 @@ std::string rescaled(const std::string& position, unsigned from, unsigned to) {
                    : fmt::format("{} * {}u", position, from / to);
 }
 
-class WgslPrinter final : public Printer {
+class WgslPrinter final : public WgslValuePrinter {
  public:
   WgslPrinter(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options)
-      : Printer(kernel, device),
-        options_(options),
+      : WgslValuePrinter(kernel, device, options),
         layout_(kernel, device, options),
         storage_barriers_(ir::barriers_after_buffer_stores(kernel)),
-        neighbours_(ir::find_neighbours(kernel)),
-        constants_(kernel.values.size()) {
-    ir::for_each_instruction(kernel, [&](const ir::Instruction& instruction) {
-      if (instruction.op == Op::constant) constants_[instruction.results[0]] = &instruction;
-    });
-  }
+        neighbours_(ir::find_neighbours(kernel)) {}
 
  private:
   /// One access: the array that serves it, and a uint32 that counts the memory's own elements.
@@ -58,26 +51,6 @@ class WgslPrinter final : public Printer {
       return fmt::format("({} & {}u) * {}u", position, 4 / element_bytes - 1, 8 * element_bytes);
     }
   };
-
-  bool is_two_words(DType type) const { return itemsize(type) == 8 && !device().capabilities.float64; }
-
-  std::string type_name(DType type) override {
-    if (is_two_words(type)) return "vec2u";
-    if (type == bool_) return "bool";
-    return fmt::format("{}{}", is_floating(type) ? 'f' : type == uint32 ? 'u' : 'i', 8 * itemsize(type));
-  }
-
-  /// Defines one of `wgsl_function`'s functions, with those that it calls, and returns its name.
-  std::string library(const std::string& name) {
-    const std::string_view definition = wgsl_function(name);
-    ensure(!definition.empty(), "a WGSL function is missing");
-    for (std::size_t end = definition.find('{'); (end = definition.find('(', end + 1)) != std::string_view::npos;) {
-      const std::size_t start = definition.find_last_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", end - 1) + 1;
-      const std::string called(definition.substr(start, end - start));
-      if (!wgsl_function(called).empty()) library(called);
-    }
-    return helper(name, definition);
-  }
 
   // Declarations.
 
@@ -146,185 +119,6 @@ class WgslPrinter final : public Printer {
     }
   }
 
-  std::string declaration(DType type, const std::string& name, const std::string& value, bool is_mutable) override {
-    return is_mutable ? fmt::format("var {}: {} = {}", name, type_name(type), value)
-                      : fmt::format("let {} = {}", name, value);
-  }
-
-  void unroll_hint(int /*factor*/) override {}
-
-  std::string loop_steps(DType type, const std::string& counter, const std::string& limit,
-                         const std::string& step) override {
-    if (!is_two_words(type)) return Printer::loop_steps(type, counter, limit, step);
-    library("long_less");
-    library("long_add");
-    return fmt::format("long_less({0}, {1}); {0} = long_add({0}, {2})", counter, limit, step);
-  }
-
-  // Expressions.
-
-  Text literal(DType type, std::uint64_t bits) override {
-    if (is_two_words(type)) return {fmt::format("vec2u({}u, {}u)", bits & 0xffffffffU, bits >> 32)};
-    if (type == int32 && bits == 0x80000000U) return {"i32(-2147483648)"};
-    if (type == int64) {
-      const auto number = static_cast<std::int64_t>(bits);
-      if (number == std::numeric_limits<std::int64_t>::min()) return {"-9223372036854775807li - 1li", true};
-      return {fmt::format("{}li", number), number < 0};
-    }
-    Text text = Printer::literal(type, bits);
-    if (type == int32) text.source += "i";
-    if (type == float64 && !text.source.ends_with(')')) text.source += "lf";
-    return text;
-  }
-
-  Text non_finite(DType type, std::uint64_t bits) override {
-    return {fmt::format("{}({:#x}{})", library("bits_" + type_name(type)), bits, type == float32 ? "u" : "lu")};
-  }
-
-  /// WGSL refuses a constant expression that overflows, divides by zero or leaves an array, even where it never runs.
-  /// While `print` runs, the constant is spelled as a call, which is no constant expression.
-  template <class Print>
-  auto hiding_constant(Id value, const Print& print) {
-    const Text text = literal(dtype(value), constants_[value]->bits);
-    const std::string type = type_name(dtype(value));
-    const std::string name = "run_time_" + type;
-    helper(name, fmt::format("fn {0}(x: {1}) -> {1} {{ return x; }}", name, type));
-    alias(value, {fmt::format("{}({})", name, text.source)});
-    auto printed = print();
-    alias(value, text);
-    return printed;
-  }
-
-  Text expression(const ir::Instruction& instruction) override {
-    const std::vector<Id>& operands = instruction.operands;
-    if (operands.empty() || constants_[operands.back()] == nullptr) return operation(instruction);
-    const bool is_constant = std::all_of(operands.begin(), operands.end(), [&](Id id) { return constants_[id]; });
-    const bool divides = instruction.op == Op::divide || instruction.op == Op::modulo;
-    if (!is_constant && !(divides && constants_[operands.back()]->bits == 0)) return operation(instruction);
-    return hiding_constant(operands.back(), [&] { return operation(instruction); });
-  }
-
-  /// The function that stands for an instruction on two-word integers; empty where vectors of words do the same.
-  std::string two_word_function(const ir::Instruction& instruction) {
-    if (instruction.operands.empty()) return {};
-    const DType from = dtype(instruction.operands[0]);
-    const DType to = dtype(instruction.results[0]);
-    if (instruction.op == Op::convert && is_two_words(from) != is_two_words(to)) {
-      return is_two_words(to) ? "long_from_" + type_name(from) : "long_to_" + type_name(to);
-    }
-    const std::string name =
-        fmt::format("long_{}", instruction.op == Op::intrinsic ? "abs" : to_string(instruction.op));
-    return is_two_words(from) && !wgsl_function(name).empty() ? name : "";
-  }
-
-  std::string half_function(std::string_view verb, DType half) {
-    const bool is_native = half == float16 && options_.exact_halves;
-    return library(fmt::format("{}{}_{}", is_native ? "native_" : "", verb, half == float16 ? "f16" : "bf16"));
-  }
-
-  Text infix(std::string_view symbol, const ir::Instruction& instruction) {
-    const std::string left = operand(instruction.operands[0]);
-    return {fmt::format("{} {} {}", left, symbol, operand(instruction.operands[1])), true};
-  }
-
-  Text float_equality(const ir::Instruction& instruction) {
-    const Id left = instruction.operands[0];
-    const bool holds_for_nan = instruction.op == Op::not_equal;
-    // Drivers fold `x == x`, and may take `!=` to be false for NaN.
-    if (left == instruction.operands[1]) {
-      const std::string test = library("is_nan_" + type_name(dtype(left)));
-      return {fmt::format("{}{}({})", holds_for_nan ? "" : "!", test, bare(left)), !holds_for_nan};
-    }
-    const Text equal = infix("==", instruction);
-    return holds_for_nan ? Text{"!(" + equal.source + ")", true} : equal;
-  }
-
-  Text shuffle(const ir::Instruction& instruction) {
-    const DType type = dtype(instruction.results[0]);
-    // Subgroup ops on 64-bit types are a feature of their own.
-    const bool in_words = itemsize(type) == 8 && !is_two_words(type);
-    std::string value = bare(instruction.operands[0]);
-    if (in_words) value = fmt::format("{}(bitcast<i64>({}))", library("split_i64"), value);
-    value = instruction.op == Op::shuffle
-                ? fmt::format("subgroupShuffle({}, u32({}))", value, bare(instruction.operands[1]))
-                : fmt::format("subgroupShuffleXor({}, {}u)", value, instruction.bits);
-    return {in_words ? fmt::format("bitcast<{}>({}({}))", type_name(type), library("join_i64"), value) : value};
-  }
-
-  Text operation(const ir::Instruction& instruction) {
-    if (const std::string name = two_word_function(instruction); !name.empty()) return call(library(name), instruction);
-    const std::vector<Id>& operands = instruction.operands;
-    const DType result = dtype(instruction.results[0]);
-    switch (instruction.op) {
-      case Op::parameter:
-        return {"args." + parameter_name(instruction.target)};
-      case Op::local_id:
-      case Op::group_id:
-        return {std::string(to_string(instruction.op))};
-      case Op::group_count:
-        return {"i32(args.group_count)"};
-      case Op::divide:
-        if (result != float32) break;
-        return call(library("divide_f32"), instruction);
-      case Op::modulo: {
-        if (result == uint32) break;
-        // Vulkan leaves the remainder of a negative number undefined, and NVIDIA's driver takes it at its word.
-        const std::string dividend = named(operands[0]);
-        return {fmt::format("{0} - {0} / {1} * {1}", dividend, named(operands[1])), true};
-      }
-      case Op::negate:
-        if (result != uint32) break;
-        return {"0u - " + operand(operands[0]), true};
-      case Op::min:
-      case Op::max:
-      case Op::fma:
-        return call(to_string(instruction.op), instruction);
-      case Op::multiply_high:
-        return call(library(is_two_words(int64) ? "multiply_high" : "native_multiply_high"), instruction);
-      case Op::count_leading_zeros:
-        return call("countLeadingZeros", instruction);
-      case Op::bit_and:
-        return infix("&", instruction);
-      case Op::bit_or:
-        return infix("|", instruction);
-      case Op::equal:
-      case Op::not_equal:
-        if (!is_floating(dtype(operands[0]))) break;
-        return float_equality(instruction);
-      case Op::select: {
-        const std::string condition = bare(operands[0]);
-        const std::string if_true = bare(operands[1]);
-        return {fmt::format("select({}, {}, {})", bare(operands[2]), if_true, condition)};
-      }
-      case Op::convert:
-        // wgpu would extend the sign.
-        if (result == int64 && dtype(operands[0]) == uint32) return {"i64(" + call("u64", instruction).source + ")"};
-        return call(type_name(result), instruction);
-      case Op::bitcast:
-        return call(fmt::format("bitcast<{}>", type_name(result)), instruction);
-      case Op::pack_halves:
-        return call(half_function("pack", static_cast<DType>(instruction.bits)), instruction);
-      case Op::unpack_half:
-        return call(half_function("unpack", static_cast<DType>(instruction.bits)), instruction);
-      case Op::intrinsic: {
-        const std::string_view name = ir::to_string(static_cast<ir::Intrinsic>(instruction.bits));
-        const std::string ours = fmt::format("{}_{}", name, type_name(dtype(operands[0])));
-        return wgsl_function(ours).empty() ? call(name, instruction) : call(library(ours), instruction);
-      }
-      case Op::opaque:
-        if (!is_floating(result)) return {bare(operands[0]), true};
-        return call(library("opaque_" + type_name(result)), instruction);
-      case Op::shuffle:
-      case Op::shuffle_xor:
-        return shuffle(instruction);
-      case Op::subgroup_any:
-        return call("subgroupAny", instruction);
-      default:
-        break;
-    }
-    return Printer::expression(instruction);
-  }
-
   // Memory.
 
   std::string let(const std::string& source) {
@@ -341,7 +135,7 @@ class WgslPrinter final : public Printer {
       return is_two_words(dtype(index)) ? operand(index) + ".x" : fmt::format("u32({})", bare(index));
     };
     const std::uint64_t length = memory.space == ir::Space::buffer ? 1U << 31 : memory.length;
-    const bool is_stray = constants_[index] != nullptr && constants_[index]->bits >= length;
+    const bool is_stray = constant(index) != nullptr && constant(index)->bits >= length;
     std::string text = is_stray ? hiding_constant(index, low_word) : low_word();
     if (memory.space == ir::Space::buffer) text += fmt::format(" + args.{}offset", memory_name(instruction.target));
     return text;
@@ -499,14 +293,11 @@ class WgslPrinter final : public Printer {
     line("workgroupBarrier();");
   }
 
-  WgslOptions options_;
   WgslLayout layout_;
   std::vector<const ir::Instruction*> storage_barriers_;
   std::map<const ir::Instruction*, ir::Neighbour> neighbours_;
   /// For the first of each family of neighbours, the access at the family's lowest index.
   std::map<const ir::Instruction*, Access> origins_;
-  /// The instruction behind each value that is a constant.
-  std::vector<const ir::Instruction*> constants_;
 };
 
 }  // namespace
