@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import warploom as wl
-from bench import Machine, Race, Row
+from bench import Machine, Race, Row, relative_error
 from bench.clblast import SquareProduct
 
 BACKENDS = ("opencl", "webgpu")
@@ -12,10 +12,18 @@ ODD = (16381, 16387)
 
 
 def against_cuda(machine: Machine, op: Callable[..., wl.Array], shape: tuple[int, ...], operands: int) -> Race:
-    tensors = [machine.randn(shape) for _ in range(operands)]
-    ours, theirs = ([machine.share(tensor, device) for tensor in tensors] for device in (machine.device, "cuda"))
+    # Every device draws the same numbers, which saves moving gigabytes through the host.
+    ours, theirs = (
+        [wl.random.uniform(shape, seed=seed, device=device) * 8 - 3 for seed in range(operands)]
+        for device in (machine.device, "cuda")
+    )
+
+    def agrees(result: wl.Array) -> bool:
+        got, want = (x.reshape(-1)[::-97].numpy() for x in (result, op(*theirs)))
+        return relative_error(got, want) < (1e-3 if got.itemsize == 2 else 1e-5)
+
     traffic = sum(x.nbytes for x in ours) + op(*ours).nbytes
-    return Race(lambda: op(*ours), {"our CUDA": lambda: op(*theirs)}, bytes=traffic)
+    return Race(lambda: op(*ours), {"our CUDA": lambda: op(*theirs)}, check=agrees, bytes=traffic)
 
 
 def matmul(machine: Machine, size: int, transposed: bool) -> Race:
