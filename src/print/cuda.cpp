@@ -44,6 +44,12 @@ int dynamic_shared_bytes(const ir::Kernel& kernel) {
   return bytes + padding > static_shared_limit ? bytes : 0;
 }
 
+bool starts_early(const ir::Kernel& kernel) {
+  return std::any_of(kernel.snippets.begin(), kernel.snippets.end(), [](const ir::Snippet& snippet) {
+    return snippet.text.find("griddepcontrol.wait") != std::string::npos;
+  });
+}
+
 std::string CudaPrinter::type_name(DType dtype) {
   switch (dtype) {
     case bool_:
@@ -94,7 +100,9 @@ void CudaPrinter::begin_kernel() {
     std::string type = "const " + type_name(parameter.dtype);
     if (parameter.kind == ir::Parameter::Kind::buffer) {
       const std::string element = access_type(parameter.dtype, 1);
-      type = fmt::format("{}{}* __restrict__", code.memories[parameter.memory].writable ? "" : "const ", element);
+      // The compiler may move loads through restricted pointers above the wait for the earlier kernel.
+      type = fmt::format("{}{}*{}", code.memories[parameter.memory].writable ? "" : "const ", element,
+                         starts_early(code) ? "" : " __restrict__");
     } else if (parameter.kind == ir::Parameter::Kind::descriptor) {
       type =
           "const __grid_constant__ " + helper("TensorMap", "struct __align__(64) TensorMap { unsigned words[32]; };");

@@ -7,6 +7,9 @@ namespace warploom::print {
 /// The bytes of shared memory that a launch must ask for: 0 where the kernel's arrays are small enough to be static.
 int dynamic_shared_bytes(const ir::Kernel& kernel);
 
+/// Whether the kernel itself waits for the one before it, so that its start may overlap that one's end.
+bool starts_early(const ir::Kernel& kernel);
+
 /// CUDA C++ that needs no header.
 class CudaPrinter : public CPrinter {
  public:

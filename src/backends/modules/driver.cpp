@@ -31,9 +31,7 @@ ModuleProgram::ModuleProgram(const Api& api, Queue& queue, const ir::Kernel& ker
   const Queue::Current current(queue);
   api.check(api.load_module(&module_, image.c_str()), "load a kernel");
   api.check(api.get_function(&function_, module_, print::entry_point(kernel).c_str()), "find a kernel");
-  starts_early_ = std::any_of(kernel.snippets.begin(), kernel.snippets.end(), [](const ir::Snippet& snippet) {
-    return snippet.text.find("griddepcontrol.wait") != std::string::npos;
-  });
+  starts_early_ = print::starts_early(kernel);
 }
 
 ModuleProgram::~ModuleProgram() {
