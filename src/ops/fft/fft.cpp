@@ -44,7 +44,11 @@ void transform_axes(const Transform& transform, Array x, const Array& y, const D
   for (int i = 0; i < count && count > 1; ++i) {
     x = x.slice(static_cast<int>(axes[i]), 0, to_real && i == count - 1 ? lengths[i] / 2 + 1 : lengths[i]);
   }
-  for (int turn = 0; turn < count; ++turn) {
+  const bool planes = transform.kind == Kind::complex && count >= 2 && x.shape() == y.shape() &&
+                      axes[count - 2] == x.ndim() - 2 && axes[count - 1] == x.ndim() - 1 &&
+                      ops::fft::transform_planes(x, y, transform.inverse, count == 2 ? scale : 1);
+  if (planes) x = y;
+  for (int turn = planes ? 2 : 0; turn < count; ++turn) {
     const int i = to_real ? turn : count - 1 - turn;
     const int axis = static_cast<int>(axes[i]);
     const bool ends = turn == count - 1;

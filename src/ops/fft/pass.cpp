@@ -59,6 +59,7 @@ SideSpec lower(Side& side, int points, DType dtype, std::vector<Axis>& axes, Sid
   }
   return {.dtype = side.array.dtype(),
           .dense = !windowed && side.stride == 1 && side.block == 1,
+          .interleaved = std::abs(side.stride * side.step) * itemsize(dtype) <= line_bytes,
           .windowed = windowed,
           .paired = paired,
           .hermitian = side.hermitian_length != 0,
@@ -114,37 +115,51 @@ void append_side(Arguments& arguments, const Pass& pass, const Side& side, const
 
 /// How many workgroups should share a compute unit, so that the compiler does not spend registers on fewer.
 int resident_workgroups(const TilePlan& plan, const DeviceInfo& device) {
-  constexpr int unit_registers = 65536;
-  const int spare =
-      runtime::choose("fft.spare_registers", plan.transforms_twice() && plan.thread_points() > 24 ? 80 : 48,
-                      {0, 24, 32, 48, 64, 80, 96});
-  if (spare == 0 || !device.capabilities.inline_ptx) return 0;
-  const int data = plan.thread_points() * itemsize(plan.dtype) / 4;
   const auto threads = static_cast<int>(round_up(plan.threads * plan.sequences, 32));
-  const int by_shared = device.max_shared_bytes / (shared_bytes(plan, device) + 1024);
+  const auto by_registers = [&](int spare) {
+    return unit_registers / (threads * (plan.thread_points() * itemsize(plan.dtype) / 4 + spare));
+  };
+  const int comfortable = by_registers(runtime::choose("fft.spare_registers", 48, {32, 48, 64, 96}));
   // A second workgroup overlaps its loads with the first one's arithmetic, which is worth a squeeze.
-  const int by_registers =
-      std::max(unit_registers / ((data + spare) * threads), std::min(2, unit_registers / ((data + 28) * threads)));
-  return std::max(1, std::min({by_registers, by_shared, 1024 / threads, 16}));
+  const int wanted = std::max(comfortable, std::min(2, by_registers(least_spare_registers)));
+  const int by_shared = device.max_shared_bytes / (shared_bytes(plan, device) + 1024);
+  return std::max(1, std::min({wanted, by_shared, 1024 / threads, 16}));
 }
 
 /// The defaults were measured on an H100.
 void tune(PassSpec& spec, const DeviceInfo& device) {
   const TilePlan& plan = spec.tile;
-  const int size = itemsize(plan.dtype);
-  const bool cache_is_busy = plan.stage_length() * size > 16384 || plan.transforms_twice();
+  const bool cache_is_busy = plan.stage_length() * itemsize(plan.dtype) > 16384 || plan.transforms_twice();
   spec.options.derive_twiddles = runtime::choose("fft.derive_twiddles", cache_is_busy, {0, 1}) != 0;
   spec.options.shortest_piece_bytes =
-      runtime::choose("fft.shortest_piece", device.vector_bytes == 0 ? 0 : 128, {0, 32, 64, 128, 256});
+      runtime::choose("fft.shortest_piece", device.vector_bytes == 0 ? 0 : line_bytes, {0, 64, 128, 256});
+  if (!device.capabilities.inline_ptx) return;
   spec.resident_workgroups = resident_workgroups(plan, device);
-  if (device.max_cluster_size >= 8) spec.cluster = runtime::choose("fft.cluster", 1, {1, 2, 4, 8});
-  if (spec.cluster > 1) spec.options.write_together = runtime::choose("fft.write_together", 1, {0, 1}) != 0;
-  // A workgroup that has a compute unit to itself leaves memory idle while it computes, unless it fetches ahead.
-  if (device.capabilities.inline_ptx && !spec.input.windowed && spec.input.dtype == plan.dtype && plan.length >= 64) {
-    const int for_a_line = spec.input.mapping == Mapping::across ? std::max(1, 128 / (plan.sequences * size)) : 1;
-    const int team = spec.resident_workgroups == 1 ? for_a_line : 0;
-    spec.prefetch_team = runtime::choose("fft.prefetch_team", team, {0, 1, 2, 4, 8, 16});
+
+  // Workgroups that each write a sector of the same lines keep in step as a cluster, so the lines leave the cache
+  // whole.
+  const auto strided = [](const SideSpec& side) {
+    return side.mapping == Mapping::across && side.block == 1 && !side.interleaved;
+  };
+  if (device.max_cluster_size >= 4 && strided(spec.output) && plan.width_bytes() <= sector_bytes) {
+    spec.cluster = runtime::choose("fft.cluster", strided(spec.input) ? 4 : 2, {1, 2, 4});
   }
+  // Few or busy workgroups would leave memory idle while they compute, unless they fetch ahead for later ones.
+  if (!spec.input.windowed && spec.input.dtype == plan.dtype && plan.length >= 64 &&
+      runtime::choose("fft.prefetch", spec.resident_workgroups <= 2 || plan.transforms_twice(), {0, 1}) != 0) {
+    const int bytes = runtime::choose("fft.prefetch_width", 256, {128, 256, 512});
+    spec.prefetch_team = strided(spec.input) ? std::max(1, bytes / plan.width_bytes()) : 1;
+  }
+}
+
+/// How many sequences ahead to fetch: enough to hide memory's latency, and few enough to stay in the cache until
+/// needed.
+std::int64_t prefetch_distance(const PassSpec& spec, const DeviceInfo& device) {
+  const std::int64_t bytes = runtime::choose("fft.prefetch_kib_per_unit", 64, {16, 32, 48, 64, 80, 96}) * 1024;
+  const std::int64_t team_bytes =
+      std::int64_t{spec.prefetch_team} * spec.tile.width_bytes() * spec.tile.complex_length();
+  return std::max<std::int64_t>(1, bytes * device.compute_units / team_bytes) * spec.prefetch_team *
+         spec.tile.sequences;
 }
 
 }  // namespace
@@ -199,9 +214,7 @@ void launch(Pass pass) {
   if (pass.kind == Kind::convolution) arguments.emplace_back(pass.spectrum);
   arguments.emplace_back(count);
   Indexer::append(arguments, grid, spec.rank_class, spec.index);
-  if (spec.prefetch_team > 0) {
-    arguments.emplace_back(runtime::choose("fft.prefetch_ahead", 48, {0, 16, 32, 48, 64, 80}) * spec.tile.sequences);
-  }
+  if (spec.prefetch_team > 0) arguments.emplace_back(prefetch_distance(spec, device.info()));
   const std::int64_t workgroups = round_up(ceil_div(count, spec.tile.sequences), spec.cluster);
   kernel::Kernel("fft", pass_kernel).launch(device, spec, workgroups, arguments);
 }

@@ -206,7 +206,7 @@ void pass_kernel(const PassSpec& spec) {
 
   bool prefetched = spec.prefetch_team == 0;
   const auto prefetch = [&] {
-    const int sector = 32 / itemsize(spec.input.dtype);
+    const int sector = sector_bytes / itemsize(spec.input.dtype);
     const int sectors = plan.complex_length() * plan.sequences / sector;
     const Expr member = group_id() % spec.prefetch_team;
     const Expr team_first = first_sequence + prefetch_ahead - member * plan.sequences;

@@ -13,6 +13,8 @@ struct SideSpec {
   bool dense = false;
   /// If not 0, sequences of this many points also follow one another without gaps.
   int gapless_points = 0;
+  /// A sequence's next point lies within a cache line, so even a tile of columns is one piece of memory.
+  bool interleaved = false;
   /// The kernel works out each point's position in its signal, and checks it.
   bool windowed = false;
   bool paired = false;

@@ -239,6 +239,42 @@ void chirp_transform(const Budget& budget, Signals x, Signals y, std::int64_t n,
 
 }  // namespace
 
+/// Long columns make narrow tiles, which are much slower to write than to read. So the columns go first, into a scratch
+/// that keeps a sector's worth of rows interleaved, and the rows are then read from there.
+bool transform_planes(const Array& x, const Array& y, bool inverse, double scale) {
+  const Budget budget = device_budget(x.device().info(), y.dtype());
+  const int block = sector_bytes / itemsize(y.dtype());
+  const int axis = x.ndim() - 2;
+  const std::int64_t height = x.shape(axis);
+  const std::int64_t width = x.shape(-1);
+  const auto fits_a_tile = [&](std::int64_t length) {
+    return cached_split(x.device(), {budget, Kind::complex, length, true}).size() == 1;
+  };
+  const bool narrow = 2 * block * height > budget.tile_points;
+  if (x.ndim() == max_ndim || x.stride(-1) != 1 || y.stride(-1) != 1 || height % block != 0 ||
+      runtime::choose("fft.interleave_rows", narrow, {0, 1}) == 0 || !fits_a_tile(height) || !fits_a_tile(width)) {
+    return false;
+  }
+
+  const Array scratch = empty(x.shape(), {.dtype = y.dtype(), .device = x.device()});
+  const Signals from(x, axis, inverse);
+  Signals to(scratch, axis);
+  to.side.block = block;
+  to.side.stride *= block;
+  Pass columns{budget, Kind::complex, static_cast<int>(height), from.side, to.side};
+  columns.axes = batch_axes({x.select(-1, 0), axis}, {scratch.select(-1, 0), axis});
+  columns.axes.push_back({width, {.offset = 1}, {.offset = block}});
+  launch(std::move(columns));
+
+  Shape shape = x.shape();
+  shape[axis] = height / block;
+  shape.push_back(block);
+  const Array interleaved = matrix_transpose(reshape(scratch, shape));
+  Passes(budget, {static_cast<int>(width)}, false)
+      .to_terms({interleaved, axis + 2}, {reshape(y, interleaved.shape()), axis + 2, inverse}, scale);
+  return true;
+}
+
 void transform_axis(Kind kind, const Array& x, const Array& y, int axis, std::int64_t n, bool inverse, double scale) {
   const bool real = kind != Kind::complex;
   const bool to_real = kind == Kind::complex_to_real;

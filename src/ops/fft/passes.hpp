@@ -59,6 +59,10 @@ class Passes {
 /// Transforms x, cut or padded to length n, into y. `kind` is not a convolution.
 void transform_axis(Kind kind, const Array& x, const Array& y, int axis, std::int64_t n, bool inverse, double scale);
 
+/// Transforms complex x along its last two axes into y, of the same shape, if their lengths gain from being taken
+/// together. Otherwise does nothing and returns false.
+bool transform_planes(const Array& x, const Array& y, bool inverse, double scale);
+
 /// The passes for a cyclic convolution of a `padded_length`.
 Passes convolution_passes(const Signals& x, const Budget& budget, std::int64_t length, bool real);
 

@@ -15,16 +15,11 @@ namespace {
 
 constexpr double impossible = std::numeric_limits<double>::infinity();
 
-/// Memory moves in sectors of this size, so a tile of columns is never narrower.
-constexpr int sector_bytes = 32;
-
 bool is_packed(Kind kind, std::int64_t length) {
   return (kind == Kind::real_to_complex || kind == Kind::complex_to_real) && length % 2 == 0;
 }
 
-int fewest_sequences(const Budget& budget, bool columns) {
-  return columns ? budget.narrowest / itemsize(budget.dtype) : 1;
-}
+int fewest_sequences(const Budget& budget, bool columns) { return columns ? sector_bytes / itemsize(budget.dtype) : 1; }
 
 /// Two spare points a sequence, for the ones that Rader's algorithm and real transforms keep beside the others.
 bool fits(const Budget& budget, std::int64_t stage_length, int sequences) {
@@ -64,13 +59,23 @@ struct Schedule {
   double cost = impossible;
 };
 
+struct ScheduleWishes {
+  /// For each thread.
+  int points = 0;
+  int point_bytes = 0;
+  /// For each sequence.
+  int max_threads = 0;
+  int registers = 0;
+  /// Whether neighbouring threads go along a sequence in memory, and should cover a cache line.
+  bool rows = false;
+};
+
 /// Tries every way to write a length as a product of radices, with the thread counts that suit one of them.
 class ScheduleSearch {
  public:
-  ScheduleSearch(int length, int wanted_points, int max_threads)
-      : wanted_points_(wanted_points), length_(length), max_threads_(max_threads) {
+  ScheduleSearch(int length, const ScheduleWishes& wishes) : length_(length), wishes_(wishes) {
     for (const std::int64_t divisor : divisors(length)) {
-      const bool small = divisor <= wanted_points_ + wanted_points_ / 8;
+      const bool small = divisor <= wishes.points + wishes.points / 8;
       if (divisor > 1 && (small || prime_factors(divisor).size() == 1)) usable_.push_back(static_cast<int>(divisor));
     }
     if (length == 1) best_ = {.radices = {1}, .cost = 0};
@@ -92,7 +97,7 @@ class ScheduleSearch {
   void rate() {
     for (const int radix : radices_) {
       const int butterflies = length_ / radix;
-      const int fewest = static_cast<int>(ceil_div(butterflies, max_threads_));
+      const int fewest = static_cast<int>(ceil_div(butterflies, wishes_.max_threads));
       for (int each = fewest; each < fewest + 4; ++each) rate(static_cast<int>(ceil_div(butterflies, each)));
     }
   }
@@ -104,21 +109,24 @@ class ScheduleSearch {
       const auto slots = static_cast<double>(round_up(length_ / radix, threads) * radix);
       cost += stage_cost(radix) * (length_ + slots) / 2;
     }
+    const int piece_bytes = std::min(threads, length_ / radices_.front()) * wishes_.point_bytes;
+    if (wishes_.rows && piece_bytes < line_bytes) cost += 12 * length_;  // the copies through shared memory
     const double points = points_held(length_, radices_, threads);
-    cost *= 1 + 0.001 * points + 0.5 * std::max(0.0, points / wanted_points_ - 1) + 0.1 * std::max(0.0, 1 - points / 8);
+    cost *= 1 + 0.001 * points + 0.5 * std::max(0.0, points / wishes_.points - 1) + 0.1 * std::max(0.0, 1 - points / 8);
+    if ((points * wishes_.point_bytes / 4 + least_spare_registers) * threads > wishes_.registers) cost *= 1.5;
     if (cost < best_.cost) best_ = {radices_, threads, cost};
   }
 
-  int wanted_points_;
   int length_;
-  int max_threads_;
+  ScheduleWishes wishes_;
   std::vector<int> usable_;
   std::vector<int> radices_;
   Schedule best_;
 };
 
-/// Time relative to a copy, roughly.
-double pass_cost(const Budget& budget, Kind kind, std::int64_t length, bool columns) {
+/// Time relative to a copy, roughly. The longer a tile's columns, the narrower it is, and `narrowness` is how much more
+/// than usual that hurts.
+double pass_cost(const Budget& budget, Kind kind, std::int64_t length, bool columns, double narrowness) {
   const std::int64_t complex_length = is_packed(kind, length) ? length / 2 : length;
   if (complex_length > budget.tile_points) return impossible;
   const Algorithm algorithm = choose_algorithm(budget, complex_length);
@@ -126,7 +134,7 @@ double pass_cost(const Budget& budget, Kind kind, std::int64_t length, bool colu
   const int sequences = fewest_sequences(budget, columns);
   if (!fits(budget, points, sequences)) return impossible;
   const double work[] = {1, 1.3, 2.2};
-  const double crowding = static_cast<double>(points * sequences) / budget.tile_points;
+  const double crowding = narrowness * static_cast<double>(points * sequences) / budget.tile_points;
   const bool wastes_half = kind != Kind::complex && complex_length == length;
   return work[static_cast<int>(algorithm)] * (1 + 0.4 * crowding) + (wastes_half ? 0.3 : 0);
 }
@@ -145,11 +153,12 @@ class SplitSearch {
     const bool first = rest == request_.length;
     const Kind kind = first ? request_.kind : Kind::complex;
     const bool rows = !request_.columns && (first || request_.ends_in_rows);
-    Split split{{static_cast<int>(rest)}, pass_cost(request_.budget, kind, rest, !rows)};
+    // Columns of reals are half as wide, and those of a Hermitian half are never aligned.
+    const bool hermitian = !first && !request_.ends_in_rows && request_.kind != Kind::complex;
+    Split split{{static_cast<int>(rest)}, pass_cost(request_.budget, kind, rest, !rows, hermitian ? 4 : 1)};
     for (const std::int64_t length : divisors_) {
       if (length == 1 || length >= rest || rest % length != 0) continue;
-      if (first && request_.budget.first_length != 0 && length != request_.budget.first_length) continue;
-      const double cost = pass_cost(request_.budget, kind, length, true);
+      const double cost = pass_cost(request_.budget, kind, length, true, kind == Kind::complex ? 1 : 2);
       if (cost >= split.cost) continue;
       const Split& tail = best(rest / length);
       if (cost + tail.cost >= split.cost) continue;
@@ -167,18 +176,18 @@ class SplitSearch {
 
 }  // namespace
 
+/// The numbers for GPUs were measured on an H100.
 Budget device_budget(const DeviceInfo& device, DType dtype) {
   // Software drivers take seconds to compile what a GPU's compiler does in a moment, so they get small butterflies.
   const bool gpu = device.is_gpu || device.subgroup_width >= 32;
   const bool simd_lanes = device.vector_bytes == 0;
   const int size = itemsize(dtype);
-  const int max_threads =
-      std::min(device.max_workgroup_size, runtime::choose("fft.max_threads", 1024, {256, 512, 1024}));
-  const int thread_points = runtime::choose("fft.thread_points", gpu ? 128 / size : 8, {4, 8, 16, 24, 32, 64});
+  const int max_threads = std::min(device.max_workgroup_size, 1024);
+  const int thread_points = runtime::choose("fft.thread_points", gpu ? 128 / size : 8, {4, 8, 16, 32});
+  // Half of a compute unit's registers.
+  const int tile_kib = runtime::choose("fft.tile_kib", gpu ? 128 : 64, {1, 4, 16, 32, 64, 128});
   // NVRTC takes about a second for a butterfly of 43 points, and three for one of 61.
   const int gpu_prime = dtype == complex64 ? 43 : 31;
-  // Half of a compute unit's registers.
-  const int tile_kib = runtime::choose("fft.tile_kib", gpu ? 128 : 64, {1, 4, 16, 32, 64, 128, 160});
   return {
       .dtype = dtype,
       .tile_points = std::min(tile_kib * 1024 / size, max_threads * std::max(thread_points, 16)),
@@ -186,11 +195,9 @@ Budget device_budget(const DeviceInfo& device, DType dtype) {
       .max_threads = max_threads,
       .max_prime = runtime::choose("fft.max_prime", gpu ? gpu_prime : 13, {7, 13, 31, 43}),
       .thread_points = thread_points,
+      .more_thread_points = gpu ? 2 * thread_points : thread_points,
       .threads = runtime::choose("fft.threads", simd_lanes ? 1024 : 128, {32, 64, 128, 256, 512, 1024}),
-      .column_bytes = runtime::choose("fft.column_bytes", 256, {16, 32, 64, 128, 256, 512}),
-      .first_length = runtime::choose("fft.first_length", 0, {0, 256, 512, 1024, 2048, 4096, 8192, 16384}),
-      .narrowest = runtime::choose("fft.narrowest", 32, {16, 32}),
-      .wide_points = runtime::choose("fft.wide_points", gpu ? 256 / size : 8, {8, 16, 32, 64}),
+      .column_bytes = runtime::choose("fft.column_bytes", 256, {32, 64, 128, 256, 512}),
   };
 }
 
@@ -209,22 +216,28 @@ TilePlan plan_tile(const TileRequest& request) {
   TilePlan plan{.dtype = budget.dtype, .kind = request.kind, .length = request.length};
   plan.algorithm = choose_algorithm(budget, plan.complex_length());
   const std::vector<std::int64_t> lengths = stage_lengths(plan.algorithm, plan.complex_length());
-  plan.sequences = fewest_sequences(budget, request.columns);
-  while (plan.sequences > 1 && !fits(budget, lengths.front(), plan.sequences)) plan.sequences /= 2;
-
-  // The threads must last for the widest tile that fits.
-  const auto widens = [&](std::int64_t length, int sequences) {
-    return request.columns && sequences * itemsize(budget.dtype) < std::min(budget.column_bytes, 128) &&
-           sequences < request.max_sequences && fits(budget, length, 2 * sequences);
+  const auto can_double = [&](std::int64_t length) {
+    return plan.sequences < request.max_sequences && fits(budget, length, 2 * plan.sequences);
   };
-  while (widens(lengths.back(), plan.sequences)) plan.sequences *= 2;
+  if (request.columns) {
+    while (can_double(lengths.front()) && plan.width_bytes() < sector_bytes) plan.sequences *= 2;
+    while (can_double(lengths.back()) && plan.width_bytes() < std::min(budget.column_bytes, line_bytes)) {
+      plan.sequences *= 2;
+    }
+  }
 
+  // Small butterflies keep more loads in flight, so they win as long as memory is what takes the time.
+  const bool busy = plan.algorithm == Algorithm::bluestein || 2 * lengths.front() >= budget.tile_points ||
+                    (plan.kind == Kind::convolution && !request.columns);
+  const ScheduleWishes wishes{.points = busy ? budget.more_thread_points : budget.thread_points,
+                              .point_bytes = itemsize(budget.dtype),
+                              .max_threads = budget.max_threads / plan.sequences,
+                              .registers = unit_registers / plan.sequences,
+                              .rows = !request.columns && plan.algorithm != Algorithm::rader};
   Schedule best;
   for (const std::int64_t length : lengths) {
     if (!fits(budget, length, plan.sequences)) break;
-    const bool wide = plan.transforms_twice() || length * plan.sequences >= budget.tile_points / 2;
-    const ScheduleSearch search(static_cast<int>(length), wide ? budget.wide_points : budget.thread_points,
-                                budget.max_threads / plan.sequences);
+    const ScheduleSearch search(static_cast<int>(length), wishes);
     if (search.best().cost < best.cost) best = search.best();
   }
   plan.radices = best.radices;
@@ -233,13 +246,12 @@ TilePlan plan_tile(const TileRequest& request) {
   const auto wants_more = [&] {
     // Width beyond a cache line is not worth having a compute unit to oneself.
     const bool roomy = 4 * plan.sequences * plan.stage_length() <= budget.tile_points;
-    const int wanted_bytes = roomy ? budget.column_bytes : std::min(budget.column_bytes, 128);
-    const bool narrow = request.columns && plan.sequences * itemsize(budget.dtype) < wanted_bytes;
-    return narrow || 3 * plan.sequences * plan.threads <= 2 * budget.threads;
+    const bool narrow = request.columns && roomy && plan.width_bytes() < budget.column_bytes;
+    // Rader's many barriers stall a large workgroup for longer.
+    const int threads = plan.algorithm == Algorithm::rader ? budget.threads / 2 : budget.threads;
+    return narrow || 3 * plan.sequences * plan.threads <= 2 * threads;
   };
-  while (wants_more() && plan.sequences < request.max_sequences &&
-         fits(budget, plan.stage_length(), 2 * plan.sequences) &&
-         2 * plan.sequences * plan.threads <= budget.max_threads) {
+  while (wants_more() && can_double(plan.stage_length()) && 2 * plan.sequences * plan.threads <= budget.max_threads) {
     plan.sequences *= 2;
   }
   return plan;

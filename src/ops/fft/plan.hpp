@@ -10,6 +10,14 @@
 // How a length is split into passes through memory, and how a workgroup carries out one pass.
 namespace warploom::ops::fft {
 
+/// Memory moves in sectors, so a tile of columns is at least that wide, and is quickest in whole cache lines.
+inline constexpr int sector_bytes = 32;
+inline constexpr int line_bytes = 128;
+
+/// A compute unit's 32-bit registers, and how many a thread needs at the least beside its points.
+inline constexpr int unit_registers = 65536;
+inline constexpr int least_spare_registers = 28;
+
 /// What a pass does to each sequence. All are forward transforms: an inverse conjugates on the way in and out.
 enum class Kind : std::uint8_t {
   complex,
@@ -36,13 +44,12 @@ struct Budget {
   int max_threads = 0;
   /// The largest prime that is written out as a butterfly.
   int max_prime = 0;
-  /// What plans aim for: a thread's points, a workgroup's threads, and the bytes side by side in a tile of columns.
+  /// What plans aim for: a thread's points, or more of them where that saves stages that the time depends on;
   int thread_points = 0;
+  int more_thread_points = 0;
+  /// a workgroup's threads, and the bytes side by side in a tile of columns.
   int threads = 0;
   int column_bytes = 0;
-  int first_length = 0;
-  int narrowest = 32;
-  int wide_points = 0;
   auto operator<=>(const Budget&) const = default;
 };
 /// `dtype` is complex.
@@ -66,6 +73,8 @@ struct TilePlan {
   int complex_length() const { return packed() ? length / 2 : length; }
   /// The length that the radices make up, which for Rader and Bluestein is that of their convolution.
   int stage_length() const;
+  /// Of one point of each sequence.
+  int width_bytes() const { return sequences * itemsize(dtype); }
   bool transforms_twice() const { return kind == Kind::convolution || algorithm != Algorithm::mixed_radix; }
   /// The most points that a thread holds at once.
   int thread_points() const;

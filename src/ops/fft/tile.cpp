@@ -6,7 +6,6 @@
 #include "core/shape.hpp"
 #include "ops/fft/tables.hpp"
 #include "warploom/kernel/language.hpp"
-#include "warploom/kernel/native.hpp"
 
 namespace warploom::ops::fft {
 
@@ -174,8 +173,6 @@ void Tile::perform(const std::vector<Task>& tasks, const Source& source, const B
   std::vector<Values> loaded;
   for (const Task& task : tasks) loaded.push_back(source.load(task.run));
   if (source.shared && sink.shared) barrier();
-  if (!sink.shared && options_.write_together)
-    native({.text = "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"});
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     const Body finish = [&] { sink.store(tasks[i].run, work(tasks[i].run, loaded[i])); };
     tasks[i].active.defined() ? void(when(tasks[i].active, finish)) : finish();

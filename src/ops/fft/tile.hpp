@@ -37,8 +37,6 @@ struct TileOptions {
   bool derive_twiddles = false;
   /// A stage that would touch memory in pieces shorter than this goes through shared memory instead.
   int shortest_piece_bytes = 0;
-  /// The workgroups of a cluster wait for each other before they write to memory.
-  bool write_together = false;
   auto operator<=>(const TileOptions&) const = default;
 };
 
