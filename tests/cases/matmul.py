@@ -154,8 +154,9 @@ def tensor_cores():
         full = layouts != TRANSPOSITIONS[1]
         yield product(200, 328, 264, "float32", layouts, "hopper", full=full)
         yield product(131, 77, 99, "complex64", layouts, "hopper", full=full)
-        yield product(131, 77, 99, "float64", layouts, "ampere", full=full)
-        yield product(70, 90, 50, "complex128", layouts, "ampere", full=full)
+        for variant in ("hopper", "ampere"):
+            yield product(131, 77, 99, "float64", layouts, variant, full=full)
+            yield product(70, 90, 50, "complex128", layouts, variant, full=full)
         for sharing in (1, 2):
             yield product(328, 584, 200, "bfloat16", layouts, "hopper", tile=128256, sharing=sharing, full=True)
     yield fused(131, 77, 99, "float32", "hopper", full=True)
@@ -163,7 +164,11 @@ def tensor_cores():
     yield fused(131, 77, 99, "complex128", "ampere", full=True)
     for tile in (128224, 128192, 128160, 128096, 128016, 64256, 64032, 256128, 256064):
         yield product(300, 456, 136, "float16", variant="hopper", tile=tile, full=True)
-    for tile in (128128, 128256, 64064, 32064):
+    for tile in (128160, 64032):
+        yield product(300, 456, 136, "float16", ("transposed", "contiguous"), "hopper", tile=tile, full=True)
+        yield product(300, 455, 136, "bfloat16", variant="hopper", tile=tile, full=True)
+    yield product(24, 456, 136, "float32", variant="hopper", full=True)
+    for tile in (128128, 128256, 64064, 64128):
         yield product(300, 456, 136, "float16", variant="ampere", tile=tile, full=True)
 
 

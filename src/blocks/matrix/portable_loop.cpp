@@ -135,7 +135,7 @@ int PortablePlan::shared_bytes() const {
 int PortablePlan::run(const DeviceInfo& device) const { return run_length(device, dtype, thread_columns); }
 
 PortablePlan plan_portable_loop(std::string_view op, const DeviceInfo& device, DType dtype, std::int64_t rows,
-                                std::int64_t columns, std::int64_t batches) {
+                                std::int64_t columns, std::int64_t batches, int sum_bytes) {
   // From the fewest loads for each product to the least waste at an edge.
   const PortablePlan plans[] = {
       {dtype, {128, 128, 8}, 8, 8}, {dtype, {128, 128, 16}, 8, 8}, {dtype, {128, 128, 8}, 16, 8},
@@ -146,7 +146,7 @@ PortablePlan plan_portable_loop(std::string_view op, const DeviceInfo& device, D
     return ((plan.tile.rows * 100 + plan.tile.depth) * 100 + plan.thread_rows) * 1000 + plan.tile.columns;
   };
   // Software drivers take a second to compile a large block of accumulators.
-  const int register_bytes = device.is_gpu ? 256 : 16 * itemsize(dtype);
+  const int register_bytes = device.is_gpu ? sum_bytes : 16 * itemsize(dtype);
 
   std::vector<int> candidates;
   int preferred = 0;

@@ -28,6 +28,10 @@ Expr load_shared(const Expr& address, DType dtype) {
   return native({.text = text, .results = {dtype}, .inputs = {address}})[0];
 }
 
+Exprs load_shared_pair(const Expr& address) {
+  return native({.text = "ld.shared.v2.f32 {%0, %1}, [%2];", .results = {float32, float32}, .inputs = {address}});
+}
+
 Exprs load_matrices(const Expr& row_address, bool transposed) {
   return native({.text = std::string("ldmatrix.sync.aligned.m8n8.x4") + (transposed ? ".trans" : "") +
                          ".shared.b16 {%0, %1, %2, %3}, [%4];",
@@ -64,6 +68,20 @@ void mma(DType dtype, std::span<const Var<>> sums, std::span<const Expr> a, std:
           .updated = {&sums[0], &sums[1], &sums[2], &sums[3]},
           .inputs = {a[0], a[1], a[2], a[3], b[0], b[1]},
           .touches_memory = false});
+}
+
+matrix::Accumulators accumulators_of(const Exprs& sums, const Exprs& first_rows, const Expr& first_column) {
+  const int rows = 2 * static_cast<int>(first_rows.size());
+  const int columns = static_cast<int>(sums.size()) / rows;
+  matrix::Accumulators result{.run = 2};
+  for (int j = 0; j < columns; ++j)
+    result.columns.push_back(first_column + (lane_index() & 3) * 2 + (j / 2 * 8 + j % 2));
+  for (int i = 0; i < rows; ++i) {
+    result.rows.push_back(first_rows[i / 2] + (lane_index() >> 2) + i % 2 * 8);
+    for (int j = 0; j < columns; ++j)
+      result.values.push_back(sums[i / 2 * 2 * columns + j / 2 * 4 + i % 2 * 2 + j % 2]);
+  }
+  return result;
 }
 
 }  // namespace warploom::kernel::sm80

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "blocks/matrix/tile.hpp"
 #include "warploom/kernel/native.hpp"
 
 // Ampere's instructions for matrices, on devices with `warp_mma`. Addresses in shared memory are uint32 and count
@@ -25,6 +26,8 @@ void wait_for_copies(int pending);
 
 /// A float32 or float64.
 Expr load_shared(const Expr& address, DType dtype);
+/// Two float32.
+Exprs load_shared_pair(const Expr& address);
 /// Four 8 by 8 matrices of 16-bit elements; lanes 8i to 8i + 7 give the addresses of matrix i's rows.
 Exprs load_matrices(const Expr& row_address, bool transposed);
 /// The bits of a float32, rounded to tf32.
@@ -35,5 +38,8 @@ int mma_depth(DType dtype);
 /// sums += a * b on a 16 by 8 block, with fragments laid out as PTX's mma.sync has them: four values of a, two of b and
 /// four sums. float32 means tf32.
 void mma(DType dtype, std::span<const Var<>> sums, std::span<const Expr> a, std::span<const Expr> b);
+
+/// Names the sums of a warp's blocks of 16 by 8, which come in rows of blocks that start at `first_rows`.
+matrix::Accumulators accumulators_of(const Exprs& sums, const Exprs& first_rows, const Expr& first_column);
 
 }  // namespace warploom::kernel::sm80

@@ -177,17 +177,9 @@ matrix::Accumulators MainLoop::multiply(const matrix::Tile& tile, const Loader& 
   }
   barrier();
 
-  matrix::Accumulators result{.run = 2};
-  for (int j = 0; j < 2 * column_blocks; ++j) {
-    result.columns.push_back(first_column + (lane_index() & 3) * 2 + (j / 2 * 8 + j % 2));
-  }
-  for (int i = 0; i < 2 * row_blocks; ++i) {
-    result.rows.push_back(first_row + (lane_index() >> 2) + i * 8);
-    for (int j = 0; j < 2 * column_blocks; ++j) {
-      result.values.push_back(sums[(i / 2 * column_blocks + j / 2) * 4 + i % 2 * 2 + j % 2]);
-    }
-  }
-  return result;
+  Exprs first_rows;
+  for (int i = 0; i < row_blocks; ++i) first_rows.push_back(first_row + 16 * i);
+  return accumulators_of(read(sums), first_rows, first_column);
 }
 
 }  // namespace warploom::kernel::sm80

@@ -39,6 +39,12 @@ std::uint32_t descriptor_high(const SharedOperand& operand) {
   return mode << 30 | 8 * operand.swizzle_bytes / 16;
 }
 
+/// "m64n256k16.f32.bf16.bf16".
+std::string wgmma_form(DType dtype, std::size_t sums) {
+  const char* type = dtype == float32 ? "tf32" : dtype == float16 ? "f16" : "bf16";
+  return fmt::format("m64n{0}k{1}.f32.{2}.{2}", 2 * sums, 32 / itemsize(dtype), type);
+}
+
 }  // namespace
 
 void await_earlier_kernels() {
@@ -128,19 +134,33 @@ void wgmma_fence() { native({.text = "wgmma.fence.sync.aligned;"}); }
 
 void wgmma(DType dtype, std::span<const Var<>> sums, const SharedOperand& a, const SharedOperand& b, const Expr& keep) {
   const std::size_t count = sums.size();
-  const char* types = dtype == float32   ? "k8.f32.tf32.tf32"
-                      : dtype == float16 ? "k16.f32.f16.f16"
-                                         : "k16.f32.bf16.bf16";
   const std::string transposes =
       dtype == float32 ? "" : fmt::format(", {:d}, {:d}", a.slab_bytes != 0, b.slab_bytes != 0);
   native(
       {.text = fmt::format("{{ .reg .b64 a, b; .reg .pred keep; mov.b64 a, {{%{}, {:#x}}}; mov.b64 b, {{%{}, {:#x}}}; "
-                           "setp.ne.b32 keep, %{}, 0; "
-                           "wgmma.mma_async.sync.aligned.m64n{}{} {}, a, b, keep, 1, 1{}; }}",
-                           count, descriptor_high(a), count + 1, descriptor_high(b), count + 2, 2 * count, types,
-                           operand_list(0, count), transposes),
+                           "setp.ne.b32 keep, %{}, 0; wgmma.mma_async.sync.aligned.{} {}, a, b, keep, 1, 1{}; }}",
+                           count, descriptor_high(a), count + 1, descriptor_high(b), count + 2,
+                           wgmma_form(dtype, count), operand_list(0, count), transposes),
        .updated = addresses_of(sums),
        .inputs = {descriptor_low(a), descriptor_low(b), cast(keep, int32)}});
+}
+
+void wgmma(DType dtype, std::span<const Var<>> sums, const Exprs& a, const SharedOperand& b, const Expr& keep) {
+  const std::size_t count = sums.size();
+  const std::string transposes = dtype == float32 ? "" : fmt::format(", {:d}", b.slab_bytes != 0);
+  native({.text = fmt::format("{{ .reg .b64 b; .reg .pred keep; mov.b64 b, {{%{}, {:#x}}}; "
+                              "setp.ne.b32 keep, %{}, 0; wgmma.mma_async.sync.aligned.{} {}, {}, b, keep, 1, 1{}; }}",
+                              count, descriptor_high(b), count + 1, wgmma_form(dtype, count), operand_list(0, count),
+                              operand_list(count + 2, 4), transposes),
+          .updated = addresses_of(sums),
+          .inputs = {descriptor_low(b), cast(keep, int32), a[0], a[1], a[2], a[3]}});
+}
+
+Exprs settle(const Exprs& values) {
+  Vars settled;
+  for (const Expr& value : values) settled.emplace_back(value, "settled");
+  native({.text = "", .updated = addresses_of(settled)});
+  return read(settled);
 }
 
 void wgmma_commit() { native({.text = "wgmma.commit_group.sync.aligned;"}); }

@@ -77,6 +77,10 @@ void wgmma_fence();
 /// Starts sums = a * b + sums on 64 rows by 2 * sums.size() columns, or sums = a * b where the int32 `keep` is 0.
 /// float32 means tf32.
 void wgmma(DType dtype, std::span<const Var<>> sums, const SharedOperand& a, const SharedOperand& b, const Expr& keep);
+/// The same with a in registers, laid out as for mma.sync. They must be `settle`d before the `wgmma_fence`.
+void wgmma(DType dtype, std::span<const Var<>> sums, const Exprs& a, const SharedOperand& b, const Expr& keep);
+/// The same values, which the compiler must have computed by this point.
+Exprs settle(const Exprs& values);
 void wgmma_commit();
 /// Waits until at most `pending` committed groups are unfinished. Name the `sums` that are read next.
 void wgmma_wait(int pending, std::span<const Var<>> sums = {});

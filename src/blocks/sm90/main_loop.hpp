@@ -34,7 +34,7 @@ namespace warploom::kernel::sm90 {
 /// How one operand's tile lies in a stage, which is how TMA writes it.
 ///
 /// Along k: [lines][depth], swizzled by the length of a row, 128 or 64 bytes.
-/// Along lines, for 16-bit dtypes: [lines / 64][depth][64], swizzled by 128 bytes.
+/// Along lines: [slabs][depth][128 bytes of lines], swizzled by 128 bytes.
 /// Its planes follow one another.
 struct OperandTile {
   DType dtype = float16;
@@ -42,14 +42,23 @@ struct OperandTile {
   int lines = 0;
   int depth = 0;
   int planes = 1;
+  /// float32 that is rounded to tf32 on its way in.
+  bool tf32 = false;
 
-  int plane_bytes() const { return lines * depth * itemsize(dtype); }
+  int slab_lines() const { return 128 / itemsize(dtype); }
+  int slabs() const { return (lines + slab_lines() - 1) / slab_lines(); }
+  int plane_bytes() const {
+    return along == matrix::Along::k ? lines * depth * itemsize(dtype) : slabs() * depth * 128;
+  }
   int bytes() const { return planes * plane_bytes(); }
   int swizzle_bytes() const { return along == matrix::Along::k ? depth * itemsize(dtype) : 128; }
+  /// The byte at which an element of the first plane lies. `more_lines` is a multiple of 8.
+  Expr offset(const Expr& line, const Expr& k, int more_lines = 0) const;
 };
 
 struct LoopPlan {
-  /// Of the operands: float16, bfloat16, or float32 for tf32.
+  /// Of the operands: float16, bfloat16, float32 for tf32, which lies along k, or float64. wgmma has no float64, so
+  /// there the consumers use mma.sync, on tiles of 128 rows, 32, 64 or 128 columns and 128 bytes of depth.
   DType dtype = float16;
   /// 64, 128 or 256 rows, and a multiple of 16 columns up to 256 (up to 128 with 256 rows, and 192 with planes). The
   /// depth is 128 or 64 bytes.
@@ -67,10 +76,16 @@ struct LoopPlan {
   int cluster = 1;
   /// 1 for TMA. With 128 the whole warpgroup runs the producer, and each thread arrives on `full`.
   int loading_threads = 1;
+  /// With three planes and a depth of 32: a arrives as float32, and the consumers split it in their registers. That
+  /// takes 24 more of them, so the tile has at most 128 rows and 160 columns.
+  bool splits_a = false;
   auto operator<=>(const LoopPlan&) const = default;
 
-  OperandTile a_tile() const { return {dtype, a, tile.rows, tile.depth, planes}; }
-  OperandTile b_tile() const { return {dtype, b, tile.columns, tile.depth, planes}; }
+  OperandTile a_tile() const {
+    if (splits_a) return {float32, a, tile.rows, tile.depth};
+    return {dtype, a, tile.rows, tile.depth, planes, dtype == float32};
+  }
+  OperandTile b_tile() const { return {dtype, b, tile.columns, tile.depth, planes, dtype == float32}; }
   int stage_bytes() const { return a_tile().bytes() + b_tile().bytes(); }
   /// With room to align what is allocated after it.
   int shared_bytes() const { return stages * stage_bytes() + 1024; }
@@ -125,6 +140,7 @@ class Consumer {
  public:
   /// The sum over the next `steps` stages, at least 1, in float32 and in runs of 2. A warp holds whole rows, in blocks
   /// of 16: lane l has rows l / 4 and l / 4 + 8 of each block, and columns 2 * (l % 4) and the next of every 8.
+  /// In float64 the sums are float64, a warp holds 32 rows of half the columns, and there are no chores.
   matrix::Accumulators multiply(const Expr& steps, const Chores& chores = {}) const;
 
   /// From 0 to `consumer_warps()`.
@@ -135,7 +151,13 @@ class Consumer {
  private:
   friend class MainLoop;
   Consumer(const LoopPlan& plan, const Memory& ring, const Expr& warp);
+  Exprs sum_overlapped(const Expr& steps, const Chores& chores) const;
+  Exprs sum_planes(const Expr& steps, const Chores& chores) const;
+  matrix::Accumulators sum_float64(const Expr& steps) const;
+  /// Waits for the next stage and starts its products.
   void start_products(const Expr& keep) const;
+  /// For each plane and each 16 of k, this thread's four words of a.
+  std::vector<std::vector<Exprs>> split_a(const Expr& address) const;
   void release(const Expr& empty_mbarrier) const;
 
   LoopPlan plan_;

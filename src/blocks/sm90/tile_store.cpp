@@ -124,7 +124,7 @@ int TileStore::piece_count() const {
 
 bool TileStore::defers() const {
   constexpr int registers_for_values = 192;
-  const int sums = loop_.sums_per_thread() * (loop_.planes > 1 ? 2 : 1);
+  const int sums = loop_.sums_per_thread() * (loop_.planes > 1 ? 2 : 1) + (loop_.splits_a ? 24 : 0);
   return plan_.route != Route::direct && sums + static_cast<int>(words_.size()) <= registers_for_values;
 }
 

@@ -34,18 +34,22 @@ TmaOperand::TmaOperand(std::string_view name, const OperandTile& tile, int share
       bytes_(scalar(std::string(name) + "_bytes", int32)) {}
 
 void TmaOperand::append(Arguments& arguments, const Array& x, const OperandTile& tile, int sharers) {
-  int lines = tile.lines;
+  int bytes = tile.bytes();
   if (tile.along == Along::k) {
-    // Filling lines with zeros takes TMA as long as copying them.
-    if (sharers == 1 && tile.planes == 1)
-      lines = static_cast<int>(std::min<std::int64_t>(lines, round_up(x.shape(2), 8)));
-    arguments.emplace_back(map_matrices(x, lines / sharers, tile.depth, tile.swizzle_bytes(), tile.dtype == float32));
+    // Filling lines with zeros takes TMA as long as copying them. Split products want them, since they look for NaN.
+    const bool split = tile.planes > 1 || (tile.dtype == float32 && !tile.tf32);
+    const int lines = sharers > 1 || split
+                          ? tile.lines
+                          : static_cast<int>(std::min<std::int64_t>(tile.lines, round_up(x.shape(2), 8)));
+    bytes = bytes / tile.lines * lines;
+    arguments.emplace_back(map_matrices(x, lines / sharers, tile.depth, tile.swizzle_bytes(), tile.tf32));
   } else {
-    arguments.emplace_back(map_matrices(matrix_transpose(x), tile.depth / sharers, 64, tile.swizzle_bytes()));
+    arguments.emplace_back(
+        map_matrices(matrix_transpose(x), tile.depth / sharers, tile.slab_lines(), tile.swizzle_bytes()));
   }
   arguments.emplace_back(x.shape(0) > tile.planes && x.stride(0) != 0 ? tile.planes : 0);
   arguments.emplace_back(x.shape(1) > 1 && x.stride(1) != 0 ? 1 : 0);
-  arguments.emplace_back(tile.bytes() / tile.lines * lines);
+  arguments.emplace_back(bytes);
 }
 
 void TmaOperand::load(const Expr& destination, const Expr& mbarrier, const matrix::Batch& batch, const Expr& first_line,
@@ -63,9 +67,9 @@ void TmaOperand::load(const Expr& destination, const Expr& mbarrier, const matri
       continue;
     }
     const Expr k = share * (tile_.depth / sharers_);
-    for (int slab = 0; slab < tile_.lines / 64; ++slab) {
+    for (int slab = 0; slab < tile_.slabs(); ++slab) {
       tma_load(advance(start, (k + slab * tile_.depth) * 128), map_,
-               {outer, inner, first_k + k, first_line + slab * 64}, mbarrier, sharers_);
+               {outer, inner, first_k + k, first_line + slab * tile_.slab_lines()}, mbarrier, sharers_);
     }
   }
 }

@@ -7,7 +7,7 @@
 #include "ops/matmul/product.hpp"
 #include "runtime/choice.hpp"
 
-// mma.sync: 16-bit and tf32 products before Hopper, and float64 ones on it too.
+// mma.sync: 16-bit and tf32 products before Hopper, and float64 ones.
 namespace warploom::ops::products {
 namespace {
 

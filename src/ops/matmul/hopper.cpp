@@ -3,13 +3,12 @@
 #include "blocks/matrix/packing.hpp"
 #include "blocks/sm90/tile_store.hpp"
 #include "blocks/sm90/tma_operand.hpp"
-#include "core/shape.hpp"
 #include "ops/matmul/hopper_plan.hpp"
 #include "ops/matmul/product.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/kernel/collectives.hpp"
 
-// wgmma: 16-bit and tf32 products, and float32 ones on operands that are split into three bfloat16 each.
+// Hopper's main loop: 16-bit, tf32 and float64 products, and float32 ones on operands split into three bfloat16 each.
 namespace warploom::ops::products {
 namespace {
 
@@ -123,66 +122,79 @@ bool splits(const Product& product) {
   return real_dtype(product.dtype()) == float32 && product.precision == Precision::highest;
 }
 
-}  // namespace
-
-bool hopper_accepts(const Product& product, const DeviceInfo& device) {
-  return device.capabilities.warpgroup_mma && real_dtype(product.sum_dtype()) == float32 && product.k() > 0 &&
-         !product.conjugate_a;
-}
-
-bool hopper_suits(const Product& product, const DeviceInfo& /*device*/) {
-  if (!splits(product)) return product.k() >= 8;
-  // Splitting is a pass over both operands and two more launches, and a short plain sum is more accurate.
-  const GridSizes sizes = product.grid_sizes(true);
-  const double products =
-      static_cast<double>(product.batches() * sizes.rows * sizes.columns) * static_cast<double>(sizes.k);
-  return sizes.k >= 64 && std::min(sizes.rows, sizes.columns) >= 96 && products >= 1e8;
-}
-
-void run_hopper(const Product& product) {
+void launch(const Product& product, const Array& a, const Array& b, const HopperPlan& plan, const GridSizes& sizes) {
   const DeviceInfo& device = product.device().info();
+  const DType index_dtype = product.index_dtype();
+  HopperSpec spec{plan, product.sum_dtype(), sm90::StorePlan::of(product.out, index_dtype),
+                  EpilogueSpec::of(product.finish, is_complex(product.dtype()) ? 1 : 2), index_dtype};
+  sm90::LoopPlan& loop = spec.plan.loop;
+  if (loop.dtype == float64)
+    spec.store = {.matrix = MatrixSpec::of(product.out, 16 / itemsize(spec.sum_dtype)), .index_dtype = index_dtype};
+  const bool short_tiles = sizes.k <= 4 * loop.tile.depth;
+  // A result that no cache holds would only push the operands out: 8% faster on an H100 for attention's scores.
+  constexpr std::int64_t cache_bytes = 50 << 20;
+  spec.store.streaming =
+      runtime::choose("matmul.streaming", short_tiles && product.out.nbytes() > cache_bytes, {0, 1}) == 1;
+  sm90::fill_shared_memory(loop, spec.store, device, 0, short_tiles);
+
+  Arguments arguments;
+  arguments.reserve(64);
+  sm90::TmaOperand::append(arguments, a, loop.a_tile(), plan.a_sharers());
+  sm90::TmaOperand::append(arguments, b, loop.b_tile(), plan.b_sharers());
+  sm90::TileStore::append(arguments, product.out, spec.store, loop);
+  Epilogue::append(arguments, product.finish, spec.sum_dtype);
+  TileGrid::append(arguments, sizes, plan.cluster_tile());
+  if (loop.planes > 1) {
+    Matrix::append(arguments, product.a);
+    Matrix::append(arguments, product.b);
+  }
+  const std::int64_t workgroups = sm90::resident_workgroups(loop, device, sizes.tile_count(plan.cluster_tile()));
+  Kernel("matmul_hopper", hopper_kernel).launch(product.device(), spec, workgroups, arguments);
+}
+
+void pack_and_launch(const Product& product) {
   const bool complex = is_complex(product.dtype());
   const bool split = splits(product);
   const DType dtype = split ? bfloat16 : real_dtype(product.dtype());
-  // wgmma transposes only 16-bit elements.
-  const Packing a_packing{is_half(dtype) && !complex ? nearest_axis(product.a) : Along::k, split};
-  const Packing b_packing{is_half(dtype) ? nearest_axis(product.b) : Along::k, split, complex};
+  const bool splits_a = split && runtime::choose("matmul.splits_a", 1, {0, 1}) == 1;
+  // wgmma cannot transpose tf32.
+  const Packing a_packing{dtype == float32 || complex ? Along::k : nearest_axis(product.a), split && !splits_a};
+  const Packing b_packing{dtype == float32 ? Along::k : nearest_axis(product.b), split, complex};
 
   GridSizes sizes = product.grid_sizes(true);
-  const sm90::LoopPlan operands{
-      .dtype = dtype, .a = a_packing.along, .b = b_packing.along, .planes = split ? split_planes : 1};
-  const HopperPlan plan =
-      plan_hopper(operands, sizes, itemsize(real_dtype(product.out.dtype())), product.most_parts(), device);
-
+  const sm90::LoopPlan operands{.dtype = dtype,
+                                .a = a_packing.along,
+                                .b = b_packing.along,
+                                .planes = split ? split_planes : 1,
+                                .splits_a = splits_a};
+  const HopperPlan plan = plan_hopper(operands, sizes, itemsize(real_dtype(product.out.dtype())), product.most_parts(),
+                                      product.device().info());
   const Array a = pack(product.a, a_packing);
   const Array b = pack(product.b, b_packing);
-  run_in_parts(product, sizes.parts, [&](const Product& part) {
-    const DType index_dtype = part.index_dtype();
-    HopperSpec spec{plan, part.sum_dtype(), sm90::StorePlan::of(part.out, index_dtype),
-                    EpilogueSpec::of(part.finish, complex ? 1 : 2), index_dtype};
-    sm90::LoopPlan& loop = spec.plan.loop;
-    sm90::fill_shared_memory(loop, spec.store, device, 0,
-                             runtime::choose("matmul.short", sizes.k <= 4 * loop.tile.depth, {0, 1}));
+  run_in_parts(product, sizes.parts, [&](const Product& part) { launch(part, a, b, plan, sizes); });
+}
 
-    Arguments arguments;
-    arguments.reserve(64);
-    sm90::TmaOperand::append(arguments, a, loop.a_tile(), plan.a_sharers());
-    sm90::TmaOperand::append(arguments, b, loop.b_tile(), plan.b_sharers());
-    sm90::TileStore::append(arguments, part.out, spec.store, loop);
-    Epilogue::append(arguments, part.finish, spec.sum_dtype);
-    TileGrid::append(arguments, sizes, plan.cluster_tile());
-    if (split) {
-      Matrix::append(arguments, part.a);
-      Matrix::append(arguments, part.b);
-    }
-    std::int64_t workgroups = sm90::resident_workgroups(loop, device, sizes.tile_count(plan.cluster_tile()));
-    if (runtime::choose("matmul.even", 0, {0, 1}) == 1) {
-      const std::int64_t tiles = sizes.tile_count(plan.cluster_tile());
-      workgroups = ceil_div(tiles, ceil_div(tiles * loop.cluster, workgroups)) * loop.cluster;
-    }
-    spec.store.streaming = runtime::choose("matmul.streaming", 0, {0, 1}) == 1;
-    Kernel("matmul_hopper", hopper_kernel).launch(part.device(), spec, workgroups, arguments);
-  });
+}  // namespace
+
+bool hopper_accepts(const Product& product, const DeviceInfo& device) {
+  return device.capabilities.warpgroup_mma && is_inexact(product.dtype()) && product.k() > 0 && !product.conjugate_a;
+}
+
+bool hopper_suits(const Product& product, const DeviceInfo& /*device*/) {
+  const GridSizes sizes = product.grid_sizes(true);
+  if (real_dtype(product.dtype()) == float64) return sizes.k >= 16 && sizes.rows >= 96;
+  if (!splits(product)) return sizes.k >= 8;
+  // Splitting b takes a pass over it and a launch, and a short plain sum is more accurate.
+  const double products =
+      static_cast<double>(product.batches() * sizes.rows * sizes.columns) * static_cast<double>(sizes.k);
+  return sizes.k >= 64 && std::max(sizes.rows, sizes.columns) >= 128 && products >= 1e8;
+}
+
+void run_hopper(const Product& product) {
+  // Only b is copied to be split or expanded. If it is by far the larger, that outweighs storing down columns.
+  const bool copies_b = splits(product) || is_complex(product.dtype());
+  const bool swaps = copies_b && product.n() >= 2 * product.m() && product.k() >= product.m();
+  pack_and_launch(swaps ? product.transposed() : product);
 }
 
 }  // namespace warploom::ops::products

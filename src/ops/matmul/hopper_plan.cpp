@@ -32,12 +32,12 @@ struct Estimate {
 
 /// Tiles are named rows * 1000 + columns.
 std::vector<int> tile_names(const LoopPlan& operands) {
+  if (operands.dtype == float64) return {128128, 128064, 128032};
   std::vector<int> names;
   for (const int rows : {128, 64, 256}) {
     for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
-      const int most_sums = operands.planes > 1 ? 96 : 128;
-      if (std::max(rows, 128) / 128 * columns / 2 > most_sums) continue;
-      if (operands.b == Along::lines && columns % 64 != 0) continue;
+      const int most_sums = operands.splits_a ? 80 : operands.planes > 1 ? 96 : 128;
+      if (std::max(rows, 128) / 128 * columns / 2 > most_sums || (operands.splits_a && rows > 128)) continue;
       names.push_back(rows * 1000 + columns);
     }
   }
@@ -74,11 +74,17 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
 
   // On one compute unit, a step waits for the tensor cores, for shared memory, or for the ring to turn.
   const int planes = plan.loop.planes;
-  const int element_bytes = planes * itemsize(plan.loop.dtype);
-  const double products = cluster_tile.depth * element_bytes * (planes + 1) / 256.0;
-  const double fetched = cluster_tile.depth * element_bytes * (a_lines / plan.a_sharers() + b_lines / plan.b_sharers());
-  double step = soft_maximum(
-      {0.56 * products * rows * columns / 32, 0.7 * products * rows / 64 * (64 + columns), 97, fetched / 440});
+  const double products = cluster_tile.depth * itemsize(plan.loop.dtype) * planes * (planes + 1) / 256.0;
+  const int b_element = planes * itemsize(plan.loop.dtype);
+  const int a_element = plan.loop.splits_a ? 4 : b_element;
+  const double b_loaded =
+      plan.loop.b == Along::k ? b_lines : real(round_up(plan.loop.tile.columns, plan.loop.b_tile().slab_lines()));
+  const double fetched =
+      cluster_tile.depth * (a_element * a_lines / plan.a_sharers() + b_element * b_loaded / plan.b_sharers());
+  const double multiplying = 0.56 * products * rows * columns / (plan.loop.dtype == float64 ? 8 : 32);
+  double step = soft_maximum({multiplying, 0.7 * products * rows / 64 * (64 + columns), 97, fetched / 440});
+  // Nothing multiplies while a lone consumer splits and adds.
+  if (plan.loop.consumer_warps() == 4 && planes > 1) step += 150;
   // A lone consumer idles while it waits for the other workgroup.
   if (plan.loop.consumer_warps() == 4 && plan.loop.cluster > 1) step *= 1.27;
   const double stored = a_lines * b_lines * (parts > 1 ? 4 : problem.out_bytes);
@@ -87,12 +93,12 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   // The whole device waits for the L2 cache, or for memory, from which an operand that many tiles read comes more
   // often.
   const double batches = real(sizes.outer_batches * sizes.inner_batches);
-  const auto operand_bytes = [&](std::int64_t lines, std::int64_t readers) {
+  const auto operand_bytes = [&](std::int64_t lines, int element_bytes, std::int64_t readers) {
     return real(lines) * real(sizes.k) * element_bytes * (1 + 0.15 * std::log2(real(readers)));
   };
   const double results = batches * real(sizes.rows) * real(sizes.columns);
-  const double moved = batches * (operand_bytes(sizes.rows, ceil_div(sizes.columns, cluster_tile.columns)) +
-                                  operand_bytes(sizes.columns, ceil_div(sizes.rows, cluster_tile.rows))) +
+  const double moved = batches * (operand_bytes(sizes.rows, a_element, ceil_div(sizes.columns, cluster_tile.columns)) +
+                                  operand_bytes(sizes.columns, b_element, ceil_div(sizes.rows, cluster_tile.rows))) +
                        (parts > 1 ? 0 : results * problem.out_bytes * (1 + columns / 3000));
   const double time = soft_maximum({unit, real(tiles) * steps * fetched / 14500, moved / 2850});
 
@@ -150,8 +156,7 @@ int best_tile(const Problem& problem, const std::vector<int>& names) {
 HopperPlan plan_hopper(const LoopPlan& operands, GridSizes& sizes, int out_bytes, std::int64_t most_parts,
                        const DeviceInfo& device) {
   Problem problem{operands, sizes, out_bytes, most_parts, device.compute_units};
-  const int row_bytes = operands.planes > 1 ? 64 : runtime::choose("matmul.row_bytes", 128, {64, 128});
-  problem.operands.tile.depth = row_bytes / itemsize(operands.dtype);
+  problem.operands.tile.depth = (operands.planes > 1 ? 64 : 128) / itemsize(operands.dtype);
 
   const std::vector<int> names = tile_names(operands);
   const int tile = runtime::choose("matmul.tile", best_tile(problem, names), names);

@@ -47,8 +47,11 @@ void run_portable(const Product& product) {
   GridSizes sizes = product.grid_sizes();
   // A long k can make up for few tiles.
   const std::int64_t possible_parts = std::clamp<std::int64_t>(product.k() / 256, 1, product.most_parts());
+  // 16 by 8 sums a thread are 10 to 25% faster than 8 by 8 on an H100. Smaller GPUs lack the registers.
+  const bool large = device.max_workgroup_size >= 1024 && device.max_shared_bytes >= 48 << 10 && product.k() >= 256;
+  const int sum_bytes = large && itemsize(product.sum_dtype()) == 4 ? 512 : 256;
   const PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
-                                               product.batches() * possible_parts);
+                                               product.batches() * possible_parts, sum_bytes);
   const std::int64_t steps = ceil_div(product.k(), plan.tile.depth);
   const std::int64_t room = std::int64_t{device.compute_units} * (device.is_gpu ? 512 / plan.threads() : 1);
   const std::int64_t fewest = device.max_loop_iterations == 0 ? 1 : ceil_div(steps, device.max_loop_iterations / 2);

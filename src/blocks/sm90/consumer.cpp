@@ -1,0 +1,184 @@
+#include "blocks/sm90/main_loop.hpp"
+
+namespace warploom::kernel::sm90 {
+namespace {
+
+constexpr int wgmma_depth_bytes = 32;
+
+/// The `slice`th 32 bytes of k in one plane of a tile, from its line `first_line` on.
+SharedOperand slice_of(const OperandTile& tile, const Expr& address, int first_line, int plane, int slice) {
+  const int start = plane * tile.plane_bytes() + first_line * tile.depth * itemsize(tile.dtype);
+  if (tile.along == matrix::Along::k) return {address, start + slice * wgmma_depth_bytes, tile.swizzle_bytes()};
+  return {address, start + slice * 16 * 128, 128, tile.depth * 128};
+}
+
+int blocks_per_warp(const LoopPlan& plan) { return plan.tile.rows / (16 * plan.consumer_warps()); }
+
+void do_chores(const Chores& chores, const Expr& step, const Expr& steps) {
+  if (chores.count == 0) return;
+  when(step < chores.count, [&] {
+    for (int i = 0; i < chores.count; ++i) when(min(steps - 1, i) == step, [&] { chores.run(i); });
+  });
+}
+
+}  // namespace
+
+Consumer::Consumer(const LoopPlan& plan, const Memory& ring, const Expr& warp)
+    : plan_(plan),
+      cursor_(plan, ring),
+      warp_(warp),
+      sums_(make_vars(plan.sums_per_thread(), constant(0, compute_dtype(plan.dtype)), "sum")) {}
+
+Expr Consumer::first_row(int block) const {
+  return (warp_ >> 2) * (64 * blocks_per_warp(plan_)) + (warp_ & 3) * 16 + block * 64;
+}
+
+std::vector<std::vector<Exprs>> Consumer::split_a(const Expr& address) const {
+  const OperandTile tile = plan_.a_tile();
+  const Expr row = first_row(0) + (lane_index() >> 2);
+  std::vector<std::vector<Exprs>> words(plan_.planes, std::vector<Exprs>(tile.depth / 16));
+  for (int first_k = 0; first_k < tile.depth; first_k += 8) {
+    const Expr k = (lane_index() & 3) * 2 + first_k;
+    for (const int more_rows : {0, 8}) {
+      const auto at = [&](const Expr& own_k) { return advance(address, tile.offset(row, own_k, more_rows)); };
+      Exprs pair = tile.along == matrix::Along::k
+                       ? sm80::load_shared_pair(at(k))
+                       : Exprs{sm80::load_shared(at(k), float32), sm80::load_shared(at(k + 1), float32)};
+      for (std::vector<Exprs>& plane : words) {
+        const Expr word = pack_halves(pair[0], pair[1], plan_.dtype);
+        plane[first_k / 16].push_back(word);
+        for (int half = 0; half < 2; ++half) pair[half] = pair[half] - unpack_half(word, half, plan_.dtype);
+      }
+    }
+  }
+  // All of them must be ready before the first wgmma starts.
+  for (std::vector<Exprs>& plane : words) {
+    for (Exprs& slice : plane) slice = settle(slice);
+  }
+  return words;
+}
+
+void Consumer::start_products(const Expr& keep) const {
+  const Stage stage = cursor_.stage();
+  const int row_bytes = plan_.tile.depth * itemsize(plan_.dtype);
+  const int blocks = blocks_per_warp(plan_);
+  const int sums_per_block = plan_.tile.columns / 2;
+  const Expr own_rows = advance(stage.a, (warp_ >> 2) * (64 * blocks * row_bytes));
+
+  wait_for_phase(stage.full, cursor_.parity());
+  const auto a_words = plan_.splits_a ? split_a(stage.a) : std::vector<std::vector<Exprs>>();
+  wgmma_fence();
+  Expr keeps = keep;
+  // The smallest products come first, so that truncation against the largest happens as seldom as it can.
+  for (int order = plan_.planes - 1; order >= 0; --order) {
+    for (int plane = 0; plane <= order; ++plane) {
+      for (int slice = 0; slice < row_bytes / wgmma_depth_bytes; ++slice, keeps = 1) {
+        const SharedOperand b = slice_of(plan_.b_tile(), stage.b, 0, order - plane, slice);
+        for (int block = 0; block < blocks; ++block) {
+          const auto sums = std::span(sums_).subspan(block * sums_per_block, sums_per_block);
+          if (plan_.splits_a) {
+            wgmma(plan_.dtype, sums, a_words[plane][slice], b, keeps);
+          } else {
+            wgmma(plan_.dtype, sums, slice_of(plan_.a_tile(), own_rows, 64 * block, plane, slice), b, keeps);
+          }
+        }
+      }
+    }
+  }
+  wgmma_commit();
+}
+
+void Consumer::release(const Expr& empty_mbarrier) const {
+  when(lane_index() < plan_.cluster, [&] {
+    if (plan_.cluster == 1) {
+      arrive(empty_mbarrier);
+    } else {
+      arrive_in_cluster(empty_mbarrier, lane_index());
+    }
+  });
+}
+
+Exprs Consumer::sum_overlapped(const Expr& steps, const Chores& chores) const {
+  // One step's products are always in flight, so a stage is released during the step after it.
+  const Var previous(cursor_.empty_mbarrier(), "previous");
+  for (auto step : loop(0, steps, 1, {.unroll = 1})) {
+    start_products(step);
+    wgmma_wait(1);
+    when(step > 0, [&] { release(previous); });
+    previous = cursor_.empty_mbarrier();
+    cursor_.advance();
+    do_chores(chores, step, steps);
+  }
+  wgmma_wait(0, sums_);
+  release(previous);
+  return read(sums_);
+}
+
+Exprs Consumer::sum_planes(const Expr& steps, const Chores& chores) const {
+  // While one consumer splits and adds, the other keeps the tensor cores busy.
+  const Vars totals = make_vars(plan_.sums_per_thread(), 0.0f, "total");
+  for (auto step : loop(0, steps, 1, {.unroll = 1})) {
+    start_products(0);
+    if (!plan_.splits_a) do_chores(chores, step, steps);
+    wgmma_wait(0, sums_);
+    release(cursor_.empty_mbarrier());
+    cursor_.advance();
+    for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += sums_[i];
+    // Until here, a's registers belong to wgmma.
+    if (plan_.splits_a) do_chores(chores, step, steps);
+  }
+  return read(totals);
+}
+
+matrix::Accumulators Consumer::sum_float64(const Expr& steps) const {
+  constexpr int row_blocks = 2;
+  const int column_blocks = plan_.tile.columns / 16;
+  const Expr corner_row = (warp_ >> 1) * (16 * row_blocks);
+  const Expr corner_column = (warp_ & 1) * (8 * column_blocks);
+  const Expr line = lane_index() >> 2;
+  const Expr in_quad = lane_index() & 3;
+  // The threads of a quad may take any k, if they take the same of a and b. These fall in different banks of a swizzled
+  // tile, along either axis.
+  const auto own_k = [&](int i) { return (in_quad & 1) + (in_quad & 2) * 4 + (in_quad ^ i) * 2; };
+
+  for (const Var<>& sum : sums_) sum = constant(0, float64);
+  for ([[maybe_unused]] auto step : loop(0, steps, 1, {.unroll = 1})) {
+    const Stage stage = cursor_.stage();
+    wait_for_phase(stage.full, cursor_.parity());
+    const auto a = [&](int more_rows, int i) {
+      return sm80::load_shared(advance(stage.a, plan_.a_tile().offset(corner_row + line, own_k(i), more_rows)),
+                               float64);
+    };
+    const auto b = [&](int more_columns, int i) {
+      return sm80::load_shared(advance(stage.b, plan_.b_tile().offset(corner_column + line, own_k(i), more_columns)),
+                               float64);
+    };
+    for (int i = 0; i < 4; i += 2) {
+      std::vector<Exprs> a_fragments;
+      for (int row = 0; row < 16 * row_blocks; row += 16) {
+        a_fragments.push_back({a(row, i), a(row + 8, i), a(row, i + 1), a(row + 8, i + 1)});
+      }
+      for (int column = 0; column < column_blocks; ++column) {
+        const Exprs b_fragment{b(8 * column, i), b(8 * column, i + 1)};
+        for (int row = 0; row < row_blocks; ++row) {
+          sm80::mma(float64, std::span(sums_).subspan((row * column_blocks + column) * 4, 4), a_fragments[row],
+                    b_fragment);
+        }
+      }
+    }
+    sync_warp();
+    release(cursor_.empty_mbarrier());
+    cursor_.advance();
+  }
+  return sm80::accumulators_of(read(sums_), {corner_row, corner_row + 16}, corner_column);
+}
+
+matrix::Accumulators Consumer::multiply(const Expr& steps, const Chores& chores) const {
+  if (plan_.dtype == float64) return sum_float64(steps);
+  Exprs first_rows;
+  for (int block = 0; block < blocks_per_warp(plan_); ++block) first_rows.push_back(first_row(block));
+  return sm80::accumulators_of(plan_.planes == 1 ? sum_overlapped(steps, chores) : sum_planes(steps, chores),
+                               first_rows, 0);
+}
+
+}  // namespace warploom::kernel::sm90
