@@ -34,7 +34,24 @@ std::string string_literal(std::string_view text) {
   return quoted + '"';
 }
 
+/// The values that reach an `opaque` with nothing between that rounds.
+std::vector<bool> find_hidden(const ir::Kernel& kernel) {
+  std::vector<const ir::Instruction*> in_order;
+  ir::for_each_instruction(kernel, [&](const ir::Instruction& instruction) { in_order.push_back(&instruction); });
+  std::vector<bool> hidden(kernel.values.size());
+  for (; !in_order.empty(); in_order.pop_back()) {
+    const ir::Instruction& instruction = *in_order.back();
+    const bool passes_on = instruction.op == Op::negate || instruction.op == Op::select;
+    if (instruction.op != Op::opaque && !(passes_on && hidden[instruction.results[0]])) continue;
+    for (const Id operand : instruction.operands) hidden[operand] = true;
+  }
+  return hidden;
+}
+
 }  // namespace
+
+CudaPrinter::CudaPrinter(const ir::Kernel& kernel, const DeviceInfo& device)
+    : CPrinter(kernel, device), hidden_(find_hidden(kernel)) {}
 
 int dynamic_shared_bytes(const ir::Kernel& kernel) {
   const int bytes = ir::shared_layout(kernel).bytes;
@@ -209,6 +226,10 @@ Printer::Text CudaPrinter::expression(const ir::Instruction& instruction) {
     case Op::address:
       if (result == int64) return {"(long long)" + memory_name(instruction.target), true};
       return {fmt::format("(unsigned)__cvta_generic_to_shared({})", memory_name(instruction.target)), true};
+    case Op::multiply:
+      // ptxas sees through `opaque`, but never contracts a product that names its rounding.
+      if (!is_floating(result) || !hidden_[instruction.results[0]]) break;
+      return call(result == float32 ? "__fmul_rn" : "__dmul_rn", instruction);
     case Op::min:
       return call(is_integer(result) ? "min" : "fmin" + suffix, instruction);
     case Op::max:
@@ -229,7 +250,7 @@ Printer::Text CudaPrinter::expression(const ir::Instruction& instruction) {
       return intrinsic(instruction);
     case Op::opaque:
       if (!is_floating(result)) return {bare(instruction.operands[0]), true};
-      // An instruction that names its rounding is never contracted with its neighbours.
+      // This stops the compiler's front end, and costs nothing: ptxas drops it.
       return call(helper("opaque", R"(__device__ __forceinline__ float opaque(float x) {
   asm("mul.rn.f32 %0, %0, 0f3F800000;" : "+f"(x));
   return x;

@@ -13,7 +13,7 @@ bool starts_early(const ir::Kernel& kernel);
 /// CUDA C++ that needs no header.
 class CudaPrinter : public CPrinter {
  public:
-  CudaPrinter(const ir::Kernel& kernel, const DeviceInfo& device) : CPrinter(kernel, device) {}
+  CudaPrinter(const ir::Kernel& kernel, const DeviceInfo& device);
 
  protected:
   std::string type_name(DType dtype) override;
@@ -39,6 +39,8 @@ class CudaPrinter : public CPrinter {
   Text intrinsic(const ir::Instruction& instruction);
   Text bitcast(const ir::Instruction& instruction);
   void native(const ir::Instruction& instruction);
+
+  std::vector<bool> hidden_;
 };
 
 std::string cuda_source(const ir::Kernel& kernel, const DeviceInfo& device);
