@@ -5,15 +5,8 @@ import pytest
 import warploom as wl
 from harness import run_case
 from harness.case import load_table
-from harness.devices import TARGETS, chosen_devices, chosen_targets, default_device
-
-
-def in_sample(index, case, place):
-    """hipRTC is slow, so the sample's cases take the AMD targets in turn."""
-    amd = [target for target in TARGETS if target.startswith("hip")]
-    if case.slow or (case.full and place != "cpu"):
-        return False
-    return place not in amd or amd[index % len(amd)] == place
+from harness.devices import chosen_devices, chosen_targets, default_device
+from harness.sample import sample
 
 
 def pytest_generate_tests(metafunc):
@@ -23,8 +16,7 @@ def pytest_generate_tests(metafunc):
     rows = [
         pytest.param(place, case, id=f"{place}-{family}-{case}")
         for place in places
-        for index, (family, case) in enumerate(table)
-        if config.getoption("full") or in_sample(index, case, place)
+        for family, case in (table if config.getoption("full") else sample(table, place))
     ]
     metafunc.parametrize(("place", "case"), rows)
 

@@ -1,0 +1,28 @@
+"""What runs without --full. Compiling dominates the time, so the slower a compiler, the fewer kernels it gets."""
+
+import warploom as wl
+
+from .devices import TARGETS
+
+AMD_TARGETS = [target for target in TARGETS if target.startswith("hip")]
+
+
+def is_software_opencl(name):
+    return name.startswith("opencl") and not wl.Device(name).info.is_gpu
+
+
+def variant(case):
+    """The op, and the variants that the case forces."""
+    return case.name, *(value for value in case.plan.values() if isinstance(value, str))
+
+
+def sample(table, place):
+    """The (family, case) pairs for a device or an offline target."""
+    table = [(family, case) for family, case in table if not case.slow and (place == "cpu" or not case.full)]
+    if not (place in AMD_TARGETS or is_software_opencl(place)):
+        return table
+    firsts = {}
+    for family, case in table:
+        firsts.setdefault(variant(case), (family, case))
+    covering = list(firsts.values())
+    return covering[AMD_TARGETS.index(place) :: len(AMD_TARGETS)] if place in AMD_TARGETS else covering
