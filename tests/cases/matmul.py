@@ -167,6 +167,14 @@ def tensor_cores():
     for tile in (128160, 64032):
         yield product(300, 456, 136, "float16", ("transposed", "contiguous"), "hopper", tile=tile, full=True)
         yield product(300, 455, 136, "bfloat16", variant="hopper", tile=tile, full=True)
+    # More tiles than compute units, so that one is activated and stored behind the next.
+    for activation, tile, k in [("gelu", 128192, 840), ("swish", 128192, 72), ("gelu_tanh", 128256, 72)]:
+        operands = normal((3000, k), "bfloat16", std=k**-0.5), normal((k, 1536), "bfloat16")
+        kwargs = {"bias": normal(1536, "bfloat16"), "activation": activation}
+        plan = {"matmul": "hopper", "matmul.tile": tile}
+        yield Case("gemm", operands, gemm, kwargs, GEMM, plan=plan, needs="warpgroup_mma", full=activation != "gelu")
+    yield product(200, 328, 264, "float32", variant="hopper", splits_a=0, compensates=1, full=True)
+    yield product(200, 328, 264, "float32", variant="hopper", compensates=1, full=True)
     yield product(24, 456, 136, "float32", variant="hopper", full=True)
     for tile in (128128, 128256, 64064, 64128):
         yield product(300, 456, 136, "float16", variant="ampere", tile=tile, full=True)

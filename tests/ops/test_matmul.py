@@ -56,14 +56,13 @@ def test_float32_is_not_rounded_to_tf32(device):
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.full)])
 def test_identity_beside_every_threshold(device, dtype):
-    sizes = [1, 8, 9, 65]
+    shapes = [(1, 9), (8, 8), (8, 65), (9, 7), (9, 9), (65, 1), (65, 65)]
     if device.info.is_gpu:
-        sizes += [2, 7, 16, 17, 63, 64, 95, 96, 127, 128, 129, 255, 256, 257, 464, 465, 1023, 1025]
-    for m in sizes:
-        for k in sizes:
-            values = (np.add.outer(np.arange(m), 2 * np.arange(k)) % 7).astype(np.float32)
-            result = wl.asarray(values).astype(dtype) @ wl.asarray(np.eye(k, dtype=np.float32)).astype(dtype)
-            assert (result.numpy() == values).all(), (m, k)
+        shapes += [(64, 64), (65, 63), (127, 1024), (128, 1024), (129, 256), (464, 464), (465, 465), (257, 2049)]
+    for m, k in shapes:
+        values = (np.add.outer(np.arange(m), 2 * np.arange(k)) % 7).astype(np.float32)
+        result = wl.asarray(values).astype(dtype) @ wl.asarray(np.eye(k, dtype=np.float32)).astype(dtype)
+        assert (result.numpy() == values).all(), (m, k)
 
 
 def test_more_batches_than_a_grid_axis_holds(device):

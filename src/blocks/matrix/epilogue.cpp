@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "blocks/math/promotion.hpp"
+
 namespace warploom::kernel::matrix {
 namespace {
 
@@ -54,6 +56,11 @@ Exprs gather(const Matrix& addend, Varies varies, const Tile& tile, const Accumu
 }
 
 }  // namespace
+
+Expr activate_for(DType dtype, const Expr& value, Activation activation) {
+  if (!is_half(dtype) || value.dtype() != float32) return activate(value, activation);
+  return widen(activate(math::Promoted{dtype, value.firmness()}.result(value), activation));
+}
 
 EpilogueSpec EpilogueSpec::of(const Finish& finish, int run) {
   return {finish.scales(), describe(finish.c, run), describe(finish.bias, run), finish.activation};

@@ -36,6 +36,13 @@ struct EpilogueSpec {
   static EpilogueSpec of(const Finish& finish, int run);
 };
 
+/// The activation of a value that will be stored as `dtype`, to no more accuracy than that needs.
+Expr activate_for(DType dtype, const Expr& value, Activation activation);
+/// Whether it takes tens of instructions.
+inline bool is_costly(Activation activation) {
+  return activation != Activation::none && activation != Activation::relu;
+}
+
 class Epilogue {
  public:
   /// Declares the parameters that `append` fills. `dtype` is that of the accumulators.

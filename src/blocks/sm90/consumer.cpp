@@ -14,6 +14,13 @@ SharedOperand slice_of(const OperandTile& tile, const Expr& address, int first_l
 
 int blocks_per_warp(const LoopPlan& plan) { return plan.tile.rows / (16 * plan.consumer_warps()); }
 
+Exprs settled(const Exprs& values) {
+  Vars variables;
+  for (const Expr& value : values) variables.emplace_back(value, "settled");
+  settle(variables);
+  return read(variables);
+}
+
 void do_chores(const Chores& chores, const Expr& step, const Expr& steps) {
   if (chores.count == 0) return;
   when(step < chores.count, [&] {
@@ -53,7 +60,7 @@ std::vector<std::vector<Exprs>> Consumer::split_a(const Expr& address) const {
   }
   // All of them must be ready before the first wgmma starts.
   for (std::vector<Exprs>& plane : words) {
-    for (Exprs& slice : plane) slice = settle(slice);
+    for (Exprs& slice : plane) slice = settled(slice);
   }
   return words;
 }
@@ -118,12 +125,17 @@ Exprs Consumer::sum_planes(const Expr& steps, const Chores& chores) const {
   // While one consumer splits and adds, the other keeps the tensor cores busy.
   const Vars totals = make_vars(plan_.sums_per_thread(), 0.0f, "total");
   for (auto step : loop(0, steps, 1, {.unroll = 1})) {
-    start_products(0);
+    start_products(plan_.compensates ? step : Expr(0));
     if (!plan_.splits_a) do_chores(chores, step, steps);
     wgmma_wait(0, sums_);
     release(cursor_.empty_mbarrier());
     cursor_.advance();
-    for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += sums_[i];
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      const Expr before = totals[i];
+      totals[i] = before + sums_[i];
+      if (plan_.compensates) sums_[i] -= totals[i] - before;
+    }
+    if (plan_.compensates) settle(sums_);
     // Until here, a's registers belong to wgmma.
     if (plan_.splits_a) do_chores(chores, step, steps);
   }

@@ -156,12 +156,7 @@ void wgmma(DType dtype, std::span<const Var<>> sums, const Exprs& a, const Share
           .inputs = {descriptor_low(b), cast(keep, int32), a[0], a[1], a[2], a[3]}});
 }
 
-Exprs settle(const Exprs& values) {
-  Vars settled;
-  for (const Expr& value : values) settled.emplace_back(value, "settled");
-  native({.text = "", .updated = addresses_of(settled)});
-  return read(settled);
-}
+void settle(std::span<const Var<>> variables) { native({.text = "", .updated = addresses_of(variables)}); }
 
 void wgmma_commit() { native({.text = "wgmma.commit_group.sync.aligned;"}); }
 

@@ -79,8 +79,8 @@ void wgmma_fence();
 void wgmma(DType dtype, std::span<const Var<>> sums, const SharedOperand& a, const SharedOperand& b, const Expr& keep);
 /// The same with a in registers, laid out as for mma.sync. They must be `settle`d before the `wgmma_fence`.
 void wgmma(DType dtype, std::span<const Var<>> sums, const Exprs& a, const SharedOperand& b, const Expr& keep);
-/// The same values, which the compiler must have computed by this point.
-Exprs settle(const Exprs& values);
+/// Makes the compiler finish computing these by this point.
+void settle(std::span<const Var<>> variables);
 void wgmma_commit();
 /// Waits until at most `pending` committed groups are unfinished. Name the `sums` that are read next.
 void wgmma_wait(int pending, std::span<const Var<>> sums = {});

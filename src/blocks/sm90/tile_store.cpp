@@ -57,7 +57,21 @@ void copy_half_if(const Expr& condition, const Expr& address, const Expr& shared
           .inputs = {cast(condition, int32), address, shared_address}});
 }
 
+/// The `index`th 32 bits of what these float32 are stored as.
+template <class Values>
+Expr stored_word(const Values& values, int index, DType dtype) {
+  return is_half(dtype) ? pack_halves(values[2 * index], values[2 * index + 1], dtype) : bitcast(values[index], uint32);
+}
+
+/// Those that a consumer's sums leave for a held tile.
+int spare_registers(const LoopPlan& loop) {
+  constexpr int for_values = 192;
+  return for_values - loop.sums_per_thread() * (loop.planes > 1 ? 2 : 1) - (loop.splits_a ? 24 : 0);
+}
+
 }  // namespace
+
+bool holds_unrounded(const LoopPlan& loop) { return loop.sums_per_thread() <= spare_registers(loop); }
 
 StorePlan StorePlan::of(const Array& out, DType index_dtype) {
   StorePlan plan{.matrix = matrix::MatrixSpec::of(out, 2), .index_dtype = index_dtype};
@@ -105,7 +119,9 @@ TileStore::TileStore(std::string_view name, const StorePlan& plan, const LoopPla
   if (plan.route == Route::direct) return;
   buffers_ = shared_memory(uint32, plan.shared_bytes(loop) / 4, {.name = "store_buffers", .alignment = 1024});
   place_ = make_vars(4, constant(-1, int32), "held_place");
-  words_ = make_vars(loop.sums_per_thread() * itemsize(plan.matrix.dtype) / 4, constant(0, uint32), "held");
+  held_ = activates_late()
+              ? make_vars(loop.sums_per_thread(), 0.0f, "held")
+              : make_vars(loop.sums_per_thread() * itemsize(plan.matrix.dtype) / 4, constant(0, uint32), "held");
 }
 
 void TileStore::append(Arguments& arguments, const Array& out, const StorePlan& plan, const LoopPlan& loop) {
@@ -122,22 +138,30 @@ int TileStore::piece_count() const {
   return plan_.route == Route::tma ? rows / box_rows * boxes_across(plan_, loop_) : rows / unaligned_rows;
 }
 
+bool TileStore::activates_late() const {
+  return plan_.route != Route::direct && matrix::is_costly(plan_.activation) && holds_unrounded(loop_);
+}
+
 bool TileStore::defers() const {
-  constexpr int registers_for_values = 192;
-  const int sums = loop_.sums_per_thread() * (loop_.planes > 1 ? 2 : 1) + (loop_.splits_a ? 24 : 0);
-  return plan_.route != Route::direct && sums + static_cast<int>(words_.size()) <= registers_for_values;
+  return plan_.route != Route::direct && static_cast<int>(held_.size()) <= spare_registers(loop_);
+}
+
+Expr TileStore::word(int index) const {
+  return activates_late() ? stored_word(held_, index, plan_.matrix.dtype) : held_[index].get();
 }
 
 void TileStore::put(const Consumer& consumer, const matrix::Tile& tile, const matrix::Accumulators& values) const {
-  if (plan_.route == Route::direct) return matrix_.store(tile, values);
+  matrix::Accumulators finished = values;
+  if (plan_.activation != Activation::none && !activates_late()) {
+    for (Expr& value : finished.values) value = matrix::activate_for(plan_.matrix.dtype, value, plan_.activation);
+  }
+  if (plan_.route == Route::direct) return matrix_.store(tile, finished);
   place_[outer] = tile.batch.outer;
   place_[inner] = tile.batch.inner;
   place_[row] = tile.row;
   place_[column] = tile.column;
-  const Exprs& sums = values.values;
-  for (std::size_t i = 0; i < words_.size(); ++i) {
-    words_[i] = is_half(plan_.matrix.dtype) ? pack_halves(sums[2 * i], sums[2 * i + 1], plan_.matrix.dtype)
-                                            : bitcast(sums[i], uint32);
+  for (int i = 0; i < static_cast<int>(held_.size()); ++i) {
+    held_[i] = activates_late() ? finished.values[i] : stored_word(finished.values, i, plan_.matrix.dtype);
   }
   if (defers()) return;
   for (int piece = 0; piece < piece_count(); ++piece) store_piece(consumer, piece);
@@ -145,8 +169,18 @@ void TileStore::put(const Consumer& consumer, const matrix::Tile& tile, const ma
 
 Chores TileStore::chores(const Consumer& consumer) const {
   if (!defers()) return {};
-  return {piece_count(),
-          [this, &consumer](int piece) { when(place_[row] >= 0, [&] { store_piece(consumer, piece); }); }};
+  // Each of these is short enough to hide behind one step.
+  const int activations = activates_late() ? 8 : 0;
+  const auto run = [this, &consumer, activations](int chore) {
+    when(place_[row] >= 0, [&] {
+      if (chore >= activations) return store_piece(consumer, chore - activations);
+      const std::size_t count = held_.size() / activations;
+      for (const Var<>& value : std::span(held_).subspan(chore * count, count)) {
+        value = matrix::activate_for(plan_.matrix.dtype, value, plan_.activation);
+      }
+    });
+  };
+  return {activations + piece_count(), run};
 }
 
 void TileStore::finish(const Consumer& consumer) const {
@@ -184,11 +218,11 @@ void TileStore::store_box(const Consumer& consumer, int piece) const {
     if (element_bytes == 2) {
       const Expr offset = swizzle((lane & 15) * row_bytes + (lane >> 4) * 16 + byte, row_bytes);
       store_matrices(advance(buffers_.address(), buffer + offset),
-                     Exprs{words_[upper], words_[lower], words_[upper + 1], words_[lower + 1]});
+                     Exprs{word(upper), word(lower), word(upper + 1), word(lower + 1)});
     } else {
       const Expr index = (buffer + swizzle((lane >> 2) * row_bytes + (lane & 3) * 8 + byte, row_bytes)) >> 2;
-      buffers_.store_vector(index, Exprs{words_[upper], words_[upper + 1]});
-      buffers_.store_vector(index + 8 * row_bytes / 4, Exprs{words_[lower], words_[lower + 1]});
+      buffers_.store_vector(index, Exprs{word(upper), word(upper + 1)});
+      buffers_.store_vector(index + 8 * row_bytes / 4, Exprs{word(lower), word(lower + 1)});
     }
   }
 
@@ -210,7 +244,7 @@ void TileStore::store_rows(const Consumer& consumer, int piece) const {
   const Expr lane = lane_index();
   sync_warp();
   for (int i = 0; i < columns / 8; ++i) {
-    buffers_[buffer + (lane >> 2) * pitch + (lane & 3) + 4 * i] = words_[piece * columns / 8 + i];
+    buffers_[buffer + (lane >> 2) * pitch + (lane & 3) + 4 * i] = word(piece * columns / 8 + i);
   }
   sync_warp();
 
@@ -233,7 +267,7 @@ void TileStore::store_rows(const Consumer& consumer, int piece) const {
     const Row line = row_at(i);
     const Expr index = buffer + i * pitch + min(chunk, columns / 8 - 1) * 4;
     Exprs words = buffers_.load_vector(index, 4);
-    for (const Expr& word : buffers_.load_vector(index + 4, 4)) words.push_back(word);
+    for (const Expr& next : buffers_.load_vector(index + 4, 4)) words.push_back(next);
     const Expr start = line.head + chunk * 8;
     store_chunk_if(start + 8 <= line.length, line.address + cast(start * 2, int64), shifted(words, line.head));
   }

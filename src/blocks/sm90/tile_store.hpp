@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "blocks/matrix/strided.hpp"
+#include "blocks/matrix/epilogue.hpp"
 #include "blocks/sm90/main_loop.hpp"
 
 // Stores the consumers' tiles behind the back of the next tile's products. A finished tile is rounded and held in
@@ -32,12 +32,17 @@ struct StorePlan {
   int buffers = 1;
   /// The L2 cache gives up the result first, and so keeps more of the operands.
   bool streaming = false;
+  /// Applied before rounding. If `holds_unrounded` it is a chore too, and so is hidden like the stores.
+  Activation activation = Activation::none;
   auto operator<=>(const StorePlan&) const = default;
 
   /// The fastest route to `out`, an array of four axes, with one buffer.
   static StorePlan of(const Array& out, DType index_dtype);
   int shared_bytes(const LoopPlan& loop) const;
 };
+
+/// Whether the consumers have the registers to hold a whole tile in float32 while they compute the next.
+bool holds_unrounded(const LoopPlan& loop);
 
 /// Gives a plan as many stages, and then as many buffers, as the device has room for beside `reserved_bytes`.
 /// With `short_tiles`, of a few steps each, storing is the greater work, and buffers come before a fourth stage.
@@ -60,7 +65,9 @@ class TileStore {
 
  private:
   int piece_count() const;
+  bool activates_late() const;
   bool defers() const;
+  Expr word(int index) const;
   void store_piece(const Consumer& consumer, int piece) const;
   void store_box(const Consumer& consumer, int piece) const;
   void store_rows(const Consumer& consumer, int piece) const;
@@ -72,7 +79,8 @@ class TileStore {
   Memory buffers_;
   /// The tile that is held: its outer and inner batch, its row, which is negative for none, and its column.
   Vars place_;
-  Vars words_;
+  /// Its values as they will be stored, or if it `activates_late`, as float32.
+  Vars held_;
 };
 
 }  // namespace warploom::kernel::sm90

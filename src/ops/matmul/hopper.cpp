@@ -130,6 +130,7 @@ void launch(const Product& product, const Array& a, const Array& b, const Hopper
   sm90::LoopPlan& loop = spec.plan.loop;
   if (loop.dtype == float64)
     spec.store = {.matrix = MatrixSpec::of(product.out, 16 / itemsize(spec.sum_dtype)), .index_dtype = index_dtype};
+  std::swap(spec.store.activation, spec.epilogue.activation);
   const bool short_tiles = sizes.k <= 4 * loop.tile.depth;
   // A result that no cache holds would only push the operands out: 8% faster on an H100 for attention's scores.
   constexpr std::int64_t cache_bytes = 50 << 20;
@@ -167,8 +168,7 @@ void pack_and_launch(const Product& product) {
                                 .b = b_packing.along,
                                 .planes = split ? split_planes : 1,
                                 .splits_a = splits_a};
-  const HopperPlan plan = plan_hopper(operands, sizes, itemsize(real_dtype(product.out.dtype())), product.most_parts(),
-                                      product.device().info());
+  const HopperPlan plan = plan_hopper(product, operands, sizes);
   const Array a = pack(product.a, a_packing);
   const Array b = pack(product.b, b_packing);
   run_in_parts(product, sizes.parts, [&](const Product& part) { launch(part, a, b, plan, sizes); });

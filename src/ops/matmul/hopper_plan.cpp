@@ -5,8 +5,8 @@
 #include <cmath>
 #include <map>
 
+#include "blocks/sm90/tile_store.hpp"
 #include "core/shape.hpp"
-#include "ops/matmul/product.hpp"
 #include "runtime/choice.hpp"
 
 namespace warploom::ops::products {
@@ -20,6 +20,7 @@ struct Problem {
   LoopPlan operands;
   GridSizes sizes;
   int out_bytes;
+  bool costly_activation;
   std::int64_t most_parts;
   int compute_units;
 };
@@ -32,7 +33,8 @@ struct Estimate {
 
 /// Tiles are named rows * 1000 + columns.
 std::vector<int> tile_names(const LoopPlan& operands) {
-  if (operands.dtype == float64) return {128128, 128064, 128032};
+  // With 128 columns no registers are left to load ahead, which is 3% slower on an H100.
+  if (operands.dtype == float64) return {128064, 128032};
   std::vector<int> names;
   for (const int rows : {128, 64, 256}) {
     for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
@@ -79,6 +81,8 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   const int a_element = plan.loop.splits_a ? 4 : b_element;
   const double b_loaded =
       plan.loop.b == Along::k ? b_lines : real(round_up(plan.loop.tile.columns, plan.loop.b_tile().slab_lines()));
+  // Slabs that straddle cache lines are fetched at a crawl.
+  if (b_loaded > columns && real(sizes.columns) > columns) return 1e200;
   const double fetched =
       cluster_tile.depth * (a_element * a_lines / plan.a_sharers() + b_element * b_loaded / plan.b_sharers());
   const double multiplying = 0.56 * products * rows * columns / (plan.loop.dtype == float64 ? 8 : 32);
@@ -88,7 +92,10 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   // A lone consumer idles while it waits for the other workgroup.
   if (plan.loop.consumer_warps() == 4 && plan.loop.cluster > 1) step *= 1.27;
   const double stored = a_lines * b_lines * (parts > 1 ? 4 : problem.out_bytes);
-  const double unit = real(ceil_div(tiles, problem.compute_units)) * (std::max(steps * step, stored / 60) + 315);
+  const double activating = problem.costly_activation && parts == 1 ? 0.07 * rows * columns : 0;
+  const bool hidden = kernel::sm90::holds_unrounded(plan.loop);
+  const double tile = std::max({steps * step, stored / 60, hidden ? activating : 0}) + (hidden ? 0 : activating) + 315;
+  const double unit = real(ceil_div(tiles, problem.compute_units)) * tile + (hidden ? activating : 0);
 
   // The whole device waits for the L2 cache, or for memory, from which an operand that many tiles read comes more
   // often.
@@ -131,12 +138,12 @@ Estimate best_sharing(const Problem& problem, int tile_name) {
 
 /// Trying every tile takes longer than a launch, so the answers are kept.
 int best_tile(const Problem& problem, const std::vector<int>& names) {
-  const auto& [operands, sizes, out_bytes, most_parts, compute_units] = problem;
-  using Key = std::pair<LoopPlan, std::array<std::int64_t, 7>>;
+  const auto& [operands, sizes, out_bytes, costly_activation, most_parts, compute_units] = problem;
+  using Key = std::pair<LoopPlan, std::array<std::int64_t, 8>>;
   thread_local std::map<Key, int> known;
   const Key key{operands,
-                {sizes.outer_batches * sizes.inner_batches, sizes.rows, sizes.columns, sizes.k, out_bytes, most_parts,
-                 compute_units}};
+                {sizes.outer_batches * sizes.inner_batches, sizes.rows, sizes.columns, sizes.k, out_bytes,
+                 costly_activation, most_parts, compute_units}};
   if (const auto found = known.find(key); found != known.end()) return found->second;
 
   int best = 0;
@@ -153,9 +160,13 @@ int best_tile(const Problem& problem, const std::vector<int>& names) {
 
 }  // namespace
 
-HopperPlan plan_hopper(const LoopPlan& operands, GridSizes& sizes, int out_bytes, std::int64_t most_parts,
-                       const DeviceInfo& device) {
-  Problem problem{operands, sizes, out_bytes, most_parts, device.compute_units};
+HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, GridSizes& sizes) {
+  Problem problem{operands,
+                  sizes,
+                  itemsize(real_dtype(product.out.dtype())),
+                  kernel::matrix::is_costly(product.finish.activation),
+                  product.most_parts(),
+                  product.device().info().compute_units};
   problem.operands.tile.depth = (operands.planes > 1 ? 64 : 128) / itemsize(operands.dtype);
 
   const std::vector<int> names = tile_names(operands);
@@ -166,6 +177,9 @@ HopperPlan plan_hopper(const LoopPlan& operands, GridSizes& sizes, int out_bytes
   if (sharing != chosen.plan.sharing) chosen = best_parts(problem, make_plan(problem.operands, tile, sharing));
 
   sizes.parts = choose_parts(ceil_div(sizes.k, chosen.plan.loop.tile.depth), chosen.parts);
+  // Up to here the total's own roundings stay under those of a plain sum that is split as cuBLAS splits it.
+  const bool long_sums = sizes.k > std::int64_t{2048} * sizes.parts;
+  chosen.plan.loop.compensates = operands.planes > 1 && runtime::choose("matmul.compensates", long_sums, {0, 1}) == 1;
   // The tiles that are at work together then cover about as many rows as columns.
   sizes.band =
       runtime::choose("matmul.band_rows", 2048, {512, 1024, 2048, 4096, 8192}) / chosen.plan.cluster_tile().rows;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "blocks/sm90/main_loop.hpp"
+#include "ops/matmul/product.hpp"
 
 namespace warploom::ops::products {
 
@@ -23,7 +24,7 @@ struct HopperPlan {
 
 /// Takes the tile, the cluster, and the parts and band of `sizes` that a model of the device says are fastest.
 /// `operands` gives the dtype, the axes and the planes.
-HopperPlan plan_hopper(const kernel::sm90::LoopPlan& operands, kernel::matrix::GridSizes& sizes, int out_bytes,
-                       std::int64_t most_parts, const DeviceInfo& device);
+HopperPlan plan_hopper(const Product& product, const kernel::sm90::LoopPlan& operands,
+                       kernel::matrix::GridSizes& sizes);
 
 }  // namespace warploom::ops::products
