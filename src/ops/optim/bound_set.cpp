@@ -22,35 +22,54 @@ Buffer declare_stream(const WalkSpec& spec, int stream, const std::string& name)
   return has(spec.sweep.writes, stream) ? output(name, dtype) : input(name, dtype);
 }
 
+void bisect_rows(std::span<const Exprs> rows, const Vars& found) {
+  if (rows.size() == 1) {
+    for (std::size_t i = 0; i < found.size(); ++i) found[i] = rows[0][i];
+    return;
+  }
+  const std::size_t half = rows.size() / 2;
+  when(group_id() < rows[half][0], [&] { bisect_rows(rows.first(half), found); }).otherwise([&] {
+    bisect_rows(rows.subspan(half), found);
+  });
+}
+
+/// The last of the rows whose first entry is at most this workgroup's number.
+Exprs own_row(std::span<const Exprs> rows) {
+  Vars found;
+  for (const Expr& entry : rows.front()) found.emplace_back(constant(0, entry.dtype()), "row");
+  bisect_rows(rows, found);
+  return read(found);
+}
+
 class BoundTile final : public Tile {
  public:
   explicit BoundTile(const WalkSpec& spec) : spec_(spec), touched_(spec.sweep.touches(spec.forms.front())) {
     for (int plane = 0; plane < plane_count; ++plane) {
       if (has(touched_, plane)) planes_[plane] = declare_stream(spec, plane, std::string(stream_name(plane)));
     }
-    Expr first_workgroup;
+    std::vector<Exprs> rows;
     for (int slot = 0; slot < spec.slots; ++slot) {
       auto& buffers = slots_.emplace_back(planes_);
       for (const int stream : {param, grad}) {
-        if (has(touched_, stream))
+        if (has(touched_, stream)) {
           buffers[stream] = declare_stream(spec, stream, fmt::format("{}{}", stream_name(stream), slot));
+        }
       }
-      // The workgroup belongs to the last slot that starts at or before it.
-      const Expr start = scalar(fmt::format("first_workgroup{}", slot), int32);
-      const auto take = [&](Expr& field, const Expr& value) {
-        field = slot == 0 ? value : select(group_id() >= start, value, field);
-      };
-      const auto take_argument = [&](Expr& field, std::string_view name, DType dtype) {
-        take(field, scalar(fmt::format("{}{}", name, slot), dtype));
-      };
-      take(slot_, constant(slot, int32));
-      take(first_workgroup, start);
-      take_argument(array, "array", int32);
-      take_argument(group_and_aligned_, "group_and_aligned", int32);
-      take_argument(first_number, "first_tile", int32);
-      take_argument(size_, "size", spec.index_dtype);
-      take_argument(offset_, "offset", spec.index_dtype);
+      Exprs& row = rows.emplace_back();
+      for (const std::string_view name :
+           {"first_workgroup", "array", "group_and_aligned", "first_tile", "size", "offset"}) {
+        row.push_back(scalar(fmt::format("{}{}", name, slot), row.size() < 4 ? int32 : spec.index_dtype));
+      }
+      row.push_back(constant(slot, int32));
     }
+    const Exprs row = own_row(rows);
+    const Expr& first_workgroup = row[0];
+    array = row[1];
+    group_and_aligned_ = row[2];
+    first_number = row[3];
+    size_ = row[4];
+    offset_ = row[5];
+    slot_ = row[6];
     const int tile = spec.sweep.tile;
     group = group_and_aligned_ >> 1;
     number = first_number + (group_id() - first_workgroup);

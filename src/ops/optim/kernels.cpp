@@ -26,15 +26,23 @@ class Norm {
     for (int i = 0; i < 3; ++i) sums_[i] += scaled[i] * scaled[i];
   }
 
-  /// Over the workgroup.
-  Expr total() const {
-    const Exprs sums =
-        team_reduce_each({workgroup_size()}, read(sums_), [](const Expr& a, const Expr& b) { return a + b; });
+  /// Over the workgroup. Several together cost the barriers of one.
+  static Exprs totals(std::initializer_list<const Norm*> norms) {
+    Exprs sums;
+    for (const Norm* norm : norms) sums.insert(sums.end(), norm->sums_.begin(), norm->sums_.end());
+    sums = team_reduce_each({workgroup_size()}, sums, [](const Expr& a, const Expr& b) { return a + b; });
+    Exprs results;
+    for (const Norm* norm : norms) results.push_back(norm->root(std::span(sums).subspan(3 * results.size())));
+    return results;
+  }
+  Expr total() const { return totals({this}).front(); }
+
+ private:
+  Expr root(std::span<const Expr> sums) const {
     const Expr large = select(sums[0] < range_.highest, sqrt(sums[0]), sqrt(sums[1]) * (1 / range_.down));
     return select(sums[0] < range_.lowest, sqrt(sums[2]) * (1 / range_.up), large);
   }
 
- private:
   struct Range {
     double down;
     double up;
@@ -141,9 +149,8 @@ void store_ratio(const Buffer& norms, const Expr& first, const Expr& end, const 
     weights.add(norms[2 * i]);
     updates.add(norms[2 * i + 1]);
   }
-  const Expr weight = weights.total();
-  const Expr update = updates.total();
-  when(local_id() == 0, [&] { ratios[array] = select((weight == 0) | (update == 0), 1, weight / update); });
+  const Exprs totals = Norm::totals({&weights, &updates});
+  when(local_id() == 0, [&] { ratios[array] = select((totals[0] == 0) | (totals[1] == 0), 1, totals[0] / totals[1]); });
 }
 
 Rule lamb_rule(const Coefficients<Expr>& c, const Expr& step, const Expr& ratio) {
@@ -228,11 +235,10 @@ void lamb_moments_kernel(const PassSpec& spec) {
       updates.add(lamb.direction(e));
     };
   });
-  const Expr weight = weights.total();
-  const Expr update = updates.total();
+  const Exprs totals = Norm::totals({&weights, &updates});
   when(local_id() == 0, [&] {
-    norms[2 * tile->number] = weight;
-    norms[2 * tile->number + 1] = update;
+    norms[2 * tile->number] = totals[0];
+    norms[2 * tile->number + 1] = totals[1];
   });
   if (!spec.concludes) return;
   const Buffer ratios = output("ratios", spec.real);

@@ -34,12 +34,14 @@ Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams wri
       {"optim.measure.threads", "optim.measure.tile", "optim.measure.unroll", 512, 32768, 4},
   };
   const Tuning& tuning = tunings[static_cast<int>(pass)];
+  // Finding a bound array costs more than reading its row of a table.
+  const int tile = device.capabilities.pointers ? tuning.tile : 2 * tuning.tile;
   static constexpr int all_threads[] = {128, 256, 512};
   const std::span threads(all_threads, device.max_workgroup_size >= 512 ? 3 : 2);
   return {.reads = reads,
           .writes = writes,
           .threads = runtime::choose(tuning.threads_name, std::min(tuning.threads, threads.back()), threads),
-          .tile = runtime::choose(tuning.tile_name, tuning.tile, {1024, 2048, 4096, 8192, 16384, 32768, 65536}),
+          .tile = runtime::choose(tuning.tile_name, tile, {1024, 2048, 4096, 8192, 16384, 32768, 65536}),
           .unroll = runtime::choose(tuning.unroll_name, tuning.unroll, {1, 2, 4})};
 }
 
