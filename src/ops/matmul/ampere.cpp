@@ -72,9 +72,13 @@ sm80::LoopPlan plan_loop(const GridSizes& sizes, std::int64_t possible_parts, DT
 
   const int depth = 128 / itemsize(dtype);
   sm80::LoopPlan plan{dtype, {form.rows, form.columns, depth}, form.warps_down, form.warps_across, 4, a, b};
-  // Two workgroups of four warps share a compute unit, so that one multiplies while the other waits.
-  const int room = device.max_shared_bytes / (plan.threads() == 128 ? 2 : 1) - 1024;
-  while (plan.stages > 2 && plan.shared_bytes() > room) --plan.stages;
+  const auto fit_stages = [&](int bytes) {
+    plan.stages = 4;
+    while (plan.stages > 2 && plan.shared_bytes() > bytes) --plan.stages;
+    return plan.shared_bytes() <= bytes;
+  };
+  // If they can, two workgroups of four warps share a compute unit, so that one multiplies while the other waits.
+  if (plan.threads() > 128 || !fit_stages(device.max_shared_bytes / 2 - 1024)) fit_stages(device.max_shared_bytes);
   return plan;
 }
 
