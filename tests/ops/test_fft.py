@@ -67,6 +67,18 @@ def test_accuracy_of_long_transforms(device, n, dtype):
     check_accuracy(n, dtype)
 
 
+@pytest.mark.full
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [1024, 65536])
+def test_results_past_two_to_the_31_reals(device, n):
+    skip_unless(device, lambda info: min(info.memory_bytes // 4, info.max_buffer_bytes) > 9 << 30)
+    x = noise(np.random.default_rng(n), n, "complex64")
+    y = wl.fft.fft(wl.broadcast_to(wl.asarray(x), (2**30 // n + 3, n)))
+    assert relative_error(y[-1], np.fft.fft(x.astype(np.complex128))) < 1e-6
+    del y
+    wl.empty_cache()
+
+
 def random_plan(rng):
     """Small tiles and primes, so that short lengths take every way that long ones can."""
     options = {"tile_kib": [1, 4, 64], "max_prime": [7, 13], "thread_points": [4, 8, 16, 32], "derive_twiddles": [0, 1]}

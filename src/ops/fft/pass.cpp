@@ -144,22 +144,18 @@ void tune(PassSpec& spec, const DeviceInfo& device) {
   if (device.max_cluster_size >= 4 && strided(spec.output) && plan.width_bytes() <= sector_bytes) {
     spec.cluster = runtime::choose("fft.cluster", strided(spec.input) ? 4 : 2, {1, 2, 4});
   }
-  // Few or busy workgroups would leave memory idle while they compute, unless they fetch ahead for later ones.
+  // A workgroup alone on its compute unit leaves memory idle while it computes, unless it fetches for a later one.
   if (!spec.input.windowed && spec.input.dtype == plan.dtype && plan.length >= 64 &&
-      runtime::choose("fft.prefetch", spec.resident_workgroups <= 2 || plan.transforms_twice(), {0, 1}) != 0) {
-    const int bytes = runtime::choose("fft.prefetch_width", 256, {128, 256, 512});
-    spec.prefetch_team = strided(spec.input) ? std::max(1, bytes / plan.width_bytes()) : 1;
+      runtime::choose("fft.prefetch", spec.resident_workgroups == 1, {0, 1}) != 0) {
+    spec.prefetch_team = strided(spec.input) ? std::max(1, line_bytes / plan.width_bytes()) : 1;
   }
 }
 
-/// How many sequences ahead to fetch: enough to hide memory's latency, and few enough to stay in the cache until
-/// needed.
-std::int64_t prefetch_distance(const PassSpec& spec, const DeviceInfo& device) {
-  const std::int64_t bytes = runtime::choose("fft.prefetch_kib_per_unit", 64, {16, 32, 48, 64, 80, 96}) * 1024;
-  const std::int64_t team_bytes =
-      std::int64_t{spec.prefetch_team} * spec.tile.width_bytes() * spec.tile.complex_length();
-  return std::max<std::int64_t>(1, bytes * device.compute_units / team_bytes) * spec.prefetch_team *
-         spec.tile.sequences;
+/// How many sequences ahead to fetch. On an H100, what is fetched for more than half of the compute units ahead is
+/// partly evicted before its turn.
+int prefetch_distance(const PassSpec& spec, const DeviceInfo& device) {
+  const int workgroups = device.compute_units * runtime::choose("fft.prefetch_percent", 40, {20, 30, 40, 50}) / 100;
+  return std::max(1, workgroups / spec.prefetch_team) * spec.prefetch_team * spec.tile.sequences;
 }
 
 }  // namespace
