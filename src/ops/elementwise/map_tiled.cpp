@@ -171,13 +171,16 @@ void choose_tile(TiledSpec& spec, const MapProblem& problem, int axis) {
   std::vector<int> tiles;
   for (int tile = smallest_tile; tile <= 128 && shared_bytes(problem, axis, tile) <= device.max_shared_bytes; tile *= 2)
     tiles.push_back(tile);
-  const bool is_large =
-      tiles.size() > 1 && std::min(shape[axis], shape.back()) >= 64 && problem.function.instruction_count() < 100;
-  // On an H100, float32 moves at 2,900 GB/s in tiles of 64 or 128, and at 2,810 in tiles of 32.
-  spec.tile = runtime::choose("transpose.tile", is_large ? 64 : smallest_tile, tiles);
   spec.width = std::min(preferred_width(problem), 8);
   // Runs of lone stores would spread each warp's writes over many lines.
-  if (!allows_vectors(problem, 0, shape.size() - 1, spec.width)) spec.width = 1;
+  const bool is_aligned = allows_vectors(problem, 0, shape.size() - 1, spec.width);
+  if (!is_aligned) spec.width = 1;
+  // On an H100, aligned float32 moves at 2,900 GB/s in tiles of 64, and at 2,810 in tiles of 32. Unaligned rows share
+  // their first and last sectors with other tiles: they move at 2,530 in tiles of 128, and at 2,100 in tiles of 64.
+  const std::int64_t side = std::min(shape[axis], shape.back());
+  int tile = side >= 1024 && !is_aligned && device.is_gpu ? 128 : side >= 64 ? 64 : smallest_tile;
+  if (problem.function.instruction_count() >= 100) tile = smallest_tile;
+  spec.tile = runtime::choose("transpose.tile", std::min(tile, tiles.back()), tiles);
   const int threads =
       runtime::choose("transpose.threads", device.vector_bytes == 0 ? 1024 : 256, {128, 256, 512, 1024});
   spec.threads = std::min({threads, device.max_workgroup_size, spec.tile * spec.tile / spec.width});
