@@ -1,5 +1,7 @@
 #include "module.hpp"
 
+#include "capture.hpp"
+
 NB_MODULE(_core, module) {
   using namespace warploom::python;
   // Arrays that are alive when the interpreter exits are no fault.
@@ -15,6 +17,7 @@ NB_MODULE(_core, module) {
   bind_devices(module);
   bind_array(module);
   bind_plans(module);
+  bind_capture(module);
   bind_ops(module);
   bind_io(module);
   bind_fuse(module);

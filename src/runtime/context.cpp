@@ -5,6 +5,7 @@
 
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom {
@@ -73,6 +74,7 @@ Array Context::fault_flag(std::string_view message) {
   if (found == faults_.end()) {
     // Allocating may run a caller's deleter, which must not find a lock held.
     lock.unlock();
+    const PausedRecording paused;
     const std::int32_t zero = 0;
     const Array flag = empty_strided({1}, {1}, int32, Device(*this));
     upload(flag, std::as_bytes(std::span(&zero, 1)));
@@ -132,7 +134,10 @@ Storage::~Storage() {
   }
 }
 
-Array fault_flag(Device device, std::string_view message) { return device.context().fault_flag(message); }
+Array fault_flag(Device device, std::string_view message) {
+  if (Recording* recording = Recording::current()) recording->add_fault(device, message);
+  return device.context().fault_flag(message);
+}
 
 }  // namespace runtime
 

@@ -8,6 +8,7 @@
 #include "runtime/choice.hpp"
 #include "runtime/context.hpp"
 #include "runtime/observer.hpp"
+#include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom {
@@ -86,8 +87,11 @@ void kernel::AnyKernel::launch(Device device, const void* spec, std::int64_t wor
   const std::shared_ptr<const CompiledKernel> compiled = context.kernels().get(*this, spec);
   require(workgroups % compiled->cluster_size == 0, "{}: {} workgroups do not make whole clusters of {}", name_,
           workgroups, compiled->cluster_size);
-  const std::vector<BoundArgument> bound = bind(*compiled, arguments, device);
+  std::vector<BoundArgument> bound = bind(*compiled, arguments, device);
   if (Plan* plan = runtime::observed_plan()) plan->launches.push_back(describe(*this, spec, device, workgroups));
+  if (runtime::Recording* recording = runtime::Recording::current()) {
+    return recording->add_launch(context, compiled, workgroups, std::move(bound), arguments);
+  }
   context.driver().launch(*compiled->program, workgroups, bound);
 }
 
@@ -111,6 +115,7 @@ kernel::TensorMap::TensorMap(const Array& array, const TensorMapOptions& options
 
 void runtime::launch_on_host(std::string_view name, const std::function<void()>& work) {
   if (Plan* plan = observed_plan()) plan->launches.push_back({.kernel = std::string(name)});
+  if (Recording* recording = Recording::current()) return recording->add_host_launch(work);
   work();
 }
 

@@ -6,6 +6,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "runtime/context.hpp"
+#include "runtime/recording.hpp"
 
 namespace warploom {
 namespace runtime {
@@ -47,6 +48,8 @@ std::intptr_t base_address(const View& view) {
 Array empty_strided(const Shape& shape, const Strides& strides, DType dtype, Device device) {
   std::shared_ptr<View> view = make_view(device.context(), dtype, shape, strides, 0);
   view->storage = std::make_shared<Storage>(device.context(), view->end);
+  // Handed out again, this memory could be given values that a replay would overwrite.
+  if (Recording* recording = Recording::current()) recording->keep(view->storage);
   return Array(std::move(view));
 }
 
@@ -133,13 +136,16 @@ void upload(const Array& destination, std::span<const std::byte> bytes) {
   const View& view = destination.view();
   ensure(destination.is_contiguous() && std::ssize(bytes) == destination.nbytes(),
          "upload takes a whole contiguous array");
-  if (!bytes.empty()) view.context->driver().upload(view.storage->allocation(), view.offset, bytes);
+  if (bytes.empty()) return;
+  view.context->driver().upload(view.storage->allocation(), view.offset, bytes);
+  if (Recording* recording = Recording::current()) recording->add_upload(destination, bytes);
 }
 
 void download(const Array& source, std::span<std::byte> bytes) {
   const View& view = source.view();
   ensure(source.is_contiguous() && std::ssize(bytes) == source.nbytes(), "download takes a whole contiguous array");
   if (bytes.empty()) return;
+  refuse_while_recording("read an array, since its kernels have not run");
   view.context->driver().download(view.storage->allocation(), view.offset, bytes);
   view.context->after_wait();
 }

@@ -38,6 +38,14 @@ const Api& load_api() {
     library.bind(api.record_event, "cuEventRecord");
     library.bind(api.query_event, "cuEventQuery");
     library.bind(api.synchronize_event, "cuEventSynchronize");
+    library.bind(api.create_stream, "cuStreamCreate");
+    library.bind(api.destroy_stream, "cuStreamDestroy_v2");
+    library.bind(api.begin_capture, "cuStreamBeginCapture_v2");
+    library.bind(api.end_capture, "cuStreamEndCapture");
+    library.bind(api.destroy_graph, "cuGraphDestroy");
+    library.bind(api.instantiate_graph, "cuGraphInstantiateWithFlags");
+    library.bind(api.launch_graph, "cuGraphLaunch");
+    library.bind(api.destroy_executable_graph, "cuGraphExecDestroy");
     if (library.find("cuTensorMapEncodeTiled") != nullptr) {
       library.bind(api.launch_configured, "cuLaunchKernelEx");
       library.bind(api.encode_tensor_map, "cuTensorMapEncodeTiled");

@@ -21,8 +21,19 @@ enum FunctionAttribute : int {
   non_portable_cluster_size_allowed = 14,
 };
 
+inline constexpr unsigned stream_non_blocking = 1;
+inline constexpr int capture_mode_relaxed = 2;
+
 struct Api : modules::Api {
   Result (*set_function_attribute)(Handle function, int attribute, int value);
+  Result (*create_stream)(Handle* stream, unsigned flags);
+  Result (*destroy_stream)(Handle stream);
+  Result (*begin_capture)(Handle stream, int mode);
+  Result (*end_capture)(Handle stream, Handle* graph);
+  Result (*destroy_graph)(Handle graph);
+  Result (*instantiate_graph)(Handle* executable, Handle graph, unsigned long long flags);
+  Result (*launch_graph)(Handle executable, Handle stream);
+  Result (*destroy_executable_graph)(Handle executable);
   /// Null before CUDA 12.
   Result (*encode_tensor_map)(void* map, int dtype, std::uint32_t rank, void* address, const std::uint64_t* lengths,
                               const std::uint64_t* strides, const std::uint32_t* box, const std::uint32_t* steps,

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backends/cuda/api.hpp"
+#include "backends/cuda/graph.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/modules/driver.hpp"
 #include "core/require.hpp"
@@ -40,7 +41,7 @@ DeviceInfo describe_capability(int capability) {
   return info;
 }
 
-class CudaDriver final : public modules::ModuleDriver {
+class CudaDriver final : public modules::ModuleDriver, public runtime::GraphBuilder {
  public:
   CudaDriver(const Api& api, std::shared_ptr<const Nvrtc> compiler, int device, int driver_version)
       : ModuleDriver(api, device), cuda_(api), compiler_(std::move(compiler)) {
@@ -68,6 +69,10 @@ class CudaDriver final : public modules::ModuleDriver {
     if (kernel.cluster_size > portable_cluster_size)
       allow(non_portable_cluster_size_allowed, 1, "allow a large cluster");
     return program;
+  }
+
+  std::function<void()> build_graph(std::span<const runtime::RecordedLaunch> launches) override {
+    return cuda::build_graph(cuda_, queue_, launches);
   }
 
   runtime::Descriptor encode_tensor_map(const Array& array, const kernel::TensorMapOptions& options) override {

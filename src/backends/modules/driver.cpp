@@ -44,17 +44,26 @@ ModuleProgram::~ModuleProgram() {
   }
 }
 
-void ModuleProgram::launch(unsigned workgroups, void** parameters) const {
-  const Queue::Turn turn(queue_);
+void ModuleProgram::launch(Handle stream, std::int64_t workgroups, std::span<const BoundArgument> arguments) const {
+  thread_local std::vector<std::uint64_t> values;
+  thread_local std::vector<void*> parameters;
+  values.resize(arguments.size());
+  parameters.resize(arguments.size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const BoundArgument& argument = arguments[i];
+    values[i] = argument.allocation != nullptr ? address_of(*argument.allocation, argument.offset) : argument.bits;
+    parameters[i] = argument.descriptor != nullptr ? const_cast<runtime::Descriptor*>(argument.descriptor)
+                                                   : static_cast<void*>(&values[i]);
+  }
+  const auto grid = static_cast<unsigned>(workgroups);
   if (!starts_early_) {
     return api_.check(
-        api_.launch(function_, workgroups, 1, 1, threads_, 1, 1, shared_bytes_, turn.stream(), parameters, nullptr),
+        api_.launch(function_, grid, 1, 1, threads_, 1, 1, shared_bytes_, stream, parameters.data(), nullptr),
         "launch a kernel");
   }
   const LaunchAttribute overlap{LaunchAttribute::programmatic_stream_serialization, {1}};
-  const LaunchConfig config{{workgroups, 1, 1}, {threads_, 1, 1}, static_cast<unsigned>(shared_bytes_),
-                            turn.stream(),      &overlap,         1};
-  api_.check(api_.launch_configured(&config, function_, parameters, nullptr), "launch a kernel");
+  const LaunchConfig config{{grid, 1, 1}, {threads_, 1, 1}, static_cast<unsigned>(shared_bytes_), stream, &overlap, 1};
+  api_.check(api_.launch_configured(&config, function_, parameters.data(), nullptr), "launch a kernel");
 }
 
 int ModuleDriver::attribute(int which) const {
@@ -104,17 +113,8 @@ void ModuleDriver::download(const Allocation& from, std::int64_t offset, std::sp
 
 void ModuleDriver::launch(runtime::Program& program, std::int64_t workgroups,
                           std::span<const BoundArgument> arguments) {
-  thread_local std::vector<std::uint64_t> values;
-  thread_local std::vector<void*> parameters;
-  values.resize(arguments.size());
-  parameters.resize(arguments.size());
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const BoundArgument& argument = arguments[i];
-    values[i] = argument.allocation != nullptr ? address_of(*argument.allocation, argument.offset) : argument.bits;
-    parameters[i] = argument.descriptor != nullptr ? const_cast<runtime::Descriptor*>(argument.descriptor)
-                                                   : static_cast<void*>(&values[i]);
-  }
-  static_cast<ModuleProgram&>(program).launch(static_cast<unsigned>(workgroups), parameters.data());
+  const Queue::Turn turn(queue_);
+  static_cast<ModuleProgram&>(program).launch(turn.stream(), workgroups, arguments);
 }
 
 void ModuleDriver::synchronize() {

@@ -14,7 +14,8 @@ class ModuleProgram final : public runtime::Program {
   Handle function() const { return function_; }
   int shared_bytes() const { return shared_bytes_; }
   unsigned threads() const { return threads_; }
-  void launch(unsigned workgroups, void** parameters) const;
+  /// The context is current.
+  void launch(Handle stream, std::int64_t workgroups, std::span<const runtime::BoundArgument> arguments) const;
 
  private:
   const Api& api_;

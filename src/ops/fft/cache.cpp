@@ -4,6 +4,8 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/recording.hpp"
+
 namespace warploom::ops::fft {
 namespace {
 
@@ -69,6 +71,7 @@ TilePlan cached_tile(Device device, const TileRequest& request) {
 }
 
 Array cached_table(Device device, Table table, std::vector<std::int64_t> key, const std::function<Array()>& make) {
+  const runtime::PausedRecording paused;
   key.push_back(static_cast<int>(table));
   return Cache<std::vector<std::int64_t>, Array>::get(device, key, make);
 }

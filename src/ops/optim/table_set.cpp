@@ -4,6 +4,7 @@
 
 #include "ops/common/layout.hpp"
 #include "ops/optim/array_set.hpp"
+#include "runtime/recording.hpp"
 
 namespace warploom::ops::optim {
 namespace {
@@ -98,12 +99,20 @@ class TableTile final : public Tile {
 
 std::int64_t address_of(const Array& x) { return reinterpret_cast<std::intptr_t>(x.data_ptr()); }
 
+/// A recorded launch holds its arguments, but not the arrays that their tables point to.
+void keep_for_replay(std::span<const Array> arrays) {
+  if (runtime::Recording* recording = runtime::Recording::current()) {
+    for (const Array& array : arrays) recording->keep(array);
+  }
+}
+
 class TableSet final : public ArraySet {
  public:
   explicit TableSet(std::vector<Member> members) : ArraySet(std::move(members)) { reset_layouts(); }
 
   void set_gradients(std::span<const Array> grads) override {
     std::vector<std::int64_t> addresses(grads.size(), no_gradient);
+    keep_for_replay(grads);
     for (std::size_t i = 0; i < grads.size(); ++i) {
       if (!grads[i].defined()) continue;
       addresses[i] = address_of(grads[i]);
@@ -121,6 +130,10 @@ class TableSet final : public ArraySet {
   }
 
   void launch(const Sweep& sweep, const Launch& launch) override {
+    for (std::size_t i = 0; runtime::Recording::current() != nullptr && i < members_.size(); ++i) {
+      keep_for_replay(members_[i].planes);
+      keep_for_replay({&members_[i].param, 1});
+    }
     const Array& tiles = owners(sweep.tile);
     launch({.sweep = sweep, .forms = forms_, .strided = strided_}, tiles.size() / 2, {table_, tiles, addresses_});
   }

@@ -1,0 +1,39 @@
+#include "warploom/capture.hpp"
+
+#include "capture.hpp"
+
+namespace warploom::python {
+namespace {
+
+struct CapturedFunction {
+  Graph graph;
+  nb::object result;
+};
+
+}  // namespace
+
+void bind_capture(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<CapturedFunction>(module, "Graph", "Recorded launches, and the arrays that they work on.")
+      .def_prop_ro("launch_count", [](const CapturedFunction& self) { return self.graph.launch_count(); })
+      .def(
+          "__call__",
+          [](const CapturedFunction& self) {
+            {
+              const nb::gil_scoped_release released;
+              self.graph();
+            }
+            return self.result;
+          },
+          "Queues the launches again, and returns what the function returned: the same arrays, with new values.");
+  module.def(
+      "capture",
+      [](const nb::callable& function) {
+        nb::object result;
+        Graph graph = capture([&] { result = function(); });
+        return CapturedFunction{std::move(graph), result};
+      },
+      "fn"_a, "Calls `fn()` once, and records its launches in place of running them.");
+}
+
+}  // namespace warploom::python

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/driver.hpp"
+
+namespace warploom::runtime {
+
+struct CompiledKernel;
+class Storage;
+
+struct RecordedLaunch {
+  Program* program = nullptr;
+  std::int64_t workgroups = 0;
+  std::vector<BoundArgument> arguments;
+};
+
+/// What a Driver also is if it can queue many launches for the price of one.
+class GraphBuilder {
+ public:
+  virtual std::function<void()> build_graph(std::span<const RecordedLaunch> launches) = 0;
+
+ protected:
+  ~GraphBuilder() = default;
+};
+
+/// What lies behind a Graph.
+class Recording {
+ public:
+  /// The one that this thread is making, or null.
+  static Recording* current();
+  static std::shared_ptr<const Recording> make(const std::function<void()>& calls);
+
+  void add_launch(Context& context, const std::shared_ptr<const CompiledKernel>& kernel, std::int64_t workgroups,
+                  std::vector<BoundArgument> bound, const kernel::Arguments& arguments);
+  void add_host_launch(const std::function<void()>& work);
+  /// For an upload that has been done. It is repeated only if a launch changes that memory.
+  void add_upload(const Array& destination, std::span<const std::byte> bytes);
+  void add_fault(Device device, std::string_view message);
+  /// For what launches reach without taking it as an argument, such as an array whose address is in a table.
+  void keep(std::shared_ptr<const void> object) { kept_.push_back(std::move(object)); }
+  void keep(const Array& array);
+
+  void replay() const;
+  int launch_count() const { return launch_count_; }
+
+ private:
+  struct DeviceLaunch {
+    Context* context;
+    RecordedLaunch launch;
+  };
+  struct Upload {
+    Array destination;
+    std::vector<std::byte> bytes;
+  };
+  using Step = std::function<void()>;
+
+  void build_steps();
+
+  std::vector<std::variant<DeviceLaunch, Upload, Step>> events_;
+  std::vector<const Storage*> written_;
+  bool has_host_launch_ = false;
+  int launch_count_ = 0;
+  std::vector<std::pair<Device, std::string>> faults_;
+  // Before `steps_`, so that a graph goes before its kernels do.
+  std::vector<std::shared_ptr<const void>> kept_;
+  std::vector<Step> steps_;
+};
+
+/// While it lives, this thread's launches run at once: for filling a cache, which must be right with or without a
+/// replay.
+class PausedRecording {
+ public:
+  PausedRecording();
+  ~PausedRecording();
+  PausedRecording(const PausedRecording&) = delete;
+  PausedRecording& operator=(const PausedRecording&) = delete;
+
+ private:
+  Recording* paused_;
+};
+
+/// Throws Unsupported while this thread is recording. `action` completes "a captured function cannot ...".
+void refuse_while_recording(std::string_view action);
+
+}  // namespace warploom::runtime

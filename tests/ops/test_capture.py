@@ -1,0 +1,102 @@
+import gc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import warploom as wl
+
+DIGITS = Path(__file__).parents[2] / "examples/digits"
+
+
+def test_capture_runs_nothing_and_each_replay_sees_new_values(device):
+    x, total = wl.ones(5), wl.zeros(5)
+    graph = wl.capture(lambda: wl.add(total, x + x, out=total))
+    assert graph.launch_count == 2
+    assert_array_equal(total.numpy(), 0)
+    assert_array_equal(graph().numpy(), 2)
+    x[...] = 5
+    graph()
+    assert_array_equal(total.numpy(), 12)
+
+
+def test_a_graph_keeps_its_arrays_and_restores_those_that_it_made_from_the_host(device):
+    def calls(x):
+        start = wl.asarray([1.0, 2.0])
+        start += x + x
+        return start + wl.asarray([10.0, 20.0])
+
+    held = [wl.ones(2)]
+    graph = wl.capture(lambda: calls(held.pop()))
+    gc.collect()
+    others = [wl.full(2, 99.0) for _ in range(8)]
+    for _ in range(2):
+        assert_array_equal(graph().numpy(), [13, 24])
+    assert_array_equal(others[0].numpy(), 99)
+
+
+def training(rows):
+    images = wl.load(DIGITS / "digits_images.npy")[:rows] / 16
+    labels = wl.load(DIGITS / "digits_labels.npy")[:rows]
+    weights = wl.asarray(np.random.default_rng(0).normal(size=(64, 10)).astype(np.float32), copy=True)
+    optimizer = wl.optim.AdamW([weights], lr=0.02)
+
+    def step():
+        loss, grad = wl.cross_entropy(images @ weights, labels)
+        optimizer.step([images.T @ grad])
+        return loss
+
+    return weights, optimizer, step
+
+
+def test_replayed_training_has_the_same_bits_and_follows_the_learning_rate(device):
+    results = []
+    for wrap in (lambda step: step, wl.capture):
+        weights, optimizer, step = training(64)
+        step = wrap(step)
+        losses = []
+        for i in range(5):
+            optimizer.lr = 0.02 / (1 + i)
+            losses.append(step().item())
+        results.append((losses, weights.numpy()))
+    assert results[0][0] == results[1][0]
+    assert results[0][0][-1] < results[0][0][0]
+    assert_array_equal(results[0][1], results[1][1])
+
+
+def test_a_graph_outlives_its_optimizer():
+    parameter = wl.ones(3, device="cpu")
+    optimizers = [wl.optim.SGD([parameter], lr=1, momentum=0.5)]
+    grads = [wl.ones(3, device="cpu")]
+    graph = wl.capture(lambda: optimizers.pop().step([grads.pop()]))
+    gc.collect()
+    others = [wl.full(3, 99.0, device="cpu") for _ in range(8)]
+    graph()
+    graph()
+    assert_array_equal(parameter.numpy(), -1.5)
+    assert_array_equal(wl.stack(others).numpy(), 99)
+
+
+def test_tables_first_made_during_a_capture_serve_later_calls():
+    x = np.random.default_rng(0).normal(size=1031).astype(np.complex64)
+    wl.capture(lambda: wl.fft.fft(wl.asarray(x, device="cpu")))
+    assert_allclose(wl.fft.fft(wl.asarray(x, device="cpu")).numpy(), np.fft.fft(x), atol=1e-3)
+
+
+def test_graphs_nest_and_replays_report_faults():
+    x, indices = wl.ones(3, device="cpu"), wl.zeros(1, dtype=wl.int32, device="cpu")
+    inner = wl.capture(lambda: wl.take(x, indices))
+    outer = wl.capture(lambda: inner() + 1)
+    assert outer().item() == 2
+    indices[...] = 7
+    outer()
+    with pytest.raises(wl.InvalidArgument, match="take"):
+        wl.synchronize("cpu")
+
+
+def test_reading_back_is_refused_and_the_next_call_runs(device):
+    x = wl.ones(1)
+    with pytest.raises(wl.Unsupported, match="cannot read an array"):
+        wl.capture(lambda: (x + x).item())
+    assert (x + x).item() == 2
