@@ -52,8 +52,11 @@ Allocation MemoryPool::allocate(std::int64_t bytes) {
   try {
     return driver_.allocate(bytes);
   } catch (const OutOfMemory& error) {
-    fail<OutOfMemory>("out of memory on {}: {} bytes were asked for, with {} of its {} in use by arrays ({})",
-                      driver_.info().name, bytes, stats().in_use, driver_.info().memory_bytes, error.what());
+    // WebGPU does not tell a device's size.
+    const std::int64_t size = driver_.info().memory_bytes;
+    fail<OutOfMemory>("out of memory on {}: {} bytes were asked for, with {}{} in use by arrays ({})",
+                      driver_.info().name, bytes, stats().in_use, size > 0 ? fmt::format(" of its {}", size) : "",
+                      error.what());
   }
 }
 

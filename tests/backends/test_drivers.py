@@ -65,6 +65,22 @@ def test_running_out_of_memory_leaves_the_device_usable(device):
     assert wl.zeros(3).numpy().tolist() == [0, 0, 0]
 
 
+def test_a_software_driver_recovers_from_running_out(device):
+    if device.info.is_gpu or device.backend == "cpu":
+        pytest.skip("needs a software driver, whose memory a limit on the process can bound")
+    script = f"""
+import resource, pytest, warploom as wl
+wl.set_default_device("{device}")
+wl.ones(3).numpy()
+mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (mapped + (3 << 30), -1))
+with pytest.raises(wl.OutOfMemory):
+    [wl.empty(1 << 28) for _ in range(4)]
+assert wl.ones(3).numpy().tolist() == [1, 1, 1]
+"""
+    run(sys.executable, "-c", script, WARPLOOM_POISON="0")
+
+
 @pytest.mark.full
 def test_a_grid_longer_than_one_axis_of_webgpu(device):
     length = 65537 * 128 + 1

@@ -50,6 +50,7 @@ inline constexpr Flags device_type_all = 0xFFFFFFFF;
 inline constexpr Flags fp_fma = 1 << 5;
 inline constexpr Flags fp_correctly_rounded_divide_sqrt = 1 << 7;
 inline constexpr Flags mem_read_write = 1 << 0;
+inline constexpr Flags mem_alloc_host_ptr = 1 << 4;
 inline constexpr Flags migrate_mem_object_content_undefined = 1 << 1;
 
 struct Api : EntryPoints {

@@ -100,7 +100,9 @@ class OpenClDriver final : public runtime::Driver {
                          "OpenCL allows {} bytes in one buffer (CL_DEVICE_MAX_MEM_ALLOC_SIZE)", info_.max_buffer_bytes);
     open();
     Status status = success;
-    Handle made = api().create_buffer(context_, mem_read_write, bytes, nullptr, &status);
+    // Asked for host memory, PoCL reports a shortage here; otherwise it aborts on first use.
+    const Flags flags = mem_read_write | (info_.is_gpu ? 0 : mem_alloc_host_ptr);
+    Handle made = api().create_buffer(context_, flags, bytes, nullptr, &status);
     check(status, "create a buffer");
     Owned buffer(made, api().release_buffer);
     // Drivers find memory on first use, which would be too late to recover if there is none.
