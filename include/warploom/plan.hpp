@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "warploom/device.hpp"
+#include "warploom/dims.hpp"
+#include "warploom/scalar.hpp"
 
 // How calls are carried out: seeing the decisions, overriding them, and printing kernels for absent devices.
 namespace warploom {
@@ -17,6 +19,22 @@ struct PlanChoice {
   std::vector<std::string> candidates;
 };
 
+/// What one of a kernel's parameters was given.
+struct PlannedArgument {
+  enum class Kind : std::uint8_t { input, output, number, tensor_map };
+  std::string name;
+  Kind kind = Kind::number;
+  /// The array's, or the one that the number is passed in.
+  DType dtype = float32;
+  Scalar value{};
+  Shape shape{};
+  Strides strides{};
+  /// Equal for arrays in one buffer.
+  std::uintptr_t buffer = 0;
+  /// In bytes from the buffer's start to the array's first element.
+  std::int64_t offset = 0;
+};
+
 struct PlannedLaunch {
   std::string kernel;
   std::int64_t workgroups = 0;
@@ -25,6 +43,7 @@ struct PlannedLaunch {
   int shared_bytes = 0;
   /// In the device's own language; on cpu, the IR.
   std::string source;
+  std::vector<PlannedArgument> arguments{};
 };
 
 struct Plan {

@@ -36,6 +36,10 @@ struct Parameter {
 };
 
 class Op;
+// These three are defined in specialize.hpp.
+struct Problem;
+struct Metadata;
+class Specialization;
 
 /// The arguments of one call, in the order of the op's parameters. Getters take a parameter's name.
 class Call {
@@ -87,6 +91,10 @@ struct Definition {
   /// for, and values for other required parameters. "logits=64x10 labels=64:int32", "x=1024 k=8".
   std::string example{};
   Bound bound = Bound::memory;
+  /// The multiplications and additions that a call needs, for `warploom bench`; null where moving memory is the cost.
+  double (*operations)(const Call& call, const Results& results) = nullptr;
+  /// False for one that stands for the kernels of a class or a solver, and so gets no function of its own in Python.
+  bool is_function = true;
 };
 
 class Op {
@@ -103,6 +111,13 @@ class Op {
 
   Results operator()(const Call& call) const;
 
+  /// The op's kernels for one problem; what that leaves out comes from the example. Throws as a call would.
+  Specialization specialize(const Problem& problem) const;
+  bool can_specialize(const Problem& problem) const;
+  /// As those of `specialize({})`.
+  Metadata metadata() const;
+  std::string source(std::string_view target) const;
+
  private:
   Definition definition_;
   std::vector<Parameter> parameters_;
@@ -113,7 +128,23 @@ class Op {
 std::vector<std::string> names();
 /// The submodule may be left off. Throws KernelNotFound, suggesting the nearest name.
 const Op& get(std::string_view name);
+/// Null unless this is an op's full name.
+const Op* find(std::string_view name);
 const Op& add(Definition definition);
+
+/// Another way to do an existing op. Calls that it accepts go to it, from C++, Python and the command line alike.
+struct Variant {
+  std::string op;
+  /// The choice "OP.variant" is among these names and "builtin"; the latest added is preferred.
+  std::string name;
+  /// A call of the op from in here takes the built-in way. A result is copied to `out`, unless it is `out`.
+  std::function<Results(const Call&)> run;
+  /// Null accepts every call. It sees arguments that the op has not checked yet.
+  std::function<bool(const Call&)> accepts{};
+};
+/// Replaces a variant of the same op and name.
+void add_variant(Variant variant);
+void remove_variant(std::string_view op, std::string_view name);
 
 /// Reads a value as typed on a command line or in a signature: "None", "true", "-1", "1e-3", "1,1", "f16".
 /// Arrays have no text form.

@@ -27,6 +27,7 @@ runtime::OpTable& table() {
 
 std::vector<std::string> names() { return table().names(); }
 const Op& get(std::string_view name) { return table().get(name); }
+const Op* find(std::string_view name) { return table().find(name); }
 const Op& add(Definition definition) { return table().add(std::move(definition)); }
 
 }  // namespace warploom::registry

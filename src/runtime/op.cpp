@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/require.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/registry.hpp"
 
 namespace warploom::registry {
@@ -176,7 +177,8 @@ Results Op::operator()(const Call& call) const {
     require(!parameters_[i].required || call[static_cast<int>(i)].index() != 0,
             "{}: '{}' is missing; the parameters are ({})", name(), parameters_[i].name, definition_.signature);
   }
-  return definition_.run(call);
+  const runtime::OpEntry entry(call);
+  return entry ? entry.results() : definition_.run(call);
 }
 
 Call::Call(const Op& op) : op_(&op) {

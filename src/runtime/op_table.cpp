@@ -52,6 +52,12 @@ const registry::Op& OpTable::get(std::string_view name) const {
   fail<KernelNotFound>("there is no op named '{}'; did you mean '{}'?", name, nearest);
 }
 
+const registry::Op* OpTable::find(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = ops_.find(name);
+  return found == ops_.end() ? nullptr : &found->second;
+}
+
 std::vector<std::string> OpTable::names() const {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> names;

@@ -14,6 +14,7 @@ class OpTable {
   /// Refuses a name that is taken.
   const registry::Op& add(registry::Definition definition);
   const registry::Op& get(std::string_view name) const;
+  const registry::Op* find(std::string_view name) const;
   std::vector<std::string> names() const;
 
  private:

@@ -7,6 +7,7 @@
 #include "core/require.hpp"
 #include "ops/common/numbers.hpp"
 #include "ops/elementwise/table.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/math.hpp"
 
 namespace warploom {
@@ -65,6 +66,17 @@ Array ElementwiseOp::apply(std::span<const Operand> operands, const Array& out, 
   require(operands.size() + std::popcount(left_out) == row_.operands.size(), "{}: takes {} operands, not {}", row_.name,
           row_.operands.size(), operands.size());
   const ElementFunction& function = functions_[mode_position(mode) << row_.optional | left_out];
+  const runtime::OpEntry entry(row_.name, [&] {
+    runtime::Values values;
+    for (const Operand& operand : operands) values.push_back(runtime::to_value(operand));
+    for (int i = 0; i < row_.optional; ++i) {
+      if ((left_out >> i & 1) != 0) values.emplace(values.begin() + (std::ssize(row_.operands) - row_.optional + i));
+    }
+    if (!row_.mode_name.empty()) values.push_back(runtime::to_value(row_.modes[mode_position(mode)]));
+    values.push_back(runtime::to_value(out));
+    return values;
+  });
+  if (entry) return entry.result();
   require_numbers_fit(function, operands, out);
   return map(function, operands, out);
 }
@@ -110,7 +122,8 @@ Array clip(const Array& x, const ClipOptions& options) {
 Array axpy(const Operand& a, const Array& x, const Array& y) {
   static const auto& function =
       *new ops::ElementFunction("axpy", [](std::span<const Expr> v) { return kernel::Exprs{v[0] * v[1] + v[2]}; });
-  return ops::map(function, {a, x, y}, y);
+  const runtime::OpEntry entry("axpy", a, x, y);
+  return entry ? entry.result() : ops::map(function, {a, x, y}, y);
 }
 
 }  // namespace warploom

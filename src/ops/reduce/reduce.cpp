@@ -1,6 +1,7 @@
 #include "warploom/reduce.hpp"
 
 #include "ops/reduce/engine.hpp"
+#include "runtime/op_entry.hpp"
 
 namespace warploom {
 namespace {
@@ -12,29 +13,35 @@ Array run(const ops::reduce::Reduction& reduction, const Array& x, const Array& 
   return ops::reduce::reduce(reduction, {operands}, out);
 }
 
-Array run(Kind kind, const Array& x, const ReduceOptions& options) {
+Array run(std::string_view op, Kind kind, const Array& x, const ReduceOptions& options) {
+  const runtime::OpEntry entry(op, x, options.axis.listed(), options.keepdims, options.out);
+  if (entry) return entry.result();
   return run({kind, options.axis, options.keepdims}, x, options.out);
 }
 
-Array run(Kind kind, const Array& x, const VarianceOptions& options) {
+Array run(std::string_view op, Kind kind, const Array& x, const VarianceOptions& options) {
+  const runtime::OpEntry entry(op, x, options.axis.listed(), options.keepdims, options.correction, options.out);
+  if (entry) return entry.result();
   return run({kind, options.axis, options.keepdims, options.correction}, x, options.out);
 }
 
 }  // namespace
 
-Array sum(const Array& x, const ReduceOptions& options) { return run(Kind::sum, x, options); }
-Array mean(const Array& x, const ReduceOptions& options) { return run(Kind::mean, x, options); }
-Array min(const Array& x, const ReduceOptions& options) { return run(Kind::min, x, options); }
-Array max(const Array& x, const ReduceOptions& options) { return run(Kind::max, x, options); }
-Array argmin(const Array& x, const ReduceOptions& options) { return run(Kind::argmin, x, options); }
-Array argmax(const Array& x, const ReduceOptions& options) { return run(Kind::argmax, x, options); }
-Array any(const Array& x, const ReduceOptions& options) { return run(Kind::any, x, options); }
-Array all(const Array& x, const ReduceOptions& options) { return run(Kind::all, x, options); }
-Array logsumexp(const Array& x, const ReduceOptions& options) { return run(Kind::logsumexp, x, options); }
-Array var(const Array& x, const VarianceOptions& options) { return run(Kind::var, x, options); }
-Array std(const Array& x, const VarianceOptions& options) { return run(Kind::std, x, options); }
+Array sum(const Array& x, const ReduceOptions& options) { return run("sum", Kind::sum, x, options); }
+Array mean(const Array& x, const ReduceOptions& options) { return run("mean", Kind::mean, x, options); }
+Array min(const Array& x, const ReduceOptions& options) { return run("min", Kind::min, x, options); }
+Array max(const Array& x, const ReduceOptions& options) { return run("max", Kind::max, x, options); }
+Array argmin(const Array& x, const ReduceOptions& options) { return run("argmin", Kind::argmin, x, options); }
+Array argmax(const Array& x, const ReduceOptions& options) { return run("argmax", Kind::argmax, x, options); }
+Array any(const Array& x, const ReduceOptions& options) { return run("any", Kind::any, x, options); }
+Array all(const Array& x, const ReduceOptions& options) { return run("all", Kind::all, x, options); }
+Array logsumexp(const Array& x, const ReduceOptions& options) { return run("logsumexp", Kind::logsumexp, x, options); }
+Array var(const Array& x, const VarianceOptions& options) { return run("var", Kind::var, x, options); }
+Array std(const Array& x, const VarianceOptions& options) { return run("std", Kind::std, x, options); }
 
 Array norm(const Array& x, const NormOptions& options) {
+  const runtime::OpEntry entry("norm", x, options.axis.listed(), options.keepdims, options.ord, options.out);
+  if (entry) return entry.result();
   return run({ops::reduce::norm_kind(options.ord), options.axis, options.keepdims}, x, options.out);
 }
 

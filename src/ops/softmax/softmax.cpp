@@ -8,6 +8,7 @@
 #include "ops/elementwise/map.hpp"
 #include "ops/reduce/engine.hpp"
 #include "ops/softmax/rows.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/views.hpp"
@@ -67,17 +68,23 @@ Array total_loss(const Array& losses, const Operand& count, DType dtype) {
 }  // namespace
 
 Array softmax(const Array& x, const SoftmaxOptions& options) {
+  const runtime::OpEntry entry("softmax", x, options.axis, options.out);
+  if (entry) return entry.result();
   require_floating("softmax", "x", x);
   return map_rows("softmax", RowOp::softmax, {x}, options);
 }
 
 Array log_softmax(const Array& x, const SoftmaxOptions& options) {
+  const runtime::OpEntry entry("log_softmax", x, options.axis, options.out);
+  if (entry) return entry.result();
   require_floating("log_softmax", "x", x);
   return map_rows("log_softmax", RowOp::log_softmax, {x}, options);
 }
 
 Array softmax_backward(const Array& grad, const Array& y, const SoftmaxOptions& options) {
   constexpr std::string_view op = "softmax_backward";
+  const runtime::OpEntry entry(op, grad, y, options.axis, options.out);
+  if (entry) return entry.result();
   require_floating(op, "grad", grad);
   require_floating(op, "y", y);
   require(grad.shape() == y.shape(), "{}: grad is {} and y is {}; their shapes must be equal", op, grad.shape(),
@@ -87,6 +94,8 @@ Array softmax_backward(const Array& grad, const Array& y, const SoftmaxOptions& 
 
 CrossEntropyResult cross_entropy(const Array& logits, const Array& labels, const CrossEntropyOptions& options) {
   constexpr std::string_view op = "cross_entropy";
+  const runtime::OpEntry entry(op, logits, labels, options.reduction, options.ignore_index, options.axis);
+  if (entry) return {entry.result(0), entry.result(1)};
   const Device device = ops::common_device(op, {logits, labels});
   require_floating(op, "logits", logits);
   require(is_integer(labels.dtype()), "{}: labels must be integer class numbers, but are {}", op, labels.dtype());
