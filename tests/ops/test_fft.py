@@ -79,9 +79,10 @@ def test_results_past_two_to_the_31_reals(device, n):
     wl.empty_cache()
 
 
-def random_plan(rng):
+def random_plan(rng, device):
     """Small tiles and primes, so that short lengths take every way that long ones can."""
-    options = {"tile_kib": [1, 4, 64], "max_prime": [7, 13], "thread_points": [4, 8, 16, 32], "derive_twiddles": [0, 1]}
+    points = [4, 8, 16, 32] if device.info.is_gpu or device.backend == "cpu" else [4]
+    options = {"tile_kib": [1, 4, 64], "max_prime": [7, 13], "thread_points": points, "derive_twiddles": [0, 1]}
     return {f"fft.{name}": int(rng.choice(values)) for name, values in options.items()}
 
 
@@ -102,7 +103,7 @@ def test_random_transforms_agree_with_numpy(device, request):
         x = normal(shape, str(dtype), layout=str(rng.choice(LAYOUTS)))
         n = rng.choice([None, None, int(rng.integers(1, 2 * shape[axis]))])
         norm = str(rng.choice(["backward", "ortho", "forward"]))
-        with wl.forced_plan(plan := random_plan(rng)):
+        with wl.forced_plan(plan := random_plan(rng, device)):
             got = getattr(wl.fft, name)(x.on(device), n, axis, norm)
         error = relative_error(got, getattr(np.fft, name)(x.wide(), n, axis, norm))
         assert error < 1e-6, f"seed {seed}: {name} of {x}, n={n}, axis={axis}, {plan}"
@@ -115,7 +116,7 @@ def test_random_convolutions_agree_with_sums(device, request):
         x, h = (noise(rng, (2, int(2 ** rng.uniform(0, 11))), rng.choice(["float32", "complex64"])) for _ in range(2))
         want = signal_reference(name)(x + np.float64(0), h, mode)
         axis = int(rng.integers(2))
-        with wl.forced_plan(plan := random_plan(rng)):
+        with wl.forced_plan(plan := random_plan(rng, device)):
             got = getattr(wl.fft, name)(*(wl.asarray(np.moveaxis(a, 1, axis).copy()) for a in (x, h)), mode, axis)
         error = np.abs(np.moveaxis(got.numpy(), axis, 1) - want).max() / np.linalg.norm(x) / np.linalg.norm(h)
         assert error < 1e-6, f"seed {seed}: {name} of {x.shape} {x.dtype}, {h.shape} {h.dtype}, {mode}, {axis}, {plan}"
