@@ -152,12 +152,32 @@ def _check(case, results, wanted, wide_arguments):
         assert_close(got, want, tolerance, what)
 
 
-@functools.cache
+_compiled = set()
+
+
 def _compile(device, source):
+    if (device, source) in _compiled:
+        return
     if device.backend == "metal":
         metal.check(source)
     else:
         wl.compile_offline(device, source)
+    _compiled.add((device, source))
+
+
+def compile_together(cases, device):
+    """Compiles these cases' kernels as one file, since hipRTC spends most of its time starting.
+
+    Whatever goes wrong is left for `run_case` to meet again, and to report under the case that it belongs to.
+    """
+    sources = {}
+    for case in cases:
+        with contextlib.suppress(Exception, pytest.skip.Exception):
+            sources |= {launch.source: None for launch in run_case(case, device, compile=False)}
+    parts = [f"namespace part{index} {{\n{source}}}\n" for index, source in enumerate(sources)]
+    with contextlib.suppress(wl.CompileError):
+        wl.compile_offline(device, "".join(parts).replace('extern "C" ', ""))
+        _compiled.update((device, source) for source in sources)
 
 
 def run_case(case, device, compile=True):

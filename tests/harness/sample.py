@@ -19,10 +19,11 @@ def variant(case):
 def sample(table, place):
     """The (family, case) pairs for a device or an offline target."""
     table = [(family, case) for family, case in table if not case.slow and (place == "cpu" or not case.full)]
-    if not (place in AMD_TARGETS or is_software_opencl(place)):
+    if place in AMD_TARGETS:
+        return table[AMD_TARGETS.index(place) :: len(AMD_TARGETS)]
+    if not is_software_opencl(place):
         return table
     firsts = {}
     for family, case in table:
         firsts.setdefault(variant(case), (family, case))
-    covering = list(firsts.values())
-    return covering[AMD_TARGETS.index(place) :: len(AMD_TARGETS)] if place in AMD_TARGETS else covering
+    return list(firsts.values())

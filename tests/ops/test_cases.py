@@ -4,21 +4,27 @@ import pytest
 
 import warploom as wl
 from harness import run_case
-from harness.case import load_table
+from harness.case import compile_together, load_table
 from harness.devices import chosen_devices, chosen_targets, default_device
 from harness.sample import sample
+
+BATCH = 32
 
 
 def pytest_generate_tests(metafunc):
     config = metafunc.config
     places = chosen_devices(config) if metafunc.function is test_case else chosen_targets(config)
     table = load_table(config.getoption("family")) if places else []
-    rows = [
-        pytest.param(place, case, id=f"{place}-{family}-{case}")
-        for place in places
-        for family, case in (table if config.getoption("full") else sample(table, place))
-    ]
-    metafunc.parametrize(("place", "case"), rows)
+    rows = []
+    for place in places:
+        chosen = table if config.getoption("full") else sample(table, place)
+        for start in range(0, len(chosen), BATCH):
+            batch = [case for _, case in chosen[start : start + BATCH]]
+            rows += [
+                pytest.param(place, case, batch, id=f"{place}-{family}-{case}")
+                for family, case in chosen[start : start + BATCH]
+            ]
+    metafunc.parametrize(("place", "case", "batch"), rows)
 
 
 def run_and_record(case, device, record_property):
@@ -30,9 +36,14 @@ def run_and_record(case, device, record_property):
         run_case(case, device)
 
 
-def test_case(place, case, record_property):
+def test_case(place, case, batch, record_property):
     run_and_record(case, wl.Device(place), record_property)
 
 
-def test_case_compiles(place, case, record_property):
-    run_and_record(case, wl.offline_device(place), record_property)
+def test_case_compiles(place, case, batch, record_property):
+    device = wl.offline_device(place)
+    if device.backend == "hip" and batch:
+        with default_device(device):
+            compile_together(batch, device)
+        batch.clear()
+    run_and_record(case, device, record_property)
