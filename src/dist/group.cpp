@@ -4,7 +4,6 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "dist/world.hpp"
-#include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 #include "warploom/dist.hpp"
 
@@ -173,7 +172,6 @@ void Group::barrier() const {
 
 void Group::require_agreement(std::string_view op, const std::function<std::string()>& describe) const {
   if (size() == 1) return void(describe());
-  runtime::refuse_while_recording("exchange data with other ranks");
   world_->require_agreement(op, describe);
 }
 

@@ -9,6 +9,7 @@
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/recording.hpp"
 
 namespace warploom::dist {
 namespace {
@@ -85,6 +86,7 @@ void World::require_agreement(std::string_view op, const std::function<std::stri
   std::string text;
   std::exception_ptr failure;
   try {
+    runtime::refuse_while_recording("exchange data with other ranks");
     text = describe();
   } catch (const std::exception& error) {
     text = error.what();

@@ -1,4 +1,4 @@
-"""What each rank runs for test_dist.py: `mpirun -np 3 python ranks.py DEVICE`. Rank 0 prints each check's name."""
+"""What each rank runs for test_dist.py: `ranks.py DEVICE [torch]`. Rank 0 prints the name of each check."""
 
 import contextlib
 import os
@@ -96,6 +96,8 @@ def disagreement():
         optimizer.step([x[:1], None if rank == 1 else x[1:3]])
     with raises(wl.InvalidArgument, r"gradient 1 is \[1\]"):
         optimizer.step([x[:1], x[:1] if rank == 1 else x[1:3]])
+    with raises(wl.Unsupported, "cannot exchange data with other ranks"):
+        wl.capture(lambda: group.all_reduce([x[:3]]))
     assert (x.numpy() == rank).all()
 
 
@@ -127,6 +129,19 @@ def optimizers():
             assert_identical(x)
 
 
+def one_ranks_grad_scaler_stops_all():
+    import torch
+
+    p = torch.zeros(3, device=sys.argv[1], requires_grad=True)
+    optimizer, scaler = wl.torch.SGD([p], lr=1, group=group), torch.amp.GradScaler(p.device.type, init_scale=4)
+    for slope in (np.inf if rank == last else 1, 2 * rank):
+        optimizer.zero_grad()
+        scaler.scale((p * slope).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert p.tolist() == [-last] * 3 and optimizer.state[p]["step"] == 1
+
+
 def nccl():
     plan = wl.observe_plan(lambda: group.all_reduce([ours(np.float32([1]))]))
     assert [choice.value for choice in plan.choices if choice.name == "dist.nccl"] == ["1"]
@@ -139,6 +154,8 @@ def a_rank_that_has_exited():
 
 
 checks = [all_reduce, nan_reaches_every_rank, broadcast_and_gather, disagreement, optimizers]
+if "torch" in sys.argv:
+    checks = [one_ranks_grad_scaler_stops_all]
 for check in [*checks, *([nccl] if wl.default_device().backend == "cuda" else []), a_rank_that_has_exited]:
     check()
     if rank == 0:

@@ -21,6 +21,16 @@ def test_several_ranks(device):
     assert ("nccl" in passed) == (device.backend == "cuda")
 
 
+@pytest.mark.full
+def test_pytorch_optimizers_on_two_ranks(device):
+    torch = pytest.importorskip("torch")
+    if device != wl.Device("cpu") and not (device.backend == "cuda" and torch.cuda.is_available()):
+        pytest.skip("PyTorch has no tensors on this device")
+    job = mpirun(2, sys.executable, Path(__file__).with_name("ranks.py"), device, "torch")
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert "one_ranks_grad_scaler_stops_all" in job.stdout
+
+
 def test_a_world_of_one(device):
     group = wl.dist.init()
     assert (group.rank, group.size, group.local_rank) == (0, 1, 0)
