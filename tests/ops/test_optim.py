@@ -279,6 +279,20 @@ def test_long_arrays_repeat_bit_for_bit(device, name):
         assert_follows(p, reference.weight, 4)
 
 
+@pytest.mark.gpu
+@pytest.mark.full
+def test_an_array_past_2_to_the_31(device):
+    length = 2**31 + 4_099
+    if device.info.max_buffer_bytes < 4 * length or device.info.memory_bytes < 8 * length:
+        pytest.skip("needs more memory")
+    p, grad = wl.ones(length, dtype="bfloat16"), wl.zeros(length, dtype="bfloat16")
+    grad[0], grad[-1] = 3, 4
+    optimizer = wl.optim.SGD([p], lr=0.25, master_weights=False)
+    optimizer.step([grad], skip_nonfinite=True)
+    assert optimizer.grad_norm.item() == 5
+    assert (p[:2].numpy().tolist(), p[-2:].numpy().tolist()) == ([0.25, 1], [1, 0])
+
+
 @pytest.mark.parametrize(
     "make, message",
     [

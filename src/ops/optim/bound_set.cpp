@@ -104,7 +104,8 @@ class BoundTile final : public Tile {
 
 /// A kernel grows with its slots, and software drivers compile slowly while launching costs them little.
 int choose_slots(const DeviceInfo& device) {
-  const int most = std::clamp((device.max_buffers - other_bindings) / 2, 1, 32);
+  // On an H100, OpenCL is a fifth slower with 32 slots than with 16, whereas WebGPU gains from each launch saved.
+  const int most = std::clamp((device.max_buffers - other_bindings) / 2, 1, device.backend == "opencl" ? 16 : 32);
   return runtime::choose("optim.slots", device.is_gpu ? most : std::min(most, 3),
                          {1, std::min(most, 3), (most + 1) / 2, most});
 }

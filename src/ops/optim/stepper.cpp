@@ -5,6 +5,7 @@
 #include "core/element.hpp"
 #include "core/require.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 
@@ -143,6 +144,7 @@ void Stepper::step(std::span<const std::int64_t> grad_addresses, const StepReque
 }
 
 void Stepper::run(const StepRequest& request, const std::function<void(ArraySet&)>& give_gradients) {
+  const runtime::OpEntry entry("optim.step");
   bool skip_nonfinite = request.skip_nonfinite;
   Scaling scaling;
   if (packer_) {
