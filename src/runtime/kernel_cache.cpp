@@ -39,6 +39,8 @@ std::shared_ptr<const CompiledKernel> KernelCache::compile(const kernel::AnyKern
   compiled->name = code.name;
   compiled->program = driver_.compile(code);
   compiled->cluster_size = code.cluster_size;
+  compiled->follows_pointers = std::any_of(code.memories.begin(), code.memories.end(),
+                                           [](const ir::Memory& memory) { return memory.space == ir::Space::pointer; });
   compiled->argument_count = code.parameters.size() - traced.imaginary_parameters.size();
   for (const ir::Parameter& parameter : code.parameters) {
     compiled->slots.push_back({parameter, parameter.memory != ir::none && code.memories[parameter.memory].writable});

@@ -22,6 +22,7 @@ struct CompiledKernel {
   std::vector<Slot> slots;
   std::size_t argument_count = 0;
   int cluster_size = 1;
+  bool follows_pointers = false;
 };
 
 /// One device's compiled kernels, by definition and Spec. The least recently used go when it is full.

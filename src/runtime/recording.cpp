@@ -15,7 +15,9 @@ namespace {
 thread_local Recording* current_recording = nullptr;
 
 std::function<void()> join_launches(Driver& driver, std::vector<RecordedLaunch> launches) {
-  if (auto* builder = dynamic_cast<GraphBuilder*>(&driver)) return builder->build_graph(launches);
+  if (auto* builder = dynamic_cast<GraphBuilder*>(&driver)) {
+    if (std::function<void()> graph = builder->build_graph(launches)) return graph;
+  }
   return [&driver, launches = std::move(launches)] {
     for (const RecordedLaunch& launch : launches) driver.launch(*launch.program, launch.workgroups, launch.arguments);
   };
@@ -40,12 +42,18 @@ void Recording::add_launch(Context& context, const std::shared_ptr<const Compile
                            const kernel::Arguments& arguments) {
   keep(kernel);
   keep(std::make_shared<kernel::Arguments>(arguments));
-  std::size_t taken = 0;
-  for (const CompiledKernel::Slot& slot : kernel->slots) {
-    if (!slot.is_imaginary_part) ++taken;
-    if (slot.is_written) written_.push_back(arguments[taken - 1].array.view().storage.get());
+  Footprint footprint{.is_unknown = kernel->follows_pointers};
+  for (std::size_t i = 0; i < bound.size(); ++i) {
+    const BoundArgument& argument = bound[i];
+    if (argument.allocation == nullptr) continue;
+    // A kernel does not declare which way it uses a tensor map.
+    const bool is_written = kernel->slots[i].is_written || argument.descriptor != nullptr;
+    const auto base = reinterpret_cast<std::uintptr_t>(argument.allocation->handle);
+    footprint.ranges.push_back({base + argument.begin, base + argument.end, is_written});
+    if (is_written) written_.push_back(argument.allocation);
   }
-  events_.emplace_back(DeviceLaunch{&context, {kernel->program.get(), workgroups, std::move(bound)}});
+  events_.emplace_back(
+      DeviceLaunch{&context, {kernel->program.get(), workgroups, std::move(bound), std::move(footprint)}});
   ++launch_count_;
 }
 
@@ -79,8 +87,8 @@ void Recording::build_steps() {
       run.push_back(std::move(launch->launch));
     } else if (auto* copy = std::get_if<Upload>(&event)) {
       // Host code does not say what it writes.
-      const Storage* storage = copy->destination.view().storage.get();
-      if (!has_host_launch_ && !std::binary_search(written_.begin(), written_.end(), storage, std::less<>())) continue;
+      const Allocation* memory = &copy->destination.view().storage->allocation();
+      if (!has_host_launch_ && !std::binary_search(written_.begin(), written_.end(), memory, std::less<>())) continue;
       end_run();
       steps_.emplace_back([again = std::move(*copy)] { upload(again.destination, again.bytes); });
     } else {

@@ -6,22 +6,25 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/dependencies.hpp"
 #include "runtime/driver.hpp"
 
 namespace warploom::runtime {
 
 struct CompiledKernel;
-class Storage;
 
 struct RecordedLaunch {
   Program* program = nullptr;
   std::int64_t workgroups = 0;
   std::vector<BoundArgument> arguments;
+  /// Meaningful on devices with `pointers`.
+  Footprint footprint;
 };
 
 /// What a Driver also is if it can queue many launches for the price of one.
 class GraphBuilder {
  public:
+  /// Empty if it turns out that it cannot.
   virtual std::function<void()> build_graph(std::span<const RecordedLaunch> launches) = 0;
 
  protected:
@@ -62,7 +65,7 @@ class Recording {
   void build_steps();
 
   std::vector<std::variant<DeviceLaunch, Upload, Step>> events_;
-  std::vector<const Storage*> written_;
+  std::vector<const Allocation*> written_;
   bool has_host_launch_ = false;
   int launch_count_ = 0;
   std::vector<std::pair<Device, std::string>> faults_;

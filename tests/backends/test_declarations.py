@@ -75,6 +75,7 @@ def test_cuda(tmp_path):
     facts += [f"+{name} == CU_FUNC_ATTRIBUTE_{name.upper()}" for name in constants("cuda", "FunctionAttribute")]
     facts += [
         "modules::out_of_memory == CUDA_ERROR_OUT_OF_MEMORY && modules::not_ready == CUDA_ERROR_NOT_READY",
+        "set_capture_dependencies == CU_STREAM_SET_CAPTURE_DEPENDENCIES",
         "stream_non_blocking == CU_STREAM_NON_BLOCKING && capture_mode_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED",
         "modules::event_disable_timing == CU_EVENT_DISABLE_TIMING",
         "sizeof(modules::LaunchAttribute) == sizeof(CUlaunchAttribute)",

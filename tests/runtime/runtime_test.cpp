@@ -4,10 +4,12 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <set>
 #include <thread>
 
 #include "core/element.hpp"
+#include "runtime/dependencies.hpp"
 #include "runtime/disk_cache.hpp"
 #include "warploom/kernel/language.hpp"
 #include "warploom/warploom.hpp"
@@ -149,6 +151,37 @@ TEST(Plans, AForcedChoiceMustBeACandidate) {
   }
   const ForcedPlan forced(ForcedPlan::Choices{{"elementwise", "tiled"}});
   EXPECT_THAT([&] { copy(x); }, ThrowsMessage<Unsupported>(HasSubstr("the candidates are streaming")));
+}
+
+TEST(Dependencies, ReadersOfOneArrayRunSideBySide) {
+  using runtime::Footprint;
+  const Footprint launches[] = {
+      {{{0, 8, true}}}, {{{0, 8}, {8, 16, true}}}, {{{0, 8}, {16, 24, true}}}, {{{0, 4, true}}}};
+  EXPECT_THAT(runtime::find_dependencies(launches),
+              ElementsAre(ElementsAre(), ElementsAre(0), ElementsAre(0), ElementsAre(2, 1)));
+}
+
+TEST(Dependencies, EveryConflictKeepsItsOrder) {
+  std::mt19937 random(1);
+  std::vector<runtime::Footprint> launches(200);
+  for (runtime::Footprint& launch : launches) {
+    const std::uintptr_t place = random() % 40;
+    launch = {{{place, place + 1, random() % 2 == 0}}, random() % 50 == 0};
+  }
+  const std::vector<std::vector<int>> direct = runtime::find_dependencies(launches);
+  std::vector<std::set<int>> before(launches.size());
+  for (int later = 0; later < std::ssize(launches); ++later) {
+    for (const int earlier : direct[later]) {
+      before[later].insert(earlier);
+      before[later].insert(before[earlier].begin(), before[earlier].end());
+    }
+    for (int earlier = 0; earlier < later; ++earlier) {
+      const auto &a = launches[earlier], &b = launches[later];
+      const bool clash = a.ranges[0].begin == b.ranges[0].begin && (a.ranges[0].is_written || b.ranges[0].is_written);
+      ASSERT_TRUE(!(clash || a.is_unknown || b.is_unknown) || before[later].contains(earlier))
+          << earlier << " and " << later;
+    }
+  }
 }
 
 TEST(Registry, SuggestsTheNearestName) {

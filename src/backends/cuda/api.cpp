@@ -50,6 +50,10 @@ const Api& load_api() {
       library.bind(api.launch_configured, "cuLaunchKernelEx");
       library.bind(api.encode_tensor_map, "cuTensorMapEncodeTiled");
     }
+    if (library.find("cuStreamGetCaptureInfo_v3") != nullptr) {
+      library.bind(api.capture_info, "cuStreamGetCaptureInfo_v3");
+      library.bind(api.update_capture_dependencies, "cuStreamUpdateCaptureDependencies_v2");
+    }
     return api;
   }();
   return loaded;

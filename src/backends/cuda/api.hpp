@@ -23,6 +23,7 @@ enum FunctionAttribute : int {
 
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr int capture_mode_relaxed = 2;
+inline constexpr unsigned set_capture_dependencies = 1;
 
 struct Api : modules::Api {
   Result (*set_function_attribute)(Handle function, int attribute, int value);
@@ -34,6 +35,11 @@ struct Api : modules::Api {
   Result (*instantiate_graph)(Handle* executable, Handle graph, unsigned long long flags);
   Result (*launch_graph)(Handle executable, Handle stream);
   Result (*destroy_executable_graph)(Handle executable);
+  /// Both null before CUDA 12.3.
+  Result (*capture_info)(Handle stream, int* status, std::uint64_t* id, Handle* graph, const Handle** last_nodes,
+                         const void** edges, std::size_t* count);
+  Result (*update_capture_dependencies)(Handle stream, Handle* nodes, const void* edges, std::size_t count,
+                                        unsigned flags);
   /// Null before CUDA 12.
   Result (*encode_tensor_map)(void* map, int dtype, std::uint32_t rank, void* address, const std::uint64_t* lengths,
                               const std::uint64_t* strides, const std::uint32_t* box, const std::uint32_t* steps,

@@ -6,7 +6,7 @@
 
 namespace warploom::backends::cuda {
 
-/// Makes a CUDA graph of the launches, and returns the function that queues it.
+/// Makes a CUDA graph of the launches, and returns the function that queues it; empty with a driver before CUDA 12.3.
 std::function<void()> build_graph(const Api& api, modules::Queue& queue,
                                   std::span<const runtime::RecordedLaunch> launches);
 
