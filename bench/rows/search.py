@@ -1,0 +1,99 @@
+"""Nearest neighbours, the matrix of distances, and topk."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+import warploom as wl
+from bench import Machine, Race, Row
+
+NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+
+
+def scores(queries: torch.Tensor, base: torch.Tensor, metric: str) -> torch.Tensor:
+    if metric == "l2":
+        return torch.cdist(queries, base)
+    if metric == "cosine":
+        queries, base = (torch.nn.functional.normalize(x) for x in (queries, base))
+    return queries @ base.T
+
+
+def knn(machine: Machine, shape: tuple[int, int, int], dtype: torch.dtype, k: int, metric: str, kind: str) -> Race:
+    count, rows, dimension = shape
+    queries, base = machine.randn((count, dimension)), machine.randn((rows, dimension))
+    if kind == "sorted":
+        # Every query points one way, and each row lies further that way than the one before.
+        way = machine.randn(dimension)
+        queries = way + 0.1 * queries
+        base = torch.linspace(0.5, 1, rows, device=base.device)[:, None] * way
+    queries, base = queries.to(dtype), base.to(dtype)
+    our_queries, our_base = machine.share(queries), machine.share(base)
+    index = wl.search.Index(our_base, metric)
+
+    def check(result: tuple[wl.Array, wl.Array]) -> None:
+        exact = scores(queries[:8].double(), base.double(), metric)
+        found = exact.gather(1, torch.from_numpy(result[1][:8].numpy()).to(exact.device))
+        torch.testing.assert_close(found, exact.topk(k, largest=metric != "l2").values, rtol=2e-6, atol=0)
+
+    return Race(
+        (lambda: index.search(our_queries, k))
+        if kind == "Index"
+        else lambda: wl.search.knn(our_queries, our_base, k, metric),
+        {"cuBLAS + topk": lambda: scores(queries, base, metric).topk(k, largest=metric != "l2")},
+        check=check,
+        bytes=base.nbytes,
+        flops=2 * count * rows * dimension,
+    )
+
+
+def pairwise(machine: Machine, shape: tuple[int, int, int], to_itself: bool) -> Race:
+    queries = machine.randn((shape[0], shape[2]))
+    base = queries if to_itself else machine.randn(shape[1:])
+    our_queries, our_base = machine.share(queries), machine.share(base)
+    return Race(
+        lambda: wl.search.pairwise(our_queries, our_base),
+        {"torch.cdist": lambda: torch.cdist(queries, base)},
+        reference=lambda: torch.cdist(queries.double(), base.double()),
+        bytes=4 * shape[0] * shape[1],
+    )
+
+
+def topk(machine: Machine, shape: tuple[int, int], k: int) -> Race:
+    tensor = machine.randn(shape)
+    x = machine.share(tensor)
+    return Race(lambda: wl.topk(x, k)[0], {"PyTorch": lambda: tensor.topk(k).values}, bytes=x.nbytes)
+
+
+def knn_row(
+    shape: tuple[int, int, int], dtype: torch.dtype, k: int = 10, metric: str = "dot", kind: str = "", **targets: Any
+) -> Row:
+    name = f"knn {metric} {NAMES[dtype]} {'x'.join(map(str, shape))} top {k} {kind}"
+    return Row(name.strip(), knn, (shape, dtype, k, metric, kind), **targets)
+
+
+def rows() -> Iterator[Row]:
+    million = 1_000_000
+    for kind in ("", "Index"):
+        yield knn_row((1024, million, 384), torch.float16, kind=kind, floor=3, goal=7)
+        yield knn_row((1024, million, 384), torch.float32, kind=kind, floor=3, goal=12)
+    yield knn_row((1, million, 384), torch.float32, floor=1.15, goal=1.3)
+    for count, dtype in [(1024, torch.float16), (1024, torch.float32), (1, torch.float32)]:
+        yield knn_row((count, million, 384), dtype, kind="sorted", floor=1)
+    yield Row("pairwise l2 f32 8192x8192x128", pairwise, ((8192, 8192, 128), False), floor=2, goal=5)
+
+    yield knn_row((1000, 1_000_003, 383), torch.float32)
+    yield knn_row((1024, million, 384), torch.float16, k=128)
+    yield knn_row((1024, million, 384), torch.bfloat16, metric="cosine")
+    yield knn_row((1024, million, 128), torch.float32, k=100, metric="l2")
+    yield knn_row((10000, 60000, 784), torch.float32, metric="l2")
+    yield knn_row((4096, 10000, 128), torch.float32, k=100)
+    yield knn_row((1, million, 384), torch.float16)
+    for count in (3, 16):
+        yield knn_row((count, million, 384), torch.float32)
+    yield knn_row((16, million, 384), torch.float32, kind="Index")
+    yield Row("pairwise l2 f32 8191x8193x127", pairwise, ((8191, 8193, 127), False))
+    yield Row("pairwise l2 f32 8192x8192x128 to itself", pairwise, ((8192, 8192, 128), True))
+    yield Row("pairwise l2 f32 8192x8192x16", pairwise, ((8192, 8192, 16), False))
+    for shape, k in [((1024, 128256), 50), ((1, 1 << 24), 10), ((1 << 18, 64), 8), ((64, 100000), 5000)]:
+        yield Row(f"topk f32 {shape[0]}x{shape[1]} top {k}", topk, (shape, k))

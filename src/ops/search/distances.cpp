@@ -1,0 +1,265 @@
+#include "ops/search/distances.hpp"
+
+#include "blocks/math/floats.hpp"
+#include "blocks/matrix/portable_loop.hpp"
+#include "blocks/sm90/tile_store.hpp"
+#include "blocks/sm90/tma_operand.hpp"
+#include "core/shape.hpp"
+#include "ops/search/score.hpp"
+#include "ops/search/sketch.hpp"
+#include "runtime/choice.hpp"
+#include "warploom/views.hpp"
+
+// The matrix of distances. The direct sum of squared differences is right everywhere. The expanded formula runs on
+// tensor cores, and flags the tiles in which its terms nearly cancel, for the direct sum to do again.
+namespace warploom::ops::search {
+namespace {
+
+using namespace kernel::matrix;
+
+/// The expanded formula's tiles, each of which has a flag for each warp.
+constexpr int flagged_side = 128;
+constexpr int flags_per_tile = 8;
+
+struct Distances {
+  Metric metric;
+  Array queries, base, out;
+};
+
+Array as_batch(const Array& x) { return expand_dims(expand_dims(x)); }
+
+struct DirectSpec {
+  PortablePlan plan;
+  Metric metric;
+  MatrixSpec queries, base, out;
+  bool flagged;
+  auto operator<=>(const DirectSpec&) const = default;
+};
+
+/// What the direct kernel and the mending one share: a workgroup works inside one tile, unless that has no flag.
+struct DirectTile {
+  explicit DirectTile(const DirectSpec& spec)
+      : queries(Matrix::input("queries", spec.queries, int32)),
+        base(Matrix::input("base", spec.base, int32)),
+        out(Matrix::output("out", spec.out, int32)),
+        flags(spec.flagged ? input("flags", int32) : Buffer()),
+        spec(spec) {
+    sm90::await_earlier_kernels();
+  }
+
+  void visit(const Expr& index, const std::function<void(const Tile&)>& work) const {
+    const TileShape& shape = spec.plan.tile;
+    const Expr across = (base.rows() + (shape.columns - 1)) / shape.columns;
+    const Tile tile{.row = index / across * shape.rows,
+                    .column = index % across * shape.columns,
+                    .steps = (base.columns() + (shape.depth - 1)) / shape.depth};
+    if (!spec.flagged) return work(tile);
+    const Expr flagged_across = (base.rows() + (flagged_side - 1)) / flagged_side;
+    const Expr first = (tile.row / flagged_side * flagged_across + tile.column / flagged_side) * flags_per_tile;
+    when(tree_reduce(flags.load_vector(first, flags_per_tile), std::plus<>()) != 0, [&] { work(tile); });
+  }
+
+  Matrix queries, base, out;
+  Buffer flags;
+  DirectSpec spec;
+};
+
+void direct_kernel(const DirectSpec& spec) {
+  const PortableLoop main_loop(spec.plan);
+  const DirectTile direct(spec);
+  direct.visit(group_id(), [&](const Tile& tile) {
+    Accumulators sums = main_loop.multiply(tile, strided_loader(direct.queries, {}), strided_loader(direct.base, {}),
+                                           [](const Expr& a, const Expr& b, const Expr& sum) {
+                                             const Expr difference = a - b;
+                                             return fma(difference, difference, sum);
+                                           });
+    for (Expr& sum : sums.values) sum = spec.metric == Metric::l2 ? intrinsic(Intrinsic::sqrt, sum) : sum;
+    direct.out.store(tile, sums);
+  });
+}
+
+/// Computes again, with scaling, the l2 distances whose squares may have overflowed or underflowed.
+void mend_kernel(const DirectSpec& spec) {
+  const DirectTile direct(spec);
+  const Expr slabs = scalar("slabs", int32);
+  const TileShape& shape = spec.plan.tile;
+  direct.visit(group_id() / slabs, [&](const Tile& tile) {
+    const Expr first = group_id() % slabs * workgroup_size() + local_id();
+    for (auto position : loop(first, shape.rows * shape.columns, slabs * workgroup_size(), {.unroll = 1})) {
+      const Expr row = tile.row + position / shape.columns;
+      const Expr column = tile.column + position % shape.columns;
+      when((row < direct.out.rows()) & (column < direct.out.columns()), [&] {
+        const Expr place = direct.out.row_offset(row) + column;
+        const Expr distance = direct.out.buffer()[place];
+        const bool narrow = distance.dtype() == float32;
+        when(math::is_infinite(distance) | !math::reaches(distance, narrow ? 0x1p-51 : 0x1p-481), [&] {
+          const auto element = [&](const Matrix& x, const Expr& line, const Expr& k) {
+            return cast(x.load(x.row_offset(line) + x.column_offset(k), 1)[0], distance.dtype());
+          };
+          const Expr key = distance_key(distance * distance, direct.base.columns(), [&](const Expr& k) {
+            return element(direct.queries, row, k) - element(direct.base, column, k);
+          });
+          direct.out.buffer().store(place, score_of_key(key, Metric::l2));
+        });
+      });
+    }
+  });
+}
+
+void run_direct(const Distances& problem, const Array& flags) {
+  const Device device = problem.out.device();
+  const std::int64_t rows = problem.out.shape(0), columns = problem.out.shape(1);
+  // Flagged tiles are mostly few, so they are cut small, to spread over the device.
+  const PortablePlan plan = flags.defined()
+                                ? PortablePlan{float32, {64, 64, 16}, 4, 4}
+                                : plan_portable_loop("pairwise", device.info(), problem.out.dtype(), rows, columns);
+  const Array queries = as_batch(problem.queries), base = as_batch(problem.base), out = as_batch(problem.out);
+  const auto describe = [](const Array& x, int vector) {
+    MatrixSpec spec = MatrixSpec::of(x, vector);
+    if (spec.vector < vector) spec.vector = 1;
+    return spec;
+  };
+  const int vector = device.info().vector_bytes / itemsize(plan.dtype);
+  const DirectSpec spec{plan,
+                        problem.metric,
+                        describe(queries, vector),
+                        describe(base, vector),
+                        describe(out, plan.run(device.info())),
+                        flags.defined()};
+  Arguments arguments;
+  for (const Array& x : {queries, base, out}) Matrix::append(arguments, x);
+  if (flags.defined()) arguments.emplace_back(flags);
+  const std::int64_t tiles = ceil_div(rows, plan.tile.rows) * ceil_div(columns, plan.tile.columns);
+  Kernel("pairwise_direct", direct_kernel).launch(device, spec, tiles, arguments);
+  if (problem.metric != Metric::l2) return;
+
+  const int slabs = device.info().max_loop_iterations > 0 ? plan.tile.rows * plan.tile.columns / 256 : 1;
+  arguments.emplace_back(slabs);
+  Kernel("pairwise_mend", mend_kernel).launch(device, spec, tiles * slabs, arguments);
+}
+
+struct ExpandedSpec {
+  sm90::LoopPlan loop;
+  sm90::StorePlan store;
+  Metric metric;
+  auto operator<=>(const ExpandedSpec&) const = default;
+};
+
+/// Good to 2^-23.
+Expr approximate_root(const Expr& x) {
+  return native({.text = "sqrt.approx.ftz.f32 %0, %1;",
+                 .results = {float32},
+                 .inputs = {x},
+                 .pure = true,
+                 .touches_memory = false})[0];
+}
+
+void expanded_kernel(const ExpandedSpec& spec) {
+  const sm90::LoopPlan& plan = spec.loop;
+  const sm90::MainLoop main_loop(plan);
+  const sm90::TmaOperand queries("queries", plan.a_tile());
+  const sm90::TmaOperand base("base", plan.b_tile());
+  const sm90::TileStore out("out", spec.store, plan);
+  const TileGrid grid(plan.tile);
+  const Buffer query_weights = input("query_weights", float32);
+  const Buffer base_weights = input("base_weights", float32);
+  const Buffer frame_scale = input("frame_scale", float32);
+  const Buffer flags = output("flags", int32);
+  const Expr tiles_across = scalar("tiles_across", int32);
+  const Expr least_share = scalar("least_share", float32);
+
+  const auto produce = [&](const sm90::Producer& producer) {
+    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
+      const Tile tile = grid.tile(index);
+      producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
+        sm90::arrive_expecting(stage.full, queries.bytes() + base.bytes());
+        queries.load(stage.a, stage.full, {}, tile.row, step);
+        base.load(stage.b, stage.full, {}, tile.column, step);
+      });
+    }
+  };
+  const auto consume = [&](const sm90::Consumer& consumer) {
+    const Expr scale = frame_scale.load(0);
+    const Expr unit = spec.metric == Metric::l2 ? 1 / scale : 1 / (scale * scale);
+    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
+      const Tile tile = grid.tile(index);
+      Accumulators values = consumer.multiply(tile.steps, out.chores(consumer));
+      Exprs row_weights, column_weights;
+      for (const Expr& row : values.rows) row_weights.push_back(query_weights.load(tile.row + row));
+      for (int j = 0; j < values.column_count(); j += 2) {
+        for (const Expr& weight : base_weights.load_vector(tile.column + values.columns[j], 2))
+          column_weights.push_back(weight);
+      }
+      Expr trusted = true;
+      for (int i = 0; i < values.row_count(); ++i) {
+        for (int j = 0; j < values.column_count(); ++j) {
+          const Expr weight = row_weights[i] + column_weights[j];
+          const Expr squared = -2 * (values.at(i, j) + weight);
+          trusted = trusted & (squared >= weight * (-2 * least_share));
+          values.at(i, j) = (spec.metric == Metric::l2 ? approximate_root(squared) : squared) * unit;
+        }
+      }
+      const Expr flag = subgroup_any(!trusted);
+      when(sm90::lane_index() == 0, [&] {
+        const Expr place = tile.row / flagged_side * tiles_across + tile.column / flagged_side;
+        flags.store(place * flags_per_tile + consumer.warp(), cast(flag, int32));
+      });
+      out.put(consumer, tile, values);
+    }
+    out.finish(consumer);
+  };
+  main_loop.run(produce, consume);
+}
+
+bool expanded_accepts(const Distances& problem, const DeviceInfo& device) {
+  return device.capabilities.warpgroup_mma && problem.out.dtype() == float32 && problem.base.shape(1) >= 48;
+}
+
+bool expanded_suits(const Distances& problem, const DeviceInfo& /*device*/) {
+  return std::min(problem.out.shape(0), problem.out.shape(1)) >= 64 &&
+         problem.out.size() * problem.base.shape(1) >= 1 << 28;
+}
+
+void run_expanded(const Distances& problem) {
+  const Device device = problem.out.device();
+  const std::int64_t dimension = problem.base.shape(1);
+  const auto readable = [](const Array& x) { return walkable(x, RowWalk::of(x).vector); };
+  const Array base_rows = readable(problem.base);
+  const Array frame = fit_frame(base_rows, problem.metric);
+  const Sketch base = split_rows(base_rows, frame);
+  const Sketch queries = split_rows(readable(problem.queries), frame);
+
+  const Array out = as_batch(problem.out);
+  ExpandedSpec spec{{.dtype = float16, .tile = {flagged_side, flagged_side, 64}, .planes = 2},
+                    sm90::StorePlan::of(out, int32),
+                    problem.metric};
+  sm90::fill_shared_memory(spec.loop, spec.store, device.info(), 0, true);
+  const GridSizes sizes{.rows = out.shape(2), .columns = out.shape(3), .k = dimension};
+  const std::int64_t tiles = sizes.tile_count(spec.loop.tile);
+  const Array flags = empty({tiles, flags_per_tile}, {int32, device});
+  // The formula errs by up to about 24 * 2^-23 of |q|^2 + |x|^2, and a direct sum by dimension * 2^-23 of the result.
+  const double least_share = std::max(24.0 / static_cast<double>(dimension), 1.0 / 16);
+
+  Arguments arguments;
+  sm90::TmaOperand::append(arguments, expand_dims(queries.rows, 1), spec.loop.a_tile());
+  sm90::TmaOperand::append(arguments, expand_dims(base.rows, 1), spec.loop.b_tile());
+  sm90::TileStore::append(arguments, out, spec.store, spec.loop);
+  TileGrid::append(arguments, sizes, spec.loop.tile);
+  arguments.insert(arguments.end(), {queries.weights, base.weights, frame.slice(0, dimension), flags,
+                                     ceil_div(sizes.columns, flagged_side), least_share});
+  Kernel("pairwise_expanded", expanded_kernel)
+      .launch(device, spec, sm90::resident_workgroups(spec.loop, device.info(), tiles), arguments);
+  run_direct(problem, flags);
+}
+
+}  // namespace
+
+void fill_distances(Metric metric, const Array& queries, const Array& base, const Array& out) {
+  static constexpr runtime::Variant<Distances> variants[] = {
+      {"expanded", expanded_accepts, run_expanded, expanded_suits},
+      {"direct", [](const Distances&, const DeviceInfo&) { return true; },
+       [](const Distances& problem) { run_direct(problem, {}); }}};
+  runtime::dispatch("pairwise", out.device(), variants, Distances{metric, queries, base, out});
+}
+
+}  // namespace warploom::ops::search

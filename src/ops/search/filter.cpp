@@ -1,0 +1,247 @@
+#include "ops/search/filter.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "blocks/matrix/portable_loop.hpp"
+#include "blocks/sm80/main_loop.hpp"
+#include "blocks/sm90/tma_operand.hpp"
+#include "core/shape.hpp"
+#include "ops/search/summarize.hpp"
+#include "runtime/choice.hpp"
+#include "warploom/views.hpp"
+
+namespace warploom::ops::search {
+namespace {
+
+using namespace kernel::matrix;
+
+struct Filtering {
+  const Scan& scan;
+  const Sketch& sketch;
+};
+
+/// As the main loops take their operands.
+Array as_batch(const Array& x) { return expand_dims(expand_dims(x)); }
+
+/// A group is scored whole where two of the best k fall into it, which costs about k^2 group^2 / (2 rows) rows a query.
+/// This keeps that to 4 k.
+std::int64_t largest_group(const Scan& scan) {
+  const auto ratio = static_cast<double>(scan.base.shape(0)) / static_cast<double>(scan.best.keys.shape(1));
+  return static_cast<std::int64_t>(std::min({std::sqrt(8 * ratio), ratio / 4, 256.0}));
+}
+
+/// For a main loop whose threads each hold `columns` of a tile.
+Grouping plan_groups(const Scan& scan, TileShape tile, int columns, int run, int cell) {
+  const DeviceInfo& device = scan.base.device().info();
+  const std::int64_t tile_count =
+      ceil_div(scan.queries.shape(0), tile.rows) * ceil_div(scan.base.shape(0), tile.columns);
+  const int most = most_cells * cell / columns;
+  std::int64_t tiles =
+      std::min({largest_group(scan) / columns, tile_count / (4 * device.compute_units), std::int64_t{most}});
+  if (device.max_loop_iterations > 0) {
+    tiles = std::min(tiles, device.max_loop_iterations / (ceil_div(scan.base.shape(1), tile.depth) + 4));
+  }
+  const int preferred = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(tiles, 1))));
+  return {tile.columns / columns, run, cell,
+          columns * runtime::choose("knn.tiles", preferred, {preferred, 1, 2, 4, most})};
+}
+
+/// Takes the queries in batches whose summaries fit the scratch budget. `launch` gets a batch's sketch, the
+/// Summarizer's arguments and the count of blocks.
+void run_batches(const Filtering& filtering, const Grouping& grouping,
+                 const std::function<void(const Array& queries, const Arguments&, std::int64_t blocks)>& launch) {
+  const auto& [whole, sketch] = filtering;
+  const Device device = whole.base.device();
+  const std::int64_t blocks = ceil_div(whole.base.shape(0), grouping.block()), groups = blocks * grouping.lanes;
+  const std::int64_t bytes_each = 4 * groups * Summaries::planes + 2 * whole.base.shape(1);
+  const std::int64_t fitting = std::max<std::int64_t>(scratch_budget(device.info()) / bytes_each, 1);
+  const std::int64_t batch = fitting < 256 ? fitting : fitting / 256 * 256;
+  for (std::int64_t first = 0; first < whole.queries.shape(0); first += batch) {
+    const Scan scan = whole.batch(first, batch);
+    const QuerySketch queries = sketch_queries(scan.queries, sketch, scan.metric);
+    const Summaries summaries{empty({scan.queries.shape(0), int{Summaries::planes}, groups}, {int32, device}),
+                              grouping};
+    Arguments arguments;
+    Summarizer::append(arguments, queries, sketch, scan.mask, summaries);
+    launch(as_batch(queries.rows), arguments, blocks);
+    scan_survivors(scan, summaries);
+  }
+}
+
+SummarySpec summary_spec(const Scan& scan, TileShape tile, const Grouping& grouping) {
+  return {ranking_of(scan.metric), masking_of(scan.mask), tile.columns, grouping.cell};
+}
+
+// In all three kernels, neighbouring workgroups take the same block of the base, and so share it in the L2 cache.
+
+struct HopperSpec {
+  sm90::LoopPlan loop;
+  SummarySpec summary;
+  int stagger;
+  auto operator<=>(const HopperSpec&) const = default;
+};
+
+void hopper_kernel(const HopperSpec& spec) {
+  const sm90::LoopPlan& plan = spec.loop;
+  const sm90::MainLoop main_loop(plan);
+  const Summarizer summarizer(spec.summary);
+  const sm90::TmaOperand queries("queries", plan.a_tile());
+  const sm90::TmaOperand base("base", plan.b_tile(), plan.cluster);
+  const Expr query_tiles = scalar("query_tiles", int32);
+  const Expr task_count = scalar("task_count", int32);
+  const Expr steps = scalar("steps", int32);
+  const auto first_query = [&](const Expr& task) {
+    return (task % query_tiles * plan.cluster + group_id() % plan.cluster) * plan.tile.rows;
+  };
+
+  const auto produce = [&](const sm90::Producer& producer) {
+    for (auto task : sm90::resident_tiles(plan, task_count)) {
+      const Expr query = first_query(task);
+      for (auto column : summarizer.tiles(task / query_tiles)) {
+        producer.load(steps, [&](const Expr& step, const sm90::Stage& stage) {
+          sm90::arrive_expecting(stage.full, queries.bytes() + base.bytes());
+          queries.load(stage.a, stage.full, {}, query, step);
+          base.load(stage.b, stage.full, {}, column, step);
+        });
+      }
+    }
+  };
+  const auto consume = [&](const sm90::Consumer& consumer) {
+    const Expr lane = sm90::lane_index();
+    Accumulators layout{.run = 2};
+    for (const int row : {0, 8}) layout.rows.push_back(consumer.first_row(0) + (lane >> 2) + row);
+    for (int j = 0; j < plan.tile.columns / 4; ++j) layout.columns.push_back((lane & 3) * 2 + (j / 2 * 8 + j % 2));
+    if (spec.stagger > 0) {
+      when(consumer.warp() >= 4, [&] { native({.text = "nanosleep.u32 " + std::to_string(spec.stagger) + ";"}); });
+    }
+    for (auto task : sm90::resident_tiles(plan, task_count)) {
+      summarizer.summarize(
+          first_query(task), task / query_tiles, layout.row_count(),
+          [&](const Expr&) { return consumer.multiply(steps); }, layout);
+    }
+  };
+  main_loop.run(produce, consume);
+}
+
+void run_hopper(const Filtering& filtering) {
+  const auto& [scan, sketch] = filtering;
+  const Device device = scan.base.device();
+  const std::int64_t query_count = scan.queries.shape(0);
+  const int columns = runtime::choose("knn.columns", largest_group(scan) < 64 ? 64 : 256, {64, 128, 256});
+  sm90::LoopPlan loop{.dtype = sketch.rows.dtype(), .tile = {query_count <= 64 ? 64 : 128, columns, 64}, .stages = 0};
+  loop.stages = std::min((device.info().max_shared_bytes - loop.shared_bytes()) / loop.stage_bytes(), 8);
+  const bool pairs_up = query_count > 128 && (ceil_div(query_count, 128) % 2 == 0 || query_count > 4096);
+  loop.cluster = runtime::choose("knn.cluster", pairs_up ? 2 : 1, {1, 2});
+  const int cell = runtime::choose("knn.cell", columns == 64 ? 4 : 8, {4, 8, 16});
+  const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, cell);
+  const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping), runtime::choose("knn.stagger", 0, {0, 2000})};
+
+  run_batches(filtering, grouping, [&](const Array& queries, Arguments arguments, std::int64_t blocks) {
+    const std::int64_t query_tiles = ceil_div(queries.shape(2), loop.tile.rows * loop.cluster);
+    sm90::TmaOperand::append(arguments, queries, loop.a_tile());
+    sm90::TmaOperand::append(arguments, as_batch(filtering.sketch.rows), loop.b_tile(), loop.cluster);
+    arguments.insert(arguments.end(), {query_tiles, query_tiles * blocks, ceil_div(queries.shape(3), loop.tile.depth)});
+    Kernel("knn_filter_hopper", hopper_kernel)
+        .launch(device, spec, sm90::resident_workgroups(loop, device.info(), query_tiles * blocks), arguments);
+  });
+}
+
+/// For the main loops that give a workgroup one block.
+template <class Plan>
+struct BlockSpec {
+  Plan loop;
+  SummarySpec summary;
+  MatrixSpec operands;
+  auto operator<=>(const BlockSpec&) const = default;
+};
+
+template <class Plan>
+void summarize_block(const BlockSpec<Plan>& spec, int thread_rows,
+                     const std::function<Accumulators(const Tile&, const Matrix&, const Matrix&)>& multiply) {
+  const Summarizer summarizer(spec.summary);
+  const Matrix queries = Matrix::input("queries", spec.operands, int32);
+  const Matrix base = Matrix::input("base", spec.operands, int32);
+  const TileShape& tile = spec.loop.tile;
+  const Expr query_tiles = (queries.rows() + (tile.rows - 1)) / tile.rows;
+  const Expr first_query = group_id() % query_tiles * tile.rows;
+  const Expr steps = (queries.columns() + (tile.depth - 1)) / tile.depth;
+  summarizer.summarize(first_query, group_id() / query_tiles, thread_rows, [&](const Expr& column) {
+    return multiply({.row = first_query, .column = column, .steps = steps}, queries, base);
+  });
+}
+
+template <class Plan>
+void run_blocks(const Kernel<BlockSpec<Plan>>& kernel, const Filtering& filtering, const Plan& loop,
+                const Grouping& grouping, int vector) {
+  const Array base = as_batch(filtering.sketch.rows);
+  const BlockSpec<Plan> spec{loop,
+                             summary_spec(filtering.scan, loop.tile, grouping),
+                             {.dtype = base.dtype(), .dense = true, .vector = vector}};
+  run_batches(filtering, grouping, [&](const Array& queries, Arguments arguments, std::int64_t blocks) {
+    Matrix::append(arguments, queries);
+    Matrix::append(arguments, base);
+    kernel.launch(base.device(), spec, ceil_div(queries.shape(2), loop.tile.rows) * blocks, arguments);
+  });
+}
+
+void ampere_kernel(const BlockSpec<sm80::LoopPlan>& spec) {
+  const sm80::MainLoop main_loop(spec.loop);
+  summarize_block(spec, spec.loop.tile.rows / spec.loop.warps_down / 8,
+                  [&](const Tile& tile, const Matrix& a, const Matrix& b) {
+                    return main_loop.multiply(tile, sm80::strided_loader(a, {}), sm80::strided_loader(b, {}));
+                  });
+}
+
+void run_ampere(const Filtering& filtering) {
+  const Scan& scan = filtering.scan;
+  const TileShape tile{scan.queries.shape(0) <= 64 ? 64 : 128, largest_group(scan) < 32 ? 64 : 128, 64};
+  const sm80::LoopPlan loop{.dtype = filtering.sketch.rows.dtype(), .tile = tile, .warps_down = 4, .warps_across = 1};
+  const Grouping grouping = plan_groups(scan, tile, tile.columns / 4, 2, tile.columns / 16);
+  run_blocks(Kernel("knn_filter_ampere", ampere_kernel), filtering, loop, grouping, 1);
+}
+
+void portable_kernel(const BlockSpec<PortablePlan>& spec) {
+  const PortableLoop main_loop(spec.loop);
+  summarize_block(spec, spec.loop.thread_rows, [&](const Tile& tile, const Matrix& a, const Matrix& b) {
+    return main_loop.multiply(tile, strided_loader(a, {}), strided_loader(b, {}));
+  });
+}
+
+void run_portable(const Filtering& filtering) {
+  const Scan& scan = filtering.scan;
+  const DeviceInfo& device = scan.base.device().info();
+  const PortablePlan loop = plan_portable_loop("knn", device, float32, scan.queries.shape(0), scan.base.shape(0));
+  const Grouping grouping = plan_groups(scan, loop.tile, loop.thread_columns, loop.run(device), loop.thread_columns);
+  const int vector = device.vector_bytes > 0 && scan.base.shape(1) % 4 == 0 ? 4 : 1;
+  run_blocks(Kernel("knn_filter_portable", portable_kernel), filtering, loop, grouping, vector);
+}
+
+}  // namespace
+
+bool filter_accepts(const Scan& scan) {
+  // The error bound takes the relative error of a sum to be small.
+  const std::int64_t dimension = scan.base.shape(1);
+  return dimension > 0 && dimension <= (1 << 18) &&
+         scan.best.keys.shape(1) <= Shortlist::longest(scan.base.device().info());
+}
+
+bool filter_suits(const Scan& scan, bool sketched) {
+  const std::int64_t queries = scan.queries.shape(0), rows = scan.base.shape(0);
+  // Below this many queries, reading the base for each is quicker than sketching it, or than a tile's spare rows.
+  const bool matrix_units = scan.base.device().info().capabilities.warp_mma;
+  const std::int64_t fewest = !matrix_units ? 8 : sketched ? 2 : 4;
+  return queries >= fewest && rows >= 32 * scan.best.keys.shape(1) && queries * rows >= (1 << 17);
+}
+
+void filter_and_scan(const Scan& scan, const Sketch& sketch) {
+  static constexpr runtime::Variant<Filtering> variants[] = {
+      {"hopper", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warpgroup_mma; },
+       run_hopper},
+      {"ampere", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warp_mma; }, run_ampere},
+      {"portable", [](const Filtering&, const DeviceInfo&) { return true; }, run_portable}};
+  runtime::dispatch("knn.filter", scan.base.device(), variants, Filtering{scan, sketch});
+}
+
+}  // namespace warploom::ops::search

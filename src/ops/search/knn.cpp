@@ -1,0 +1,72 @@
+#include "core/require.hpp"
+#include "ops/common/arrays.hpp"
+#include "ops/search/search.hpp"
+
+namespace warploom::search {
+
+using namespace ops::search;
+
+Neighbors knn(const Array& queries, const Array& base, std::int64_t k, const KnnOptions& options) {
+  const Metric metric = parse_metric("knn", options.metric);
+  require_vectors("knn", "queries", queries, true);
+  require_vectors("knn", "base", base, false);
+  require_dimension("knn", "queries", queries, base.shape(1));
+  require_request("knn", queries, k, options.mask, base.shape(0));
+  const Device device = ops::common_device("knn", {queries, base, options.mask});
+  ops::require_arithmetic("knn", device, score_dtype(queries.dtype(), base.dtype()));
+
+  Search search(queries, k, metric, options.mask, base.dtype());
+  for (const Chunk& chunk : split_into_chunks(base, 0, device.info())) {
+    Chunk passing = chunk;  // so that only one sketch lives at a time
+    search.visit(passing);
+  }
+  return search.result();
+}
+
+struct StreamingSearch::State {
+  Array queries;
+  std::int64_t k;
+  Metric metric;
+  Array mask;
+  std::int64_t rows = 0;
+  /// These two are set by the first rows.
+  DType dtype = float32;
+  std::optional<Search> search{};
+};
+
+StreamingSearch::StreamingSearch(const Array& queries, std::int64_t k, const KnnOptions& options)
+    : state_(std::make_shared<State>(State{queries, k, parse_metric("knn", options.metric), options.mask})) {
+  require_vectors("knn", "queries", queries, true);
+  require(k >= 0, "knn: k must not be negative; got {}", k);
+  if (options.mask.defined()) {
+    require_request("knn", queries, k, options.mask, options.mask.ndim() > 0 ? options.mask.shape(-1) : k);
+  }
+}
+
+void StreamingSearch::feed(const Array& rows) {
+  State& state = *state_;
+  require_vectors("knn", "base", rows, false);
+  require_dimension("knn", "queries", state.queries, rows.shape(1));
+  const Device device = ops::common_device("knn", {state.queries, rows});
+  ops::require_arithmetic("knn", device, score_dtype(state.queries.dtype(), rows.dtype()));
+  require(!state.search || rows.dtype() == state.dtype, "knn: the base began as {}; got rows of {}", state.dtype,
+          rows.dtype());
+  const std::int64_t total = state.rows + rows.shape(0);
+  if (state.mask.defined()) {
+    require(total <= state.mask.shape(-1), "knn: mask covers {} rows; got {}", state.mask.shape(-1), total);
+  }
+
+  state.dtype = rows.dtype();
+  Search search = state.search ? *state.search : Search(state.queries, state.k, state.metric, state.mask, state.dtype);
+  for (Chunk& chunk : split_into_chunks(rows, state.rows, device.info())) search.visit(chunk);
+  state.search = search;
+  state.rows = total;
+}
+
+Neighbors StreamingSearch::result() const {
+  const State& state = *state_;
+  require_request("knn", state.queries, state.k, state.mask, state.rows);
+  return state.search ? state.search->result() : Search(state.queries, 0, state.metric, {}, state.dtype).result();
+}
+
+}  // namespace warploom::search

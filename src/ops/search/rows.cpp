@@ -1,0 +1,85 @@
+#include "ops/search/rows.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/require.hpp"
+#include "ops/common/arrays.hpp"
+#include "runtime/view.hpp"
+#include "warploom/copy.hpp"
+#include "warploom/views.hpp"
+
+namespace warploom::ops::search {
+
+Metric parse_metric(std::string_view op, std::string_view name) {
+  if (name == "l2") return Metric::l2;
+  if (name == "sqeuclidean") return Metric::sqeuclidean;
+  if (name == "dot") return Metric::dot;
+  require(name == "cosine", "{}: metric must be 'l2', 'sqeuclidean', 'dot' or 'cosine'; got '{}'", op, name);
+  return Metric::cosine;
+}
+
+void require_vectors(std::string_view op, std::string_view name, const Array& x, bool or_vector) {
+  require(x.ndim() == 2 || (or_vector && x.ndim() == 1), "{}: {} must be [rows, dimension]{}; got the shape {}", op,
+          name, or_vector ? " or [dimension]" : "", x.shape());
+  require(is_floating(x.dtype()),
+          "{}: {} must be float16, bfloat16, float32 or float64; got {}, which astype can convert", op, name,
+          x.dtype());
+}
+
+void require_dimension(std::string_view op, std::string_view name, const Array& x, std::int64_t dimension) {
+  require(x.shape(-1) == dimension, "{}: {} and the base must have the same dimension; got {} and {}", op, name,
+          x.shape(-1), dimension);
+  const Device device = x.device();
+  const std::int64_t iterations = device.info().max_loop_iterations;
+  const std::int64_t most = iterations == 0 ? 1 << 28 : iterations / 4;
+  require<Unsupported>(dimension <= most, "{}: the dimension may be up to {} on {}; got {}", op, most, device,
+                       dimension);
+}
+
+DType score_dtype(DType queries, DType base) { return queries == float64 || base == float64 ? float64 : float32; }
+
+Array as_matrix(const Array& x) { return x.ndim() == 1 ? expand_dims(x) : x; }
+
+std::int64_t rows_within_reach(const DeviceInfo& device, std::int64_t stride, DType dtype) {
+  const std::int64_t elements = std::min<std::int64_t>(device.max_buffer_bytes / itemsize(dtype), 1 << 30);
+  return std::max<std::int64_t>(elements / std::max<std::int64_t>(std::abs(stride), 1), 1);
+}
+
+RowWalk RowWalk::of(const Array& x) {
+  const DeviceInfo& device = x.device().info();
+  const std::int64_t dimension = x.shape(1);
+  const std::int64_t multiples = dimension | (16 / itemsize(x.dtype()));
+  const int vector = static_cast<int>(multiples & -multiples);
+  // Without subgroups a team meets in shared memory, of which there may be little.
+  const bool shuffles = device.subgroup_width >= 32;
+  const std::int64_t largest_team = device.vector_bytes == 0 ? 1 : shuffles ? 32 : 8;
+  const auto wanted = static_cast<unsigned>(std::clamp<std::int64_t>(dimension / vector / 2, 1, largest_team));
+  const int team = static_cast<int>(std::bit_floor(wanted));
+  return {x.dtype(), vector, team, std::min(team, shuffles ? 4 : 1)};
+}
+
+Loop RowWalk::columns(const Expr& dimension) const {
+  return loop(Team{team}.member() * vector, dimension, team * vector, {.unroll = rows > 1 ? 3 : 4});
+}
+
+Exprs RowWalk::load(const Buffer& x, const Expr& offset, DType as) const {
+  Exprs values = vector == 1 ? Exprs{x.load(offset)} : x.load_vector(offset, vector);
+  for (Expr& value : values) value = cast(widen(value), as);
+  return values;
+}
+
+Expr RowWalk::own(const Exprs& values, int count, int position) const {
+  Expr value = values[position];
+  for (int row = 1; row < rows; ++row)
+    value = select(Team{team}.member() == row, values[row * count + position], value);
+  return value;
+}
+
+Array walkable(const Array& x, int vector) {
+  const bool aligned = runtime::alignment(x) >= std::min(vector * itemsize(x.dtype()), 16);
+  const bool dense = x.shape(1) <= 1 || x.stride(1) == 1;
+  return aligned && dense && row_stride(x) % vector == 0 ? x : copy(x);
+}
+
+}  // namespace warploom::ops::search

@@ -1,0 +1,270 @@
+#include "ops/search/scan.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "blocks/sm90/instructions.hpp"
+#include "core/shape.hpp"
+#include "ops/search/score.hpp"
+#include "runtime/choice.hpp"
+
+namespace warploom::ops::search {
+namespace {
+
+struct ScanSpec {
+  ScoreSpec score;
+  int capacity;
+  /// Summaries that a thread reads at once; 0 where there are none.
+  int items;
+  auto operator<=>(const ScanSpec&) const = default;
+};
+
+/// What both kernels start with. A workgroup takes one query and one part of the rows, or of the groups; those with the
+/// same part run together, and share it in the cache.
+struct Worker {
+  explicit Worker(const ScanSpec& spec)
+      : scorer(spec.score),
+        keys(output("keys", key_dtype(spec.score.dtype))),
+        indices(output("indices", int64)),
+        first_index(scalar("first_index", int64)),
+        k(scalar("k", int32)),
+        length(scalar("length", int32)),
+        part_length(scalar("part_length", int32)),
+        query(group_id() % scorer.query_count()),
+        part(group_id() / scorer.query_count()),
+        first(part * part_length),
+        last(min(first + part_length, length)),
+        list(keys.dtype(), int32, spec.capacity, k) {}
+
+  void finish() const {
+    const Expr parts = group_count() / scorer.query_count();
+    list.store(keys, indices, (query * parts + part) * k, k, first_index);
+  }
+
+  Scorer scorer;
+  Buffer keys, indices;
+  Expr first_index, k, length, part_length;
+  Expr query, part, first, last;
+  Shortlist list;
+};
+
+void scan_all_kernel(const ScanSpec& spec) {
+  const Worker worker(spec);
+  sm90::await_earlier_kernels();
+  for (auto row : loop(worker.first, worker.last, spec.score.walk.rows_per_pass(), {.unroll = 1})) {
+    worker.scorer.offer(worker.list, worker.query, [&](const Expr& slot) { return row + slot; });
+  }
+  worker.finish();
+}
+
+/// A Grouping inside a kernel, as logarithms.
+struct Groups {
+  Expr lanes = scalar("log_lanes", int32);
+  Expr run = scalar("log_run", int32);
+  Expr cell = scalar("log_cell", int32);
+  Expr size = scalar("log_group", int32);
+
+  static Expr low_bits(const Expr& x, const Expr& count) { return x - ((x >> count) << count); }
+  Expr row(const Expr& group, const Expr& member) const {
+    return ((group >> lanes) << (lanes + size)) + ((member >> run) << (lanes + run)) + (low_bits(group, lanes) << run) +
+           low_bits(member, run);
+  }
+};
+
+/// A list's bar, in the terms of the summaries' bounds.
+Entry as_bound(const Entry& bar, Metric metric) {
+  const Expr score = cast(score_of_key(bar.key, metric), float32);
+  const Expr bound = is_distance(metric) ? to_ordered(score) : -to_ordered(score);
+  const Expr is_open = bar.key == greatest(bar.key.dtype());
+  return {select(is_open, masked_bound, select(bar.key == nan_key(bar.key.dtype()), nan_key(int32), bound)),
+          select(is_open, -1, bar.index)};
+}
+
+/// First the best cells of the k most promising groups are scored, which sets a bar near the final one. Then come all
+/// other cells and groups whose bounds pass that bar.
+void scan_survivors_kernel(const ScanSpec& spec) {
+  const Worker worker(spec);
+  const Buffer words = input("summaries", int32);
+  const Groups groups;
+  sm90::await_earlier_kernels();
+
+  const Shortlist& list = worker.list;
+  const DType keys_dtype = worker.keys.dtype();
+  const int offers = spec.items * RowWalk::threads;
+  struct Summary {
+    Expr present, group, estimate, best, rest, task;
+  };
+  const auto load_summary = [&](const Expr& group) {
+    const auto word = [&](int plane) {
+      return words.load((worker.query * int{Summaries::planes} + plane) * worker.length + min(group, worker.last - 1));
+    };
+    const Expr rest = word(Summaries::rest_bound);
+    return Summary{.present = group < worker.last,
+                   .group = group,
+                   .estimate = word(Summaries::estimate),
+                   .best = word(Summaries::best_bound),
+                   .rest = rest & -most_cells,
+                   .task = group * most_cells + (rest & (most_cells - 1))};
+  };
+  const auto load_summaries = [&](const Expr& first) {
+    std::vector<Summary> summaries;
+    for (int i = 0; i < spec.items; ++i) summaries.push_back(load_summary(first + local_id() + i * RowWalk::threads));
+    return summaries;
+  };
+  const auto promise = [&](const Summary& summary) { return Entry{cast(summary.estimate, keys_dtype), summary.group}; };
+
+  when(2 * worker.k <= RowWalk::threads, [&] {
+    const Entry none = no_entry(keys_dtype, int32);
+    const Var key(none.key, "sample_key");
+    const Var index(none.index, "sample_group");
+    for (auto group : loop(worker.first + local_id(), worker.last, RowWalk::threads, {.unroll = 8})) {
+      const Entry best = better_of({key, index}, promise(load_summary(group)));
+      key = best.key;
+      index = best.index;
+    }
+    list.aim({key, index});
+  });
+  for (auto first : loop(worker.first, worker.last, offers, {.unroll = 1})) {
+    const std::vector<Summary> summaries = load_summaries(first);
+    list.make_room(offers);
+    for (const Summary& summary : summaries) list.offer(summary.present, promise(summary));
+  }
+  list.sort();
+  const Entry last_seed = list.bar();
+
+  // A task names a group and its best cell. The first queue asks for that cell, and the second for the rest of the
+  // group.
+  const Shared<int> queues(2 * offers, {.name = "queues"});
+  const Shared<int> queued(2, {.name = "queued"});
+  for (auto i : loop(local_id(), list.size(), RowWalk::threads, {.unroll = 1})) {
+    queues[i] = load_summary(list.at(i).index).task;
+  }
+  when(local_id() < 2, [&] { queued[local_id()] = select(local_id() == 0, list.size(), 0); });
+  list.clear();
+
+  const Vars done = make_vars(2, constant(0, int32), "done");
+  for (auto first : loop(worker.first - offers, worker.last, offers, {.unroll = 1})) {
+    const Expr seeding = first < worker.first;
+    when(!seeding, [&] {
+      const Entry bar = as_bound(list.bar(), spec.score.metric);
+      for (const Summary& summary : load_summaries(first)) {
+        const auto enqueue = [&](int queue, const Expr& bound, const Expr& condition) {
+          when(summary.present & condition & precedes({bound, groups.row(summary.group, constant(0, int32))}, bar),
+               [&] { queues[queue * offers + queued.atomic(Atomic::add, queue, 1) - done[queue]] = summary.task; });
+        };
+        enqueue(0, summary.best, precedes(last_seed, promise(summary)));
+        enqueue(1, summary.rest, true);
+      }
+    });
+    barrier();
+    const Expr cells = assume_uniform(queued.load(0)) - done[0];
+    const Expr rests = assume_uniform(queued.load(1)) - done[1];
+    done[0] += cells;
+    done[1] += rests;
+
+    const Expr cell_rows = cells << groups.cell;
+    const Expr rows = cell_rows + (rests << groups.size);
+    for (auto pass : loop(0, rows, spec.score.walk.rows_per_pass(), {.unroll = 1})) {
+      worker.scorer.offer(list, worker.query, [&](const Expr& slot) {
+        const Expr position = min(pass + slot, rows - 1);
+        const Expr in_cell = position < cell_rows;
+        const Expr task =
+            queues[select(in_cell, position >> groups.cell, offers + ((position - cell_rows) >> groups.size))];
+        const Expr best_cell = task & (most_cells - 1);
+        const Expr member = select(in_cell, (best_cell << groups.cell) + Groups::low_bits(position, groups.cell),
+                                   Groups::low_bits(position - cell_rows, groups.size));
+        const Expr wanted = (pass + slot < rows) & (in_cell | ((member >> groups.cell) != best_cell));
+        return select(wanted, groups.row(task / most_cells, member), INT32_MAX);
+      });
+    }
+    when(seeding, [&] { list.sort(); });
+    barrier();
+  }
+  worker.finish();
+}
+
+ScoreSpec score_spec(const Scan& scan) {
+  return {ranking_of(scan.metric), scan.queries.dtype(), RowWalk::of(scan.base), scan.mask.defined()};
+}
+
+/// The most rows that a workgroup may have to score, on a device that cuts long loops short.
+std::int64_t most_rows(const Scan& scan, const ScanSpec& spec) {
+  const std::int64_t iterations = scan.base.device().info().max_loop_iterations;
+  if (iterations == 0) return 1 << 30;
+  const RowWalk& walk = spec.score.walk;
+  const std::int64_t dimension = scan.base.shape(1);
+  const std::int64_t per_pass = dimension / (walk.team * walk.vector) + (scan.metric == Metric::dot ? 0 : dimension) +
+                                Shortlist::sort_iterations(spec.capacity, RowWalk::threads) + 8;
+  return std::max<std::int64_t>(iterations * 3 / 4 / per_pass, 1) * walk.rows_per_pass();
+}
+
+/// Launches a kernel on each of the parts of `length`, and merges their lists.
+void run_parts(const Kernel<ScanSpec>& kernel, const ScanSpec& spec, const Scan& scan, std::int64_t length,
+               std::int64_t part_length, const Arguments& more) {
+  const Device device = scan.base.device();
+  const std::int64_t queries = scan.queries.shape(0), k = scan.best.keys.shape(1);
+  const std::int64_t kept = std::min<std::int64_t>(k, Shortlist::longest(device.info()));
+  const std::int64_t parts = ceil_div(length, part_length);
+  const bool finishes = parts == 1 && kept == k;
+  const Ranking out = finishes ? scan.best : scan.best.like({queries, parts, kept});
+  Arguments arguments;
+  Scorer::append(arguments, scan.queries, scan.base, scan.mask);
+  arguments.insert(arguments.end(), {out.keys, out.indices, scan.first_index, kept, length, part_length});
+  arguments.insert(arguments.end(), more.begin(), more.end());
+  kernel.launch(device, spec, queries * parts, arguments);
+  if (!finishes) merge_runs(out, scan.best);
+}
+
+}  // namespace
+
+Scan Scan::batch(std::int64_t first, std::int64_t count) const {
+  if (first == 0 && count >= queries.shape(0)) return *this;
+  const Array own_mask = mask.defined() && mask.shape(0) > 1 ? mask.slice(0, first, first + count) : mask;
+  return {metric, queries.slice(0, first, first + count), base, own_mask, first_index, best.rows(first, count)};
+}
+
+void scan_all(const Scan& scan) {
+  const DeviceInfo& device = scan.base.device().info();
+  const std::int64_t queries = scan.queries.shape(0), rows = scan.base.shape(0), k = scan.best.keys.shape(1);
+  const int longest = Shortlist::longest(device);
+  const std::int64_t kept = std::min<std::int64_t>(k, longest);
+  const ScoreSpec score = score_spec(scan);
+  const int pass = score.walk.rows_per_pass();
+  const ScanSpec spec{score, Shortlist::capacity_for(kept, pass), 0};
+
+  std::int64_t part_length = longest;
+  if (k <= longest) {
+    const int per_unit = runtime::choose("knn.workgroups", device.is_gpu ? 12 : 2, {2, 3, 4, 6, 8, 12, 16, 24, 32});
+    const std::int64_t parts = std::max<std::int64_t>(std::int64_t{device.compute_units} * per_unit / queries, 1);
+    part_length = round_up(std::max(ceil_div(rows, parts), 2 * k), pass);
+  }
+  part_length = std::min(part_length, most_rows(scan, spec));
+  const std::int64_t batch =
+      std::max<std::int64_t>(scratch_budget(device) / (16 * kept * ceil_div(rows, part_length)), 1);
+  for (std::int64_t first = 0; first < queries; first += batch) {
+    run_parts(Kernel("knn_scan", scan_all_kernel), spec, scan.batch(first, batch), rows, part_length, {});
+  }
+}
+
+void scan_survivors(const Scan& scan, const Summaries& summaries) {
+  const DeviceInfo& device = scan.base.device().info();
+  const std::int64_t queries = scan.queries.shape(0), groups = summaries.words.shape(2), k = scan.best.keys.shape(1);
+  const int longest = Shortlist::longest(device);
+  const ScanSpec spec{score_spec(scan), 2 * longest, longest / RowWalk::threads};
+  const Grouping& grouping = summaries.grouping;
+
+  // Each part scores k cells at the least, so there are only as many as would otherwise stand idle.
+  const std::int64_t parts = std::max<std::int64_t>(2 * device.compute_units / queries, 1);
+  const std::int64_t part_length = std::min(std::max(ceil_div(groups, parts), 16 * k),
+                                            std::max<std::int64_t>(most_rows(scan, spec) / grouping.group, 1));
+  const auto log = [](int power) { return std::countr_zero(static_cast<unsigned>(power)); };
+  const std::int64_t batch =
+      std::max<std::int64_t>(scratch_budget(device) / (16 * k * ceil_div(groups, part_length)), 1);
+  for (std::int64_t first = 0; first < queries; first += batch) {
+    run_parts(Kernel("knn_scan_survivors", scan_survivors_kernel), spec, scan.batch(first, batch), groups, part_length,
+              {summaries.words.slice(0, first, first + batch), log(grouping.lanes), log(grouping.run),
+               log(grouping.cell), log(grouping.group)});
+  }
+}
+
+}  // namespace warploom::ops::search

@@ -1,0 +1,192 @@
+#include "ops/search/score.hpp"
+
+#include "blocks/math/floats.hpp"
+#include "ops/search/select.hpp"
+
+namespace warploom::ops::search {
+namespace {
+
+using math::Format;
+using math::like;
+
+/// Sums of squares between `low` and `high` have lost nothing to the ends of the format.
+struct SafeRange {
+  double low;
+  double high;
+  /// Multiplying the terms by this, or dividing them, adds or takes `exponent_shift` from the bits of the sum.
+  double scale;
+  std::int64_t exponent_shift;
+
+  explicit SafeRange(const Format& format)
+      : low(format.pick(0x1p-100, 0x1p-960)),
+        high(format.pick(0x1p100, 0x1p960)),
+        scale(format.pick(0x1p64, 0x1p512)),
+        exponent_shift(std::int64_t{format.bias + 1} << format.fraction_bits) {}
+
+  Expr is_low(const Expr& sum) const { return !math::reaches(sum, low); }
+  Expr is_high(const Expr& sum) const { return math::reaches(sum, high) & !math::is_nan(sum); }
+};
+
+Expr root(const Expr& x) { return intrinsic(Intrinsic::sqrt, x); }
+
+Expr similarity_key(const Expr& score) {
+  return select(math::is_nan(score), nan_key(key_dtype(score.dtype())), -to_ordered(score));
+}
+
+}  // namespace
+
+std::int64_t nan_key(DType key_dtype) { return greatest(key_dtype) - 127; }
+
+Expr distance_key(const Expr& sum, const Expr& dimension, const std::function<Expr(const Expr&)>& difference) {
+  const Format& format = math::format_of(sum);
+  const SafeRange range(format);
+  const Expr low = range.is_low(sum);
+  const Var key(select(math::is_nan(sum), nan_key(format.integer), bitcast(sum, format.integer) - range.exponent_shift),
+                "key");
+  when(low | range.is_high(sum), [&] {
+    const Expr scale = select(low, like(sum, range.scale), like(sum, 1 / range.scale));
+    const Var scaled(like(sum, 0), "scaled_sum");
+    for (auto column : loop(0, dimension, 1, {.unroll = 8})) {
+      const Expr term = opaque(opaque(difference(column)) * scale);
+      scaled = fma(term, term, scaled);
+    }
+    const Expr bits = bitcast(scaled, format.integer);
+    key = select(low, bits | ~greatest(format.integer), bits);
+  });
+  return key;
+}
+
+Expr score_of_key(const Expr& key, Metric metric) {
+  const DType dtype = key.dtype() == int64 ? float64 : float32;
+  const Expr zero = constant(0, dtype);
+  const Format& format = math::format_of(zero);
+  Expr bits;
+  if (is_distance(metric)) {
+    const SafeRange range(format);
+    const Expr low = key < format.bits(range.low) - range.exponent_shift;
+    const Expr high = key >= format.bits(range.high) - range.exponent_shift;
+    const Expr sum = bitcast(select(low | high, key & greatest(key.dtype()), key + range.exponent_shift), dtype);
+    const Expr scale = select(low, like(zero, 1 / range.scale), select(high, like(zero, range.scale), like(zero, 1)));
+    bits = bitcast(metric == Metric::l2 ? root(sum) * scale : opaque(sum * scale) * scale, key.dtype());
+  } else {
+    bits = bitcast(from_ordered(-key), key.dtype());
+  }
+  const std::int64_t worst = format.bits(is_distance(metric) ? math::infinity : -math::infinity);
+  bits = select(key == nan_key(key.dtype()), format.bits(math::not_a_number), bits);
+  return bitcast(select(key == greatest(key.dtype()), worst, bits), dtype);
+}
+
+Masking masking_of(const Array& mask) {
+  if (!mask.defined()) return Masking::none;
+  return row_stride(mask) == 0 ? Masking::by_row : Masking::by_pair;
+}
+
+Scorer::Scorer(const ScoreSpec& spec) : spec_(spec) {
+  set_workgroup_size(RowWalk::threads);
+  queries_ = input("queries", spec.dtype);
+  query_count_ = scalar("query_count", int32);
+  query_stride_ = scalar("query_stride", int32);
+  base_ = input("base", spec.walk.dtype, {.streaming = true});
+  row_count_ = scalar("row_count", int32);
+  row_stride_ = scalar("row_stride", int32);
+  dimension_ = scalar("dimension", int32);
+  if (!spec.masked) return;
+  mask_ = input("mask", bool_);
+  mask_stride_ = scalar("mask_stride", int32);
+}
+
+void Scorer::append(Arguments& arguments, const Array& queries, const Array& base, const Array& mask) {
+  arguments.insert(arguments.end(), {queries, queries.shape(0), row_stride(queries), base, base.shape(0),
+                                     row_stride(base), base.shape(1)});
+  if (mask.defined()) arguments.insert(arguments.end(), {mask, row_stride(mask)});
+}
+
+/// For this thread's own row: the sum, and for a cosine also the squares of the row and of the query.
+Exprs Scorer::sums(const Expr& query_start, const Exprs& row_starts) const {
+  const RowWalk& walk = spec_.walk;
+  const bool with_squares = spec_.metric == Metric::cosine;
+  const int per_row = with_squares ? 2 : 1;
+  const Vars sums = make_vars(walk.rows * per_row + (with_squares ? 1 : 0), constant(0, spec_.dtype), "sum");
+  const auto add = [](const Var<>& sum, const Expr& a, const Expr& b) { sum = fma(a, b, sum); };
+  for (auto column : walk.columns(dimension_)) {
+    std::vector<Exprs> rows;
+    for (const Expr& start : row_starts) rows.push_back(walk.load(base_, start + column, spec_.dtype));
+    const Exprs query = walk.load(queries_, query_start + column, spec_.dtype);
+    for (int i = 0; i < walk.vector; ++i) {
+      if (with_squares) add(sums.back(), query[i], query[i]);
+      for (int row = 0; row < walk.rows; ++row) {
+        const Expr& x = rows[row][i];
+        if (is_distance(spec_.metric)) {
+          const Expr difference = opaque(query[i] - x);
+          add(sums[row], difference, difference);
+        } else {
+          add(sums[row * per_row], query[i], x);
+        }
+        if (with_squares) add(sums[row * per_row + 1], x, x);
+      }
+    }
+  }
+  const Exprs totals = team_reduce_each({walk.team}, read(sums), std::plus<>());
+  if (!with_squares) return {walk.own(totals)};
+  return {walk.own(totals, 2, 0), walk.own(totals, 2, 1), totals.back()};
+}
+
+Expr Scorer::cosine(const Exprs& sums, const Expr& query_start, const Expr& row_start) const {
+  const Format& format = math::format_of(sums[0]);
+  const SafeRange range(format);
+  const auto scale_for = [&](const Expr& squares) {
+    const double scale = format.pick(0x1p100, 0x1p600);
+    return select(range.is_low(squares), like(squares, scale),
+                  select(range.is_high(squares), like(squares, 1 / scale), like(squares, 1)));
+  };
+  const Expr row_scale = scale_for(sums[1]);
+  const Expr query_scale = scale_for(sums[2]);
+  const Var product(sums[0], "product");
+  const Var row_squares(sums[1], "row_squares");
+  const Var query_squares(sums[2], "query_squares");
+  when((row_scale != 1) | (query_scale != 1), [&] {
+    for (const Var<>* sum : {&product, &row_squares, &query_squares}) *sum = like(sums[0], 0);
+    for (auto column : loop(0, dimension_, 1, {.unroll = 4})) {
+      const Expr x = opaque(cast(widen(base_[row_start + column]), spec_.dtype) * row_scale);
+      const Expr query = opaque(queries_[query_start + column] * query_scale);
+      product = fma(query, x, product);
+      row_squares = fma(x, x, row_squares);
+      query_squares = fma(query, query, query_squares);
+    }
+  });
+  const Expr lengths = opaque(root(row_squares)) * opaque(root(query_squares));
+  const Expr ratio = select(lengths == 0, 0, min(max(product / lengths, -1), 1));
+  const Expr undefined = math::reaches(row_squares, math::infinity) | math::reaches(query_squares, math::infinity);
+  return select(undefined, nan_key(format.integer), similarity_key(ratio));
+}
+
+void Scorer::offer(const Shortlist& list, const Expr& query, const std::function<Expr(const Expr&)>& row_at) const {
+  const RowWalk& walk = spec_.walk;
+  const Team team{walk.team};
+  Exprs rows, row_starts;
+  for (int i = 0; i < walk.rows; ++i) {
+    const Expr row = row_at(team.index() * walk.rows + i);
+    Expr wanted = row < row_count_;
+    if (spec_.masked) wanted = wanted & mask_[query * mask_stride_ + min(row, row_count_ - 1)];
+    rows.push_back(select(wanted, row, -1));
+    // The first row stands in for the others, and stays in the cache.
+    row_starts.push_back(select(wanted, row, 0) * row_stride_);
+  }
+  const Expr query_start = query * query_stride_;
+  const Exprs own_sums = sums(query_start, row_starts);
+  const Expr row = walk.own(rows);
+
+  list.make_room(walk.rows_per_pass());
+  when((team.member() < walk.rows) & (row >= 0), [&] {
+    const Expr row_start = row * row_stride_;
+    const auto difference = [&](const Expr& column) {
+      return queries_[query_start + column] - cast(widen(base_[row_start + column]), spec_.dtype);
+    };
+    const Expr key = spec_.metric == Metric::dot      ? similarity_key(own_sums[0])
+                     : spec_.metric == Metric::cosine ? cosine(own_sums, query_start, row_start)
+                                                      : distance_key(own_sums[0], dimension_, difference);
+    list.offer(true, {key, row});
+  });
+}
+
+}  // namespace warploom::ops::search

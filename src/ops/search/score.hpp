@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+
+#include "ops/search/rows.hpp"
+#include "ops/search/shortlist.hpp"
+
+// The exact score of a query and a row: the direct sum, in one fixed order, as a key. Whichever way a row comes to be
+// scored, it gets the same key.
+namespace warploom::ops::search {
+
+/// Follows the key of every number. Its low 7 bits are clear.
+std::int64_t nan_key(DType key_dtype);
+
+/// The key of a squared distance. A distance has no sign, so its key spends that bit on twice the range of exponents.
+/// Where `sum` may have overflowed or underflowed, this thread sums the scaled differences again.
+Expr distance_key(const Expr& sum, const Expr& dimension, const std::function<Expr(const Expr& column)>& difference);
+
+Expr score_of_key(const Expr& key, Metric metric);
+
+enum class Masking : std::uint8_t { none, by_row, by_pair };
+/// Of a mask that is undefined, [1, rows] or [queries, rows].
+Masking masking_of(const Array& mask);
+
+struct ScoreSpec {
+  Metric metric;
+  /// Of the queries and the sums.
+  DType dtype;
+  RowWalk walk;
+  bool masked;
+  auto operator<=>(const ScoreSpec&) const = default;
+};
+
+class Scorer {
+ public:
+  /// Declares the parameters that `append` fills.
+  explicit Scorer(const ScoreSpec& spec);
+  static void append(Arguments& arguments, const Array& queries, const Array& base, const Array& mask);
+
+  const Expr& query_count() const { return query_count_; }
+  /// The whole workgroup scores the rows that `row_at` gives for `rows_per_pass` slots, and offers them. It passes over
+  /// those past the base's end, and those that the mask forbids.
+  void offer(const Shortlist& list, const Expr& query, const std::function<Expr(const Expr& slot)>& row_at) const;
+
+ private:
+  Exprs sums(const Expr& query_start, const Exprs& row_starts) const;
+  Expr cosine(const Exprs& sums, const Expr& query_start, const Expr& row_start) const;
+
+  ScoreSpec spec_;
+  Buffer queries_, base_, mask_;
+  Expr query_count_, query_stride_, row_count_, row_stride_, dimension_, mask_stride_;
+};
+
+}  // namespace warploom::ops::search

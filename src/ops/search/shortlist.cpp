@@ -1,0 +1,149 @@
+#include "ops/search/shortlist.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/shape.hpp"
+
+namespace warploom::ops::search {
+
+std::int64_t greatest(DType dtype) { return dtype == int32 ? INT32_MAX : INT64_MAX; }
+
+Entry no_entry(DType key_dtype, DType index_dtype) {
+  return {constant(greatest(key_dtype), key_dtype), constant(greatest(index_dtype), index_dtype)};
+}
+
+Expr precedes(const Entry& a, const Entry& b) { return (a.key < b.key) | ((a.key == b.key) & (a.index < b.index)); }
+
+Entry better_of(const Entry& a, const Entry& b) {
+  const Expr first = precedes(a, b);
+  return {select(first, a.key, b.key), select(first, a.index, b.index)};
+}
+
+Expr to_ordered(const Expr& x) {
+  const DType integer = x.dtype() == float64 ? int64 : int32;
+  const Expr bits = bitcast(x, integer);
+  return select(bits < 0, -(bits & greatest(integer)), bits);
+}
+
+Expr from_ordered(const Expr& key) {
+  return bitcast(select(key < 0, -key | ~greatest(key.dtype()), key), key.dtype() == int64 ? float64 : float32);
+}
+
+int Shortlist::longest(const DeviceInfo& device) { return device.max_shared_bytes >= (48 << 10) ? 1024 : 256; }
+
+int Shortlist::capacity_for(std::int64_t k, int offers) {
+  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(k + offers, 512))));
+}
+
+int Shortlist::sort_iterations(int capacity, int threads) {
+  const int levels = std::countr_zero(static_cast<unsigned>(capacity));
+  return levels * (levels + 3) / 2 * (2 + static_cast<int>(ceil_div(capacity / 2, threads)));
+}
+
+Shortlist::Shortlist(DType key_dtype, DType index_dtype, int capacity, const Expr& k)
+    : capacity_(capacity),
+      k_(k),
+      none_(no_entry(key_dtype, index_dtype)),
+      keys_(shared_memory(key_dtype, capacity, {.name = "listed_keys"})),
+      indices_(shared_memory(index_dtype, capacity, {.name = "listed_indices"})),
+      count_(shared_memory(int32, 1, {.name = "listed"})),
+      most_(constant(0, int32), "most_listed"),
+      bar_key_(none_.key, "bar_key"),
+      bar_index_(none_.index, "bar_index") {
+  set_count(0);
+}
+
+void Shortlist::put(const Expr& position, const Entry& entry) const {
+  keys_.store(position, entry.key);
+  indices_.store(position, entry.index);
+}
+
+void Shortlist::set_count(const Expr& count) const {
+  when(local_id() == 0, [&] { count_.store(0, count); });
+  most_ = count;
+  barrier();
+}
+
+Expr Shortlist::count() const {
+  barrier();
+  const Expr count = assume_uniform(count_.load(0));
+  barrier();
+  return count;
+}
+
+void Shortlist::clear() const {
+  bar_key_ = none_.key;
+  bar_index_ = none_.index;
+  set_count(0);
+}
+
+void Shortlist::aim(const Entry& sample) const {
+  offer(true, sample);
+  sort();
+  // The kth sample must pass when it is offered again.
+  bar_index_ = bar_index_ + cast(bar_index_ != none_.index, none_.index.dtype());
+  set_count(0);
+}
+
+void Shortlist::make_room(int offers) const {
+  when(most_ > capacity_ - offers, [&] {
+    most_ = count();
+    when(most_ > capacity_ - offers, [&] { sort(); });
+  });
+  most_ += offers;
+}
+
+void Shortlist::offer(const Expr& condition, const Entry& entry) const {
+  when(condition & precedes(entry, bar()), [&] { put(count_.atomic(Atomic::add, 0, 1), entry); });
+}
+
+// Batcher's bitonic network, on the least power of two that holds the entries.
+void Shortlist::sort() const {
+  const Expr listed = count();
+  const Expr levels = 32 - cast(count_leading_zeros(cast(max(listed, 1) - 1, uint32)), int32);
+  const Expr one = constant(1, int32);
+  const Expr length = one << levels;
+  for (auto position : loop(listed + local_id(), length, workgroup_size(), {.unroll = 1})) put(position, none_);
+  barrier();
+  for (auto level : loop(0, levels, 1, {.unroll = 1})) {
+    for (auto stage : loop(0, level + 1, 1, {.unroll = 1})) {
+      const Expr gap = one << (level - stage);
+      for (auto pair : loop(local_id(), length >> 1, workgroup_size(), {.unroll = 1})) {
+        const Expr low = pair + (pair & -gap);
+        const Entry a = at(low);
+        const Entry b = at(low + gap);
+        when(precedes(b, a) == (((pair >> level) & 1) == 0), [&] {
+          put(low, b);
+          put(low + gap, a);
+        });
+      }
+      barrier();
+    }
+  }
+  when(listed >= k_, [&] {
+    const Entry last = at(k_ - 1);
+    bar_key_ = last.key;
+    bar_index_ = last.index;
+  });
+  set_count(min(listed, k_));
+}
+
+void Shortlist::store(const Buffer& keys, const Buffer& indices, const Expr& start, const Expr& width,
+                      const Expr& first_index) const {
+  sort();
+  const Entry none = no_entry(keys.dtype(), indices.dtype());
+  for (auto position : loop(local_id(), width, workgroup_size(), {.unroll = 1})) {
+    const Expr place = start + cast(position, start.dtype());
+    when(position < size(), [&] {
+      const Entry entry = at(position);
+      keys.store(place, entry.key);
+      indices.store(place, cast(entry.index, indices.dtype()) + first_index);
+    }).otherwise([&] {
+      keys.store(place, none.key);
+      indices.store(place, none.index);
+    });
+  }
+}
+
+}  // namespace warploom::ops::search

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+
+#include "blocks/matrix/tile.hpp"
+#include "ops/search/score.hpp"
+#include "ops/search/sketch.hpp"
+#include "ops/search/summary.hpp"
+
+// The filter's end of a matrix main loop, whose rows are queries and whose columns are rows of the base. Each thread
+// keeps the two greatest cell maxima of its own columns over a few tiles, so threads never meet, and the work does not
+// depend on the data or its order.
+namespace warploom::ops::search {
+
+struct SummarySpec {
+  Metric metric;
+  Masking masking;
+  int tile_columns;
+  int cell;
+  auto operator<=>(const SummarySpec&) const = default;
+};
+
+class Summarizer {
+ public:
+  /// Declares the parameters that `append` fills.
+  explicit Summarizer(const SummarySpec& spec);
+  static void append(Arguments& arguments, const QuerySketch& queries, const Sketch& base, const Array& mask,
+                     const Summaries& summaries);
+
+  /// The first columns of a block's tiles.
+  [[nodiscard]] Loop tiles(const Expr& block) const;
+
+  using Multiply = std::function<matrix::Accumulators(const Expr& first_column)>;
+  /// Writes this thread's summaries of one block, for `row_count` queries. If `layout` has the rows and columns that
+  /// `multiply` will give, what goes with them is loaded ahead of the products.
+  void summarize(const Expr& first_query, const Expr& block, int row_count, const Multiply& multiply,
+                 const matrix::Accumulators& layout = {}) const;
+
+ private:
+  struct Leaders;
+  Exprs load_weights(const Expr& first_column, const matrix::Accumulators& layout) const;
+  Exprs load_scales(const Expr& first_query, const matrix::Accumulators& layout) const;
+  matrix::Accumulators masked(const Expr& first_query, const Expr& first_column, matrix::Accumulators values) const;
+  void store(const Expr& query, const Expr& group, const Leaders& leaders, const Expr& length, const Expr& loss) const;
+
+  SummarySpec spec_;
+  Buffer terms_, measures_, words_, weights_, mask_;
+  Expr query_count_, row_count_, group_count_, block_rows_, log_stretch_, mask_stride_;
+};
+
+}  // namespace warploom::ops::search

@@ -1,0 +1,70 @@
+#include "blocks/sm90/instructions.hpp"
+#include "core/require.hpp"
+#include "core/shape.hpp"
+#include "ops/common/arrays.hpp"
+#include "ops/search/select.hpp"
+#include "warploom/kernel/language.hpp"
+#include "warploom/search.hpp"
+#include "warploom/views.hpp"
+
+namespace warploom {
+namespace {
+
+using namespace kernel;
+
+struct GatherSpec {
+  DType dtype;
+  DType index_dtype;
+  auto operator<=>(const GatherSpec&) const = default;
+};
+
+/// Keys do not tell the zeros or the NaNs apart, so the values are read again.
+void gather_kernel(const GatherSpec& spec) {
+  const Buffer x = input("x", spec.dtype);
+  const Buffer chosen = input("chosen", spec.index_dtype);
+  const Buffer values = output("values", spec.dtype);
+  const Buffer indices = output("indices", int64);
+  const Expr row_stride = scalar("row_stride", spec.index_dtype);
+  const Expr stride = scalar("stride", spec.index_dtype);
+  const Expr k = scalar("k", spec.index_dtype);
+  const Expr count = scalar("count", spec.index_dtype);
+  sm90::await_earlier_kernels();
+  const Expr position = global_id(spec.index_dtype);
+  when(position < count, [&] {
+    const Expr index = chosen[position];
+    values.store(position, x[position / k * row_stride + index * stride]);
+    indices.store(position, index);
+  });
+}
+
+}  // namespace
+
+Topk topk(const Array& x, std::int64_t k, const TopkOptions& options) {
+  require(x.ndim() > 0, "topk: x must have an axis; got the shape {}", x.shape());
+  const int axis = normalize_axis("topk", options.axis, x.ndim());
+  const std::int64_t length = x.shape(axis);
+  require(k >= 0 && k <= length, "topk: k must be from 0 to the axis's length, {}; got {}", length, k);
+  require(!is_complex(x.dtype()), "topk: complex numbers have no order; got {}", x.dtype());
+  const Device device = x.device();
+  ops::require_arithmetic("topk", device, x.dtype());
+
+  const Array moved = moveaxis(x, axis, -1);
+  Shape shape = moved.shape();
+  shape[shape.size() - 1] = k;
+  const Array values = empty(shape, {x.dtype(), device});
+  const Array indices = empty(shape, {int64, device});
+  if (values.size() > 0) {
+    const Array matrix = reshape(moved, {-1, length});
+    const std::int64_t rows = matrix.shape(0);
+    const DType index_dtype = ops::index_dtype({matrix});
+    const auto best = ops::search::Ranking::allocate({rows, k}, ops::search::key_dtype(x.dtype()), index_dtype, device);
+    ops::search::select_values(matrix, options.largest, best);
+    Kernel("topk_gather", gather_kernel)
+        .launch(device, {x.dtype(), index_dtype}, ceil_div(values.size(), 256),
+                {matrix, best.indices, values, indices, rows == 1 ? 0 : matrix.stride(0),
+                 length == 1 ? 0 : matrix.stride(1), k, values.size()});
+  }
+  return {moveaxis(values, -1, axis), moveaxis(indices, -1, axis)};
+}
+
+}  // namespace warploom

@@ -1,0 +1,286 @@
+import numpy as np
+import pytest
+
+import warploom as wl
+from harness import neighbors
+from harness.neighbors import METRICS, assert_exact
+
+FILTERED, DIRECT = {"knn": "filtered"}, {"knn": "direct"}
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape)
+
+
+def arrays(*values, dtype="float32"):
+    return [wl.asarray(np.asarray(x, "float64" if dtype == "float64" else "float32")).astype(dtype) for x in values]
+
+
+def assert_same(got, want):
+    for ours, theirs in zip(got, want, strict=True):
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
+
+
+def assert_filter_changes_nothing(queries, base, k, metric, mask=None, plan=None):
+    """The direct scan is exact, and the filter gives the same bits."""
+    on_device = None if mask is None else wl.asarray(mask)
+    with wl.forced_plan(DIRECT):
+        direct = wl.search.knn(queries, base, k, metric, mask=on_device)
+    assert_exact(direct, queries, base, k, metric, mask)
+    with wl.forced_plan(FILTERED | (plan or {})):
+        assert_same(wl.search.knn(queries, base, k, metric, mask=on_device), direct)
+    return direct
+
+
+def far_from_the_origin(queries, base):
+    return queries + 3000, base + 3000
+
+
+def two_distant_clusters(queries, base):
+    return (x + np.where(np.arange(len(x)) % 2, 2000, -2000)[:, None] for x in (queries, base))
+
+
+def near_duplicates(queries, base):
+    return base[0] + 1e-4 * queries, base[0] + 1e-4 * base
+
+
+def ties(queries, base):
+    return np.sign(queries), np.sign(base[np.arange(len(base)) % 37])
+
+
+def each_row_beats_the_last(queries, base):
+    return 1 + 0.01 * queries, np.linspace(0.1, 0.9, len(base))[:, None] + 1e-5 * base
+
+
+def all_opposed(queries, base):
+    return abs(queries), -abs(base)
+
+
+def outliers(queries, base):
+    base[5::401] *= 1e4
+    base[7::503] *= 1e-6
+    return queries, base
+
+
+def zeros_and_nans(queries, base):
+    base[3::50], base[1::7, 2], queries[1], queries[2, 0], queries[3] = 0, np.nan, 0, np.nan, base[0]
+    return queries, base
+
+
+def mostly_nans(queries, base):
+    base[4:, 1] = np.nan
+    return queries, base
+
+
+def infinities(queries, base):
+    base[9, 0], base[700, 1], queries[1, 3] = np.inf, -np.inf, np.inf
+    return queries, base
+
+
+HARD_DATA = [
+    far_from_the_origin,
+    two_distant_clusters,
+    near_duplicates,
+    ties,
+    each_row_beats_the_last,
+    all_opposed,
+    outliers,
+    zeros_and_nans,
+    mostly_nans,
+    infinities,
+]
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "dot", "cosine"])
+@pytest.mark.parametrize("make", HARD_DATA)
+def test_hard_data(device, make, metric):
+    queries, base = arrays(*make(normal(5, 24), normal(1100, 24)))
+    assert_filter_changes_nothing(queries, base, 7, metric)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("loop", ["hopper", "ampere", "portable"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("metric", ["l2", "dot", "cosine"])
+def test_hard_data_on_each_main_loop(device, metric, dtype, loop):
+    needs = {"hopper": "warpgroup_mma", "ampere": "warp_mma"}.get(loop)
+    if needs and not getattr(device.info.capabilities, needs):
+        pytest.skip(f"needs {needs}")
+    for make in [lambda *data: data, *HARD_DATA]:
+        queries, base = make(normal(150, 72), normal(20011, 72))
+        (queries,), (base,) = arrays(queries), arrays(base, dtype=dtype)
+        with wl.forced_plan(DIRECT):
+            direct = wl.search.knn(queries, base, 10, metric)
+        assert_exact([x[:4] for x in direct], queries[:4], base, 10, metric)
+        for tiles in (1, 4):
+            with wl.forced_plan(FILTERED | {"knn.filter": loop, "knn.tiles": tiles}):
+                assert_same(wl.search.knn(queries, base, 10, metric), direct)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+@pytest.mark.parametrize("scale", [1e-25, 1e20])
+def test_squares_that_leave_the_format(device, metric, scale):
+    queries, base = arrays(normal(5, 24) * scale, normal(300, 24) * scale)
+    assert_filter_changes_nothing(queries, base, 7, metric)
+    want = neighbors.pairwise(queries.numpy().astype(float), base.numpy().astype(float), metric)
+    got = wl.search.pairwise(queries, base, metric).numpy()
+    np.testing.assert_allclose(got, want, rtol=3e-6, atol=3e-6 * (metric == "cosine"))
+
+
+def test_norms_do_not_overflow(device):
+    got = wl.search.norms(wl.asarray([[3e20, 4e20], [3e-25, 4e-25], [0, 0]])).numpy()
+    np.testing.assert_allclose(got, [5e20, 5e-25, 0], rtol=3e-7)
+    assert wl.search.norms(wl.full((1, 4), 60000, dtype="float16")).numpy().tolist() == [120000]
+
+
+@pytest.mark.parametrize("count", [1, 64])
+@pytest.mark.parametrize("plan", [FILTERED, DIRECT])
+def test_the_expanded_formula_would_cancel(device, count, plan):
+    queries, base = arrays([[10000, 10000]] * count, [[10003, 10000], [10000, 10001], [10002, 10000]])
+    assert wl.search.pairwise(queries, base, "sqeuclidean").numpy().tolist() == [[9, 1, 4]] * count
+    with wl.forced_plan(plan):
+        scores, indices = wl.search.knn(queries, base, 3, "sqeuclidean")
+    assert scores.numpy().tolist() == [[1, 4, 9]] * count
+    assert indices.numpy().tolist() == [[1, 2, 0]] * count
+
+
+def test_k_has_no_hidden_limit(device):
+    x = wl.asarray(np.arange(101, dtype="float32") * 7 % 101)
+    assert wl.topk(x, 20)[0].numpy().tolist() == list(range(100, 80, -1))
+    assert wl.search.knn(wl.ones(1), wl.reshape(x, (101, 1)), 20, "dot")[0].numpy().tolist() == list(range(100, 80, -1))
+    queries, base = arrays(normal(2, 24), normal(2500, 24))
+    for k in (129, 1025, 2500):
+        assert_exact(wl.search.knn(queries, base, k, "dot"), queries, base, k, "dot")
+
+
+def test_zeros_nans_and_ties(device):
+    nan = np.nan
+    queries, base = arrays([[1, 0], [0, 0], [nan, 0]], [[nan, 1], [2, 0], [0, 0], [1, 0], [-1, 0], [2, 0]])
+    scores, indices = wl.search.knn(queries, base, 6, "cosine")
+    np.testing.assert_array_equal(scores.numpy(), [[1, 1, 1, 0, -1, nan], [0, 0, 0, 0, 0, nan], [nan] * 6])
+    assert indices.numpy().tolist() == [[1, 3, 5, 2, 4, 0], [1, 2, 3, 4, 5, 0], [0, 1, 2, 3, 4, 5]]
+    assert wl.search.knn(queries[0], base, 6)[1].numpy().tolist() == [3, 1, 2, 5, 4, 0]
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "dot"])
+@pytest.mark.parametrize("by_pair", [False, True])
+def test_masks(device, metric, by_pair):
+    queries, base = arrays(*zeros_and_nans(normal(5, 24), normal(1100, 24)))
+    for share in (0.5, 0.004, 0):
+        mask = np.random.default_rng(1).random((5, 1100) if by_pair else 1100) < share
+        scores, indices = assert_filter_changes_nothing(queries, base, 7, metric, mask)
+    assert (indices.numpy() == -1).all()
+    assert (scores.numpy() == (-np.inf if metric == "dot" else np.inf)).all()
+
+
+def test_the_answer_does_not_depend_on_the_batch_or_the_layout(device):
+    queries, base = arrays(*near_duplicates(normal(40, 24), normal(3500, 24)))
+    together = wl.search.knn(queries, base, 7, "cosine")
+    assert_same(wl.search.knn(queries[17], base, 7, "cosine"), [x[17] for x in together])
+    shifted = wl.pad(base, (0, 0, 1, 2))[:, 1:25]
+    assert_same(wl.search.knn(wl.copy(queries.T).T[:3], shifted, 7, "cosine"), [x[:3] for x in together])
+
+
+def test_chunks_and_batches(device):
+    queries, base = arrays(*ties(normal(9, 24), normal(2300, 24)))
+    mask = np.random.default_rng(2).random((9, 2300)) < 0.5
+    with wl.forced_plan({"knn.chunk_rows": 1000, "search.scratch_kib": 16}):
+        for k in (7, 1100):
+            assert_exact(wl.search.knn(queries, base, k, "dot", mask=wl.asarray(mask)), queries, base, k, "dot", mask)
+    assert_filter_changes_nothing(queries, base, 7, "dot", mask, {"knn.chunk_rows": 1000, "search.scratch_kib": 16})
+
+
+def test_an_index_grows(device):
+    queries, base = arrays(normal(9, 24), normal(1500, 24))
+    index = wl.search.Index(base[:0], "cosine")
+    assert index.search(queries, 0)[1].shape == (9, 0)
+    for first, last in [(0, 1100), (1100, 1101), (1101, 1102), (1102, 1400), (1400, 1500)]:
+        index.add(base[first] if last == first + 1 else base[first:last].numpy())
+        assert len(index) == last
+        with wl.forced_plan(FILTERED):
+            got = index.search(queries, 7)
+        assert_same(got, wl.search.knn(queries, base[:last], 7, "cosine"))
+    assert (index.dimension, index.metric, index.dtype, index.device) == (24, "cosine", wl.float32, device)
+
+
+def test_an_index_shares_its_base_and_keeps_its_sketch(device):
+    queries, base = arrays(normal(9, 24), normal(1100, 24))
+    before = wl.memory_stats().in_use
+    index = wl.search.Index(base, "dot")
+    assert wl.memory_stats().in_use <= before
+    with wl.forced_plan(FILTERED):
+        plans = [wl.observe_plan(lambda: index.search(queries, 7)) for _ in range(2)]
+    assert [any("sketch_rows" in launch.kernel for launch in plan.launches) for plan in plans] == [True, False]
+
+
+@pytest.mark.full
+def test_a_base_past_the_binding_limit(device):
+    if device.info.max_buffer_bytes > 1 << 27:
+        pytest.skip("needs a device with small bindings")
+    rows = np.zeros((140_000, 256), "float32")
+    rows[:, 0] = np.arange(len(rows))
+    queries = rows[[5, 131_072, 139_999]] + np.float32(0.25) * np.eye(1, 256, dtype="float32")
+    indices = wl.search.Index(rows).search(queries, 3)[1].numpy()
+    assert indices.tolist() == [[5, 6, 4], [131_072, 131_073, 131_071], [139_999, 139_998, 139_997]]
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_pairwise_is_careful_between_near_vectors(device, offset):
+    values = normal(300, 64)
+    values[200:] = values[:100] + 1e-3 * values[200:]
+    values[150, 3], values[151] = np.nan, 1e6 * values[151]
+    (x,) = arrays(values + offset)
+    wide = x.numpy().astype(float)
+    for variant in ["direct"] + ["expanded"] * device.info.capabilities.warpgroup_mma:
+        for metric in ("l2", "sqeuclidean"):
+            with wl.forced_plan({"pairwise": variant}):
+                got = wl.search.pairwise(x, x, metric).numpy()
+            np.testing.assert_allclose(got, neighbors.pairwise(wide, wide, metric), rtol=64 * 2**-23, atol=0)
+    assert np.nanmax(abs(wl.search.pairwise(x, x, "cosine").numpy())) <= 1
+
+
+def test_topk_orders_nan_zeros_and_ties(device):
+    x = wl.asarray([1, -0.0, np.nan, 0.0, -np.inf, 1, np.inf, np.nan])
+    assert wl.topk(x, 8)[1].numpy().tolist() == [2, 7, 6, 0, 5, 1, 3, 4]
+    values, indices = wl.topk(x, 8, largest=False)
+    assert indices.numpy().tolist() == [4, 1, 3, 0, 5, 6, 2, 7]
+    assert np.signbit(values.numpy()[1:3]).tolist() == [True, False]
+    extremes = wl.asarray(np.array([2**31 - 1, -(2**31), 0, 2**31 - 1], "int32"))
+    assert wl.topk(extremes, 4)[1].numpy().tolist() == [0, 3, 2, 1]
+    assert wl.topk(extremes, 4, largest=False)[1].numpy().tolist() == [1, 2, 0, 3]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(24))
+def test_random_problems(device, seed):
+    rng = np.random.default_rng(seed)
+    count, rows, dimension = rng.integers(1, 140), rng.integers(1, 3000), rng.choice([1, 3, 8, 30, 65, 128])
+    k, metric = int(rng.integers(1, min(rows, 200) + 1)), METRICS[seed % 4]
+    dtype = rng.choice(["float32", "float16", "bfloat16"] + ["float64"] * device.info.capabilities.float64)
+    queries, base = arrays(normal(count, dimension, seed=seed), normal(rows, dimension, seed=seed), dtype=str(dtype))
+    mask = rng.random([(rows,), (count, rows)][seed % 2]) < 0.7 if seed % 3 == 0 else None
+    assert_filter_changes_nothing(queries, base, k, metric, mask)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda q, b: wl.search.knn(q, b, 6), "knn: k must be from 0 to the number of rows in the base, 5; got 6"),
+        (lambda q, b: wl.search.knn(q, b, -1), "k must be from 0"),
+        (lambda q, b: wl.search.knn(q[:, :3], b, 1), "must have the same dimension; got 3 and 4"),
+        (lambda q, b: wl.search.pairwise(q, b[:, :3]), "pairwise: queries and the base must have the same dimension"),
+        (lambda q, b: wl.search.knn(q, b[0], 1), r"base must be \[rows, dimension\]; got the shape \[4\]"),
+        (lambda q, b: wl.search.knn(q, b.astype("uint8"), 1), "got uint8, which astype can convert"),
+        (lambda q, b: wl.search.knn(q, b, 1, "l1"), "metric must be .*; got 'l1'"),
+        (lambda q, b: wl.search.knn(q, b, 1, mask=wl.ones(5)), "mask must be bool"),
+        (lambda q, b: wl.search.knn(q, b, 1, mask=wl.ones(4, dtype="bool")), r"\[5\] or \[2, 5\]; got \[4\]"),
+        (lambda q, b: wl.search.Index(b).search(q, 6), "Index.search: k must be from 0"),
+        (lambda q, b: wl.search.Index(b).add(q[:, :3]), "Index.add: rows and the base must have the same dimension"),
+        (lambda q, b: wl.search.Index(b).add(q.astype("float16")), "must have the base's dtype, float32"),
+        (lambda q, b: wl.topk(q, 5), "topk: k must be from 0 to the axis's length, 4; got 5"),
+        (lambda q, b: wl.topk(q.astype("complex64"), 1), "complex numbers have no order"),
+    ],
+)
+def test_errors(call, message):
+    with pytest.raises(wl.InvalidArgument, match=message):
+        call(wl.ones((2, 4)), wl.ones((5, 4)))
