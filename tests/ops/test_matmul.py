@@ -119,14 +119,14 @@ def test_infinity_and_nan_land_where_plain_arithmetic_puts_them(device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("k", [64, 256, 4096, 65536])
+@pytest.mark.parametrize(("size", "k"), [(100, 500), (256, 256), (300, 1000), (1536, 64), (1536, 4096), (1536, 65536)])
 @pytest.mark.parametrize("data", ["normal", "positive", "tiny", "huge", "mixed"])
-def test_float32_is_as_accurate_as_cublas(device, data, k):
+def test_float32_is_as_accurate_as_cublas(device, data, size, k):
     torch = pytest.importorskip("torch")
     skip_unless(device, "warpgroup_mma")
     torch.manual_seed(k)
     torch.backends.cuda.matmul.allow_tf32 = False
-    a, b = torch.randn(1536, k, device="cuda"), torch.randn(k, 1536, device="cuda")
+    a, b = torch.randn(size, k, device="cuda"), torch.randn(k, size, device="cuda")
     if data == "positive":
         a, b = a.abs(), b.abs()
     elif data == "mixed":

@@ -200,6 +200,7 @@ Accumulators PortableLoop::multiply(const Tile& tile, const Loader& a, const Loa
   barrier();
 
   const Vars sums = make_vars(rows.count * columns.count, constant(0, plan_.dtype), "sum");
+  const Vars totals = make_vars(plan_.groups_terms ? rows.count * columns.count : 0, constant(0, plan_.dtype), "total");
   for (auto step : loop(0, tile.steps, 1, {.unroll = 1})) {
     const Expr next_k = first_k + (step + 1) * depth;
     const std::vector<Exprs> a_next = a_fetcher.fetch(next_k);
@@ -217,10 +218,20 @@ Accumulators PortableLoop::multiply(const Tile& tile, const Loader& a, const Loa
       }
     }
 
+    if (plan_.groups_terms) {
+      when((next_k & 31) == 0, [&] {
+        for (std::size_t i = 0; i < sums.size(); ++i) {
+          totals[i] += sums[i];
+          sums[i] = constant(0, plan_.dtype);
+        }
+      });
+    }
+
     a_fetcher.put(a_next, a_tiles_, (depth - current) * a_pitch);
     b_fetcher.put(b_next, b_tiles_, (depth - current) * b_pitch);
     barrier();
   }
+  for (std::size_t i = 0; i < totals.size(); ++i) sums[i] += totals[i];
   return {rows.all(), columns.all(), columns.run, read(sums)};
 }
 

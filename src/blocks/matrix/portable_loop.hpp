@@ -35,6 +35,8 @@ struct PortablePlan {
   TileShape tile{};
   int thread_rows = 4;
   int thread_columns = 4;
+  /// The terms are added up in groups of 32, and then the groups: more accurate, for twice the registers.
+  bool groups_terms = false;
   auto operator<=>(const PortablePlan&) const = default;
 
   int threads() const { return tile.rows / thread_rows * (tile.columns / thread_columns); }

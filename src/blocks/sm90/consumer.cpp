@@ -122,22 +122,28 @@ Exprs Consumer::sum_overlapped(const Expr& steps, const Chores& chores) const {
 }
 
 Exprs Consumer::sum_planes(const Expr& steps, const Chores& chores) const {
-  // While one consumer splits and adds, the other keeps the tensor cores busy.
-  const Vars totals = make_vars(plan_.sums_per_thread(), 0.0f, "total");
-  for (auto step : loop(0, steps, 1, {.unroll = 1})) {
-    start_products(plan_.compensates ? step : Expr(0));
-    if (!plan_.splits_a) do_chores(chores, step, steps);
-    wgmma_wait(0, sums_);
-    release(cursor_.empty_mbarrier());
-    cursor_.advance();
-    for (std::size_t i = 0; i < totals.size(); ++i) {
-      const Expr before = totals[i];
-      totals[i] = before + sums_[i];
-      if (plan_.compensates) sums_[i] -= totals[i] - before;
+  const auto sum_steps = [&](const Expr& first, const Expr& limit) {
+    // While one consumer splits and adds, the other keeps the tensor cores busy.
+    const Vars totals = make_vars(plan_.sums_per_thread(), 0.0f, "total");
+    for (auto step : loop(first, limit, 1, {.unroll = 1})) {
+      start_products(0);
+      if (!plan_.splits_a) do_chores(chores, step, steps);
+      wgmma_wait(0, sums_);
+      release(cursor_.empty_mbarrier());
+      cursor_.advance();
+      for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += sums_[i];
+      // Until here, a's registers belong to wgmma.
+      if (plan_.splits_a) do_chores(chores, step, steps);
     }
-    if (plan_.compensates) settle(sums_);
-    // Until here, a's registers belong to wgmma.
-    if (plan_.splits_a) do_chores(chores, step, steps);
+    return read(totals);
+  };
+  if (!plan_.groups_steps) return sum_steps(0, steps);
+
+  constexpr int group = 32;
+  const Vars totals = make_vars(plan_.sums_per_thread(), 0.0f, "grand_total");
+  for (auto first : loop(0, steps, group, {.unroll = 1})) {
+    const Exprs sums = sum_steps(first, min(first + group, steps));
+    for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += sums[i];
   }
   return read(totals);
 }

@@ -79,9 +79,9 @@ struct LoopPlan {
   /// With three planes and a depth of 32: a arrives as float32, and the consumers split it in their registers. That
   /// takes 24 more of them, so the tile has at most 128 rows and 160 columns.
   bool splits_a = false;
-  /// With planes: what rounding drops from the total is carried into the next step, so that the error does not grow
-  /// with k. It triples the additions.
-  bool compensates = false;
+  /// With planes: the steps are added up in groups of 32, and then the groups, so that the error grows more slowly with
+  /// k. That takes a third set of sums.
+  bool groups_steps = false;
   auto operator<=>(const LoopPlan&) const = default;
 
   OperandTile a_tile() const {

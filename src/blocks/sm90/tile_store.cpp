@@ -66,7 +66,11 @@ Expr stored_word(const Values& values, int index, DType dtype) {
 /// Those that a consumer's sums leave for a held tile.
 int spare_registers(const LoopPlan& loop) {
   constexpr int for_values = 192;
-  return for_values - loop.sums_per_thread() * (loop.planes > 1 ? 2 : 1) - (loop.splits_a ? 24 : 0);
+  return for_values -
+         loop.sums_per_thread() * (loop.groups_steps ? 3
+                                   : loop.planes > 1 ? 2
+                                                     : 1) -
+         (loop.splits_a ? 24 : 0);
 }
 
 }  // namespace

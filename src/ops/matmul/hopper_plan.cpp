@@ -54,6 +54,11 @@ HopperPlan make_plan(const LoopPlan& operands, int tile_name, Sharing sharing) {
   return plan;
 }
 
+/// Without groups, a longer sum of planes rounds more than a plain one that is split as cuBLAS splits it.
+bool needs_groups(const LoopPlan& loop, std::int64_t k, int parts) {
+  return loop.planes > 1 && k > std::int64_t{2048} * parts;
+}
+
 /// Near the greatest, and more where several are close: limits that overlap still get in each other's way.
 double soft_maximum(std::initializer_list<double> times) {
   double sum = 0;
@@ -81,7 +86,8 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   const int a_element = plan.loop.splits_a ? 4 : b_element;
   const double b_loaded =
       plan.loop.b == Along::k ? b_lines : real(round_up(plan.loop.tile.columns, plan.loop.b_tile().slab_lines()));
-  // Slabs that straddle cache lines are fetched at a crawl.
+  // Slabs that straddle cache lines are fetched at a crawl, and three sets of more than 64 sums spill.
+  if (needs_groups(plan.loop, sizes.k, parts) && plan.loop.sums_per_thread() > 64) return 1e200;
   if (b_loaded > columns && real(sizes.columns) > columns) return 1e200;
   const double fetched =
       cluster_tile.depth * (a_element * a_lines / plan.a_sharers() + b_element * b_loaded / plan.b_sharers());
@@ -111,7 +117,7 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
 
   const double last_store = rows * columns / 800;
   const double adding_parts = parts > 1 ? 1930 + results * parts * 4 / 2000 : 0;
-  return time + last_store + adding_parts + (plan.loop.cluster > 1 ? 270 : 0);
+  return time + last_store + adding_parts + (plan.loop.cluster == 1 ? 0 : parts == 1 ? 270 : 1000);
 }
 
 Estimate best_parts(const Problem& problem, const HopperPlan& plan) {
@@ -128,6 +134,9 @@ Estimate best_parts(const Problem& problem, const HopperPlan& plan) {
 }
 
 Estimate best_sharing(const Problem& problem, int tile_name) {
+  // float64 takes so long to multiply that loads are never the limit.
+  if (problem.operands.dtype == float64)
+    return best_parts(problem, make_plan(problem.operands, tile_name, Sharing::none));
   Estimate best;
   for (const Sharing sharing : {Sharing::none, Sharing::b, Sharing::a}) {
     const Estimate estimate = best_parts(problem, make_plan(problem.operands, tile_name, sharing));
@@ -177,9 +186,10 @@ HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, GridSiz
   if (sharing != chosen.plan.sharing) chosen = best_parts(problem, make_plan(problem.operands, tile, sharing));
 
   sizes.parts = choose_parts(ceil_div(sizes.k, chosen.plan.loop.tile.depth), chosen.parts);
-  // Up to here the total's own roundings stay under those of a plain sum that is split as cuBLAS splits it.
-  const bool long_sums = sizes.k > std::int64_t{2048} * sizes.parts;
-  chosen.plan.loop.compensates = operands.planes > 1 && runtime::choose("matmul.compensates", long_sums, {0, 1}) == 1;
+  if (operands.planes > 1) {
+    chosen.plan.loop.groups_steps =
+        runtime::choose("matmul.groups_steps", needs_groups(operands, sizes.k, sizes.parts), {0, 1}) == 1;
+  }
   // The tiles that are at work together then cover about as many rows as columns.
   sizes.band =
       runtime::choose("matmul.band_rows", 2048, {512, 1024, 2048, 4096, 8192}) / chosen.plan.cluster_tile().rows;

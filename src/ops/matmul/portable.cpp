@@ -47,11 +47,15 @@ void run_portable(const Product& product) {
   GridSizes sizes = product.grid_sizes();
   // A long k can make up for few tiles.
   const std::int64_t possible_parts = std::clamp<std::int64_t>(product.k() / 256, 1, product.most_parts());
-  // 16 by 8 sums a thread are 10 to 25% faster than 8 by 8 on an H100. Smaller GPUs lack the registers.
-  const bool large = device.max_workgroup_size >= 1024 && device.max_shared_bytes >= 48 << 10 && product.k() >= 256;
-  const int sum_bytes = large && itemsize(product.sum_dtype()) == 4 ? 512 : 256;
-  const PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
-                                               product.batches() * possible_parts, sum_bytes);
+  // A result that fills the device twice over with the largest tiles wants speed of the registers: on an H100, 16 by 8
+  // sums a thread are 10 to 25% faster than 8 by 8. A smaller one spends them on accuracy.
+  const bool large = product.out.size() >= std::int64_t{2} * 128 * 128 * device.compute_units;
+  const bool has_registers = device.max_workgroup_size >= 1024 && device.max_shared_bytes >= 48 << 10;
+  const int sum_bytes = large && has_registers && product.k() >= 256 && itemsize(product.sum_dtype()) == 4 ? 512 : 256;
+  PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
+                                         product.batches() * possible_parts, sum_bytes);
+  const int block = plan.thread_rows * plan.thread_columns;
+  plan.groups_terms = real_dtype(product.dtype()) == float32 && block <= (large ? 16 : 64);
   const std::int64_t steps = ceil_div(product.k(), plan.tile.depth);
   const std::int64_t room = std::int64_t{device.compute_units} * (device.is_gpu ? 512 / plan.threads() : 1);
   const std::int64_t fewest = device.max_loop_iterations == 0 ? 1 : ceil_div(steps, device.max_loop_iterations / 2);
