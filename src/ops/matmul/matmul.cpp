@@ -4,6 +4,7 @@
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/matmul/product.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/views.hpp"
 
@@ -118,6 +119,12 @@ Array as_line(std::string_view op, const Array& vector) {
   return expand_dims(vector, -2);
 }
 
+std::string_view name_of(Precision precision) { return precision == Precision::tf32 ? "tf32" : "highest"; }
+
+std::optional<std::string_view> name_if_any(Activation activation) {
+  return activation == Activation::none ? std::nullopt : std::optional(to_string(activation));
+}
+
 }  // namespace
 
 Precision parse_precision(std::string_view op, std::string_view name) {
@@ -126,6 +133,8 @@ Precision parse_precision(std::string_view op, std::string_view name) {
 }
 
 Array matmul(const Array& a, const Array& b, const MatmulOptions& options) {
+  const runtime::OpEntry entry("matmul", a, b, name_of(options.precision), options.out);
+  if (entry) return entry.result();
   require(a.ndim() >= 1 && b.ndim() >= 1, "matmul: a is {} and b is {}; both need at least one axis", a.shape(),
           b.shape());
   const bool a_is_row = a.ndim() == 1;
@@ -139,6 +148,10 @@ Array matmul(const Array& a, const Array& b, const MatmulOptions& options) {
 }
 
 Array gemm(const Array& a, const Array& b, const GemmOptions& options) {
+  const runtime::OpEntry entry("gemm", a, b, options.c, options.alpha, options.beta, options.bias,
+                               name_if_any(options.activation), options.out_dtype, name_of(options.precision),
+                               options.out);
+  if (entry) return entry.result();
   require(a.ndim() >= 2 && b.ndim() >= 2, "gemm: a is {} and b is {}; both need at least two axes", a.shape(),
           b.shape());
   require(a.shape(-1) == b.shape(-2), "gemm: a is {} and b is {}; a's columns must equal b's rows", a.shape(),
@@ -157,6 +170,8 @@ Array gemm(const Array& a, const Array& b, const GemmOptions& options) {
 }
 
 Array gemv(const Array& a, const Array& x, const GemvOptions& options) {
+  const runtime::OpEntry entry("gemv", a, x, options.y, options.alpha, options.beta, options.out);
+  if (entry) return entry.result();
   require(a.ndim() >= 2 && x.ndim() >= 1, "gemv: a is {} and x is {}; they need at least two axes and one", a.shape(),
           x.shape());
   require(a.shape(-1) == x.shape(-1), "gemv: a is {} and x is {}; a's columns must equal x's length", a.shape(),
@@ -167,12 +182,16 @@ Array gemv(const Array& a, const Array& x, const GemvOptions& options) {
 }
 
 Array dot(const Array& a, const Array& b, const OutOptions& options) {
+  const runtime::OpEntry entry("dot", a, b, options.out);
+  if (entry) return entry.result();
   require(a.ndim() == 1 && a.shape() == b.shape(), "dot: a is {} and b is {}; they must be vectors of one length",
           a.shape(), b.shape());
   return run("dot", {expand_dims(a, 0), expand_dims(b, 0), true, true}, {.out = options.out});
 }
 
 Array vecdot(const Array& a, const Array& b, const VecdotOptions& options) {
+  const runtime::OpEntry entry("vecdot", a, b, options.axis, options.out);
+  if (entry) return entry.result();
   const Array left = moveaxis(a, normalize_axis("vecdot", options.axis, a.ndim()), -1);
   const Array right = moveaxis(b, normalize_axis("vecdot", options.axis, b.ndim()), -1);
   require(left.shape(-1) == right.shape(-1), "vecdot: a is {} and b is {}; they must be equally long on axis {}",

@@ -10,6 +10,11 @@ using registry::Results;
 
 Precision precision_of(const Call& call) { return parse_precision(call.op().name(), call.string("precision")); }
 
+double count_operations(const Call& call, const Results& results) {
+  const double terms = static_cast<double>(results[0].size()) * static_cast<double>(call.array("a").shape(-1));
+  return terms * (is_complex(results[0].dtype()) ? 8 : 2);
+}
+
 Results call_gemm(const Call& call) {
   const Activation activation =
       call.has("activation") ? parse_activation("gemm", call.string("activation")) : Activation::none;
@@ -35,7 +40,8 @@ void register_matmul(runtime::OpTable& table) {
          return {matmul(call.array("a"), call.array("b"), {precision_of(call), call.array("out")})};
        },
        .example = "a=1024x1024 b=1024x1024",
-       .bound = Bound::compute});
+       .bound = Bound::compute,
+       .operations = count_operations});
   table.add({.name = "gemm",
              .signature =
                  "a: array, b: array, c: array = None, alpha: number = 1, beta: number = 1, bias: array = None, "
@@ -44,7 +50,8 @@ void register_matmul(runtime::OpTable& table) {
              .summary = "activation(alpha * a @ b + beta * c + bias), rounded once. c is not read if beta is 0.",
              .run = call_gemm,
              .example = "a=1024x1024 b=1024x1024 bias=1024",
-             .bound = Bound::compute});
+             .bound = Bound::compute,
+             .operations = count_operations});
   table.add(
       {.name = "gemv",
        .signature = "a: array, x: array, y: array = None, alpha: number = 1, beta: number = 1, *, out: array = None",
