@@ -21,6 +21,8 @@ class TypedArguments {
   void complete_from_example();
 
   bool has(std::string_view parameter) const { return !texts_[op_.position(parameter)].empty(); }
+  /// Of a parameter that has been given.
+  const std::string& text(std::string_view parameter) const { return texts_[op_.position(parameter)].at(0); }
 
   /// `make_array` turns an array's text into the array, once all else has been read. An operand's text is a number
   /// unless `names_array` says otherwise.

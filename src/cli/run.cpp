@@ -3,6 +3,7 @@
 
 #include "cli/arguments.hpp"
 #include "cli/commands.hpp"
+#include "cli/knn.hpp"
 #include "cli/output.hpp"
 #include "core/require.hpp"
 #include "warploom/io.hpp"
@@ -58,6 +59,15 @@ void check_outputs(const registry::Op& op, const std::vector<std::string>& outpu
   }
 }
 
+registry::Results load_and_run(const registry::Op& op, const TypedArguments& arguments) {
+  const registry::Call call = arguments.to_call(names_file, [](const std::string& path) {
+    Progress::show("reading " + path);
+    return load(path);
+  });
+  Progress::show(fmt::format("running {} on {}", op.name(), default_device()));
+  return op(call);
+}
+
 registry::Results compute(const registry::Op& op, const RunOptions& options) {
   TypedArguments arguments(op);
   for (const std::string& assignment : options.parameters) arguments.set(assignment);
@@ -65,12 +75,7 @@ registry::Results compute(const registry::Op& op, const RunOptions& options) {
   check_outputs(op, options.outputs);
 
   const Progress progress;
-  const registry::Call call = arguments.to_call(names_file, [](const std::string& path) {
-    Progress::show("reading " + path);
-    return load(path);
-  });
-  Progress::show(fmt::format("running {} on {}", op.name(), default_device()));
-  const registry::Results results = op(call);
+  const registry::Results results = op.name() == "search.knn" ? stream_knn(arguments) : load_and_run(op, arguments);
   synchronize();  // what only the device can see is raised before any file is written
   for (std::size_t i = 0; i < options.outputs.size(); ++i) {
     Progress::show("writing " + options.outputs[i]);

@@ -7,7 +7,7 @@
 #include "core/files.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
-#include "io/npy_header.hpp"
+#include "io/npy_rows.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/io.hpp"
@@ -47,6 +47,11 @@ class InputFile {
     if (std::fread(destination, 1, bytes, file_.get()) != static_cast<std::size_t>(bytes)) {
       fail<FileError>("cannot be read: {}", std::ferror(file_.get()) != 0 ? std::strerror(errno) : "it shrank");
     }
+    left_ -= bytes;
+  }
+
+  void skip(std::int64_t bytes) {
+    if (fseeko(file_.get(), bytes, SEEK_CUR) != 0) fail<FileError>("cannot be read: {}", std::strerror(errno));
     left_ -= bytes;
   }
 
@@ -131,14 +136,8 @@ void decode(const io::NpyHeader& header, std::byte* data, std::int64_t count) {
   }
 }
 
-Array read_array(const std::string& path, OptionalDevice device) {
-  InputFile file(path);
-  const io::NpyHeader header = read_header(file);
-  require_all_data(header, file.left());
-
-  Shape stored_shape = header.shape;
-  if (header.fortran_order) std::reverse(stored_shape.begin(), stored_shape.end());
-  const Array x = empty(stored_shape, {.dtype = header.dtype, .device = device});
+/// Fills a contiguous array with the file's next elements.
+void read_elements(InputFile& file, const io::NpyHeader& header, const Array& x) {
   std::vector<std::byte> buffer;
   for_each_piece(x, [&](const Array& piece) {
     buffer.resize(piece.nbytes());
@@ -146,17 +145,55 @@ Array read_array(const std::string& path, OptionalDevice device) {
     decode(header, buffer.data(), piece.size());
     runtime::upload(piece, buffer);
   });
-  return header.fortran_order ? x.T() : x;
+}
+
+/// Calls `read` on a file that has all its data, after its header.
+template <class Read>
+auto with_file(const std::string& path, const Read& read) {
+  try {
+    InputFile file(path);
+    const io::NpyHeader header = read_header(file);
+    require_all_data(header, file.left());
+    return read(file, header);
+  } catch (const FileError& reason) {
+    fail<FileError>("load: {} {}", path, reason.what());
+  }
 }
 
 }  // namespace
 
 Array load(const std::string& path, OptionalDevice device) {
-  try {
-    return read_array(path, device);
-  } catch (const FileError& reason) {
-    fail<FileError>("load: {} {}", path, reason.what());
-  }
+  return with_file(path, [&](InputFile& file, const io::NpyHeader& header) {
+    Shape stored_shape = header.shape;
+    if (header.fortran_order) std::reverse(stored_shape.begin(), stored_shape.end());
+    const Array x = empty(stored_shape, {.dtype = header.dtype, .device = device});
+    read_elements(file, header, x);
+    return header.fortran_order ? x.T() : x;
+  });
+}
+
+io::NpyHeader io::describe_npy(const std::string& path) {
+  return with_file(path, [](InputFile& /*file*/, const NpyHeader& header) { return header; });
+}
+
+Array io::load_rows(const std::string& path, std::int64_t first, std::int64_t count, OptionalDevice device) {
+  return with_file(path, [&](InputFile& file, const NpyHeader& header) {
+    require<FileError>(header.shape.size() == 2 && first + count <= header.shape[0],
+                       "has the shape {}, and so no rows {} to {}", header.shape, first, first + count);
+    const std::int64_t rows = header.shape[0], columns = header.shape[1];
+    if (!header.fortran_order) {
+      const Array x = empty({count, columns}, {.dtype = header.dtype, .device = device});
+      file.skip(first * columns * header.itemsize);
+      read_elements(file, header, x);
+      return x;
+    }
+    const Array x = empty({columns, count}, {.dtype = header.dtype, .device = device});
+    for (std::int64_t column = 0; column < columns; ++column) {
+      file.skip((column == 0 ? first : rows - count) * header.itemsize);
+      read_elements(file, header, x.select(0, column));
+    }
+    return x.T();
+  });
 }
 
 void save(const std::string& path, const Array& x) {
