@@ -10,6 +10,7 @@
 #include "core/shape.hpp"
 #include "ops/search/summarize.hpp"
 #include "runtime/choice.hpp"
+#include "warploom/matmul.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::search {
@@ -218,6 +219,52 @@ void run_portable(const Filtering& filtering) {
   run_blocks(Kernel("knn_filter_portable", portable_kernel), filtering, loop, grouping, vector);
 }
 
+constexpr TileShape host_tile{256, 32, 1};
+constexpr int host_lanes = 4;
+
+/// Summarizes products that lie in memory, for the blocks from `first_block` on.
+void host_kernel(const SummarySpec& spec) {
+  set_workgroup_size(host_tile.rows * host_lanes);
+  const Summarizer summarizer(spec);
+  const Matrix products = Matrix::input("products", {.dense = true}, int32);
+  const Expr first_block = scalar("first_block", int32);
+  const Expr first_column = scalar("first_column", int32);
+  const Expr query_tiles = (products.rows() + (host_tile.rows - 1)) / host_tile.rows;
+  const Expr first_query = group_id() % query_tiles * host_tile.rows;
+  summarizer.summarize(first_query, first_block + group_id() / query_tiles, 1, [&](const Expr& column) {
+    Accumulators values{.rows = {local_id() / host_lanes}};
+    const Expr start = products.row_offset(min(first_query + values.rows[0], products.rows() - 1));
+    for (int j = 0; j < host_tile.columns; j += host_lanes) {
+      values.columns.push_back(local_id() % host_lanes + j);
+      const Expr inside = min(column - first_column + values.columns.back(), products.columns() - 1);
+      values.values.push_back(products.buffer().load(start + inside));
+    }
+    return values;
+  });
+}
+
+/// On the host a matrix product through BLAS, a cache's worth at a time, far outruns an interpreted main loop.
+void run_host(const Filtering& filtering) {
+  const Scan& scan = filtering.scan;
+  const int columns = host_tile.columns / host_lanes;
+  const Grouping grouping = plan_groups(scan, host_tile, columns, 1, columns);
+  run_batches(filtering, grouping, [&](const Array& queries, const Arguments& common, std::int64_t blocks) {
+    const Array wide_queries = queries.astype(float32);
+    const std::int64_t rows = (1 << 20) / std::max(queries.shape(2), queries.shape(3));
+    const std::int64_t step = std::max<std::int64_t>(rows / grouping.block(), 1);
+    for (std::int64_t block = 0; block < blocks; block += step) {
+      const std::int64_t first = block * grouping.block();
+      const Array base = filtering.sketch.rows.slice(0, first, first + step * grouping.block()).astype(float32);
+      Arguments arguments = common;
+      Matrix::append(arguments, matmul(wide_queries, base.T()));
+      arguments.insert(arguments.end(), {block, first});
+      Kernel("knn_filter_host", host_kernel)
+          .launch(base.device(), summary_spec(scan, host_tile, grouping),
+                  ceil_div(queries.shape(2), host_tile.rows) * std::min(step, blocks - block), arguments);
+    }
+  });
+}
+
 }  // namespace
 
 bool filter_accepts(const Scan& scan) {
@@ -240,6 +287,7 @@ void filter_and_scan(const Scan& scan, const Sketch& sketch) {
       {"hopper", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warpgroup_mma; },
        run_hopper},
       {"ampere", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warp_mma; }, run_ampere},
+      {"host", [](const Filtering&, const DeviceInfo& device) { return device.vector_bytes == 0; }, run_host},
       {"portable", [](const Filtering&, const DeviceInfo&) { return true; }, run_portable}};
   runtime::dispatch("knn.filter", scan.base.device(), variants, Filtering{scan, sketch});
 }

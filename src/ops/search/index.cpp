@@ -3,6 +3,7 @@
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/search/search.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/manipulation.hpp"
 
@@ -78,8 +79,8 @@ void Index::State::append(const Array& rows) {
   // The copies are kept while they fit in an eighth of the device's memory.
   std::int64_t copy_bytes = 0;
   for (Chunk& chunk : grown) {
-    copy_bytes += 2 * chunk.rows.size();
-    chunk.keeps_copy = device.info().memory_bytes == 0 || copy_bytes <= device.info().memory_bytes / 8;
+    if (!sketches_in_place(chunk.rows)) copy_bytes += 2 * chunk.rows.size();
+    chunk.keeps_sketch = device.info().memory_bytes == 0 || copy_bytes <= device.info().memory_bytes / 8;
   }
   chunks = std::move(grown);
   size += rows.shape(0);
@@ -110,6 +111,7 @@ void Index::add(const Array& rows) {
 
 Neighbors Index::search(const Array& queries, std::int64_t k, const SearchOptions& options) const {
   constexpr std::string_view op = "Index.search";
+  const runtime::OpEntry entry(op);
   const auto check = [&] {
     require_vectors(op, "queries", queries, true);
     require_dimension(op, "queries", queries, dimension());

@@ -1,12 +1,15 @@
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/search/search.hpp"
+#include "runtime/op_entry.hpp"
 
 namespace warploom::search {
 
 using namespace ops::search;
 
 Neighbors knn(const Array& queries, const Array& base, std::int64_t k, const KnnOptions& options) {
+  const runtime::OpEntry entry("search.knn", queries, base, k, options.metric, options.mask);
+  if (entry) return {entry.result(0), entry.result(1)};
   const Metric metric = parse_metric("knn", options.metric);
   require_vectors("knn", "queries", queries, true);
   require_vectors("knn", "base", base, false);
@@ -16,10 +19,7 @@ Neighbors knn(const Array& queries, const Array& base, std::int64_t k, const Knn
   ops::require_arithmetic("knn", device, score_dtype(queries.dtype(), base.dtype()));
 
   Search search(queries, k, metric, options.mask, base.dtype());
-  for (const Chunk& chunk : split_into_chunks(base, 0, device.info())) {
-    Chunk passing = chunk;  // so that only one sketch lives at a time
-    search.visit(passing);
-  }
+  for (Chunk& chunk : split_into_chunks(base, 0, device.info())) search.visit(chunk);
   return search.result();
 }
 
@@ -44,6 +44,7 @@ StreamingSearch::StreamingSearch(const Array& queries, std::int64_t k, const Knn
 }
 
 void StreamingSearch::feed(const Array& rows) {
+  const runtime::OpEntry entry("search.feed");
   State& state = *state_;
   require_vectors("knn", "base", rows, false);
   require_dimension("knn", "queries", state.queries, rows.shape(1));

@@ -6,6 +6,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/search/distances.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/math.hpp"
 #include "warploom/matmul.hpp"
@@ -45,6 +46,8 @@ void fill_block(Metric metric, const Array& queries, const Array& base, const Ar
 }  // namespace
 
 Array pairwise(const Array& queries, const Array& base, const PairwiseOptions& options) {
+  const runtime::OpEntry entry("search.pairwise", queries, base, options.metric, options.out);
+  if (entry) return entry.result();
   const Metric metric = parse_metric("pairwise", options.metric);
   require_vectors("pairwise", "queries", queries, true);
   require_vectors("pairwise", "base", base, false);
@@ -79,6 +82,8 @@ Array pairwise(const Array& queries, const Array& base, const PairwiseOptions& o
 }
 
 Array norms(const Array& rows, const OutOptions& options) {
+  const runtime::OpEntry entry("search.norms", rows, options.out);
+  if (entry) return entry.result();
   require_vectors("norms", "rows", rows, true);
   return norm(rows.astype(compute_dtype(rows.dtype())), {.axis = -1, .out = options.out});
 }

@@ -24,6 +24,10 @@ Results run_pairwise(const Call& call) {
                                      {call.string("metric"), call.array("out")})};
 }
 
+double count_operations(const Call& call, const Results& /*results*/) {
+  return 2 * static_cast<double>(call.array("queries").size()) * static_cast<double>(call.array("base").shape(0));
+}
+
 }  // namespace
 
 void register_search(runtime::OpTable& table) {
@@ -38,13 +42,15 @@ void register_search(runtime::OpTable& table) {
        .summary = "Each query's k nearest rows of the base, exactly, by l2, sqeuclidean, dot or cosine.",
        .run = run_knn,
        .example = "queries=256x384 base=65536x384 k=10",
-       .bound = registry::Bound::compute});
+       .bound = registry::Bound::compute,
+       .operations = count_operations});
   table.add({.name = "search.pairwise",
              .signature = "queries: array, base: array, metric: str = 'l2', *, out: array = None",
              .summary = "The score of every query against every row of the base.",
              .run = run_pairwise,
              .example = "queries=4096x128 base=4096x128",
-             .bound = registry::Bound::balanced});
+             .bound = registry::Bound::balanced,
+             .operations = count_operations});
   table.add(
       {.name = "search.norms",
        .signature = "rows: array, *, out: array = None",

@@ -9,6 +9,7 @@
 #include "ops/search/filter.hpp"
 #include "ops/search/score.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/recording.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/manipulation.hpp"
 #include "warploom/views.hpp"
@@ -26,11 +27,16 @@ struct Visit {
 constexpr runtime::Variant<Visit> variants[] = {
     {"filtered", [](const Visit& visit, const DeviceInfo&) { return filter_accepts(visit.scan); },
      [](const Visit& visit) {
-       if (!visit.sketch) visit.sketch = sketch_rows(visit.scan.base, visit.scan.metric);
+       if (!visit.sketch) {
+         // What later searches will use must be right whether or not a recording is replayed.
+         std::optional<runtime::PausedRecording> paused;
+         if (&visit.sketch == &visit.chunk.sketch) paused.emplace();
+         visit.sketch = sketch_rows(visit.scan.base, visit.scan.metric);
+       }
        filter_and_scan(visit.scan, *visit.sketch);
      },
      [](const Visit& visit, const DeviceInfo&) {
-       return filter_suits(visit.scan, visit.sketch.has_value() || visit.chunk.keeps_copy);
+       return filter_suits(visit.scan, visit.sketch.has_value() || visit.chunk.keeps_sketch);
      }},
     {"direct", [](const Visit&, const DeviceInfo&) { return true; }, [](const Visit& visit) { scan_all(visit.scan); }}};
 
@@ -95,7 +101,7 @@ void Search::visit(Chunk& chunk) {
   const Array base = walkable(chunk.rows, vector);
   queries_ = walkable(queries_, vector);
   std::optional<Sketch> passing_sketch;
-  std::optional<Sketch>& sketch = chunk.keeps_copy || sketches_in_place(base) ? chunk.sketch : passing_sketch;
+  std::optional<Sketch>& sketch = chunk.keeps_sketch ? chunk.sketch : passing_sketch;
 
   const Array mask = mask_.defined() ? mask_.slice(1, chunk.first_index, chunk.first_index + rows) : mask_;
   const std::int64_t batch = std::min(

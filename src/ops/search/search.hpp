@@ -14,8 +14,8 @@ namespace warploom::ops::search {
 struct Chunk {
   Array rows;
   std::int64_t first_index = 0;
-  /// Whether a sketch that copies the rows is worth keeping for later searches.
-  bool keeps_copy = false;
+  /// For later searches.
+  bool keeps_sketch = false;
   std::optional<Sketch> sketch{};
 };
 

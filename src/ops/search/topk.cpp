@@ -3,6 +3,7 @@
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/search/select.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/kernel/language.hpp"
 #include "warploom/search.hpp"
 #include "warploom/views.hpp"
@@ -40,6 +41,8 @@ void gather_kernel(const GatherSpec& spec) {
 }  // namespace
 
 Topk topk(const Array& x, std::int64_t k, const TopkOptions& options) {
+  const runtime::OpEntry entry("topk", x, k, options.axis, options.largest);
+  if (entry) return {entry.result(0), entry.result(1)};
   require(x.ndim() > 0, "topk: x must have an axis; got the shape {}", x.shape());
   const int axis = normalize_axis("topk", options.axis, x.ndim());
   const std::int64_t length = x.shape(axis);

@@ -1,0 +1,16 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+import warploom as wl
+from harness.mpi import mpirun
+
+
+def test_a_sharded_index_answers_as_one_device_does(device):
+    if device != wl.Device("cpu") and device.backend != "cuda":
+        pytest.skip("other devices change nothing in how ranks talk")
+    ranks = 3 if device.backend == "cpu" else 2
+    job = mpirun(ranks, sys.executable, Path(__file__).with_name("search_ranks.py"), device)
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert job.stdout.count("passed") == ranks
