@@ -1,7 +1,59 @@
 #include "ops/families.hpp"
+#include "warploom/ode.hpp"
 
 namespace warploom::ops {
+namespace {
 
-void register_ode(runtime::OpTable& /*table*/) {}
+using registry::Call;
+using registry::Results;
+
+Operand operand(const Call& call, int position) {
+  if (const auto* array = std::get_if<Array>(&call[position])) return *array;
+  return std::get<Scalar>(call[position]);
+}
+
+Results run_interp(const Call& call) {
+  return {interp(call.array("x"), call.array("xp"), call.array("fp"), {call.array("out")})};
+}
+
+Results run_stage(const Call& call) {
+  return {ode::rk4_stage(operand(call, 0), operand(call, 1), operand(call, 2), {call.array("out")})};
+}
+
+Results run_combine(const Call& call) {
+  return {ode::rk4_combine(operand(call, 0), operand(call, 1), operand(call, 2), operand(call, 3), operand(call, 4),
+                           operand(call, 5), {call.array("out")})};
+}
+
+Results run_estimate(const Call& call) {
+  return {
+      ode::error_estimate(operand(call, 0), operand(call, 1), operand(call, 2), operand(call, 3), {call.array("out")})};
+}
+
+}  // namespace
+
+void register_ode(runtime::OpTable& table) {
+  table.add({.name = "interp",
+             .signature = "x: array, xp: array, fp: array, *, out: array = None",
+             .summary = "Linear interpolation in the table (xp, fp), whose xp increase; its end values outside it.",
+             .run = run_interp,
+             .example = "x=1048576 xp=256 fp=256"});
+  table.add({.name = "ode.rk4_stage",
+             .signature = "y: operand, k: operand, c: operand, *, out: array = None",
+             .summary = "y + c * k: the state at which a Runge-Kutta stage takes its slope.",
+             .run = run_stage,
+             .example = "y=1048576 k=1048576 c=0.5"});
+  table.add({.name = "ode.rk4_combine",
+             .signature = "y: operand, k1: operand, k2: operand, k3: operand, k4: operand, h: operand, *, "
+                          "out: array = None",
+             .summary = "y + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4): the end of a classic Runge-Kutta step.",
+             .run = run_combine,
+             .example = "y=1048576 k1=1048576 k2=1048576 k3=1048576 k4=1048576 h=0.5"});
+  table.add({.name = "ode.error_estimate",
+             .signature = "y1: operand, y2: operand, rtol: operand, atol: operand, *, out: array = None",
+             .summary = "|y1 - y2| / (atol + rtol * max(|y1|, |y2|)), and 0 where the two are equal.",
+             .run = run_estimate,
+             .example = "y1=1048576 y2=1048576 rtol=0.001 atol=0.000001"});
+}
 
 }  // namespace warploom::ops

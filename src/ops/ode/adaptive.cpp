@@ -1,0 +1,309 @@
+// Adaptive steps. Each thread runs the whole controller for its own system.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/ode/batch.hpp"
+#include "warploom/fuse.hpp"
+#include "warploom/kernel/approximate.hpp"
+#include "warploom/kernel/native.hpp"
+#include "warploom/kernel/workgroup.hpp"
+
+namespace warploom::ops::ode {
+namespace {
+
+using namespace kernel;
+
+struct AdaptiveSpec {
+  BatchSpec batch;
+  bool has_stops = false;
+  /// Each equation has its own, in the work buffer.
+  bool lists_tolerances = false;
+  auto operator<=>(const AdaptiveSpec&) const = default;
+};
+
+// The kernel's part of the work buffer holds, in order:
+//   - the number of the last launch that left a system running;
+//   - rtol and atol for each equation, if they are listed;
+//   - the end, earliest and latest time of each leg, if there are stops;
+//   - the output times, and one that is never reached;
+//   - for each value that a system keeps between launches, a row with one for each system.
+constexpr int tolerances_start = 1;
+constexpr int leg_length = 3;
+/// Beside the slope.
+constexpr int kept_values = 4;
+
+/// x^exponent to about six digits, for a positive x of any real dtype whose result will be bounded anyway.
+Expr rough_power(const Expr& x, double exponent) {
+  const Expr narrow = kernel::min(kernel::max(cast(x, float32), 0x1p-126), 0x1p127);
+  const Expr logarithm = target().capabilities.inline_ptx ? native({.text = "lg2.approx.ftz.f32 %0, %1;",
+                                                                    .results = {float32},
+                                                                    .inputs = {narrow},
+                                                                    .pure = true,
+                                                                    .touches_memory = false})[0]
+                                                          : log2(narrow);
+  return cast(approximate_exp2(logarithm * exponent), x.dtype());
+}
+
+/// The sum of (values / scales)^2. A common factor goes in before squaring, which could overflow without it.
+Expr scaled_squares(const Exprs& values, const Exprs& scales, const Expr& factor = 1) {
+  Expr sum;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const Expr ratio = values[i] * factor * approximate_reciprocal(scales[i]);
+    sum = i == 0 ? ratio * ratio : fma(ratio, ratio, sum);
+  }
+  return sum;
+}
+
+class AdaptiveKernel {
+ public:
+  explicit AdaptiveKernel(const AdaptiveSpec& spec) : spec_(spec), system_(spec.batch) {}
+
+  void trace() {
+    system_.run({.start = [&] { start(); }, .resume = [&] { resume(); }, .advance = [&] { advance(); }});
+  }
+
+ private:
+  /// What an error in each equation is measured against.
+  Exprs scales(const Exprs& before, const Exprs& after) const {
+    Exprs result;
+    for (int i = 0; i < equations_; ++i) {
+      const Expr rtol = spec_.lists_tolerances ? system_.load(tolerances_start + 2 * i) : rtol_;
+      const Expr atol = spec_.lists_tolerances ? system_.load(tolerances_start + 2 * i + 1) : atol_;
+      result.push_back(fma(kernel::max(abs(before[i]), abs(after[i])), rtol, atol));
+    }
+    return result;
+  }
+
+  Expr smallest_step() const {
+    const SmallestStep smallest(dtype_);
+    return fma(abs(system_.time.get()), smallest.relative, smallest.absolute);
+  }
+  Expr bounded(const Expr& size) const { return kernel::min(kernel::max(size, smallest_step()), max_step_); }
+
+  Expr stop() const { return spec_.has_stops ? leg_end_.get() : end_; }
+  Exprs f(const Expr& time, const Exprs& state) const {
+    return system_.f(spec_.has_stops ? kernel::max(kernel::min(time, latest_), earliest_) : time, state);
+  }
+
+  void load_leg() const {
+    if (!spec_.has_stops) return;
+    const Expr first = legs_start_ + leg_ * leg_length;
+    leg_end_ = system_.load(first);
+    earliest_ = system_.load(first + 1);
+    latest_ = system_.load(first + 2);
+  }
+  void load_output_time() const {
+    if (spec_.batch.has_outputs) output_time_ = system_.load(outputs_start_ + system_.next_output);
+  }
+
+  /// Hairer's rule: the step whose error would be about 1% of the tolerance, going by one Euler step.
+  Expr first_step(const Exprs& y, const Exprs& slope) const {
+    const Exprs scale = scales(y, y);
+    const auto mean_square = [&](const Exprs& values, const Expr& factor = 1) {
+      return scaled_squares(values, scale, factor) * (1.0 / equations_);
+    };
+    const Expr size = mean_square(y);
+    const Expr speed = mean_square(slope);
+    const Expr guess = 0.01 * rough_power(size * approximate_reciprocal(speed), 0.5);
+    const Expr is_usable = (size >= 1e-10) & (speed >= 1e-10) & isfinite(size + speed);
+    const Expr trial = kernel::min(select(is_usable, guess, 1e-6), stop() - system_.time);
+
+    Exprs probe;
+    for (int i = 0; i < equations_; ++i) probe.push_back(fma(system_.direction * trial, slope[i], y[i]));
+    Exprs change = f(system_.time + trial, probe);
+    for (int i = 0; i < equations_; ++i) change[i] = change[i] - slope[i];
+    const Expr bend = mean_square(change, approximate_reciprocal(trial));
+    const Expr fastest = kernel::max(speed, bend);
+    const Expr suited = select(fastest <= 1e-30, kernel::max(trial * 1e-3, 1e-6),
+                               std::pow(0.01, control::exponent) * rough_power(fastest, -control::exponent / 2));
+    return select(isfinite(speed + bend), kernel::min(100 * trial, suited), trial);
+  }
+
+  void start() const {
+    load_leg();
+    const Exprs y = read(system_.y);
+    const Exprs slope = f(system_.time, y);
+    assign(slope_, slope);
+    size_ = dt_;
+    when(dt_ == 0, [&] { size_ = first_step(y, slope); });
+    size_ = bounded(size_);
+    system_.status = select(system_.time >= end_, code(Status::done),
+                            select(all_finite(y) & all_finite(slope), running, code(Status::not_finite)));
+  }
+
+  /// Calls `visit` on each variable that lasts between launches, with its place. The slope is among them, since f
+  /// computed elsewhere in the kernel might round differently.
+  void each_kept(const std::function<void(const Variable&, const Expr&)>& visit) const {
+    std::vector<const Variable*> kept{&size_, &growth_limit_};
+    if (spec_.has_stops) kept.push_back(&leg_);
+    if (spec_.batch.has_outputs) kept.push_back(&system_.next_output);
+    for (const Variable& component : slope_) kept.push_back(&component);
+    int row = 0;
+    for (const Variable* variable : kept) visit(*variable, kept_start_ + row++ * system_.count + system_.index);
+  }
+
+  void resume() const {
+    each_kept([&](const Variable& kept, const Expr& place) { kept = cast(system_.load(place), kept.dtype()); });
+    load_leg();
+  }
+
+  void advance() const {
+    load_output_time();
+    Var<int> attempts_left(attempts_, "attempts_left");
+    loop_while([&] { return (system_.status == running) & (attempts_left > 0); },
+               [&] {
+                 attempt_step();
+                 attempts_left -= 1;
+               });
+    when(system_.status == running, [&] {
+      each_kept([&](const Variable& kept, const Expr& place) { system_.store(place, kept.get()); });
+      system_.store(0, launch_);
+    });
+  }
+
+  void attempt_step() const {
+    const Expr from = system_.time;
+    const Expr to = kernel::min(from + size_, stop());
+    // The step is what time really advances by, after rounding.
+    const Expr size = (target().capabilities.exact_fma ? to : opaque(to)) - from;
+    const Expr h = system_.direction * size;
+    const Exprs y = read(system_.y);
+    const StageFunction stage = [&](double c, const Exprs& state) {
+      return f(c == 1 ? to : fma(size, c, from), state);
+    };
+    const Step step = take_step(tableau_, stage, y, read(slope_), h);
+
+    // The error's mean square, times the number of equations.
+    const WeightedSum estimate(tableau_.error, step.k);
+    const Exprs scale = scales(y, step.y);
+    const Expr error = scaled_squares(estimate.terms, scale, size * estimate.factor);
+    // A state that overflows has an infinite scale, which would hide its error.
+    Expr witness = error;
+    for (const Expr& each : scale) witness = witness + each;
+    const Expr is_finite = isfinite(witness);
+
+    const double safety = control::safety * std::pow(equations_, control::exponent / 2);
+    const Expr ideal = kernel::max(safety * rough_power(error, -control::exponent / 2), control::least_factor);
+    const Expr next_size = size * select(is_finite, kernel::min(ideal, growth_limit_), control::least_factor);
+
+    when(is_finite & (error <= equations_), [&] { accept(step, to, size, next_size); }).otherwise([&] {
+      const Expr failure = select(is_finite, code(Status::step_too_small), code(Status::not_finite));
+      system_.status = select(next_size < smallest_step(), failure, running);
+      size_ = next_size;
+      growth_limit_ = 1;
+    });
+  }
+
+  void accept(const Step& step, const Expr& to, const Expr& size, const Expr& next_size) const {
+    if (spec_.batch.has_outputs) {
+      loop_while([&] { return output_time_ <= to; },
+                 [&] {
+                   const Expr offset = (output_time_ - to) * approximate_reciprocal(size);
+                   system_.emit(interpolate(tableau_, step, system_.direction * size, offset));
+                   load_output_time();
+                 });
+    }
+    assign(system_.y, step.y);
+    assign(slope_, step.k.back());
+    system_.time = to;
+    system_.steps += 1;
+    system_.status = select(to >= end_, code(Status::done),
+                            select(system_.steps >= step_limit_, code(Status::out_of_steps), running));
+    growth_limit_ = control::greatest_factor;
+    const Expr wanted = size_;
+    size_ = bounded(next_size);
+    if (!spec_.has_stops) return;
+    when((to >= leg_end_) & (to < end_), [&] {
+      leg_ += 1;
+      load_leg();
+      assign(slope_, f(to, step.y));
+      // A step that was cut short to land says little about the next.
+      size_ = kernel::max(size_, wanted);
+    });
+  }
+
+  const AdaptiveSpec& spec_;
+  const Tableau& tableau_ = tableau_of(spec_.batch.method);
+  DType dtype_ = spec_.batch.dtype;
+  int equations_ = spec_.batch.equations;
+  System system_;
+
+  Expr end_ = scalar("end", dtype_);
+  Expr dt_ = scalar("dt", dtype_);
+  Expr max_step_ = scalar("max_step", dtype_);
+  Expr rtol_ = scalar("rtol", dtype_);
+  Expr atol_ = scalar("atol", dtype_);
+  Expr step_limit_ = scalar("step_limit", int32);
+  Expr legs_start_ = scalar("legs_start", int32);
+  Expr outputs_start_ = scalar("outputs_start", int32);
+  Expr kept_start_ = scalar("kept_start", int32);
+  Expr attempts_ = scalar("attempts", int32);
+  Expr launch_ = scalar("launch", dtype_);
+
+  Expr zero_ = constant(0, dtype_);
+  Vars slope_ = make_vars(equations_, zero_, "slope");
+  Var<> size_{zero_, "step_size"};
+  /// 1 right after a rejected step.
+  Var<> growth_limit_{constant(control::greatest_factor, dtype_), "growth_limit"};
+  Var<> output_time_{zero_, "output_time"};
+  Var<int> leg_{0, "leg"};
+  Var<> leg_end_{zero_, "leg_end"};
+  Var<> earliest_{zero_, "earliest"};
+  Var<> latest_{zero_, "latest"};
+};
+
+void adaptive_kernel(const AdaptiveSpec& spec) { AdaptiveKernel(spec).trace(); }
+
+/// The mean over the systems, in which those that have ended count as complete.
+double fraction_done(const Batch& batch) {
+  static const auto mean_fraction =
+      fuse([](const Expr& t, const Expr& status, const Expr& t0,
+              const Expr& length) { return mean(where(status == running, (t - t0) / length, 1)); },
+           "ode_progress");
+  const Timeline& timeline = batch.timeline;
+  return mean_fraction(batch.solution.t, batch.solution.status, timeline.direction * timeline.start,
+                       timeline.direction * (timeline.end() - timeline.start))
+      .item<double>();
+}
+
+}  // namespace
+
+void solve_adaptive(const Batch& batch, const Tolerances& tolerances) {
+  const Timeline& timeline = batch.timeline;
+  const Device device = batch.device();
+  const auto& [rtol, atol] = tolerances;
+  const AdaptiveSpec spec{batch.spec, timeline.legs.size() > 1, rtol.size() > 1 || atol.size() > 1};
+  // Shader compilers need not keep infinities.
+  const double never =
+      batch.spec.dtype == float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+
+  std::vector<double> head(tolerances_start);
+  for (int i = 0; i < batch.spec.equations && spec.lists_tolerances; ++i) {
+    head.insert(head.end(), {rtol[i % rtol.size()], atol[i % atol.size()]});
+  }
+  const std::int64_t legs_start = std::ssize(head);
+  if (spec.has_stops) {
+    for (const Leg& leg : timeline.legs) head.insert(head.end(), {leg.end, leg.earliest, leg.latest});
+  }
+  const std::int64_t outputs_start = std::ssize(head);
+  head.insert(head.end(), timeline.outputs.begin(), timeline.outputs.end());
+  head.push_back(never);
+  const Array work = batch.make_work(std::ssize(head) + (kept_values + batch.spec.equations) * batch.systems());
+  batch.upload(work, head);
+
+  Pacer pacer(batch);
+  // Launches are numbered 1, 2, 1, ...: enough to tell each from the one before, with no flag to clear.
+  for (int launches = 0;; ++launches) {
+    const int number = 1 + launches % 2;
+    Arguments arguments = batch.arguments(work, launches > 0);
+    arguments.insert(arguments.end(),
+                     {timeline.end(), timeline.dt, std::min(timeline.max_step, never), rtol[0], atol[0],
+                      timeline.step_limit, legs_start, outputs_start, std::ssize(head), pacer.steps(), number});
+    Kernel("ode_adaptive", adaptive_kernel).launch(device, spec, batch.workgroups(), arguments);
+    if (device.info().offline || work.select(0, batch.tables.length()).item<int>() != number) return;
+    pacer.adapt();
+    if (batch.progress) batch.progress(fraction_done(batch));
+  }
+}
+
+}  // namespace warploom::ops::ode

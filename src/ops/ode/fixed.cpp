@@ -1,0 +1,177 @@
+// Fixed steps. The host lays out the grid as bursts of equal steps, so a thread's inner loop is arithmetic alone.
+#include <algorithm>
+
+#include "ops/ode/batch.hpp"
+#include "runtime/choice.hpp"
+
+namespace warploom::ops::ode {
+namespace {
+
+using namespace kernel;
+
+constexpr int bursts_per_launch = 2048;
+
+struct FixedSpec {
+  BatchSpec batch;
+  /// Whether a burst may have several steps.
+  bool long_bursts = false;
+  bool has_stops = false;
+  int unroll = 1;
+  auto operator<=>(const FixedSpec&) const = default;
+};
+
+/// A FixedGrid::Burst as the kernel reads it.
+struct BurstRow {
+  static constexpr int length = 7;
+
+  static void append(std::vector<double>& rows, const FixedGrid::Burst& burst, int outputs_end) {
+    rows.insert(rows.end(), {burst.start, burst.end, burst.size, burst.leg.earliest, burst.leg.latest,
+                             static_cast<double>(burst.steps), static_cast<double>(outputs_end)});
+  }
+
+  BurstRow(const System& system, const Expr& row)
+      : start(system.load(row * length)),
+        end(system.load(row * length + 1)),
+        size(system.load(row * length + 2)),
+        earliest(system.load(row * length + 3)),
+        latest(system.load(row * length + 4)),
+        steps(cast(system.load(row * length + 5), int32)),
+        outputs_end(cast(system.load(row * length + 6), int32)) {}
+
+  /// Times come from counting steps, and so do not drift.
+  Expr time(const Expr& step, double c = 0) const {
+    const Expr whole = cast(step, size.dtype());
+    return fma(c == 0 ? whole : whole + c, size, start);
+  }
+
+  Expr start, end, size, earliest, latest, steps, outputs_end;
+};
+
+class FixedKernel {
+ public:
+  explicit FixedKernel(const FixedSpec& spec) : spec_(spec), system_(spec.batch) {}
+
+  void trace() {
+    system_.run(
+        {.start = [] {}, .resume = [&] { system_.next_output = first_output_; }, .advance = [&] { advance(); }});
+  }
+
+ private:
+  Step step(const BurstRow& burst, const Expr& number) const {
+    const StageFunction f = [&](double c, const Exprs& state) {
+      const Expr time = burst.time(number, c);
+      const Expr early_enough = spec_.has_stops || c == 1 ? kernel::min(time, burst.latest) : time;
+      return system_.f(spec_.has_stops ? kernel::max(early_enough, burst.earliest) : early_enough, state);
+    };
+    const Exprs y = read(system_.y);
+    return take_step(tableau_, f, y, f(0, y), system_.direction * burst.size);
+  }
+
+  /// Leaves the system's state as it was, and gives the burst's last step.
+  Step run_burst(const BurstRow& burst) const {
+    if (!spec_.long_bursts) return step(burst, constant(0, int32));
+    const Exprs before = read(system_.y);
+    std::vector<Vars> k;
+    for (int stage = 0; stage < tableau_.stages() && spec_.batch.has_outputs; ++stage) {
+      k.push_back(make_vars(spec_.batch.equations, constant(0, spec_.batch.dtype), "slope"));
+    }
+    for (const Expr number : loop(0, burst.steps, 1, {.unroll = spec_.unroll})) {
+      const Step taken = step(burst, number);
+      assign(system_.y, taken.y);
+      for (std::size_t stage = 0; stage < k.size(); ++stage) assign(k[stage], taken.k[stage]);
+    }
+    Step last{.y = read(system_.y), .k = {}};
+    for (const Vars& slope : k) last.k.push_back(read(slope));
+    assign(system_.y, before);
+    return last;
+  }
+
+  void advance() const {
+    Var<int> failed_row(-1, "failed_row");
+    for (const Expr row : loop(0, bursts_, 1, {.unroll = 1})) {
+      const BurstRow burst(system_, row);
+      const Step last = run_burst(burst);
+      // A state that is not finite stays so, and thus one test serves for the whole burst.
+      const Expr failed = !all_finite(last.y);
+      failed_row = select(failed, row, -1);
+      break_if(failed);
+      assign(system_.y, last.y);
+      system_.time = burst.end;
+      system_.steps += burst.steps;
+      if (spec_.batch.has_outputs) emit_outputs(burst, last);
+    }
+    system_.status = select(failed_row >= 0, code(Status::not_finite), closing_status_);
+    if (spec_.long_bursts) when(failed_row >= 0, [&] { find_last_finite_state(BurstRow(system_, failed_row)); });
+  }
+
+  void emit_outputs(const BurstRow& burst, const Step& last) const {
+    loop_while([&] { return system_.next_output < burst.outputs_end; },
+               [&] {
+                 const Expr offset = system_.load(bursts_ * BurstRow::length + system_.next_output - first_output_);
+                 system_.emit(interpolate(tableau_, last, system_.direction * burst.size, offset));
+               });
+  }
+
+  void find_last_finite_state(const BurstRow& burst) const {
+    for (const Expr number : loop(0, burst.steps - 1, 1, {.unroll = 1})) {
+      const Step taken = step(burst, number);
+      break_if(!all_finite(taken.y));
+      assign(system_.y, taken.y);
+      system_.time = burst.time(number + 1);
+      system_.steps += 1;
+    }
+  }
+
+  const FixedSpec& spec_;
+  const Tableau& tableau_ = tableau_of(spec_.batch.method);
+  System system_;
+  Expr bursts_ = scalar("bursts", int32);
+  Expr first_output_ = scalar("first_output", int32);
+  Expr closing_status_ = scalar("closing_status", int32);
+};
+
+void fixed_kernel(const FixedSpec& spec) { FixedKernel(spec).trace(); }
+
+}  // namespace
+
+void solve_fixed(const Batch& batch) {
+  const Timeline& timeline = batch.timeline;
+  const Device device = batch.device();
+  // Beside a costly step, a test after each is nothing, and long bursts would need a second copy of its code.
+  const int cost = batch.spec.step_cost();
+  const int burst_steps = runtime::choose("ode.burst", cost <= 1000 ? 256 : 1, {1, 256});
+  const int unroll = runtime::choose("ode.unroll", cost <= 200 && device.info().is_gpu ? 8 : 1, {1, 2, 4, 8, 16});
+  const FixedSpec spec{batch.spec, burst_steps > 1, timeline.legs.size() > 1, unroll};
+
+  const Array work = batch.make_work(std::int64_t{bursts_per_launch} * BurstRow::length + std::ssize(timeline.outputs));
+  FixedGrid grid(timeline);
+  Pacer pacer(batch);
+  for (bool resumes = false;; resumes = true) {
+    const int first_output = grid.next_output();
+    std::vector<double> rows;
+    std::vector<double> offsets;
+    int bursts = 0;
+    double reached = timeline.start;
+    for (int left = pacer.steps(); left > 0 && bursts < bursts_per_launch && !grid.outcome(); ++bursts) {
+      const FixedGrid::Burst burst = grid.next(std::min(left, burst_steps));
+      BurstRow::append(rows, burst, grid.next_output());
+      offsets.insert(offsets.end(), burst.offsets.begin(), burst.offsets.end());
+      left -= burst.steps;
+      reached = burst.end;
+    }
+    rows.insert(rows.end(), offsets.begin(), offsets.end());
+    batch.upload(work, rows);
+
+    const std::optional<Status> outcome = grid.outcome();
+    Arguments arguments = batch.arguments(work, resumes);
+    arguments.insert(arguments.end(), {bursts, first_output, outcome ? code(*outcome) : running});
+    Kernel("ode_fixed", fixed_kernel).launch(device, spec, batch.workgroups(), arguments);
+    if (outcome || device.info().offline) return;
+
+    synchronize(device);
+    pacer.adapt();
+    if (batch.progress) batch.progress(timeline.fraction(reached));
+  }
+}
+
+}  // namespace warploom::ops::ode
