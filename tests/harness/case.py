@@ -174,6 +174,8 @@ def compile_together(cases, device):
     for case in cases:
         with contextlib.suppress(Exception, pytest.skip.Exception):
             sources |= {launch.source: None for launch in run_case(case, device, compile=False)}
+    if not sources:
+        return
     parts = [f"namespace part{index} {{\n{source}}}\n" for index, source in enumerate(sources)]
     with contextlib.suppress(wl.CompileError):
         wl.compile_offline(device, "".join(parts).replace('extern "C" ', ""))
