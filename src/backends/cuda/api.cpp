@@ -49,6 +49,7 @@ const Api& load_api() {
     if (library.find("cuTensorMapEncodeTiled") != nullptr) {
       library.bind(api.launch_configured, "cuLaunchKernelEx");
       library.bind(api.encode_tensor_map, "cuTensorMapEncodeTiled");
+      library.bind(api.encode_im2col_map, "cuTensorMapEncodeIm2col");
     }
     if (library.find("cuStreamGetCaptureInfo_v3") != nullptr) {
       library.bind(api.capture_info, "cuStreamGetCaptureInfo_v3");

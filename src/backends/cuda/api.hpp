@@ -44,6 +44,10 @@ struct Api : modules::Api {
   Result (*encode_tensor_map)(void* map, int dtype, std::uint32_t rank, void* address, const std::uint64_t* lengths,
                               const std::uint64_t* strides, const std::uint32_t* box, const std::uint32_t* steps,
                               int interleave, int swizzle, int l2_promotion, int out_of_bounds_fill);
+  Result (*encode_im2col_map)(void* map, int dtype, std::uint32_t rank, void* address, const std::uint64_t* lengths,
+                              const std::uint64_t* strides, const int* lower_corner, const int* upper_corner,
+                              std::uint32_t channels, std::uint32_t pixels, const std::uint32_t* steps, int interleave,
+                              int swizzle, int l2_promotion, int out_of_bounds_fill);
 };
 
 /// Throws Unsupported if there is no driver.

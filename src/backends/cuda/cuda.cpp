@@ -11,6 +11,7 @@
 #include "core/require.hpp"
 #include "print/cuda.hpp"
 #include "runtime/disk_cache.hpp"
+#include "runtime/im2col.hpp"
 
 namespace warploom::backends::cuda {
 namespace {
@@ -41,7 +42,32 @@ DeviceInfo describe_capability(int capability) {
   return info;
 }
 
-class CudaDriver final : public modules::ModuleDriver, public runtime::GraphBuilder {
+constexpr int promote_to_256_bytes = 3;
+
+/// An array as tensor maps describe it. The driver lists axes from the contiguous one outward, and is not given that
+/// one's stride.
+struct MapLayout {
+  MapLayout(const Array& array, int swizzle_bytes, bool round_to_tf32)
+      : swizzle(static_cast<int>(std::bit_width(static_cast<unsigned>(swizzle_bytes) / 32))) {
+    constexpr int unsigned_by_size[] = {0, 1, 2, 2, 4};
+    constexpr int tf32 = 11;
+    const int size = itemsize(array.dtype());
+    require(size <= 8, "TensorMap: elements have at most 8 bytes; got {}", array.dtype());
+    dtype = round_to_tf32 ? tf32 : unsigned_by_size[size / 2];
+    for (int i = 0; i < array.ndim(); ++i) {
+      const std::int64_t stride = array.stride(-1 - i) * size;
+      lengths[i] = array.shape(-1 - i);
+      strides[i] = lengths[i] == 1 && (stride <= 0 || stride % 16 != 0) ? 16 : stride;
+    }
+  }
+
+  int dtype = 0;
+  int swizzle;
+  std::uint64_t lengths[5] = {};
+  std::uint64_t strides[5] = {};
+};
+
+class CudaDriver final : public modules::ModuleDriver, public runtime::GraphBuilder, public runtime::Im2colEncoder {
  public:
   CudaDriver(const Api& api, std::shared_ptr<const Nvrtc> compiler, int device, int driver_version)
       : ModuleDriver(api, device), cuda_(api), compiler_(std::move(compiler)) {
@@ -77,32 +103,34 @@ class CudaDriver final : public modules::ModuleDriver, public runtime::GraphBuil
 
   runtime::Descriptor encode_tensor_map(const Array& array, const kernel::TensorMapOptions& options) override {
     if (!info_.capabilities.warpgroup_mma) return Driver::encode_tensor_map(array, options);
-    // The driver lists axes from the contiguous one outward, and leaves that one's stride out.
+    const MapLayout layout(array, options.swizzle_bytes, options.round_to_tf32);
     const int rank = array.ndim();
-    const int size = itemsize(array.dtype());
-    std::uint64_t lengths[5];
-    std::uint64_t strides[5];
     std::uint32_t box[5];
     std::uint32_t steps[5];
     for (int i = 0; i < rank; ++i) {
-      const int axis = rank - 1 - i;
-      const std::int64_t stride = array.stride(axis) * size;
-      lengths[i] = array.shape(axis);
-      strides[i] = lengths[i] == 1 && (stride <= 0 || stride % 16 != 0) ? 16 : stride;
-      box[i] = static_cast<std::uint32_t>(options.box[axis]);
-      steps[i] = options.steps.empty() ? 1 : static_cast<std::uint32_t>(options.steps[axis]);
+      box[i] = static_cast<std::uint32_t>(options.box[rank - 1 - i]);
+      steps[i] = options.steps.empty() ? 1 : static_cast<std::uint32_t>(options.steps[rank - 1 - i]);
     }
-    constexpr int unsigned_by_size[] = {0, 1, 2, 2, 4};
-    constexpr int tf32 = 11;
-    constexpr int promote_to_256_bytes = 3;
-    require(size <= 8, "TensorMap: elements have at most 8 bytes; got {}", array.dtype());
-    const int swizzle = static_cast<int>(std::bit_width(static_cast<unsigned>(options.swizzle_bytes) / 32));
     runtime::Descriptor descriptor;
     const Queue::Current current(queue_);
-    api_.check(cuda_.encode_tensor_map(&descriptor, options.round_to_tf32 ? tf32 : unsigned_by_size[size / 2], rank,
-                                       array.data_ptr(), lengths, strides + 1, box, steps, 0, swizzle,
-                                       promote_to_256_bytes, 0),
+    api_.check(cuda_.encode_tensor_map(&descriptor, layout.dtype, rank, array.data_ptr(), layout.lengths,
+                                       layout.strides + 1, box, steps, 0, layout.swizzle, promote_to_256_bytes, 0),
                "encode a tensor map");
+    return descriptor;
+  }
+
+  runtime::Descriptor encode_im2col_map(const Array& images, const runtime::Im2colOptions& options) override {
+    const MapLayout layout(images, options.swizzle_bytes, options.round_to_tf32);
+    const int lower[] = {options.lower[1], options.lower[0]};
+    const int upper[] = {options.upper[1], options.upper[0]};
+    const std::uint32_t steps[] = {1, static_cast<std::uint32_t>(options.steps[1]),
+                                   static_cast<std::uint32_t>(options.steps[0]), 1};
+    runtime::Descriptor descriptor;
+    const Queue::Current current(queue_);
+    api_.check(cuda_.encode_im2col_map(&descriptor, layout.dtype, 4, images.data_ptr(), layout.lengths,
+                                       layout.strides + 1, lower, upper, options.channels, options.pixels, steps, 0,
+                                       layout.swizzle, promote_to_256_bytes, 0),
+               "encode an im2col map");
     return descriptor;
   }
 
