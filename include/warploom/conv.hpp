@@ -1,1 +1,72 @@
 #pragma once
+
+#include <compare>
+#include <cstdint>
+
+#include "warploom/array.hpp"
+#include "warploom/matmul.hpp"
+
+// Convolutions as in PyTorch, which do not flip the filter. Shapes are [batch, channels, height, width] or
+// [batch, channels, length], with or without the batch, in any memory order; a result is channels-last if the first
+// argument is. Operands are promoted to one real floating dtype, and 16-bit ones are summed in float32.
+namespace warploom {
+
+/// A number for each spatial axis, or one for both.
+struct Size2d {
+  constexpr Size2d(std::int64_t both = 0) : height(both), width(both) {}
+  constexpr Size2d(std::int64_t height, std::int64_t width) : height(height), width(width) {}
+
+  constexpr std::int64_t operator[](int axis) const { return axis == 0 ? height : width; }
+  constexpr std::int64_t& operator[](int axis) { return axis == 0 ? height : width; }
+  auto operator<=>(const Size2d&) const = default;
+
+  std::int64_t height;
+  std::int64_t width;
+};
+
+template <class Size>
+struct ConvOptions {
+  /// One value for each filter.
+  Array bias{};
+  Size stride = 1;
+  /// Zeros on both sides.
+  Size padding = 0;
+  Size dilation = 1;
+  std::int64_t groups = 1;
+  Precision precision = Precision::highest;
+  Array out{};
+};
+using Conv1dOptions = ConvOptions<std::int64_t>;
+using Conv2dOptions = ConvOptions<Size2d>;
+
+/// w is [filters, channels / groups, taps].
+Array conv1d(const Array& x, const Array& w, const Conv1dOptions& options = {});
+/// w is [filters, channels / groups, height, width].
+Array conv2d(const Array& x, const Array& w, const Conv2dOptions& options = {});
+
+/// Those of the forward call.
+template <class Size>
+struct ConvBackwardOptions {
+  Size stride = 1;
+  Size padding = 0;
+  Size dilation = 1;
+  std::int64_t groups = 1;
+  Precision precision = Precision::highest;
+  Array out{};
+};
+using Conv1dBackwardOptions = ConvBackwardOptions<std::int64_t>;
+using Conv2dBackwardOptions = ConvBackwardOptions<Size2d>;
+
+/// The gradient of x, given that of the result. This is also the transposed convolution.
+Array conv1d_backward_input(const Array& grad, const Array& w, const Shape& input_shape,
+                            const Conv1dBackwardOptions& options = {});
+Array conv2d_backward_input(const Array& grad, const Array& w, const Shape& input_shape,
+                            const Conv2dBackwardOptions& options = {});
+
+/// The gradient of w. That of the bias is the sum of `grad` over all axes but the channels.
+Array conv1d_backward_weight(const Array& grad, const Array& x, const Shape& weight_shape,
+                             const Conv1dBackwardOptions& options = {});
+Array conv2d_backward_weight(const Array& grad, const Array& x, const Shape& weight_shape,
+                             const Conv2dBackwardOptions& options = {});
+
+}  // namespace warploom

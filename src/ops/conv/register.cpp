@@ -1,7 +1,74 @@
+#include "ops/conv/window.hpp"
 #include "ops/families.hpp"
 
 namespace warploom::ops {
+namespace {
 
-void register_conv(runtime::OpTable& /*table*/) {}
+using registry::Call;
+using registry::Results;
+
+template <class Options>
+Options options_of(const Call& call) {
+  Options options;
+  windows::read_size(call, "stride", options.stride);
+  windows::read_size(call, "padding", options.padding);
+  windows::read_size(call, "dilation", options.dilation);
+  options.groups = call.integer("groups");
+  options.precision = parse_precision(call.op().name(), call.string("precision"));
+  options.out = call.array("out");
+  return options;
+}
+
+template <class Size>
+using Gradient = Array (*)(const Array&, const Array&, const Shape&, const ConvBackwardOptions<Size>&);
+
+/// Shapes for the examples.
+struct Example {
+  std::string x, w, y;
+};
+
+template <class Size>
+void add_ops(runtime::OpTable& table, const std::string& name, const std::string& shapes, const Example& example,
+             Array (*forward)(const Array&, const Array&, const ConvOptions<Size>&), Gradient<Size> backward_input,
+             Gradient<Size> backward_weight) {
+  const std::string keywords =
+      "stride: ints = 1, padding: ints = 0, dilation: ints = 1, groups: int = 1, *, precision: str = \"highest\", "
+      "out: array = None";
+  table.add({.name = name,
+             .signature = "x: array, w: array, bias: array = None, " + keywords,
+             .summary = "The convolution, as in PyTorch, of " + shapes + ".",
+             .run = [forward](const Call& call) -> Results {
+               auto options = options_of<ConvOptions<Size>>(call);
+               options.bias = call.array("bias");
+               return {forward(call.array("x"), call.array("w"), options)};
+             },
+             .example = "x=" + example.x + " w=" + example.w,
+             .bound = registry::Bound::compute});
+
+  const auto add_gradient = [&](const std::string& of, const std::string& other, const std::string& other_shape,
+                                std::string own_shape, Gradient<Size> gradient) {
+    for (char& letter : own_shape) letter = letter == 'x' ? ',' : letter;
+    table.add({.name = name + "_backward_" + of,
+               .signature = "grad: array, " + other + ": array, " + of + "_shape: ints, " + keywords,
+               .summary = "The gradient of " + name + "'s " + of + ", from that of its result.",
+               .run = [gradient, other, shape = of + "_shape"](const Call& call) -> Results {
+                 return {gradient(call.array("grad"), call.array(other), call.dims(shape),
+                                  options_of<ConvBackwardOptions<Size>>(call))};
+               },
+               .example = "grad=" + example.y + " " + other + "=" + other_shape + " " + of + "_shape=" + own_shape,
+               .bound = registry::Bound::compute});
+  };
+  add_gradient("input", "w", example.w, example.x, backward_input);
+  add_gradient("weight", "x", example.x, example.w, backward_weight);
+}
+
+}  // namespace
+
+void register_conv(runtime::OpTable& table) {
+  add_ops(table, "conv1d", "[batch, channels, length] with [filters, channels / groups, taps]",
+          {"16x64x1024", "64x64x5", "16x64x1020"}, conv1d, conv1d_backward_input, conv1d_backward_weight);
+  add_ops(table, "conv2d", "[batch, channels, height, width] with [filters, channels / groups, height, width]",
+          {"16x64x34x34", "64x64x3x3", "16x64x32x32"}, conv2d, conv2d_backward_input, conv2d_backward_weight);
+}
 
 }  // namespace warploom::ops

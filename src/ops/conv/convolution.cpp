@@ -1,0 +1,252 @@
+#include "ops/conv/convolution.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/shape.hpp"
+#include "ops/matmul/product.hpp"
+#include "runtime/choice.hpp"
+#include "runtime/view.hpp"
+#include "warploom/copy.hpp"
+#include "warploom/elementwise.hpp"
+#include "warploom/reduce.hpp"
+#include "warploom/views.hpp"
+
+namespace warploom::ops::conv {
+namespace {
+
+/// Kernels count pixels and positions in int32.
+constexpr std::int64_t longest = std::int64_t{1} << 29;
+
+bool always(const Convolution& /*problem*/, const DeviceInfo& /*device*/) { return true; }
+void run_portable_weights(const Convolution& problem) { run_portable(problem.for_weights()); }
+
+constexpr runtime::Variant<Convolution> variants[] = {
+    {"rows", rows_accepts, run_rows, rows_suits},
+    {"direct", direct_accepts, run_direct, direct_suits},
+    {"pointwise", pointwise_accepts, run_pointwise, pointwise_suits},
+    {"strips", strips_accepts, run_strips},
+    {"hopper", hopper_accepts, run_hopper, hopper_suits},
+    {"ampere", ampere_accepts, run_ampere, ampere_suits},
+    {"portable", always, run_portable},
+};
+
+constexpr runtime::Variant<Convolution> weight_variants[] = {
+    {"direct", direct_weights_accepts, run_direct_weights, direct_weights_suits},
+    {"pointwise", pointwise_weights_accepts, run_pointwise_weights},
+    {"strips", strips_accepts, run_strips_weights},
+    {"hopper", hopper_accepts, run_hopper_weights, hopper_suits},
+    {"ampere", ampere_accepts, run_ampere_weights, ampere_suits},
+    {"portable", always, run_portable_weights},
+};
+
+Array swap_axes_1_and_2(const Array& x) { return permute_dims(x, {0, 2, 1, 3, 4}); }
+
+/// The same problem with neutral options on the axes where they have no effect, so that more variants take it.
+Convolution simplified(Convolution problem) {
+  Window& window = problem.window;
+  for (int axis = 0; axis < 2; ++axis) {
+    if (problem.y.shape(3 + axis) == 1) window.stride[axis] = 1;
+    if (window.size[axis] == 1) window.dilation[axis] = 1;
+  }
+  return problem;
+}
+
+/// The axis of y on which to halve a problem that is too long; 0 if it is not.
+int axis_to_halve(const Convolution& problem) {
+  for (int axis = 0; axis < 2; ++axis) {
+    if (problem.window.span(axis, problem.y.shape(3 + axis)) > longest) return 3 + axis;
+  }
+  if (problem.pixels() <= longest) return 0;
+  return problem.images() > 1 ? 1 : problem.y.shape(3) > 1 ? 3 : 4;
+}
+
+/// The first or second half of y on that axis, with only the part of x that it needs.
+Convolution half_of(Convolution problem, int axis, int half) {
+  const std::int64_t start = problem.y.shape(axis) * half / 2;
+  const std::int64_t stop = problem.y.shape(axis) * (half + 1) / 2;
+  problem.y = problem.y.slice(axis, start, stop);
+  if (axis == 1) {
+    problem.x = problem.x.slice(axis, start, stop);
+    return problem;
+  }
+  Window& window = problem.window;
+  const std::int64_t first = start * window.stride[axis - 3] - window.padding[axis - 3];
+  const std::int64_t last = first + window.span(axis - 3, stop - start);
+  problem.x = problem.x.slice(axis, std::max<std::int64_t>(first, 0), std::max<std::int64_t>(last, 0));
+  window.padding[axis - 3] = std::max<std::int64_t>(-first, 0);
+  return problem;
+}
+
+/// On one axis, the elements of x at `phase`, `phase` + stride, ... meet only some taps, and their gradient is a
+/// convolution of y's with those, reversed, at a stride of 1.
+struct Phase {
+  Phase(const Window& window, int axis, std::int64_t phase) {
+    const std::int64_t stride = window.stride[axis];
+    const auto distance = [&](std::int64_t tap) { return tap * window.dilation[axis] - phase - window.padding[axis]; };
+    tap_step = stride / std::gcd(stride, window.dilation[axis]);
+    last_tap = window.size[axis] - 1;
+    while (last_tap >= 0 && distance(last_tap) % stride != 0) --last_tap;
+    padding = distance(last_tap) / stride;
+    dilation = tap_step * window.dilation[axis] / stride;
+  }
+
+  /// Negative if there is none.
+  std::int64_t last_tap;
+  std::int64_t tap_step;
+  std::int64_t padding;
+  std::int64_t dilation;
+};
+
+/// The elements of x that a window of one tap meets; undefined if it meets padding.
+Array pointwise_input(const Convolution& problem) {
+  const Window& window = problem.window;
+  if (window.taps() != 1) return {};
+  Array x = problem.x;
+  for (int axis = 0; axis < 2; ++axis) {
+    const std::int64_t stop = window.span(axis, problem.y.shape(3 + axis)) - window.padding[axis];
+    if (window.padding[axis] > 0 || stop > x.shape(3 + axis)) return {};
+    x = x.slice(3 + axis, -window.padding[axis], stop, window.stride[axis]);
+  }
+  return x;
+}
+
+/// x or y as [group, image, pixel, channel], if the strides allow it.
+Array image_matrices(const Array& x) {
+  if (!x.defined()) return {};
+  const Shape shape{x.shape(0), x.shape(1), x.shape(2), x.shape(3) * x.shape(4)};
+  const std::optional<Strides> strides = runtime::reshaped_strides(x, shape);
+  return strides ? matrix_transpose(runtime::as_strided(x, shape, *strides)) : Array{};
+}
+
+/// w of one tap, as [group, 1, filter, channel].
+Array weight_matrices(const Array& w) { return expand_dims(w.select(4, 0).select(3, 0), 1); }
+
+}  // namespace
+
+Array Convolution::bias_matrices() const {
+  if (!bias.defined()) return {};
+  return runtime::as_strided(bias, {groups(), 1, pixels(), filters()}, {bias.stride(0), 0, 0, bias.stride(1)});
+}
+
+Convolution Convolution::for_weights() const {
+  return {swap_axes_1_and_2(x),
+          swap_axes_1_and_2(y),
+          swap_axes_1_and_2(w),
+          {extent(y), window.dilation, window.padding, window.stride},
+          precision};
+}
+
+Array join_groups(const Array& x) {
+  return runtime::as_strided(x, {x.shape(1), x.shape(0) * x.shape(2), x.shape(3), x.shape(4)},
+                             {x.stride(1), x.stride(x.shape(2) == 1 ? 0 : 2), x.stride(3), x.stride(4)});
+}
+
+Array pixel_matrices(const Array& x) {
+  const Array pixels = permute_dims(x, {0, 1, 3, 4, 2});
+  const Shape shape{x.shape(0), 1, x.shape(1) * x.shape(3) * x.shape(4), x.shape(2)};
+  const std::optional<Strides> strides = runtime::reshaped_strides(pixels, shape);
+  return strides ? runtime::as_strided(x, shape, *strides) : Array{};
+}
+
+void add_up(const Array& parts, int axis, const Array& out, const Array& bias) {
+  if (bias.defined()) {
+    add(sum(parts, {.axis = axis}), bias, {out});
+  } else if (parts.dtype() == out.dtype()) {
+    sum(parts, {.axis = axis, .out = out});
+  } else {
+    copy(sum(parts, {.axis = axis}), {out});
+  }
+}
+
+void convolve(const Convolution& problem) {
+  if (problem.y.size() == 0) return;
+  if (problem.x.size() == 0) {
+    if (!problem.bias.defined()) return problem.y.assign(0);
+    return problem.y.assign(reshape(problem.bias, {problem.groups(), 1, problem.filters(), 1, 1}));
+  }
+  if (const int axis = axis_to_halve(problem)) {
+    for (const int half : {0, 1}) convolve(half_of(problem, axis, half));
+    return;
+  }
+  runtime::dispatch("conv", problem.device(), variants, simplified(problem));
+}
+
+void weight_gradient(const Convolution& problem) {
+  if (problem.w.size() == 0) return;
+  if (problem.x.size() == 0) return problem.w.assign(0);
+  if (const int axis = axis_to_halve(problem)) {
+    Shape shape = problem.w.shape();
+    shape.insert(0, 2);
+    const Array halves = empty(shape, {problem.sum_dtype(), problem.device()});
+    for (const int half : {0, 1}) {
+      Convolution part = half_of(problem, axis, half);
+      part.w = halves.select(0, half);
+      weight_gradient(part);
+    }
+    return add_up(halves, 0, problem.w);
+  }
+  runtime::dispatch("conv", problem.device(), weight_variants, simplified(problem));
+}
+
+void input_gradient(const Convolution& problem) {
+  const Window& window = problem.window;
+  std::vector<std::pair<std::int64_t, Phase>> phases[2];
+  bool has_gaps = false;
+  for (int axis = 0; axis < 2; ++axis) {
+    for (std::int64_t first = 0; first < std::min(window.stride[axis], problem.x.shape(3 + axis)); ++first) {
+      const Phase phase(window, axis, first);
+      if (phase.last_tap >= 0) phases[axis].emplace_back(first, phase);
+      has_gaps |= phase.last_tap < 0;
+    }
+  }
+  if (has_gaps) problem.x.assign(0);
+
+  const Array filters = swap_axes_1_and_2(problem.w);
+  for (const auto& [row, down] : phases[0]) {
+    for (const auto& [column, across] : phases[1]) {
+      const Array w =
+          filters.slice(3, down.last_tap, {}, -down.tap_step).slice(4, across.last_tap, {}, -across.tap_step);
+      convolve({problem.y,
+                w,
+                problem.x.slice(3, row, {}, window.stride.height).slice(4, column, {}, window.stride.width),
+                {extent(w), 1, {down.padding, across.padding}, {down.dilation, across.dilation}},
+                problem.precision});
+    }
+  }
+}
+
+bool pointwise_accepts(const Convolution& problem, const DeviceInfo& /*device*/) {
+  return image_matrices(pointwise_input(problem)).defined() && image_matrices(problem.y).defined();
+}
+
+bool pointwise_suits(const Convolution& problem, const DeviceInfo& device) {
+  // Unless the images join into one matrix, each has tiles of its own, which a small one leaves half empty.
+  return !device.is_gpu || problem.pixels() / problem.images() >= 512 ||
+         (pixel_matrices(pointwise_input(problem)).defined() && pixel_matrices(problem.y).defined());
+}
+
+void run_pointwise(const Convolution& problem) {
+  const Array y = image_matrices(problem.y);
+  products::Product product{.a = image_matrices(pointwise_input(problem)),
+                            .b = broadcast_to(weight_matrices(problem.w), {problem.groups(), problem.images(),
+                                                                           problem.filters(), problem.channels()}),
+                            .out = y,
+                            .precision = problem.precision};
+  if (problem.bias.defined()) product.finish.bias = broadcast_to(problem.bias_matrices().slice(2, 0, 1), y.shape());
+  products::multiply(product);
+}
+
+bool pointwise_weights_accepts(const Convolution& problem, const DeviceInfo& /*device*/) {
+  const Array x = pointwise_input(problem);
+  return x.defined() && pixel_matrices(x).defined() && pixel_matrices(problem.y).defined();
+}
+
+void run_pointwise_weights(const Convolution& problem) {
+  products::multiply({.a = matrix_transpose(pixel_matrices(problem.y)),
+                      .b = matrix_transpose(pixel_matrices(pointwise_input(problem))),
+                      .out = weight_matrices(problem.w),
+                      .precision = problem.precision});
+}
+
+}  // namespace warploom::ops::conv

@@ -1,0 +1,116 @@
+#include <algorithm>
+
+#include "blocks/matrix/portable_loop.hpp"
+#include "core/shape.hpp"
+#include "ops/conv/unfolding.hpp"
+#include "runtime/choice.hpp"
+#include "warploom/views.hpp"
+
+namespace warploom::ops::conv {
+namespace {
+
+using namespace kernel;
+using namespace kernel::matrix;
+
+struct PortableSpec {
+  PortablePlan plan;
+  UnfoldingSpec unfolding;
+  ResultSpec result;
+  EpilogueSpec epilogue;
+  bool mending;
+  auto operator<=>(const PortableSpec&) const = default;
+};
+
+Loader make_loader(const Buffer& buffer, UnfoldingSpec::Operand operand,
+                   const std::function<Unfolding::Line(const Expr&)>& line_at) {
+  const auto line = [=](const Expr& index) -> Loader::Reader {
+    return [=, find = line_at(index)](const Expr& term) {
+      const Unfolding::Element element = find(term);
+      const Vars values = make_vars(operand.vector, constant(0, compute_dtype(buffer.dtype())), "fetched");
+      when(element.inside, [&] {
+        const Exprs loaded = buffer.load_vector(element.index, operand.vector);
+        for (int i = 0; i < operand.vector; ++i) values[i] = widen(loaded[i]);
+      });
+      return read(values);
+    };
+  };
+  return {operand.along, operand.vector, line};
+}
+
+void portable_kernel(const PortableSpec& spec) {
+  const PortableLoop main_loop(spec.plan);
+  const Result result(spec.result, spec.unfolding.images_last, spec.unfolding.index_dtype);
+  const Unfolding unfolding(spec.unfolding, result);
+  const Epilogue epilogue(spec.epilogue, spec.plan.dtype, spec.unfolding.index_dtype);
+  const TileGrid grid(spec.plan.tile);
+
+  const auto compute = [&] {
+    const Tile tile = grid.tile(group_id());
+    const Expr& group = tile.batch.outer;
+    const Loader x =
+        make_loader(unfolding.x(), spec.unfolding.x, [&](const Expr& line) { return unfolding.pixel(group, line); });
+    const Loader w =
+        make_loader(unfolding.w(), spec.unfolding.w, [&](const Expr& line) { return unfolding.filter(group, line); });
+    const Accumulators sums =
+        spec.result.pixels_across ? main_loop.multiply(tile, w, x) : main_loop.multiply(tile, x, w);
+    result.store(grid.destination(tile), epilogue(tile, sums), spec.mending);
+  };
+  if (spec.mending) {
+    when(input("alarm", int32)[0] != 0, compute);
+  } else {
+    compute();
+  }
+}
+
+void launch_portable(const Convolution& problem, const Array& alarm) {
+  const DeviceInfo& device = problem.device().info();
+  const bool mending = alarm.defined();
+  // Threads store fastest along the accumulators' columns.
+  const bool pixels_across = !is_channels_last(problem.y);
+  GridSizes sizes{.outer_batches = problem.groups(),
+                  .rows = pixels_across ? problem.filters() : problem.pixels(),
+                  .columns = pixels_across ? problem.pixels() : problem.filters(),
+                  .k = problem.terms()};
+  const std::int64_t possible_parts = mending ? 1 : most_parts(problem, 256);
+  const PortablePlan plan = plan_portable_loop("conv", device, problem.sum_dtype(), sizes.rows, sizes.columns,
+                                               problem.groups() * possible_parts);
+  if (!mending) {
+    const std::int64_t steps = ceil_div(sizes.k, plan.tile.depth);
+    const std::int64_t room = std::int64_t{device.compute_units} * (device.is_gpu ? 512 / plan.threads() : 1);
+    // A long sum in one accumulator loses accuracy, and some drivers cut long loops short.
+    const std::int64_t wanted = std::min(std::max(room / sizes.tile_count(plan.tile), sizes.k / 8192), possible_parts);
+    const std::int64_t fewest = device.max_loop_iterations == 0 ? 1 : ceil_div(steps, device.max_loop_iterations / 2);
+    const int preferred = usable_parts(steps, wanted);
+    const int chosen = runtime::choose("conv.parts", preferred, {preferred, 1, 2, 3});
+    sizes.parts = usable_parts(steps, std::max<std::int64_t>(chosen, fewest));
+  }
+
+  run_in_parts(problem, sizes.parts, [&](const Convolution& part) {
+    Finish finish;
+    if (part.bias.defined())
+      finish.bias = pixels_across ? matrix_transpose(part.bias_matrices()) : part.bias_matrices();
+    const UnfoldingSpec unfolding = UnfoldingSpec::of(part, device.vector_bytes / itemsize(plan.dtype));
+    const int run = plan.run(device);
+    const int column_axis = !pixels_across ? 2 : unfolding.images_last ? 1 : 4;
+    const bool vectors = !mending && vector_along(part.y, column_axis, run) == run;
+    const PortableSpec spec{
+        plan, unfolding, {part.y.dtype(), pixels_across, vectors ? run : 1}, EpilogueSpec::of(finish, 1), mending};
+    Arguments arguments;
+    arguments.reserve(96);
+    Result::append(arguments, part.y, unfolding.images_last);
+    Unfolding::append(arguments, part, unfolding);
+    Epilogue::append(arguments, finish, plan.dtype);
+    TileGrid::append(arguments, sizes, plan.tile);
+    if (mending) arguments.emplace_back(alarm);
+    Kernel(mending ? "conv_mend" : "conv_portable", portable_kernel)
+        .launch(part.device(), spec, sizes.tile_count(plan.tile), arguments);
+  });
+}
+
+}  // namespace
+
+void run_portable(const Convolution& problem) { launch_portable(problem, {}); }
+
+void mend(const Convolution& problem, const Array& alarm) { launch_portable(problem, alarm); }
+
+}  // namespace warploom::ops::conv

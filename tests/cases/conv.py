@@ -1,0 +1,86 @@
+from harness import FLOATS, LAYOUTS, Case, Tolerance, normal, uniform, windows
+
+PASSES = ("", "_backward_input", "_backward_weight")
+LAST = "channels_last"
+
+
+def case(suffix, shape, filters, size, dtype="float32", layout="contiguous", variant=None, plan=None, **options):
+    settings = {name: options.pop(name) for name in ("full", "needs", "slow") if name in options}
+    draw = options.pop("draw", normal)
+    axes = len(shape) - 2
+    w_shape = (filters, shape[1] // options.get("groups", 1), *((size,) * axes if isinstance(size, int) else size))
+    geometry = {name: options[name] for name in ("stride", "padding", "dilation") if name in options}
+    y_shape = (shape[0], filters, *windows.result_shape(shape, size, **geometry))
+    x, w, grad = (draw(each, dtype, layout=layout) for each in (shape, w_shape, y_shape))
+    args = {"": [x, w, draw(filters, dtype)], PASSES[1]: [grad, w, shape], PASSES[2]: [grad, x, w_shape]}[suffix]
+    reference = getattr(windows, "conv" + suffix)
+    tolerance = Tolerance(8, scale=windows.of_magnitudes(reference), why="a sum of up to a few thousand products")
+    if options.get("precision") == "tf32":
+        tolerance = Tolerance(1, scale=tolerance.scale, of="float16", why="both operands are rounded to 11 bits")
+    plan = ({"conv": variant} if variant else {}) | (plan or {})
+    return Case(f"conv{axes}d{suffix}", args, reference, options, tolerance, plan=plan, **settings)
+
+
+def every_option():
+    for suffix in PASSES:
+        yield case(suffix, (2, 6, 9, 11), 10, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 3), groups=2)
+        yield case(suffix, (3, 5, 40), 7, 4, "float16", padding=5)
+        yield case(suffix, (0, 4, 5, 5), 3, 3)
+        yield case(suffix, (2, 0, 5, 5), 3, 3)
+        yield case(suffix, (2, 4, 5, 5), 0, 3)
+        yield case(suffix, (2, 12, 13, 13), 9, 2, stride=5, dilation=2, full=True)
+        yield case(suffix, (2, 12, 1, 1), 9, 3, padding=4, stride=2, full=True)
+        for dtype in FLOATS:
+            yield case(suffix, (2, 16, 7, 8), 24, 3, dtype, LAST, padding=1, full=True)
+        for layout in LAYOUTS:
+            yield case(suffix, (2, 12, 6, 8), 12, 3, layout=layout, padding=1, full=True)
+            yield case(suffix, (2, 4, 6, 8), 4, 3, layout=layout, padding=1, groups=4, full=True)
+
+
+def every_portable_variant():
+    for suffix in PASSES:
+        for layout in ("contiguous", LAST):
+            full = suffix == PASSES[1]
+            options = {"layout": layout, "padding": 1, "full": full}
+            yield case(suffix, (3, 8, 9, 12), 20, 3, variant="portable", **options)
+            yield case(suffix, (3, 16, 9, 12), 6, 3, variant="portable", plan={"conv.parts": 3}, groups=2, **options)
+            yield case(suffix, (3, 8, 9, 12), 20, 3, variant="strips", groups=2, **options)
+            yield case(suffix, (2, 8, 9, 12), 8, 3, variant="direct", groups=8, **options)
+            options["full"] = True
+            yield case(suffix, (2, 24, 15, 16), 24, 5, "bfloat16", variant="direct", groups=24, stride=2, **options)
+            yield case(suffix, (2, 6, 9, 7), 8, (2, 3), variant="direct", groups=2, dilation=2, **options)
+            yield case(suffix, (2, 1, 28, 28), 32, 3, "float64", variant="direct", **options)
+        yield case(suffix, (3, 10, 5, 6), 14, 1, layout=LAST, variant="pointwise", groups=2, full=suffix != "")
+    yield case("", (3, 10, 5, 6), 14, 1, variant="pointwise", full=True)
+    yield case("", (2, 1, 1001), 1, 31, variant="rows", padding=15)
+    yield case("", (2, 4, 2500), 8, 70, "bfloat16", variant="rows", groups=2, stride=2, dilation=3, full=True)
+    yield case("", (1, 2, 4, 9000), 1, (3, 64), layout="offset", variant="rows", padding=2, full=True)
+    yield case(PASSES[1], (2, 2, 3000), 2, 9, variant="rows", stride=2, padding=4, full=True)
+
+
+def every_tensor_core_variant():
+    for variant, needs in (("hopper", "warpgroup_mma"), ("ampere", "warp_mma")):
+        third = "float32" if variant == "hopper" else "float64"
+        for suffix in PASSES:
+            common = {"variant": variant, "needs": needs}
+            yield case(suffix, (5, 64, 14, 13), 128, 3, "bfloat16", LAST, padding=1, **common)
+            yield case(suffix, (3, 40, 9, 11), 72, 3, third, padding=1, **common)
+            common["full"] = True
+            yield case(suffix, (3, 128, 15, 14), 64, 3, "float16", LAST, padding=1, stride=2, **common)
+            yield case(suffix, (2, 3, 37, 40), 64, 7, "bfloat16", LAST, padding=3, stride=2, **common)
+            yield case(suffix, (2, 5, 17, 19), 30, (3, 5), third, padding=(0, 2), **common)
+            yield case(suffix, (2, 70, 17, 19), 50, (2, 3), "float16", groups=2, stride=(3, 1), dilation=2, **common)
+            yield case(suffix, (2, 128, 9, 9), 128, 3, "bfloat16", LAST, groups=2, padding=3, **common)
+            yield case(suffix, (4, 64, 12, 12), 96, 1, "bfloat16", LAST, stride=2, **common)
+            yield case(suffix, (3, 32, 700), 48, 9, "float32", LAST, padding=4, precision="tf32", **common)
+            yield case(suffix, (6, 64, 20, 20), 64, 3, third, LAST, draw=uniform, **common)
+    for tile in (128256, 256128, 128192, 256096, 128128, 256064, 64256, 64192, 128064, 64128, 128032, 64064, 256016):
+        common = {"variant": "hopper", "needs": "warpgroup_mma", "plan": {"conv.tile": tile}, "full": True}
+        for suffix in PASSES if tile % 1000 % 64 == 0 else PASSES[:1]:
+            yield case(suffix, (4, 136, 11, 13), 264, 3, "bfloat16", LAST, padding=1, **common)
+
+
+def cases():
+    yield from every_option()
+    yield from every_portable_variant()
+    yield from every_tensor_core_variant()
