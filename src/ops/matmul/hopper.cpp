@@ -191,9 +191,11 @@ bool hopper_suits(const Product& product, const DeviceInfo& /*device*/) {
 }
 
 void run_hopper(const Product& product) {
-  // Only b is copied to be split or expanded. If it is by far the larger, that outweighs storing down columns.
-  const bool copies_b = splits(product) || is_complex(product.dtype());
-  const bool swaps = copies_b && product.n() >= 2 * product.m() && product.k() >= product.m();
+  // Only b is copied to be split or expanded, so it should be the smaller. For a real result, that must outweigh
+  // storing down columns.
+  const bool swaps = is_complex(product.dtype())
+                         ? product.n() > product.m()
+                         : splits(product) && product.n() >= 2 * product.m() && product.k() >= product.m();
   pack_and_launch(swaps ? product.transposed() : product);
 }
 

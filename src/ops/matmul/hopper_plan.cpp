@@ -186,10 +186,7 @@ HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, GridSiz
   if (sharing != chosen.plan.sharing) chosen = best_parts(problem, make_plan(problem.operands, tile, sharing));
 
   sizes.parts = choose_parts(ceil_div(sizes.k, chosen.plan.loop.tile.depth), chosen.parts);
-  if (operands.planes > 1) {
-    chosen.plan.loop.groups_steps =
-        runtime::choose("matmul.groups_steps", needs_groups(operands, sizes.k, sizes.parts), {0, 1}) == 1;
-  }
+  chosen.plan.loop.groups_steps = needs_groups(operands, sizes.k, sizes.parts);
   // The tiles that are at work together then cover about as many rows as columns.
   sizes.band =
       runtime::choose("matmul.band_rows", 2048, {512, 1024, 2048, 4096, 8192}) / chosen.plan.cluster_tile().rows;
