@@ -23,4 +23,7 @@
 #include "warploom/registry.hpp"
 #include "warploom/search.hpp"
 #include "warploom/softmax.hpp"
+#include "warploom/source_kernel.hpp"
+#include "warploom/specialize.hpp"
+#include "warploom/tune.hpp"
 #include "warploom/views.hpp"

@@ -3,7 +3,7 @@
 
 #include "core/require.hpp"
 #include "exchange.hpp"
-#include "warploom/registry.hpp"
+#include "registry.hpp"
 
 namespace warploom::python {
 
@@ -43,6 +43,11 @@ class Arguments {
       require<ArgumentTypeError>(given_[i].is_valid() || !parameters_[i].required, "{}: {} is missing from ({})",
                                  op.name(), parameters_[i].name, op.definition().signature);
     }
+  }
+
+  Arguments(const Op& op, int position, nb::handle only) : op_(op), parameters_(op.parameters()) {
+    ensure(parameters_.size() <= max_parameters, "an op has too many parameters");
+    given_[position] = only;
   }
 
   std::span<const nb::handle> given() const { return {given_, parameters_.size()}; }
@@ -202,6 +207,11 @@ nb::object call_op(const Op& op, PyObject* const* arguments, std::size_t positio
   nb::list items;
   for (Array& result : results) items.append(result.defined() ? sorted.result(std::move(result)) : nb::none());
   return op.result_names().empty() ? nb::tuple(items) : result_class(op)(*items);
+}
+
+Value to_value(const Op& op, std::string_view parameter, nb::handle object) {
+  const int position = op.position(parameter);
+  return Arguments(op, position, object).convert(position);
 }
 
 bool is_operand(nb::handle object) {

@@ -4,7 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "calls.hpp"
-#include "warploom/registry.hpp"
+#include "registry.hpp"
 
 namespace warploom::python {
 namespace {
@@ -35,14 +35,9 @@ PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t positional
 
 nb::object default_of(const Parameter& parameter) {
   const registry::Value& value = parameter.default_value;
-  if (const auto* number = std::get_if<Scalar>(&value)) return wrap(*number);
-  if (const auto* text = std::get_if<std::string>(&value)) return nb::cast(*text);
   if (const auto* dtype = std::get_if<DType>(&value)) return nb::cast(to_string(*dtype));
   if (const auto* device = std::get_if<Device>(&value)) return nb::cast(device->str());
-  if (const auto* ints = std::get_if<std::vector<std::int64_t>>(&value)) {
-    return ints->size() == 1 ? nb::cast(ints->front()) : nb::tuple(nb::cast(*ints));
-  }
-  return nb::none();
+  return wrap_value(value);
 }
 
 /// Starts with the line from which `inspect.signature` reads the parameters; their defaults must be literals.
@@ -73,6 +68,7 @@ nb::object make_function(const Op& op, nb::handle module_name) {
 
 void bind_functions(nb::module_& module) {
   for (const std::string& name : registry::names()) {
+    if (!registry::get(name).definition().is_function) continue;
     const std::size_t dot = name.rfind('.');
     const nb::module_ home = dot == std::string::npos ? module : module.def_submodule(name.substr(0, dot).c_str());
     const char* const own_name = name.c_str() + (dot + 1);
@@ -89,7 +85,7 @@ void bind_functions(nb::module_& module) {
   }
 }
 
-void bind_registry(nb::module_ module) {
+void bind_registry(nb::module_& module) {
   nb::class_<Parameter>(module, "Parameter", "One parameter of an op.")
       .def_ro("name", &Parameter::name)
       .def_ro("keyword_only", &Parameter::keyword_only)
@@ -100,11 +96,12 @@ void bind_registry(nb::module_ module) {
                                          "number", "ints",    "str",    "dtype", "device"};
         return kinds[static_cast<int>(self.kind)];
       });
-  nb::class_<Op>(module, "Op", "An op that can be called by name.")
-      .def_prop_ro("name", &Op::name)
+  nb::class_<Op> op(module, "Op", "An op that can be called by name.");
+  op.def_prop_ro("name", &Op::name)
       .def_prop_ro("signature", [](const Op& self) { return self.definition().signature; })
       .def_prop_ro("summary", [](const Op& self) { return self.definition().summary; })
       .def_prop_ro("example", [](const Op& self) { return self.definition().example; })
+      .def_prop_ro("is_function", [](const Op& self) { return self.definition().is_function; })
       .def_prop_ro("parameters", &Op::parameters, nb::rv_policy::copy)
       .def_prop_ro("result_names", &Op::result_names)
       .def("__repr__", [](const Op& self) { return "<op " + self.name() + "(" + self.definition().signature + ")>"; })
@@ -112,6 +109,7 @@ void bind_registry(nb::module_ module) {
         const nb::tuple all(positional + nb::tuple(keywords.values()));
         return call_op(self, PySequence_Fast_ITEMS(all.ptr()), positional.size(), nb::tuple(keywords.keys()).ptr());
       });
+  bind_specialization(module, op);
   module.def("names", registry::names, "The names of all ops, sorted.");
   module.def("get", registry::get, "name"_a, nb::rv_policy::reference,
              "The op of that name; its submodule may be left off. An unknown name suggests the nearest.");
@@ -121,7 +119,10 @@ void bind_registry(nb::module_ module) {
 
 void bind_ops(nb::module_& module) {
   bind_functions(module);
-  bind_registry(module.def_submodule("registry", "Ops by name."));
+  nb::module_ registry = module.def_submodule("registry", "Ops by name.");
+  bind_registry(registry);
+  bind_trials(module);
+  bind_user_kernels(module, registry);
 }
 
 }  // namespace warploom::python

@@ -4,7 +4,7 @@
 
 #include "module.hpp"
 #include "scope.hpp"
-#include "warploom/plan.hpp"
+#include "warploom/specialize.hpp"
 
 namespace warploom::python {
 
@@ -17,6 +17,19 @@ void bind_plans(nb::module_& module) {
       .def("__repr__", [](const PlanChoice& self) {
         return nb::str("<{}={} of {}>").format(self.name, self.value, self.candidates);
       });
+  nb::class_<PlannedArgument>(module, "PlannedArgument", "What one of a kernel's parameters was given.")
+      .def_ro("name", &PlannedArgument::name)
+      .def_prop_ro("kind",
+                   [](const PlannedArgument& self) {
+                     constexpr const char* kinds[] = {"input", "output", "number", "tensor_map"};
+                     return kinds[static_cast<int>(self.kind)];
+                   })
+      .def_ro("dtype", &PlannedArgument::dtype)
+      .def_ro("value", &PlannedArgument::value)
+      .def_ro("shape", &PlannedArgument::shape)
+      .def_ro("strides", &PlannedArgument::strides)
+      .def_ro("buffer", &PlannedArgument::buffer)
+      .def_ro("offset", &PlannedArgument::offset);
   nb::class_<PlannedLaunch>(module, "PlannedLaunch", "One launch, with its kernel's source.")
       .def_ro("kernel", &PlannedLaunch::kernel)
       .def_ro("workgroups", &PlannedLaunch::workgroups)
@@ -24,6 +37,7 @@ void bind_plans(nb::module_& module) {
       .def_ro("cluster_size", &PlannedLaunch::cluster_size)
       .def_ro("shared_bytes", &PlannedLaunch::shared_bytes)
       .def_ro("source", &PlannedLaunch::source)
+      .def_ro("arguments", &PlannedLaunch::arguments)
       .def("__repr__", [](const PlannedLaunch& self) {
         return nb::str("<{}: {} workgroups of {}, clusters of {}, {} shared bytes>")
             .format(self.kernel, self.workgroups, self.workgroup_size, self.cluster_size, self.shared_bytes);
@@ -31,6 +45,7 @@ void bind_plans(nb::module_& module) {
   nb::class_<Plan>(module, "Plan", "What some calls chose and launched.")
       .def_ro("choices", &Plan::choices)
       .def_ro("launches", &Plan::launches)
+      .def("__str__", [](const Plan& self) { return to_string(self); })
       .def("__repr__", [](const Plan& self) {
         return nb::str("Plan(choices={}, launches={})").format(self.choices, self.launches);
       });
@@ -38,6 +53,15 @@ void bind_plans(nb::module_& module) {
   module.def(
       "observe_plan", [](const nb::callable& calls) { return observe_plan([&] { calls(); }); }, "calls"_a,
       "Runs `calls()` and returns what it chose and launched.");
+  module.def(
+      "explain",
+      [](const nb::object& op, const nb::args& args, const nb::kwargs& kwargs) {
+        const nb::object function =
+            nb::isinstance<nb::str>(op) ? nb::cast(&registry::get(nb::str(op).c_str()), nb::rv_policy::reference) : op;
+        return explain([&] { function(*args, **kwargs); });
+      },
+      "op"_a, "args"_a, "kwargs"_a,
+      "What `op(*args, **kwargs)` would choose and launch; nothing runs. `op` is a function, or an op's name.");
   module.def(
       "forced_plan",
       [](const nb::typed<nb::dict, std::string, nb::object>& choices) {

@@ -17,6 +17,7 @@ runtime::OpTable& table() {
     ops::register_pool(*table);
     ops::register_fft(*table);
     ops::register_search(*table);
+    ops::register_optim(*table);
     ops::register_ode(*table);
     return table;
   }();

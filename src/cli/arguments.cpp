@@ -62,14 +62,6 @@ void TypedArguments::set_arrays(const std::vector<std::string>& texts) {
   }
 }
 
-void TypedArguments::complete_from_example() {
-  for (const std::string& assignment : split(op_.definition().example, ' ')) {
-    if (assignment.empty()) continue;
-    auto [position, texts] = parse(assignment);
-    if (texts_[position].empty()) texts_[position] = std::move(texts);
-  }
-}
-
 registry::Call TypedArguments::to_call(const std::function<bool(const std::string&)>& names_array,
                                        const std::function<Array(const std::string&)>& make_array) const {
   registry::Call call(op_);

@@ -17,8 +17,6 @@ class TypedArguments {
   void set(std::string_view assignment);
   /// Gives these to the op's arrays in turn, passing over those that `set` has given. A list of arrays takes the rest.
   void set_arrays(const std::vector<std::string>& texts);
-  /// Takes from `Definition::example` what has not been given.
-  void complete_from_example();
 
   bool has(std::string_view parameter) const { return !texts_[op_.position(parameter)].empty(); }
   /// Of a parameter that has been given.

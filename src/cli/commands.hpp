@@ -33,13 +33,38 @@ struct RunOptions {
 };
 void run_op(const CommonOptions& common, const RunOptions& options);
 
-struct SourceOptions {
-  std::string op;
-  std::string target;
+/// A call without data, as typed.
+struct ProblemOptions {
   std::string dtype;
   std::vector<std::string> shapes;
   std::vector<std::string> parameters;
 };
+
+struct SourceOptions {
+  std::string op;
+  std::string target;
+  ProblemOptions problem;
+};
 void show_source(const CommonOptions& common, const SourceOptions& options);
+
+struct TrialOptions {
+  /// Empty for the command's usual ones.
+  std::vector<std::string> ops;
+  bool all = false;
+  ProblemOptions problem;
+  // Of `tune` alone.
+  double seconds = 30;
+  bool dry_run = false;
+};
+void check_device(const CommonOptions& common, const TrialOptions& options);
+void bench_device(const CommonOptions& common, const TrialOptions& options);
+void tune_device(const CommonOptions& common, const TrialOptions& options);
+
+struct CacheOptions {
+  /// "info" or "clear".
+  std::string action = "info";
+  bool tuning = false;
+};
+void manage_cache(const CommonOptions& common, const CacheOptions& options);
 
 }  // namespace warploom::cli

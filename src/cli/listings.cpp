@@ -4,7 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
 #include "core/require.hpp"
-#include "warploom/registry.hpp"
+#include "warploom/specialize.hpp"
 
 namespace warploom::cli {
 namespace {
@@ -55,13 +55,12 @@ void print(Device device) {
 }
 
 Json to_json(const registry::Op& op) {
-  constexpr const char* bounds[] = {"memory", "compute", "balanced"};
   const registry::Definition& definition = op.definition();
   return {{"name", definition.name},
           {"signature", definition.signature},
           {"summary", definition.summary},
           {"results", op.result_names()},
-          {"bound", bounds[static_cast<int>(definition.bound)]}};
+          {"bound", to_string(definition.bound)}};
 }
 
 }  // namespace

@@ -44,10 +44,30 @@ class CommandLine {
     source.add_option("-t,--target", source_.target,
                       "cuda, hip, opencl, wgsl or metal, with an optional :ARCHITECTURE; needs no such device. "
                       "Without it, the op runs on the device");
-    source.add_option("--dtype", source_.dtype, "Of the arrays, such as float32 (the default) or bf16");
-    add_repeated(source, "--shape", source_.shapes, "SHAPE[:DTYPE]", "Of each array in turn; typical ones by default");
-    add_repeated(source, "-p,--parameter", source_.parameters, "KEY=VALUE",
-                 "Any other parameter; an array's is a shape");
+    add_problem(source, source_.problem);
+
+    add_trial(add("check", "Check this device's results against a float64 run on cpu",
+                  {"check", "check softmax matmul --dtype bf16", "check sum --shape 3x100003 -p axis=1"},
+                  [this] { check_device(common_, trial_); }),
+              "The ops to check; by default all");
+    add_trial(add("bench", "Time ops, as shares of this device's copy and arithmetic rates",
+                  {"bench", "bench --all --json", "bench matmul --dtype bf16 --shape 4096x4096"},
+                  [this] { bench_device(common_, trial_); }),
+              "The ops to time; by default one or two of each family");
+    CLI::App& tune =
+        add("tune", "Find and store the fastest plans for this device",
+            {"tune --device opencl", "tune softmax --dtype f16 --shape 8192x1000", "tune matmul --dry-run"},
+            [this] { tune_device(common_, trial_); });
+    add_trial(tune, "The ops to tune; by default one or two of each family");
+    tune.add_option("--seconds", trial_.seconds, "The longest to search for one op; 30 by default")
+        ->check(CLI::PositiveNumber);
+    tune.add_flag("--dry-run", trial_.dry_run, "Show the winners, but do not store them");
+
+    CLI::App& cache =
+        add("cache", "Show or clear the compiled kernels and tuned plans on disk",
+            {"cache info", "cache clear", "cache clear --tuning"}, [this] { manage_cache(common_, cache_); });
+    cache.add_option("ACTION", cache_.action, "info (the default) or clear");
+    cache.add_flag("--tuning", cache_.tuning, "Clear the tuned plans too");
   }
 
   int run(int count, char** arguments) {
@@ -83,6 +103,18 @@ class CommandLine {
     app.add_option(flags, values, help)->allow_extra_args(false)->type_name(form);
   }
 
+  static void add_problem(CLI::App& app, ProblemOptions& problem) {
+    app.add_option("--dtype", problem.dtype, "Of the arrays, such as float32 (the default) or bf16");
+    add_repeated(app, "--shape", problem.shapes, "SHAPE[:DTYPE]", "Of each array in turn; typical ones by default");
+    add_repeated(app, "-p,--parameter", problem.parameters, "KEY=VALUE", "Any other parameter; an array's is a shape");
+  }
+
+  void add_trial(CLI::App& app, const char* ops_help) {
+    CLI::Option* ops = app.add_option("OP", trial_.ops, ops_help);
+    app.add_flag("--all", trial_.all, "Every op")->excludes(ops);
+    add_problem(app, trial_.problem);
+  }
+
   void choose_device() const {
     try {
       if (!common_.device.empty()) set_default_device(common_.device);
@@ -97,6 +129,8 @@ class CommandLine {
   std::vector<std::string> patterns_;
   RunOptions run_;
   SourceOptions source_;
+  TrialOptions trial_;
+  CacheOptions cache_;
 };
 
 int report(const std::exception& error, int status) {

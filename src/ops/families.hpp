@@ -15,6 +15,7 @@ void register_conv(runtime::OpTable& table);
 void register_pool(runtime::OpTable& table);
 void register_fft(runtime::OpTable& table);
 void register_search(runtime::OpTable& table);
+void register_optim(runtime::OpTable& table);
 void register_ode(runtime::OpTable& table);
 
 }  // namespace warploom::ops

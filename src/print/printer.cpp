@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/require.hpp"
+#include "ir/hand_written.hpp"
 
 namespace warploom::print {
 namespace {
@@ -79,7 +80,9 @@ std::string with_point(std::string number) {
 
 }  // namespace
 
-std::string entry_point(const ir::Kernel& kernel) { return identifier(kernel.name, "unnamed") + "_kernel"; }
+std::string entry_point(const ir::Kernel& kernel) {
+  return ir::hand_written(kernel) != nullptr ? kernel.name : identifier(kernel.name, "unnamed") + "_kernel";
+}
 
 std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
   std::string text;
@@ -121,6 +124,7 @@ void Printer::count_uses(Id block) {
 }
 
 std::string Printer::print() {
+  if (const std::string* text = ir::hand_written(kernel_)) return *text;
   begin_kernel();
   block(0);
   close();

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/shape.hpp"
+#include "ir/hand_written.hpp"
 #include "print/wgsl.hpp"
 
 namespace warploom::print {
@@ -29,9 +30,24 @@ std::vector<Usage> find_usage(const ir::Kernel& kernel) {
   return usages;
 }
 
+/// Binds every array. The uniform block has the numbers alone, which take 4 bytes each; the offsets fall past them.
+void lay_out_hand_written(const ir::Kernel& kernel, WgslLayout& layout) {
+  const int past_numbers = 4 * static_cast<int>(kernel.parameters.size() - kernel.memories.size());
+  int numbers = 0;
+  for (const ir::Parameter& parameter : kernel.parameters) {
+    if (parameter.memory != ir::none) layout.arrays.push_back({parameter.memory});
+    layout.positions.push_back(parameter.memory == ir::none ? 4 * numbers++ : past_numbers);
+  }
+  layout.block_bytes = static_cast<int>(round_up(past_numbers + 4, 16));
+}
+
 }  // namespace
 
 WgslLayout::WgslLayout(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options) {
+  if (ir::hand_written(kernel) != nullptr) {
+    lay_out_hand_written(kernel, *this);
+    return;
+  }
   const std::vector<Usage> usages = find_usage(kernel);
   int spare_bindings = device.max_buffers;
   for (std::size_t i = 0; i < usages.size(); ++i) {

@@ -6,17 +6,28 @@
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "runtime/observer.hpp"
+#include "runtime/tuning.hpp"
 
 namespace warploom {
 namespace {
 
 struct Overseers {
   const ForcedPlan::Choices* forced = nullptr;
+  const ForcedPlan::Choices* preferred = nullptr;
   Plan* observed = nullptr;
 };
 thread_local Overseers overseers;
 
 bool is_overseen() { return overseers.forced != nullptr || overseers.observed != nullptr || logging(); }
+
+/// What tuning prefers for this choice, or null.
+const std::string* tuned_value(std::string_view name) {
+  if (overseers.preferred == nullptr) return nullptr;
+  for (const auto& [tuned_name, value] : *overseers.preferred) {
+    if (tuned_name == name) return &value;
+  }
+  return nullptr;
+}
 
 /// Applies what is forced and reports the outcome; returns its position among the candidates.
 std::size_t settle(PlanChoice choice) {
@@ -60,9 +71,19 @@ Plan observe_plan(const std::function<void()>& calls) {
 
 namespace runtime {
 
+PreferredChoices::PreferredChoices(const ForcedPlan::Choices& choices)
+    : previous_(std::exchange(overseers.preferred, &choices)) {}
+PreferredChoices::~PreferredChoices() { overseers.preferred = previous_; }
+bool PreferredChoices::are_in_force() { return overseers.preferred != nullptr; }
+
 Plan* observed_plan() { return overseers.observed; }
 
 int choose(std::string_view name, int preferred, std::span<const int> candidates) {
+  if (const std::string* tuned = tuned_value(name)) {
+    const auto found =
+        std::find_if(candidates.begin(), candidates.end(), [&](int n) { return std::to_string(n) == *tuned; });
+    if (found != candidates.end()) preferred = *found;
+  }
   if (!is_overseen()) return preferred;
   std::vector<int> values(candidates.begin(), candidates.end());
   if (std::find(values.begin(), values.end(), preferred) == values.end()) values.push_back(preferred);
@@ -76,6 +97,11 @@ std::size_t choose_variant(std::string_view op, Device device, std::span<const C
   if (best == candidates.end())
     best = std::find_if(candidates.begin(), candidates.end(), [](const Candidate& c) { return c.accepts; });
   require<Unsupported>(best != candidates.end(), "{}: no variant can do this problem on {}", op, device);
+  if (const std::string* tuned = tuned_value(op)) {
+    const auto found = std::find_if(candidates.begin(), candidates.end(),
+                                    [&](const Candidate& c) { return c.accepts && c.name == *tuned; });
+    if (found != candidates.end()) best = found;
+  }
   if (!is_overseen()) return best - candidates.begin();
 
   PlanChoice choice{std::string(op), std::string(best->name), {}};

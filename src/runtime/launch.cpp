@@ -8,6 +8,7 @@
 #include "runtime/choice.hpp"
 #include "runtime/context.hpp"
 #include "runtime/observer.hpp"
+#include "runtime/planned_launch.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 
@@ -88,7 +89,10 @@ void kernel::AnyKernel::launch(Device device, const void* spec, std::int64_t wor
   require(workgroups % compiled->cluster_size == 0, "{}: {} workgroups do not make whole clusters of {}", name_,
           workgroups, compiled->cluster_size);
   std::vector<BoundArgument> bound = bind(*compiled, arguments, device);
-  if (Plan* plan = runtime::observed_plan()) plan->launches.push_back(describe(*this, spec, device, workgroups));
+  if (Plan* plan = runtime::observed_plan()) {
+    plan->launches.push_back(describe(*this, spec, device, workgroups));
+    plan->launches.back().arguments = runtime::planned_arguments(*compiled, arguments);
+  }
   if (runtime::Recording* recording = runtime::Recording::current()) {
     return recording->add_launch(context, compiled, workgroups, std::move(bound), arguments);
   }

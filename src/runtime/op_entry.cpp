@@ -9,6 +9,7 @@
 #include "core/require.hpp"
 #include "core/shared_library.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/tuning.hpp"
 
 namespace warploom {
 namespace {
@@ -168,13 +169,16 @@ struct OpEntry::Scope {
 
   static void look_for_watchers() {
     static std::once_flag once;
-    std::call_once(once, [] { watched = nvtx().push != nullptr; });
+    std::call_once(once, [] { watched = nvtx().push != nullptr || tuning_exists(); });
   }
 
-  bool needs_arguments() const { return variant_table().of(op) != nullptr; }
+  bool needs_arguments() const { return tuning_exists() || variant_table().of(op) != nullptr; }
 
   /// Returns whether a variant has done the call.
   bool take(const Call& call) {
+    // An op that was tuned, or is being tuned, decides for the ops that it calls.
+    if (!PreferredChoices::are_in_force() && tuning_exists()) tuned = tuned_choices(call, device_of(call));
+    if (tuned != nullptr) preferred.emplace(*tuned);
     const std::shared_ptr<const Variants> variants = variant_table().of(op);
     const registry::Variant* variant = variants == nullptr ? nullptr : choose_among(*variants, call);
     if (variant != nullptr) results = run_variant(*variant, call);
@@ -184,6 +188,8 @@ struct OpEntry::Scope {
   static thread_local Scope* innermost;
   std::string op;
   Scope* outer;
+  std::shared_ptr<const ForcedPlan::Choices> tuned;
+  std::optional<PreferredChoices> preferred;
   Results results;
 };
 

@@ -22,6 +22,8 @@ def _on_cpu():
 
 def test_every_op_is_a_documented_function():
     for name in wl.registry.names():
+        if not wl.registry.get(name).is_function:
+            continue
         op, function = wl.registry.get(name), functools.reduce(getattr, name.split("."), wl)
         assert function.__doc__ == op.summary != "", name
         assert list(inspect.signature(function).parameters) == [parameter.name for parameter in op.parameters], name

@@ -6,6 +6,7 @@
 
 #include "backends/opencl/api.hpp"
 #include "core/require.hpp"
+#include "ir/hand_written.hpp"
 #include "print/opencl.hpp"
 #include "print/printer.hpp"
 #include "runtime/disk_cache.hpp"
@@ -87,6 +88,7 @@ struct OpenClProgram final : runtime::Program {
   std::size_t threads = 0;
   /// For each parameter that is a number, its size.
   std::vector<std::size_t> sizes;
+  bool takes_offsets = true;
 };
 
 class OpenClDriver final : public runtime::Driver {
@@ -153,6 +155,8 @@ class OpenClDriver final : public runtime::Driver {
       program->sizes.push_back(itemsize(parameter.dtype));
       count += parameter.memory == ir::none ? 1 : 2;
     }
+    program->takes_offsets = ir::hand_written(kernel) == nullptr;
+    if (!program->takes_offsets) return program;
     const std::uint32_t zero = 0;
     check(api().set_argument(program->kernel.get(), count, sizeof(zero), &zero), "pass an argument");
     return program;
@@ -173,7 +177,7 @@ class OpenClDriver final : public runtime::Driver {
         pass(program.sizes[i], &argument.bits);
       } else {
         pass(sizeof(Handle), &argument.allocation->handle);
-        pass(sizeof(argument.offset), &argument.offset);
+        if (program.takes_offsets) pass(sizeof(argument.offset), &argument.offset);
         batch_bytes_ += argument.end - argument.begin;
       }
     }

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cli/commands.hpp"
+#include "warploom/specialize.hpp"
+
+namespace warploom::cli {
+
+/// Mistakes throw UsageError.
+inline registry::Problem read_problem(const registry::Op& op, const ProblemOptions& options) {
+  try {
+    registry::Problem problem = registry::parse_problem(op, options.parameters);
+    if (!options.dtype.empty()) problem.dtype = parse_dtype(options.dtype);
+    for (const std::string& shape : options.shapes) problem.shapes.push_back(registry::parse_form(shape));
+    return problem;
+  } catch (const InvalidArgument& error) {
+    throw UsageError(error.what());
+  }
+}
+
+}  // namespace warploom::cli

@@ -1,0 +1,186 @@
+// The commands check, bench, tune and cache.
+#include <cstdio>
+#include <functional>
+
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+#include "cli/problem.hpp"
+#include "core/require.hpp"
+#include "warploom/tune.hpp"
+
+namespace warploom::cli {
+namespace {
+
+using registry::Op;
+using registry::Problem;
+
+const std::vector<std::string> main_ops = {"add",  "gelu",   "sum",        "argmax",  "softmax",  "matmul",
+                                           "gemv", "conv2d", "max_pool2d", "fft.fft", "fft.rfft", "search.knn"};
+
+/// One op's outcome, for people and for programs.
+struct Row {
+  std::string text;
+  Json json;
+  bool failed = false;
+};
+
+std::vector<const Op*> chosen_ops(const TrialOptions& options, bool all_by_default, bool functions_only) {
+  std::vector<const Op*> ops;
+  for (const std::string& name : options.ops) ops.push_back(&registry::get(name));
+  if (!ops.empty()) return ops;
+  require<UsageError>(options.problem.shapes.empty() && options.problem.parameters.empty(),
+                      "name the ops that --shape and -p are for");
+  for (const std::string& name : options.all || all_by_default ? registry::names() : main_ops) {
+    const Op* op = registry::find(name);
+    if (op != nullptr && (op->definition().is_function || !functions_only)) ops.push_back(op);
+  }
+  return ops;
+}
+
+/// An op that fails does not stop the rest. One that cannot take the dtype is passed over, unless it was asked for.
+void try_each(const CommonOptions& common, const TrialOptions& options, const std::vector<const Op*>& ops, Json report,
+              const std::function<Row(const Op&, const Problem&)>& attempt) {
+  std::vector<Problem> problems;
+  for (const Op* op : ops) problems.push_back(read_problem(*op, options.problem));
+  report["device"] = default_device().str();
+  report["ops"] = Json::array();
+  int failures = 0;
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    const std::string& name = ops[i]->name();
+    Row row;
+    try {
+      const Progress progress;
+      Progress::show(fmt::format("{} ({} of {})", name, i + 1, ops.size()));
+      row = attempt(*ops[i], problems[i]);
+    } catch (const Error& error) {
+      const bool is_refusal = dynamic_cast<const Unsupported*>(&error) != nullptr ||
+                              (dynamic_cast<const InvalidArgument*>(&error) != nullptr && problems[i].dtype);
+      const bool skipped = is_refusal && options.ops.empty();
+      row = {fmt::format("{:<7} {}", skipped ? "skipped" : "FAILED", error.what()),
+             {{skipped ? "skipped" : "failure", error.what()}},
+             !skipped};
+    }
+    failures += row.failed ? 1 : 0;
+    row.json["op"] = name;
+    report["ops"].push_back(row.json);
+    if (!common.json) fmt::print("{}\n", row.text);
+    std::fflush(stdout);
+  }
+  if (common.json) print_json(report);
+  require<Error>(failures == 0, "{} of {} ops failed on {}", failures, ops.size(), default_device());
+}
+
+std::string duration(double seconds) {
+  return seconds < 1e-3 ? fmt::format("{:7.1f} us", seconds * 1e6) : fmt::format("{:7.2f} ms", seconds * 1e3);
+}
+
+void print_device(const CommonOptions& common) {
+  if (!common.json) fmt::print("{}: {}\n", default_device(), default_device().info().name);
+}
+
+Row bench_row(const BenchResult& result, const DeviceRates& rates) {
+  const double bytes_per_second = static_cast<double>(result.bytes) / result.seconds;
+  const double operations_per_second = result.operations / result.seconds;
+  const double of_copy = bytes_per_second / rates.bytes_per_second;
+  const double of_arithmetic = operations_per_second / rates.operations_per_second;
+  // The greater share names what limits the op.
+  const std::string rate =
+      of_arithmetic > of_copy
+          ? fmt::format("{:9.1f} GFLOP/s {:4.0f}% of arithmetic", operations_per_second / 1e9, 100 * of_arithmetic)
+          : fmt::format("{:9.1f} GB/s    {:4.0f}% of copy      ", bytes_per_second / 1e9, 100 * of_copy);
+  return {fmt::format("{} {}  {}", duration(result.seconds), rate, result.call),
+          {{"call", result.call},
+           {"seconds", result.seconds},
+           {"bytes", result.bytes},
+           {"operations", result.operations},
+           {"share_of_copy", of_copy},
+           {"share_of_arithmetic", of_arithmetic}}};
+}
+
+Row tune_row(const TuneResult& result) {
+  Json choices = Json::object();
+  std::string text = fmt::format("{} -> {}  {:4.2f}x  {}\n    {} other plans tried:", duration(result.default_seconds),
+                                 duration(result.tuned_seconds), result.default_seconds / result.tuned_seconds,
+                                 result.call, result.plans_tried);
+  for (const auto& [name, value] : result.choices) {
+    choices[name] = value;
+    text += fmt::format(" {}={}", name, value);
+  }
+  if (result.choices.empty()) text += " the default stays";
+  for (const std::string& reason : result.dropped) text += "\n    dropped " + reason.substr(0, reason.find('\n'));
+  return {text,
+          {{"call", result.call},
+           {"default_seconds", result.default_seconds},
+           {"tuned_seconds", result.tuned_seconds},
+           {"choices", choices},
+           {"plans_tried", result.plans_tried},
+           {"dropped", result.dropped}}};
+}
+
+}  // namespace
+
+void check_device(const CommonOptions& common, const TrialOptions& options) {
+  const std::vector<const Op*> ops = chosen_ops(options, true, false);
+  print_device(common);
+  try_each(common, options, ops, {}, [](const Op& op, const Problem& problem) {
+    const CheckResult result = check(op, problem);
+    return Row{
+        fmt::format("{:<7} error {:7.1e} of {:7.1e}  {}", result.passed() ? "ok" : "FAILED", result.error,
+                    result.tolerance, result.call),
+        {{"call", result.call}, {"passed", result.passed()}, {"error", result.error}, {"tolerance", result.tolerance}},
+        !result.passed()};
+  });
+}
+
+void bench_device(const CommonOptions& common, const TrialOptions& options) {
+  const std::vector<const Op*> ops = chosen_ops(options, false, true);
+  print_device(common);
+  const DeviceRates rates = measure_rates();
+  if (!common.json) {
+    fmt::print("copy: {:.1f} GB/s; float32 arithmetic: {:.1f} GFLOP/s\n", rates.bytes_per_second / 1e9,
+               rates.operations_per_second / 1e9);
+  }
+  const Json report = {{"bytes_per_second", rates.bytes_per_second},
+                       {"operations_per_second", rates.operations_per_second}};
+  try_each(common, options, ops, report, [&](const Op& op, const Problem& problem) {
+    registry::Problem offline = problem;
+    offline.device = offline_device("cuda");
+    require<Unsupported>(!op.can_specialize(offline) || !op.specialize(offline).plan().launches.empty(),
+                         "{}: it launches no kernel", op.name());
+    return bench_row(bench(op, problem), rates);
+  });
+}
+
+void tune_device(const CommonOptions& common, const TrialOptions& options) {
+  const std::vector<const Op*> ops = chosen_ops(options, false, true);
+  require<UsageError>(options.dry_run || !cache_info().directory.empty(),
+                      "tune: the cache is off; set WARPLOOM_CACHE_DIR, or add --dry-run");
+  print_device(common);
+  try_each(common, options, ops, {}, [&](const Op& op, const Problem& problem) {
+    const auto progress = [&](std::string_view plan) {
+      constexpr std::size_t fits_a_line = 50;
+      Progress::show(fmt::format("{}: {}", op.name(), plan.substr(plan.rfind(' ') + 1, fits_a_line)));
+    };
+    return tune_row(tune(op, problem, {options.seconds, !options.dry_run, progress}));
+  });
+}
+
+void manage_cache(const CommonOptions& common, const CacheOptions& options) {
+  require<UsageError>(options.action == "clear" || (options.action == "info" && !options.tuning),
+                      "cache: say info, clear or clear --tuning");
+  if (options.action == "clear") clear_kernel_cache();
+  if (options.tuning) clear_tuning();
+  const CacheInfo info = cache_info();
+  if (common.json) {
+    return print_json({{"directory", info.directory},
+                       {"kernels", info.kernels},
+                       {"kernel_bytes", info.kernel_bytes},
+                       {"tuning_files", info.tuning_files}});
+  }
+  if (info.directory.empty()) return fmt::print("The cache is off.\n");
+  fmt::print("{}\n  {} compiled kernels, {:.1f} MiB\n  {} tuned devices\n", info.directory, info.kernels,
+             static_cast<double>(info.kernel_bytes) / (1 << 20), info.tuning_files.size());
+  for (const std::string& path : info.tuning_files) fmt::print("    {}\n", path);
+}
+
+}  // namespace warploom::cli

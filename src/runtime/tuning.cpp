@@ -1,0 +1,158 @@
+#include "runtime/tuning.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <mutex>
+
+#include "core/hash.hpp"
+#include "core/log.hpp"
+#include "core/require.hpp"
+#include "runtime/disk_cache.hpp"
+#include "runtime/op_entry.hpp"
+
+namespace warploom::runtime {
+namespace {
+
+using Plans = std::vector<TunedPlan>;
+
+constexpr double far = std::numeric_limits<double>::infinity();
+
+bool look_for_tuning() {
+  struct stat status{};
+  return environment("WARPLOOM_TUNING") != "off" && ::stat(tuning_directory().c_str(), &status) == 0;
+}
+
+struct Loaded {
+  std::atomic<bool> exists = look_for_tuning();
+  std::mutex mutex;
+  std::map<const Context*, std::shared_ptr<const Plans>> plans;
+};
+
+Loaded& loaded() {
+  static auto* const all = new Loaded;
+  return *all;
+}
+
+/// The driver is named inside the file, so that an update is noticed.
+std::string path_for(const DeviceInfo& device) {
+  const std::string kind =
+      fmt::format("{} {} {} {}", device.name, device.architecture, device.subgroup_width, device.max_workgroup_size);
+  return fmt::format("{}/{}-{:016x}.json", tuning_directory(), device.backend, fingerprint(kind)[0]);
+}
+
+std::shared_ptr<const Plans> plans_for(Device device) {
+  const std::lock_guard lock(loaded().mutex);
+  std::shared_ptr<const Plans>& plans = loaded().plans[&device.context()];
+  if (plans == nullptr) {
+    const bool is_tuned = !device.info().offline && tuning_exists();
+    plans = std::make_shared<Plans>(is_tuned ? read_tuning_file(path_for(device.info()), device.info()) : Plans());
+  }
+  return plans;
+}
+
+/// To an elementwise op, a contiguous array is flat.
+void add_array(TunedPlan& key, const Array& x, bool is_elementwise) {
+  key.form.append(to_string(x.dtype()));
+  if (x.is_contiguous() && is_elementwise) {
+    key.shapes.push_back({x.size()});
+    return;
+  }
+  key.shapes.emplace_back(x.shape().begin(), x.shape().end());
+  if (x.is_contiguous()) return;
+  const auto inner = std::find(x.strides().begin(), x.strides().end(), 1) - x.strides().begin();
+  key.form.append("/inner_axis_").append(std::to_string(inner));
+}
+
+TunedPlan key_of(const registry::Call& call) {
+  TunedPlan key{call.op().name(), {}, {}};
+  for (int i = 0; i < std::ssize(call.op().parameters()); ++i) {
+    using Kind = registry::Parameter::Kind;
+    const registry::Parameter& parameter = call.op().parameters()[i];
+    const registry::Value& value = call[i];
+    if (value.index() == 0 || parameter.name == "out" || parameter.kind == Kind::device) continue;
+    key.form.append(key.form.empty() ? "" : " ").append(parameter.name).append("=");
+    if (const auto* array = std::get_if<Array>(&value)) {
+      add_array(key, *array, parameter.kind == Kind::operand);
+    } else if (const auto* arrays = std::get_if<std::vector<Array>>(&value)) {
+      for (const Array& x : *arrays) add_array(key, x, false);
+    } else if (const auto* ints = std::get_if<std::vector<std::int64_t>>(&value)) {
+      for (const std::int64_t n : *ints) key.form.append(std::to_string(n)).append(",");
+    } else if (const auto* text = std::get_if<std::string>(&value)) {
+      key.form.append(*text);
+    } else if (const auto* dtype = std::get_if<DType>(&value)) {
+      key.form.append(to_string(*dtype));
+    } else if (parameter.kind == Kind::boolean || parameter.kind == Kind::integer) {
+      key.form.append(std::to_string(std::get<Scalar>(value).integer()));
+    }
+  }
+  return key;
+}
+
+/// Each length may be up to twice or half the tuned one. A leading axis may be any longer, as more of the same work
+/// suits the same plan.
+double distance(const TunedPlan& call, const TunedPlan& tuned) {
+  if (call.op != tuned.op || call.form != tuned.form || call.shapes.size() != tuned.shapes.size()) return far;
+  double sum = 0;
+  for (std::size_t i = 0; i < call.shapes.size(); ++i) {
+    if (call.shapes[i].size() != tuned.shapes[i].size()) return far;
+    for (std::size_t axis = 0; axis < call.shapes[i].size(); ++axis) {
+      const double ratio = static_cast<double>(call.shapes[i][axis]) / static_cast<double>(tuned.shapes[i][axis]);
+      if (const bool is_near = ratio >= 0.5 && (ratio <= 2 || axis == 0); !is_near) return far;
+      sum += std::abs(std::log(ratio));
+    }
+  }
+  return sum;
+}
+
+}  // namespace
+
+std::string tuning_directory() {
+  const std::string cache = cache_directory();
+  return cache.empty() ? "" : cache + "/tuning";
+}
+
+bool tuning_exists() { return loaded().exists.load(std::memory_order_relaxed); }
+
+std::shared_ptr<const ForcedPlan::Choices> tuned_choices(const registry::Call& call, Device device) {
+  const std::shared_ptr<const Plans> plans = plans_for(device);
+  const auto is_for_op = [&](const TunedPlan& plan) { return plan.op == call.op().name(); };
+  if (std::none_of(plans->begin(), plans->end(), is_for_op)) return nullptr;
+  const TunedPlan key = key_of(call);
+  const TunedPlan* nearest = nullptr;
+  double least = far;
+  for (const TunedPlan& plan : *plans) {
+    const double apart = distance(key, plan);
+    if (apart < least) nearest = &plan;
+    least = std::min(least, apart);
+  }
+  return nearest == nullptr ? nullptr : std::shared_ptr<const ForcedPlan::Choices>(plans, &nearest->choices);
+}
+
+void store_tuned_choices(const registry::Call& call, Device device, const ForcedPlan::Choices& choices) {
+  require<FileError>(!tuning_directory().empty(), "tune: the cache is off, so set WARPLOOM_CACHE_DIR to store plans");
+  TunedPlan plan = key_of(call);
+  plan.choices = choices;
+  {
+    const std::lock_guard lock(loaded().mutex);
+    // From the disk, as another process may have added to it.
+    const std::string path = path_for(device.info());
+    Plans plans = read_tuning_file(path, device.info());
+    std::erase_if(plans, [&](const TunedPlan& earlier) { return distance(plan, earlier) == 0; });
+    plans.push_back(std::move(plan));
+    write_tuning_file(path, device.info(), plans);
+  }
+  forget_tuning();
+  OpEntry::watch();
+}
+
+void forget_tuning() {
+  const std::lock_guard lock(loaded().mutex);
+  loaded().plans.clear();
+  loaded().exists = look_for_tuning();
+}
+
+}  // namespace warploom::runtime

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "warploom/plan.hpp"
+#include "warploom/registry.hpp"
+
+// The plans that `tune` has found, and the calls that take them.
+namespace warploom::runtime {
+
+struct TunedPlan {
+  std::string op;
+  /// What a call must have exactly: its arrays' dtypes, ranks and orders, and its parameters but for real numbers.
+  std::string form;
+  /// What it must come near: its arrays' shapes.
+  std::vector<std::vector<std::int64_t>> shapes;
+  ForcedPlan::Choices choices{};
+};
+
+/// While it lives, this thread's ops prefer these choices wherever they are candidates, and take no stored ones.
+class PreferredChoices {
+ public:
+  explicit PreferredChoices(const ForcedPlan::Choices& choices);
+  ~PreferredChoices();
+  PreferredChoices(const PreferredChoices&) = delete;
+  PreferredChoices& operator=(const PreferredChoices&) = delete;
+
+  static bool are_in_force();
+
+ private:
+  const ForcedPlan::Choices* previous_;
+};
+
+/// Empty if the cache is off.
+std::string tuning_directory();
+/// Whether any device may have tuned plans.
+bool tuning_exists();
+/// The choices stored for the nearest problem to this call; null if none is near.
+std::shared_ptr<const ForcedPlan::Choices> tuned_choices(const registry::Call& call, Device device);
+/// Replaces what is stored for this problem. Having no choices says that the default plan is best. Throws FileError.
+void store_tuned_choices(const registry::Call& call, Device device, const ForcedPlan::Choices& choices);
+/// Makes the next call read the files again.
+void forget_tuning();
+
+/// Warns of a file that is damaged, or is for another format or driver, and gives nothing for it.
+std::vector<TunedPlan> read_tuning_file(const std::string& path, const DeviceInfo& device);
+void write_tuning_file(const std::string& path, const DeviceInfo& device, const std::vector<TunedPlan>& plans);
+
+}  // namespace warploom::runtime
