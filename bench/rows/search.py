@@ -89,7 +89,7 @@ def rows() -> Iterator[Row]:
     yield knn_row((10000, 60000, 784), torch.float32, metric="l2")
     yield knn_row((4096, 10000, 128), torch.float32, k=100)
     yield knn_row((1, million, 384), torch.float16)
-    for count in (3, 16):
+    for count in (4, 8, 16):
         yield knn_row((count, million, 384), torch.float32)
     yield knn_row((16, million, 384), torch.float32, kind="Index")
     yield Row("pairwise l2 f32 8191x8193x127", pairwise, ((8191, 8193, 127), False))

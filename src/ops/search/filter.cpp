@@ -278,7 +278,8 @@ bool filter_suits(const Scan& scan, bool sketched) {
   const std::int64_t queries = scan.queries.shape(0), rows = scan.base.shape(0);
   // Below this many queries, reading the base for each is quicker than sketching it, or than a tile's spare rows.
   const bool matrix_units = scan.base.device().info().capabilities.warp_mma;
-  const std::int64_t fewest = !matrix_units ? 8 : sketched ? 2 : 4;
+  const std::int64_t passes = !matrix_units ? 4 : sketched ? 0 : sketches_in_place(scan.base) ? 1 : 2;
+  const std::int64_t fewest = std::max<std::int64_t>(passes * (scans_several_queries(scan) ? 4 : 1) + 1, 2);
   return queries >= fewest && rows >= 32 * scan.best.keys.shape(1) && queries * rows >= (1 << 17);
 }
 

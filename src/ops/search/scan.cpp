@@ -16,11 +16,13 @@ struct ScanSpec {
   int capacity;
   /// Summaries that a thread reads at once; 0 where there are none.
   int items;
+  /// That a workgroup takes.
+  int queries = 1;
   auto operator<=>(const ScanSpec&) const = default;
 };
 
-/// What both kernels start with. A workgroup takes one query and one part of the rows, or of the groups; those with the
-/// same part run together, and share it in the cache.
+/// What both kernels start with. A workgroup takes a few queries, from `query` on, and one part of the rows or of the
+/// groups. Those with the same part run together, and share it in the cache.
 struct Worker {
   explicit Worker(const ScanSpec& spec)
       : scorer(spec.score),
@@ -30,29 +32,36 @@ struct Worker {
         k(scalar("k", int32)),
         length(scalar("length", int32)),
         part_length(scalar("part_length", int32)),
-        query(group_id() % scorer.query_count()),
-        part(group_id() / scorer.query_count()),
+        crew((scorer.query_count() + (spec.queries - 1)) / spec.queries),
+        query(group_id() % crew * spec.queries),
+        part(group_id() / crew),
         first(part * part_length),
-        last(min(first + part_length, length)),
-        list(keys.dtype(), int32, spec.capacity, k) {}
+        last(min(first + part_length, length)) {
+    for (int q = 0; q < spec.queries; ++q) lists.emplace_back(keys.dtype(), int32, spec.capacity, k);
+  }
 
   void finish() const {
-    const Expr parts = group_count() / scorer.query_count();
-    list.store(keys, indices, (query * parts + part) * k, k, first_index);
+    const Expr parts = group_count() / crew;
+    for (int q = 0; q < std::ssize(lists); ++q) {
+      when(query + q < scorer.query_count(),
+           [&] { lists[q].store(keys, indices, ((query + q) * parts + part) * k, k, first_index); });
+    }
   }
 
   Scorer scorer;
   Buffer keys, indices;
   Expr first_index, k, length, part_length;
+  /// The workgroups for each part.
+  Expr crew;
   Expr query, part, first, last;
-  Shortlist list;
+  std::vector<Shortlist> lists;
 };
 
 void scan_all_kernel(const ScanSpec& spec) {
   const Worker worker(spec);
   sm90::await_earlier_kernels();
   for (auto row : loop(worker.first, worker.last, spec.score.walk.rows_per_pass(), {.unroll = 1})) {
-    worker.scorer.offer(worker.list, worker.query, [&](const Expr& slot) { return row + slot; });
+    worker.scorer.offer(worker.lists, worker.query, [&](const Expr& slot) { return row + slot; });
   }
   worker.finish();
 }
@@ -88,7 +97,7 @@ void scan_survivors_kernel(const ScanSpec& spec) {
   const Groups groups;
   sm90::await_earlier_kernels();
 
-  const Shortlist& list = worker.list;
+  const Shortlist& list = worker.lists[0];
   const DType keys_dtype = worker.keys.dtype();
   const int offers = spec.items * RowWalk::threads;
   struct Summary {
@@ -165,7 +174,7 @@ void scan_survivors_kernel(const ScanSpec& spec) {
     const Expr cell_rows = cells << groups.cell;
     const Expr rows = cell_rows + (rests << groups.size);
     for (auto pass : loop(0, rows, spec.score.walk.rows_per_pass(), {.unroll = 1})) {
-      worker.scorer.offer(list, worker.query, [&](const Expr& slot) {
+      worker.scorer.offer(worker.lists, worker.query, [&](const Expr& slot) {
         const Expr position = min(pass + slot, rows - 1);
         const Expr in_cell = position < cell_rows;
         const Expr task =
@@ -211,7 +220,7 @@ void run_parts(const Kernel<ScanSpec>& kernel, const ScanSpec& spec, const Scan&
   Scorer::append(arguments, scan.queries, scan.base, scan.mask);
   arguments.insert(arguments.end(), {out.keys, out.indices, scan.first_index, kept, length, part_length});
   arguments.insert(arguments.end(), more.begin(), more.end());
-  kernel.launch(device, spec, queries * parts, arguments);
+  kernel.launch(device, spec, ceil_div(queries, spec.queries) * parts, arguments);
   if (!finishes) merge_runs(out, scan.best);
 }
 
@@ -223,6 +232,12 @@ Scan Scan::batch(std::int64_t first, std::int64_t count) const {
   return {metric, queries.slice(0, first, first + count), base, own_mask, first_index, best.rows(first, count)};
 }
 
+bool scans_several_queries(const Scan& scan) {
+  const DeviceInfo& device = scan.base.device().info();
+  return device.subgroup_width >= 32 && device.max_shared_bytes >= (32 << 10) && device.max_loop_iterations == 0 &&
+         masking_of(scan.mask) != Masking::by_pair;
+}
+
 void scan_all(const Scan& scan) {
   const DeviceInfo& device = scan.base.device().info();
   const std::int64_t queries = scan.queries.shape(0), rows = scan.base.shape(0), k = scan.best.keys.shape(1);
@@ -230,12 +245,15 @@ void scan_all(const Scan& scan) {
   const std::int64_t kept = std::min<std::int64_t>(k, longest);
   const ScoreSpec score = score_spec(scan);
   const int pass = score.walk.rows_per_pass();
-  const ScanSpec spec{score, Shortlist::capacity_for(kept, pass), 0};
+  const bool shares_rows = queries > 1 && k <= 256 && scans_several_queries(scan);
+  const ScanSpec spec{score, Shortlist::capacity_for(kept, pass), 0,
+                      shares_rows ? runtime::choose("knn.queries", queries == 2 ? 2 : 4, {1, 2, 4}) : 1};
 
   std::int64_t part_length = longest;
   if (k <= longest) {
     const int per_unit = runtime::choose("knn.workgroups", device.is_gpu ? 12 : 2, {2, 3, 4, 6, 8, 12, 16, 24, 32});
-    const std::int64_t parts = std::max<std::int64_t>(std::int64_t{device.compute_units} * per_unit / queries, 1);
+    const std::int64_t parts =
+        std::max<std::int64_t>(std::int64_t{device.compute_units} * per_unit / ceil_div(queries, spec.queries), 1);
     part_length = round_up(std::max(ceil_div(rows, parts), 2 * k), pass);
   }
   part_length = std::min(part_length, most_rows(scan, spec));

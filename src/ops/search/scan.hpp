@@ -23,6 +23,8 @@ struct Scan {
   Scan batch(std::int64_t first, std::int64_t count) const;
 };
 
+/// Whether `scan_all` can score a row for up to four queries as it reads it.
+bool scans_several_queries(const Scan& scan);
 /// Scores every row.
 void scan_all(const Scan& scan);
 /// Scores the rows that the summaries cannot rule out, however many those are. k is at most `Shortlist::longest`.

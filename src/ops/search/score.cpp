@@ -101,34 +101,37 @@ void Scorer::append(Arguments& arguments, const Array& queries, const Array& bas
   if (mask.defined()) arguments.insert(arguments.end(), {mask, row_stride(mask)});
 }
 
-/// For this thread's own row: the sum, and for a cosine also the squares of the row and of the query.
-Exprs Scorer::sums(const Expr& query_start, const Exprs& row_starts) const {
+/// For each query and this thread's own row: the sum, and for a cosine also the squares of the row and of the query.
+std::vector<Exprs> Scorer::sums(const Exprs& query_starts, const Exprs& row_starts) const {
   const RowWalk& walk = spec_.walk;
+  const int queries = static_cast<int>(query_starts.size());
   const bool with_squares = spec_.metric == Metric::cosine;
-  const int per_row = with_squares ? 2 : 1;
-  const Vars sums = make_vars(walk.rows * per_row + (with_squares ? 1 : 0), constant(0, spec_.dtype), "sum");
-  const auto add = [](const Var<>& sum, const Expr& a, const Expr& b) { sum = fma(a, b, sum); };
+  const int per_row = queries + (with_squares ? 1 : 0), query_squares = walk.rows * per_row;
+  const Vars sums = make_vars(query_squares + (with_squares ? queries : 0), constant(0, spec_.dtype), "sum");
+  const auto add_products = [&](int position, const Exprs& a, const Exprs& b) {
+    for (int i = 0; i < walk.vector; ++i) sums[position] = fma(a[i], b[i], sums[position]);
+  };
   for (auto column : walk.columns(dimension_)) {
     std::vector<Exprs> rows;
     for (const Expr& start : row_starts) rows.push_back(walk.load(base_, start + column, spec_.dtype));
-    const Exprs query = walk.load(queries_, query_start + column, spec_.dtype);
-    for (int i = 0; i < walk.vector; ++i) {
-      if (with_squares) add(sums.back(), query[i], query[i]);
-      for (int row = 0; row < walk.rows; ++row) {
-        const Expr& x = rows[row][i];
-        if (is_distance(spec_.metric)) {
-          const Expr difference = opaque(query[i] - x);
-          add(sums[row], difference, difference);
-        } else {
-          add(sums[row * per_row], query[i], x);
-        }
-        if (with_squares) add(sums[row * per_row + 1], x, x);
+    for (int q = 0; q < queries; ++q) {
+      const Exprs query = walk.load(queries_, query_starts[q] + column, spec_.dtype);
+      if (with_squares) add_products(query_squares + q, query, query);
+      for (int r = 0; r < walk.rows; ++r) {
+        Exprs row = rows[r];
+        for (int i = 0; is_distance(spec_.metric) && i < walk.vector; ++i) row[i] = opaque(query[i] - row[i]);
+        add_products(r * per_row + q, is_distance(spec_.metric) ? row : query, row);
       }
     }
+    for (int r = 0; with_squares && r < walk.rows; ++r) add_products(r * per_row + queries, rows[r], rows[r]);
   }
   const Exprs totals = team_reduce_each({walk.team}, read(sums), std::plus<>());
-  if (!with_squares) return {walk.own(totals)};
-  return {walk.own(totals, 2, 0), walk.own(totals, 2, 1), totals.back()};
+  std::vector<Exprs> own;
+  for (int q = 0; q < queries; ++q) {
+    own.push_back({walk.own(totals, per_row, q)});
+    if (with_squares) own[q].insert(own[q].end(), {walk.own(totals, per_row, queries), totals[query_squares + q]});
+  }
+  return own;
 }
 
 Expr Scorer::cosine(const Exprs& sums, const Expr& query_start, const Expr& row_start) const {
@@ -160,33 +163,37 @@ Expr Scorer::cosine(const Exprs& sums, const Expr& query_start, const Expr& row_
   return select(undefined, nan_key(format.integer), similarity_key(ratio));
 }
 
-void Scorer::offer(const Shortlist& list, const Expr& query, const std::function<Expr(const Expr&)>& row_at) const {
+void Scorer::offer(std::span<const Shortlist> lists, const Expr& first_query,
+                   const std::function<Expr(const Expr&)>& row_at) const {
   const RowWalk& walk = spec_.walk;
   const Team team{walk.team};
-  Exprs rows, row_starts;
+  Exprs rows, row_starts, query_starts;
   for (int i = 0; i < walk.rows; ++i) {
     const Expr row = row_at(team.index() * walk.rows + i);
     Expr wanted = row < row_count_;
-    if (spec_.masked) wanted = wanted & mask_[query * mask_stride_ + min(row, row_count_ - 1)];
+    if (spec_.masked) wanted = wanted & mask_[first_query * mask_stride_ + min(row, row_count_ - 1)];
     rows.push_back(select(wanted, row, -1));
     // The first row stands in for the others, and stays in the cache.
     row_starts.push_back(select(wanted, row, 0) * row_stride_);
   }
-  const Expr query_start = query * query_stride_;
-  const Exprs own_sums = sums(query_start, row_starts);
+  for (int q = 0; q < std::ssize(lists); ++q)
+    query_starts.push_back(min(first_query + q, query_count_ - 1) * query_stride_);
+  const std::vector<Exprs> own_sums = sums(query_starts, row_starts);
   const Expr row = walk.own(rows);
+  const Expr row_start = row * row_stride_;
 
-  list.make_room(walk.rows_per_pass());
-  when((team.member() < walk.rows) & (row >= 0), [&] {
-    const Expr row_start = row * row_stride_;
-    const auto difference = [&](const Expr& column) {
-      return queries_[query_start + column] - cast(widen(base_[row_start + column]), spec_.dtype);
-    };
-    const Expr key = spec_.metric == Metric::dot      ? similarity_key(own_sums[0])
-                     : spec_.metric == Metric::cosine ? cosine(own_sums, query_start, row_start)
-                                                      : distance_key(own_sums[0], dimension_, difference);
-    list.offer(true, {key, row});
-  });
+  for (std::size_t q = 0; q < lists.size(); ++q) {
+    lists[q].make_room(walk.rows_per_pass());
+    when((team.member() < walk.rows) & (row >= 0), [&] {
+      const auto difference = [&](const Expr& column) {
+        return queries_[query_starts[q] + column] - cast(widen(base_[row_start + column]), spec_.dtype);
+      };
+      const Expr key = spec_.metric == Metric::dot      ? similarity_key(own_sums[q][0])
+                       : spec_.metric == Metric::cosine ? cosine(own_sums[q], query_starts[q], row_start)
+                                                        : distance_key(own_sums[q][0], dimension_, difference);
+      lists[q].offer(true, {key, row});
+    });
+  }
 }
 
 }  // namespace warploom::ops::search

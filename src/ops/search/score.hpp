@@ -38,12 +38,13 @@ class Scorer {
   static void append(Arguments& arguments, const Array& queries, const Array& base, const Array& mask);
 
   const Expr& query_count() const { return query_count_; }
-  /// The whole workgroup scores the rows that `row_at` gives for `rows_per_pass` slots, and offers them. It passes over
-  /// those past the base's end, and those that the mask forbids.
-  void offer(const Shortlist& list, const Expr& query, const std::function<Expr(const Expr& slot)>& row_at) const;
+  /// The whole workgroup scores the rows that `row_at` gives for `rows_per_pass` slots, and offers them to the lists of
+  /// consecutive queries. It passes over rows past the base's end, and those that the first query's mask forbids.
+  void offer(std::span<const Shortlist> lists, const Expr& first_query,
+             const std::function<Expr(const Expr& slot)>& row_at) const;
 
  private:
-  Exprs sums(const Expr& query_start, const Exprs& row_starts) const;
+  std::vector<Exprs> sums(const Exprs& query_starts, const Exprs& row_starts) const;
   Expr cosine(const Exprs& sums, const Expr& query_start, const Expr& row_start) const;
 
   ScoreSpec spec_;
