@@ -57,7 +57,9 @@ void run_portable(const Product& product) {
   const int block = plan.thread_rows * plan.thread_columns;
   plan.groups_terms = real_dtype(product.dtype()) == float32 && block <= (large ? 16 : 64);
   const std::int64_t steps = ceil_div(product.k(), plan.tile.depth);
-  const std::int64_t room = std::int64_t{device.compute_units} * (device.is_gpu ? 512 / plan.threads() : 1);
+  const int resident_threads = block * (plan.groups_terms ? 2 : 1) > 64 ? 256 : 512;
+  const std::int64_t room =
+      std::int64_t{device.compute_units} * (device.is_gpu ? std::max(resident_threads / plan.threads(), 1) : 1);
   const std::int64_t fewest = device.max_loop_iterations == 0 ? 1 : ceil_div(steps, device.max_loop_iterations / 2);
   sizes.parts = choose_parts(steps, std::min(room / sizes.tile_count(plan.tile), possible_parts), fewest);
 
