@@ -8,6 +8,7 @@
 #include "ops/fft/cache.hpp"
 #include "ops/fft/convolution.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/fft.hpp"
 #include "warploom/views.hpp"
 
@@ -108,6 +109,9 @@ Array align(const Array& x, int ndim, int axis) {
 }
 
 Array convolve(std::string_view op, Array x, Array h, const warploom::fft::ConvolveOptions& options, bool correlate) {
+  const runtime::OpEntry entry(correlate ? "fft.correlate" : "fft.convolve", x, h, options.mode, options.axis,
+                               options.out);
+  if (entry) return entry.result();
   const Device device = common_device(op, {x, h});
   require(x.ndim() > 0 && h.ndim() > 0, "{}: x is {} and h is {}; each needs an axis", op, x.shape(), h.shape());
   const int ndim = std::max(x.ndim(), h.ndim());

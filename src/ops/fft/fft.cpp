@@ -6,6 +6,7 @@
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/fft/passes.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/copy.hpp"
 
 namespace warploom::fft {
@@ -15,10 +16,13 @@ using ops::fft::Kind;
 using ops::fft::transform_axis;
 
 struct Transform {
-  std::string_view op;
+  /// In the registry.
+  std::string_view name;
   /// Along the last of the axes; the others are complex.
   Kind kind;
   bool inverse;
+
+  std::string_view op() const { return name.substr(name.find('.') + 1); }
 };
 
 double norm_scale(const Transform& transform, const std::string& norm, const Dims& lengths) {
@@ -26,7 +30,7 @@ double norm_scale(const Transform& transform, const std::string& norm, const Dim
   for (const std::int64_t n : lengths) size *= static_cast<double>(n);
   if (norm == "ortho") return 1 / std::sqrt(size);
   require(norm == "backward" || norm == "forward", R"({}: norm is "{}"; it must be "backward", "ortho" or "forward")",
-          transform.op, norm);
+          transform.op(), norm);
   return transform.inverse == (norm == "backward") ? 1 / size : 1;
 }
 
@@ -66,7 +70,7 @@ void transform_axes(const Transform& transform, Array x, const Array& y, const D
 
 Array run(const Transform& transform, const Array& x, const Dims& axes, const Dims& lengths, const std::string& norm,
           const Array& out) {
-  const std::string_view op = transform.op;
+  const std::string_view op = transform.op();
   require(transform.kind != Kind::real_to_complex || !is_complex(x.dtype()),
           "{}: x is {}; it must be real (complex signals take fft)", op, x.dtype());
   require(transform.kind == Kind::complex || !axes.empty(), "{}: there must be an axis to transform, but x is {}", op,
@@ -95,19 +99,23 @@ Array run(const Transform& transform, const Array& x, const Dims& axes, const Di
 }
 
 Array along_one_axis(const Transform& transform, const Array& x, const Options& options) {
-  const int axis = normalize_axis(transform.op, options.axis, x.ndim());
+  const runtime::OpEntry entry(transform.name, x, options.n, options.axis, options.norm, options.out);
+  if (entry) return entry.result();
+  const int axis = normalize_axis(transform.op(), options.axis, x.ndim());
   const std::int64_t n = options.n.value_or(default_length(transform, x, axis, true));
   return run(transform, x, {axis}, {n}, options.norm, options.out);
 }
 
-/// `default_count` is how many of the last axes are taken if neither they nor their lengths are given.
+/// Takes the last `default_count` axes unless others are given.
 Array along_axes(const Transform& transform, const Array& x, const AxesOptions& options, int default_count) {
+  const runtime::OpEntry entry(transform.name, x, options.s, options.axes, options.norm, options.out);
+  if (entry) return entry.result();
   Dims axes;
-  for (int i = options.s ? options.s->size() : default_count; i > 0; --i) axes.push_back(-i);
-  axes = normalize_axes(transform.op, options.axes.value_or(axes), x.ndim());
+  for (int i = default_count; i > 0; --i) axes.push_back(-i);
+  axes = normalize_axes(transform.op(), options.axes.value_or(axes), x.ndim());
   Dims lengths = options.s.value_or(Dims::filled(axes.size(), -1));
-  require(lengths.size() == axes.size(), "{}: s is {} and axes is {}; they must be equally long", transform.op, lengths,
-          axes);
+  require(lengths.size() == axes.size(), "{}: s is {} and axes is {}; they must be equally long", transform.op(),
+          lengths, axes);
   for (int i = 0; i < axes.size(); ++i) {
     const int axis = static_cast<int>(axes[i]);
     if (lengths[i] == -1)
@@ -116,46 +124,49 @@ Array along_axes(const Transform& transform, const Array& x, const AxesOptions& 
   return run(transform, x, axes, lengths, options.norm, options.out);
 }
 
-Array along_two_axes(const Transform& transform, const Array& x, AxesOptions options) {
-  if (!options.axes) options.axes = Dims{-2, -1};
-  return along_axes(transform, x, options, 2);
+Array along_all_axes(const Transform& transform, const Array& x, const AxesOptions& options) {
+  return along_axes(transform, x, options, options.s ? options.s->size() : x.ndim());
 }
 
 }  // namespace
 
-Array fft(const Array& x, const Options& options) { return along_one_axis({"fft", Kind::complex, false}, x, options); }
-Array ifft(const Array& x, const Options& options) { return along_one_axis({"ifft", Kind::complex, true}, x, options); }
+Array fft(const Array& x, const Options& options) {
+  return along_one_axis({"fft.fft", Kind::complex, false}, x, options);
+}
+Array ifft(const Array& x, const Options& options) {
+  return along_one_axis({"fft.ifft", Kind::complex, true}, x, options);
+}
 Array rfft(const Array& x, const Options& options) {
-  return along_one_axis({"rfft", Kind::real_to_complex, false}, x, options);
+  return along_one_axis({"fft.rfft", Kind::real_to_complex, false}, x, options);
 }
 Array irfft(const Array& x, const Options& options) {
-  return along_one_axis({"irfft", Kind::complex_to_real, true}, x, options);
+  return along_one_axis({"fft.irfft", Kind::complex_to_real, true}, x, options);
 }
 
 Array fftn(const Array& x, const AxesOptions& options) {
-  return along_axes({"fftn", Kind::complex, false}, x, options, x.ndim());
+  return along_all_axes({"fft.fftn", Kind::complex, false}, x, options);
 }
 Array ifftn(const Array& x, const AxesOptions& options) {
-  return along_axes({"ifftn", Kind::complex, true}, x, options, x.ndim());
+  return along_all_axes({"fft.ifftn", Kind::complex, true}, x, options);
 }
 Array rfftn(const Array& x, const AxesOptions& options) {
-  return along_axes({"rfftn", Kind::real_to_complex, false}, x, options, x.ndim());
+  return along_all_axes({"fft.rfftn", Kind::real_to_complex, false}, x, options);
 }
 Array irfftn(const Array& x, const AxesOptions& options) {
-  return along_axes({"irfftn", Kind::complex_to_real, true}, x, options, x.ndim());
+  return along_all_axes({"fft.irfftn", Kind::complex_to_real, true}, x, options);
 }
 
 Array fft2(const Array& x, const AxesOptions& options) {
-  return along_two_axes({"fft2", Kind::complex, false}, x, options);
+  return along_axes({"fft.fft2", Kind::complex, false}, x, options, 2);
 }
 Array ifft2(const Array& x, const AxesOptions& options) {
-  return along_two_axes({"ifft2", Kind::complex, true}, x, options);
+  return along_axes({"fft.ifft2", Kind::complex, true}, x, options, 2);
 }
 Array rfft2(const Array& x, const AxesOptions& options) {
-  return along_two_axes({"rfft2", Kind::real_to_complex, false}, x, options);
+  return along_axes({"fft.rfft2", Kind::real_to_complex, false}, x, options, 2);
 }
 Array irfft2(const Array& x, const AxesOptions& options) {
-  return along_two_axes({"irfft2", Kind::complex_to_real, true}, x, options);
+  return along_axes({"fft.irfft2", Kind::complex_to_real, true}, x, options, 2);
 }
 
 }  // namespace warploom::fft

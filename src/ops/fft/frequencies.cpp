@@ -3,6 +3,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/fft.hpp"
 #include "warploom/kernel/language.hpp"
 
@@ -22,6 +23,8 @@ void roll_halves(const Array& x, const Array& y, Dims axes, bool inverse) {
 }
 
 Array shift(std::string_view op, const Array& x, const ShiftOptions& options, bool inverse) {
+  const runtime::OpEntry entry(inverse ? "fft.ifftshift" : "fft.fftshift", x, options.axes, options.out);
+  if (entry) return entry.result();
   Dims all;
   for (int axis = 0; axis < x.ndim(); ++axis) all.push_back(axis);
   const Dims axes = normalize_axes(op, options.axes.value_or(all), x.ndim());
@@ -50,6 +53,8 @@ void frequency_kernel(const FrequencySpec& spec) {
 }
 
 Array frequencies(std::string_view op, std::int64_t n, const FrequencyOptions& options, bool real) {
+  const runtime::OpEntry entry(real ? "fft.rfftfreq" : "fft.fftfreq", n, options.d, options.dtype, options.device);
+  if (entry) return entry.result();
   const DType dtype = options.dtype.value_or(float32);
   require(n > 0, "{}: n is {}; it must be at least 1", op, n);
   require(options.d != 0 && std::isfinite(options.d), "{}: d is {}; it must be finite and not 0", op, options.d);
