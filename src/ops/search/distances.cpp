@@ -36,7 +36,7 @@ struct DirectSpec {
   auto operator<=>(const DirectSpec&) const = default;
 };
 
-/// What the direct kernel and the mending one share: a workgroup works inside one tile, unless that has no flag.
+/// What the direct kernel and the mending one share.
 struct DirectTile {
   explicit DirectTile(const DirectSpec& spec)
       : queries(Matrix::input("queries", spec.queries, int32)),
@@ -47,16 +47,34 @@ struct DirectTile {
     sm90::await_earlier_kernels();
   }
 
+  /// Runs `work` on the tile at `index`. With flags, the workgroups share all flagged tiles among them instead.
   void visit(const Expr& index, const std::function<void(const Tile&)>& work) const {
     const TileShape& shape = spec.plan.tile;
     const Expr across = (base.rows() + (shape.columns - 1)) / shape.columns;
-    const Tile tile{.row = index / across * shape.rows,
-                    .column = index % across * shape.columns,
-                    .steps = (base.columns() + (shape.depth - 1)) / shape.depth};
-    if (!spec.flagged) return work(tile);
-    const Expr flagged_across = (base.rows() + (flagged_side - 1)) / flagged_side;
-    const Expr first = (tile.row / flagged_side * flagged_across + tile.column / flagged_side) * flags_per_tile;
-    when(tree_reduce(flags.load_vector(first, flags_per_tile), std::plus<>()) != 0, [&] { work(tile); });
+    const auto tile_at = [&](const Expr& position) {
+      return Tile{.row = position / across * shape.rows,
+                  .column = position % across * shape.columns,
+                  .steps = (base.columns() + (shape.depth - 1)) / shape.depth};
+    };
+    if (!spec.flagged) return work(tile_at(index));
+
+    const auto flags_of = [&](const Tile& tile) {
+      const Expr flagged_across = (base.rows() + (flagged_side - 1)) / flagged_side;
+      const Expr first = (tile.row / flagged_side * flagged_across + tile.column / flagged_side) * flags_per_tile;
+      return tree_reduce(flags.load_vector(first, flags_per_tile), std::plus<>());
+    };
+    // Mostly there are none, which the threads find out sooner side by side.
+    const Expr tiles = (queries.rows() + (shape.rows - 1)) / shape.rows * across;
+    const Var found(constant(0, int32), "found");
+    for (auto position : loop(index + local_id() * group_count(), tiles, workgroup_size() * group_count())) {
+      found += flags_of(tile_at(position));
+    }
+    when(assume_uniform(workgroup_sum(found)) != 0, [&] {
+      for (auto position : loop(index, tiles, group_count(), {.unroll = 1})) {
+        const Tile tile = tile_at(position);
+        when(flags_of(tile) != 0, [&] { work(tile); });
+      }
+    });
   }
 
   Matrix queries, base, out;
@@ -130,12 +148,14 @@ void run_direct(const Distances& problem, const Array& flags) {
   for (const Array& x : {queries, base, out}) Matrix::append(arguments, x);
   if (flags.defined()) arguments.emplace_back(flags);
   const std::int64_t tiles = ceil_div(rows, plan.tile.rows) * ceil_div(columns, plan.tile.columns);
-  Kernel("pairwise_direct", direct_kernel).launch(device, spec, tiles, arguments);
+  const std::int64_t workgroups =
+      flags.defined() ? std::min<std::int64_t>(tiles, 4 * device.info().compute_units) : tiles;
+  Kernel("pairwise_direct", direct_kernel).launch(device, spec, workgroups, arguments);
   if (problem.metric != Metric::l2) return;
 
   const int slabs = device.info().max_loop_iterations > 0 ? plan.tile.rows * plan.tile.columns / 256 : 1;
   arguments.emplace_back(slabs);
-  Kernel("pairwise_mend", mend_kernel).launch(device, spec, tiles * slabs, arguments);
+  Kernel("pairwise_mend", mend_kernel).launch(device, spec, workgroups * slabs, arguments);
 }
 
 struct ExpandedSpec {

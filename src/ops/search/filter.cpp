@@ -80,7 +80,6 @@ SummarySpec summary_spec(const Scan& scan, TileShape tile, const Grouping& group
 struct HopperSpec {
   sm90::LoopPlan loop;
   SummarySpec summary;
-  int stagger;
   auto operator<=>(const HopperSpec&) const = default;
 };
 
@@ -114,9 +113,6 @@ void hopper_kernel(const HopperSpec& spec) {
     Accumulators layout{.run = 2};
     for (const int row : {0, 8}) layout.rows.push_back(consumer.first_row(0) + (lane >> 2) + row);
     for (int j = 0; j < plan.tile.columns / 4; ++j) layout.columns.push_back((lane & 3) * 2 + (j / 2 * 8 + j % 2));
-    if (spec.stagger > 0) {
-      when(consumer.warp() >= 4, [&] { native({.text = "nanosleep.u32 " + std::to_string(spec.stagger) + ";"}); });
-    }
     for (auto task : sm90::resident_tiles(plan, task_count)) {
       summarizer.summarize(
           first_query(task), task / query_tiles, layout.row_count(),
@@ -137,7 +133,7 @@ void run_hopper(const Filtering& filtering) {
   loop.cluster = runtime::choose("knn.cluster", pairs_up ? 2 : 1, {1, 2});
   const int cell = runtime::choose("knn.cell", columns == 64 ? 4 : 8, {4, 8, 16});
   const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, cell);
-  const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping), runtime::choose("knn.stagger", 0, {0, 2000})};
+  const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping)};
 
   run_batches(filtering, grouping, [&](const Array& queries, Arguments arguments, std::int64_t blocks) {
     const std::int64_t query_tiles = ceil_div(queries.shape(2), loop.tile.rows * loop.cluster);
