@@ -73,7 +73,8 @@ def every_tensor_core_variant():
             yield case(suffix, (2, 128, 9, 9), 128, 3, "bfloat16", LAST, groups=2, padding=3, **common)
             yield case(suffix, (4, 64, 12, 12), 96, 1, "bfloat16", LAST, stride=2, **common)
             yield case(suffix, (3, 32, 700), 48, 9, "float32", LAST, padding=4, precision="tf32", **common)
-            yield case(suffix, (6, 64, 20, 20), 64, 3, third, LAST, draw=uniform, **common)
+            if variant == "hopper":  # Tensor cores truncate, which shows in sums of one sign.
+                yield case(suffix, (6, 64, 20, 20), 64, 3, third, LAST, draw=uniform, **common)
     for tile in (128256, 256128, 128192, 256096, 128128, 256064, 64256, 64192, 128064, 64128, 128032, 64064, 256016):
         common = {"variant": "hopper", "needs": "warpgroup_mma", "plan": {"conv.tile": tile}, "full": True}
         for suffix in PASSES if tile % 1000 % 64 == 0 else PASSES[:1]:

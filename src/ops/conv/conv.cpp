@@ -3,6 +3,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/convolution.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/views.hpp"
 
@@ -10,6 +11,7 @@ namespace warploom {
 namespace {
 
 using ops::conv::Convolution;
+using ops::windows::as_ints;
 using ops::windows::Form;
 using ops::windows::is_channels_last;
 using ops::windows::on_both_axes;
@@ -65,9 +67,19 @@ struct Geometry {
   Shape result;
 };
 
+template <class Third, class Options>
+runtime::OpEntry enter(std::string_view op, const Array& first, const Array& second, const Third& third,
+                       const Options& options) {
+  return runtime::OpEntry(op, first, second, third, as_ints(options.stride), as_ints(options.padding),
+                          as_ints(options.dilation), options.groups,
+                          std::string_view(options.precision == Precision::tf32 ? "tf32" : "highest"), options.out);
+}
+
 template <class Size>
 Array forward(std::string_view op, const Array& x, const Array& w, const ConvOptions<Size>& options) {
   const Array& bias = options.bias;
+  const runtime::OpEntry entry = enter(op, x, w, bias, options);
+  if (entry) return entry.result();
   const Geometry geometry(op, x.shape(), w.shape(), options);
   const Form& form = geometry.form;
   const DType dtype = form.floating_dtype({x, w, bias});
@@ -86,6 +98,8 @@ Array forward(std::string_view op, const Array& x, const Array& w, const ConvOpt
 template <class Size>
 Array backward_input(std::string_view op, const Array& grad, const Array& w, const Shape& input_shape,
                      const ConvBackwardOptions<Size>& options) {
+  const runtime::OpEntry entry = enter(op, grad, w, input_shape, options);
+  if (entry) return entry.result();
   const Geometry geometry(op, input_shape, w.shape(), options, "input_shape");
   const Form& form = geometry.form;
   form.require_gradient_of(grad, geometry.result);
@@ -99,6 +113,8 @@ Array backward_input(std::string_view op, const Array& grad, const Array& w, con
 template <class Size>
 Array backward_weight(std::string_view op, const Array& grad, const Array& x, const Shape& weight_shape,
                       const ConvBackwardOptions<Size>& options) {
+  const runtime::OpEntry entry = enter(op, grad, x, weight_shape, options);
+  if (entry) return entry.result();
   const Geometry geometry(op, x.shape(), weight_shape, options, "x", "weight_shape");
   geometry.form.require_gradient_of(grad, geometry.result);
   const DType dtype = geometry.form.floating_dtype({grad, x});

@@ -19,6 +19,13 @@ Options options_of(const Call& call) {
   return options;
 }
 
+/// Each element of the forward result is a sum over one filter.
+double operations(const Array& y, const Array& w) {
+  return w.size() == 0
+             ? 0
+             : 2 * static_cast<double>(y.size()) * static_cast<double>(w.size()) / static_cast<double>(w.shape(0));
+}
+
 template <class Size>
 using Gradient = Array (*)(const Array&, const Array&, const Shape&, const ConvBackwardOptions<Size>&);
 
@@ -34,16 +41,18 @@ void add_ops(runtime::OpTable& table, const std::string& name, const std::string
   const std::string keywords =
       "stride: ints = 1, padding: ints = 0, dilation: ints = 1, groups: int = 1, *, precision: str = \"highest\", "
       "out: array = None";
-  table.add({.name = name,
-             .signature = "x: array, w: array, bias: array = None, " + keywords,
-             .summary = "The convolution, as in PyTorch, of " + shapes + ".",
-             .run = [forward](const Call& call) -> Results {
-               auto options = options_of<ConvOptions<Size>>(call);
-               options.bias = call.array("bias");
-               return {forward(call.array("x"), call.array("w"), options)};
-             },
-             .example = "x=" + example.x + " w=" + example.w,
-             .bound = registry::Bound::compute});
+  table.add(
+      {.name = name,
+       .signature = "x: array, w: array, bias: array = None, " + keywords,
+       .summary = "The convolution, as in PyTorch, of " + shapes + ".",
+       .run = [forward](const Call& call) -> Results {
+         auto options = options_of<ConvOptions<Size>>(call);
+         options.bias = call.array("bias");
+         return {forward(call.array("x"), call.array("w"), options)};
+       },
+       .example = "x=" + example.x + " w=" + example.w,
+       .bound = registry::Bound::compute,
+       .operations = [](const Call& call, const Results& results) { return operations(results[0], call.array("w")); }});
 
   const auto add_gradient = [&](const std::string& of, const std::string& other, const std::string& other_shape,
                                 std::string own_shape, Gradient<Size> gradient) {
@@ -56,7 +65,12 @@ void add_ops(runtime::OpTable& table, const std::string& name, const std::string
                                   options_of<ConvBackwardOptions<Size>>(call))};
                },
                .example = "grad=" + example.y + " " + other + "=" + other_shape + " " + of + "_shape=" + own_shape,
-               .bound = registry::Bound::compute});
+               .bound = registry::Bound::compute,
+               .operations =
+                   [](const Call& call, const Results& results) {
+                     const bool of_input = call.op().name().ends_with("input");
+                     return operations(call.array("grad"), of_input ? call.array("w") : results[0]);
+                   }});
   };
   add_gradient("input", "w", example.w, example.x, backward_input);
   add_gradient("weight", "x", example.x, example.w, backward_weight);

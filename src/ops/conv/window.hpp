@@ -41,6 +41,10 @@ inline Size2d on_both_axes(Size2d size, std::int64_t /*neutral*/) { return size;
 template <class Size>
 inline constexpr int spatial_axes = std::is_same_v<Size, Size2d> ? 2 : 1;
 
+/// An option as the registry holds it.
+inline Dims as_ints(std::int64_t size) { return {size}; }
+inline Dims as_ints(Size2d size) { return {size.height, size.width}; }
+
 /// Reads an argument of kind `ints` that has one number, or one for each axis.
 void read_size(const registry::Call& call, std::string_view name, std::int64_t& size);
 void read_size(const registry::Call& call, std::string_view name, Size2d& size);

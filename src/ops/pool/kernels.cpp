@@ -301,6 +301,13 @@ bool loops(const Pooling& problem, const DeviceInfo& device) {
   return device.max_loop_iterations == 0 || 2 * problem.window.taps() < device.max_loop_iterations;
 }
 
+bool loops_backward(const Pooling& problem, const DeviceInfo& device) {
+  const auto overlap = [&](int axis) {
+    return std::min(ceil_div(problem.window.reach(axis), problem.window.stride[axis]), problem.y.shape(2 + axis));
+  };
+  return device.max_loop_iterations == 0 || 2 * overlap(0) * overlap(1) < device.max_loop_iterations;
+}
+
 /// Where no window hangs over an edge, they are a view of x.
 bool reduces(const Pooling& problem, const DeviceInfo& /*device*/) {
   const Window& window = problem.window;
@@ -341,17 +348,8 @@ void pool(const Pooling& problem) {
 }
 
 void spread_gradient(const Pooling& problem) {
-  static constexpr runtime::Variant<Pooling> variants[] = {
-      {"unrolled", unrolls_backward, run_spread<true>},
-      {"portable",
-       [](const Pooling& p, const DeviceInfo& device) {
-         const Window& window = p.window;
-         const auto overlap = [&](int axis) {
-           return std::min(ceil_div(window.reach(axis), window.stride[axis]), p.y.shape(2 + axis));
-         };
-         return device.max_loop_iterations == 0 || 2 * overlap(0) * overlap(1) < device.max_loop_iterations;
-       },
-       run_spread<false>}};
+  static constexpr runtime::Variant<Pooling> variants[] = {{"unrolled", unrolls_backward, run_spread<true>},
+                                                           {"portable", loops_backward, run_spread<false>}};
   runtime::dispatch("pool", problem.x.device(), variants, problem);
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/require.hpp"
 #include "ops/pool/pooling.hpp"
+#include "runtime/op_entry.hpp"
 
 namespace warploom {
 namespace {
@@ -15,8 +16,7 @@ struct Geometry {
   Geometry(std::string_view op, const Array& x, Size kernel_size, const Options& options)
       : form(op, spatial_axes<Size>, "x", x.shape()),
         window{on_both_axes(kernel_size, 1), on_both_axes(options.stride.value_or(kernel_size), 1),
-               on_both_axes(options.padding, 0)},
-        out(options.out) {
+               on_both_axes(options.padding, 0)} {
     if constexpr (requires { options.dilation; }) {
       window.dilation = on_both_axes(options.dilation, 1);
     } else {
@@ -36,26 +36,47 @@ struct Geometry {
   Window window;
   Statistic statistic = Statistic::maximum;
   Shape result;
-  Array out;
 };
 
-Array forward(const Array& x, const Geometry& geometry) {
+template <class Size, class Options, class... Arrays>
+runtime::OpEntry enter(std::string_view op, Size kernel_size, const Options& options, const Arrays&... arrays) {
+  const auto with = [&](const auto& last_option) {
+    const std::optional<Dims> stride = options.stride ? std::optional(as_ints(*options.stride)) : std::nullopt;
+    return runtime::OpEntry(op, arrays..., as_ints(kernel_size), stride, as_ints(options.padding), options.ceil_mode,
+                            last_option, options.out);
+  };
+  if constexpr (requires { options.dilation; }) {
+    return with(as_ints(options.dilation));
+  } else {
+    return with(options.count_include_pad);
+  }
+}
+
+template <class Size, class Options>
+Array forward(std::string_view op, const Array& x, Size kernel_size, const Options& options) {
+  const runtime::OpEntry entry = enter(op, kernel_size, options, x);
+  if (entry) return entry.result();
+  const Geometry geometry(op, x, kernel_size, options);
   const Form& form = geometry.form;
   const Array images = form.as_images(x);
   const ops::Output y =
-      form.output(geometry.out, geometry.result, is_channels_last(images), form.floating_dtype({x}), {x});
+      form.output(options.out, geometry.result, is_channels_last(images), form.floating_dtype({x}), {x});
   if (x.size() > 0) ops::pool::pool({geometry.statistic, geometry.window, images, form.as_images(y.array())});
   return y.finish();
 }
 
-Array backward(const Array& grad, const Array& x, const Geometry& geometry) {
+template <class Size, class Options>
+Array backward(std::string_view op, const Array& grad, const Array& x, Size kernel_size, const Options& options) {
+  const runtime::OpEntry entry = enter(op, kernel_size, options, grad, x);
+  if (entry) return entry.result();
+  const Geometry geometry(op, x, kernel_size, options);
   const Form& form = geometry.form;
   form.require_gradient_of(grad, geometry.result);
   form.floating_dtype({x});
   const DType dtype = form.floating_dtype({grad, x});
   const Array images = form.as_images(x);
   const bool channels_last = is_channels_last(images);
-  const ops::Output x_grad = form.output(geometry.out, form.input(), channels_last, dtype, {grad});
+  const ops::Output x_grad = form.output(options.out, form.input(), channels_last, dtype, {grad});
   if (x.size() == 0) return x_grad.finish();
 
   Array winners;
@@ -71,37 +92,37 @@ Array backward(const Array& grad, const Array& x, const Geometry& geometry) {
 }  // namespace
 
 Array max_pool1d(const Array& x, std::int64_t kernel_size, const MaxPool1dOptions& options) {
-  return forward(x, {"max_pool1d", x, kernel_size, options});
+  return forward("max_pool1d", x, kernel_size, options);
 }
 
 Array max_pool1d_backward(const Array& grad, const Array& x, std::int64_t kernel_size,
                           const MaxPool1dOptions& options) {
-  return backward(grad, x, {"max_pool1d_backward", x, kernel_size, options});
+  return backward("max_pool1d_backward", grad, x, kernel_size, options);
 }
 
 Array max_pool2d(const Array& x, Size2d kernel_size, const MaxPool2dOptions& options) {
-  return forward(x, {"max_pool2d", x, kernel_size, options});
+  return forward("max_pool2d", x, kernel_size, options);
 }
 
 Array max_pool2d_backward(const Array& grad, const Array& x, Size2d kernel_size, const MaxPool2dOptions& options) {
-  return backward(grad, x, {"max_pool2d_backward", x, kernel_size, options});
+  return backward("max_pool2d_backward", grad, x, kernel_size, options);
 }
 
 Array avg_pool1d(const Array& x, std::int64_t kernel_size, const AvgPool1dOptions& options) {
-  return forward(x, {"avg_pool1d", x, kernel_size, options});
+  return forward("avg_pool1d", x, kernel_size, options);
 }
 
 Array avg_pool1d_backward(const Array& grad, const Array& x, std::int64_t kernel_size,
                           const AvgPool1dOptions& options) {
-  return backward(grad, x, {"avg_pool1d_backward", x, kernel_size, options});
+  return backward("avg_pool1d_backward", grad, x, kernel_size, options);
 }
 
 Array avg_pool2d(const Array& x, Size2d kernel_size, const AvgPool2dOptions& options) {
-  return forward(x, {"avg_pool2d", x, kernel_size, options});
+  return forward("avg_pool2d", x, kernel_size, options);
 }
 
 Array avg_pool2d_backward(const Array& grad, const Array& x, Size2d kernel_size, const AvgPool2dOptions& options) {
-  return backward(grad, x, {"avg_pool2d_backward", x, kernel_size, options});
+  return backward("avg_pool2d_backward", grad, x, kernel_size, options);
 }
 
 }  // namespace warploom
