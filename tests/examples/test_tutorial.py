@@ -1,0 +1,15 @@
+import pytest
+
+from harness.programs import BUILD, run
+
+OUTPUTS = {
+    "1_fuse": "2.625 4.625",
+    "2_kernel": "0 8 16 111",
+    "3_collective": "0.20 1.40 -1.00 1.00 0.20 1.40 -1.00 1.00",
+    "5_register": "-2 Metal leaky_relu",
+}
+
+
+@pytest.mark.parametrize("step", OUTPUTS)
+def test_each_step_prints_its_result(device, step):
+    assert run(BUILD / f"bin/tutorial_{step}", WARPLOOM_DEVICE=str(device)).stdout.split() == OUTPUTS[step].split()
