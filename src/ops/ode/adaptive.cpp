@@ -187,9 +187,10 @@ class AdaptiveKernel {
     const Expr next_size = size * select(is_finite, kernel::min(ideal, growth_limit_), control::least_factor);
 
     when(is_finite & (error <= equations_), [&] { accept(step, to, size, next_size); }).otherwise([&] {
+      // Time may have rounded the step up, and could do so for ever if the next went by that alone.
+      size_ = kernel::min(next_size, size_ * control::safety);
       const Expr failure = select(is_finite, code(Status::step_too_small), code(Status::not_finite));
-      system_.status = select(next_size < smallest_step(), failure, running);
-      size_ = next_size;
+      system_.status = select(size_ < smallest_step(), failure, running);
       growth_limit_ = 1;
     });
   }

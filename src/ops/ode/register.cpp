@@ -1,3 +1,4 @@
+#include "core/require.hpp"
 #include "ops/families.hpp"
 #include "warploom/ode.hpp"
 
@@ -30,6 +31,17 @@ Results run_estimate(const Call& call) {
       ode::error_estimate(operand(call, 0), operand(call, 1), operand(call, 2), operand(call, 3), {call.array("out")})};
 }
 
+/// A fixed system, so that the command line can print and time the solvers' kernels.
+Results run_lorenz(const Call& call) {
+  const auto lorenz = [](const Expr& /*t*/, std::span<const Expr> y, std::span<const Expr> /*p*/) {
+    require(y.size() == 3, "ode.solve: by name it solves the Lorenz system, whose y0 has 3 values; got {}", y.size());
+    return std::vector{10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1], y[0] * y[1] - 8.0 / 3 * y[2]};
+  };
+  const ode::Solution solution = ode::solve(lorenz, call.array("y0"), {0, call.real("t1")},
+                                            {.method = call.string("method"), .dt = call.real("dt")});
+  return {solution.y, solution.status};
+}
+
 }  // namespace
 
 void register_ode(runtime::OpTable& table) {
@@ -38,6 +50,13 @@ void register_ode(runtime::OpTable& table) {
              .summary = "Linear interpolation in the table (xp, fp), whose xp increase; its end values outside it.",
              .run = run_interp,
              .example = "x=1048576 xp=256 fp=256"});
+  table.add({.name = "ode.solve",
+             .signature = "y0: array, t1: float = 1, method: str = 'dopri5', dt: float = 0.01 -> y, status",
+             .summary = "The solver of many small systems, shown on the Lorenz equations.",
+             .run = run_lorenz,
+             .example = "y0=262144x3",
+             .bound = registry::Bound::compute,
+             .is_function = false});
   table.add({.name = "ode.rk4_stage",
              .signature = "y: operand, k: operand, c: operand, *, out: array = None",
              .summary = "y + c * k: the state at which a Runge-Kutta stage takes its slope.",

@@ -5,6 +5,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/ode/batch.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/views.hpp"
 
@@ -184,6 +185,7 @@ Solution solve_many(const RightHandSide& f, const Array& y0, TimeSpan t_span, co
 }  // namespace ops::ode
 
 ode::Solution ode::solve(const RightHandSide& f, const Array& y0, TimeSpan t_span, const SolveOptions& options) {
+  const runtime::OpEntry entry(ops::ode::op);
   return ops::ode::solve_many(f, y0, t_span, options);
 }
 

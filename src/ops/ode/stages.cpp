@@ -7,6 +7,7 @@
 #include "core/require.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/ode/timeline.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/fuse.hpp"
@@ -87,6 +88,7 @@ using ops::ElementFunction;
 
 Array rk4_step(const ArrayFunction& f, double t, const Array& y, double h, const OutOptions& options) {
   using namespace ops::ode;
+  const runtime::OpEntry entry("ode.rk4_step");
   require(is_inexact(y.dtype()), "ode.rk4_step: y must be real or complex, not {}; convert it with astype", y.dtype());
   require(!options.out.defined() || options.out.shape() == y.shape(), "ode.rk4_step: out must have y's shape, {}",
           y.shape());
@@ -96,12 +98,16 @@ Array rk4_step(const ArrayFunction& f, double t, const Array& y, double h, const
 }
 
 Array rk4_stage(const Operand& y, const Operand& k, const Operand& c, const OutOptions& options) {
+  const runtime::OpEntry entry("ode.rk4_stage", y, k, c, options.out);
+  if (entry) return entry.result();
   static const ElementFunction function("rk4_stage", [](std::span<const Expr> x) { return Exprs{x[0] + x[2] * x[1]}; });
   return map(function, {y, k, c}, options.out);
 }
 
 Array rk4_combine(const Operand& y, const Operand& k1, const Operand& k2, const Operand& k3, const Operand& k4,
                   const Operand& h, const OutOptions& options) {
+  const runtime::OpEntry entry("ode.rk4_combine", y, k1, k2, k3, k4, h, options.out);
+  if (entry) return entry.result();
   static const ElementFunction function("rk4_combine", [](std::span<const Expr> x) {
     return Exprs{x[0] + divide(x[5] * (x[1] + x[4] + 2 * (x[2] + x[3])), 6)};
   });
@@ -110,6 +116,8 @@ Array rk4_combine(const Operand& y, const Operand& k1, const Operand& k2, const 
 
 Array error_estimate(const Operand& y1, const Operand& y2, const Operand& rtol, const Operand& atol,
                      const OutOptions& options) {
+  const runtime::OpEntry entry("ode.error_estimate", y1, y2, rtol, atol, options.out);
+  if (entry) return entry.result();
   static const ElementFunction function("error_estimate", [](std::span<const Expr> x) {
     return Exprs{where(x[0] == x[1], 0, divide(abs(x[0] - x[1]), x[3] + x[2] * maximum(abs(x[0]), abs(x[1]))))};
   });

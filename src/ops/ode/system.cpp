@@ -7,6 +7,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/ode/stages.hpp"
 #include "ops/ode/timeline.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/creation.hpp"
 #include "warploom/elementwise.hpp"
@@ -186,8 +187,8 @@ class SystemSolver {
         size = to == leg.end ? std::max(size, next_size) : next_size;
         growth_limit = control::greatest_factor;
       } else {
-        if (next_size < smallest_step()) return std::isfinite(error) ? Status::step_too_small : Status::not_finite;
-        size = next_size;
+        size = std::min(next_size, size * control::safety);
+        if (size < smallest_step()) return std::isfinite(error) ? Status::step_too_small : Status::not_finite;
         growth_limit = 1;
       }
       report();
@@ -213,6 +214,7 @@ class SystemSolver {
 
 ode::Solution ode::solve_system(const ArrayFunction& f, const Array& y0, TimeSpan t_span,
                                 const SystemOptions& options) {
+  const runtime::OpEntry entry(ops::ode::op);
   return ops::ode::SystemSolver(f, y0, t_span, options).solve();
 }
 

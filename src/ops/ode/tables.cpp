@@ -6,6 +6,7 @@
 
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/launch.hpp"
 #include "warploom/kernel/workgroup.hpp"
@@ -115,6 +116,8 @@ Expr interp(const Expr& x, const Array& xp, const Array& fp) {
 Array interp(const Array& x, const Array& xp, const Array& fp, const OutOptions& options) {
   using namespace ops;
   using namespace ops::ode;
+  const runtime::OpEntry entry("interp", x, xp, fp, options.out);
+  if (entry) return entry.result();
   check_table(x.dtype(), xp, fp);
   const Device device = common_device("interp", {x, xp, fp});
   const DType dtype = promote_types(promote_types(x.dtype(), float32), promote_types(xp.dtype(), fp.dtype()));
