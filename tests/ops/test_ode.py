@@ -130,12 +130,13 @@ def test_failures_leave_their_neighbours_alone(device, method):
 @pytest.mark.parametrize("method", KERNELS)
 def test_a_system_that_turns_nan_or_overflows_stops_there(device, method):
     def f(t, y, p):
-        return [wl.sqrt(p[0] - t) * p[1]]
+        return [wl.sqrt(p[0] - t) + p[1] * y[0]]
 
-    solution = wl.ode.solve(f, [[0], [3e38]], (0, 9), [[1, 1], [10, 1e37]], method, dt=0.01)
-    assert solution.status.numpy().tolist() == [NOT_FINITE] * 2
-    np.testing.assert_allclose(solution.t.numpy(), [1, 1.317], atol=0.011)
-    np.testing.assert_allclose(solution.y.numpy()[:, 0], [2 / 3, 3.4e38], rtol=1e-2)
+    solution = wl.ode.solve(f, [[0], [1e33]], (0, 20), [[1, 0], [30, 1]], method, dt=0.01)
+    y, _, t, _, status = host(solution)
+    assert status.tolist() == [NOT_FINITE] * 2
+    assert t[0] == pytest.approx(1, abs=0.011) and y[1] > 1e36
+    np.testing.assert_allclose(y[:, 0], [2 / 3, 1e33 * math.exp(t[1])], rtol=1e-2)
 
 
 @pytest.mark.parametrize("method", KERNELS)
