@@ -171,7 +171,7 @@ class AdaptiveKernel {
     const StageFunction stage = [&](double c, const Exprs& state) {
       return f(c == 1 ? to : fma(size, c, from), state);
     };
-    const Step step = take_step(tableau_, stage, y, read(slope_), h);
+    const Step step = take_step(tableau_, stage, y, read(slope_), step_factors(tableau_, h));
 
     // The error's mean square, times the number of equations.
     const WeightedSum estimate(tableau_.error, step.k);

@@ -49,7 +49,11 @@ struct BurstRow {
 
 class FixedKernel {
  public:
-  explicit FixedKernel(const FixedSpec& spec) : spec_(spec), system_(spec.batch) {}
+  explicit FixedKernel(const FixedSpec& spec) : spec_(spec), system_(spec.batch) {
+    for (int stage = 1; stage <= tableau_.stages(); ++stage) {
+      dt_factors_.push_back(scalar("dt_factor" + std::to_string(stage), spec.batch.dtype));
+    }
+  }
 
   void trace() {
     system_.run(
@@ -57,31 +61,28 @@ class FixedKernel {
   }
 
  private:
-  Step step(const BurstRow& burst, const Expr& number) const {
+  Step step(const BurstRow& burst, const Expr& number, const Exprs& factors) const {
     const StageFunction f = [&](double c, const Exprs& state) {
       const Expr time = burst.time(number, c);
       const Expr early_enough = spec_.has_stops || c == 1 ? kernel::min(time, burst.latest) : time;
       return system_.f(spec_.has_stops ? kernel::max(early_enough, burst.earliest) : early_enough, state);
     };
     const Exprs y = read(system_.y);
-    return take_step(tableau_, f, y, f(0, y), system_.direction * burst.size);
+    return take_step(tableau_, f, y, f(0, y), factors);
   }
 
   /// Leaves the system's state as it was, and gives the burst's last step.
   Step run_burst(const BurstRow& burst) const {
-    if (!spec_.long_bursts) return step(burst, constant(0, int32));
     const Exprs before = read(system_.y);
-    std::vector<Vars> k;
-    for (int stage = 0; stage < tableau_.stages() && spec_.batch.has_outputs; ++stage) {
-      k.push_back(make_vars(spec_.batch.equations, constant(0, spec_.batch.dtype), "slope"));
+    if (spec_.long_bursts) {
+      for (const Expr number : loop(0, burst.steps - 1, 1, {.unroll = spec_.unroll})) {
+        assign(system_.y, step(burst, number, dt_factors_).y);
+      }
     }
-    for (const Expr number : loop(0, burst.steps, 1, {.unroll = spec_.unroll})) {
-      const Step taken = step(burst, number);
-      assign(system_.y, taken.y);
-      for (std::size_t stage = 0; stage < k.size(); ++stage) assign(k[stage], taken.k[stage]);
-    }
-    Step last{.y = read(system_.y), .k = {}};
-    for (const Vars& slope : k) last.k.push_back(read(slope));
+    // Only a burst of one step can be shorter than dt. The others round as above, wherever they were cut.
+    Exprs factors = step_factors(tableau_, system_.direction * burst.size);
+    for (std::size_t i = 0; i < factors.size(); ++i) factors[i] = select(burst.size == dt_, dt_factors_[i], factors[i]);
+    Step last = step(burst, burst.steps - 1, factors);
     assign(system_.y, before);
     return last;
   }
@@ -114,7 +115,7 @@ class FixedKernel {
 
   void find_last_finite_state(const BurstRow& burst) const {
     for (const Expr number : loop(0, burst.steps - 1, 1, {.unroll = 1})) {
-      const Step taken = step(burst, number);
+      const Step taken = step(burst, number, dt_factors_);
       break_if(!all_finite(taken.y));
       assign(system_.y, taken.y);
       system_.time = burst.time(number + 1);
@@ -128,6 +129,9 @@ class FixedKernel {
   Expr bursts_ = scalar("bursts", int32);
   Expr first_output_ = scalar("first_output", int32);
   Expr closing_status_ = scalar("closing_status", int32);
+  Expr dt_ = scalar("dt", spec_.batch.dtype);
+  /// The `step_factors` of dt. As arguments they take no register, so a multiply-add reads two and not three.
+  Exprs dt_factors_;
 };
 
 void fixed_kernel(const FixedSpec& spec) { FixedKernel(spec).trace(); }
@@ -164,7 +168,10 @@ void solve_fixed(const Batch& batch) {
 
     const std::optional<Status> outcome = grid.outcome();
     Arguments arguments = batch.arguments(work, resumes);
-    arguments.insert(arguments.end(), {bursts, first_output, outcome ? code(*outcome) : running});
+    arguments.insert(arguments.end(), {bursts, first_output, outcome ? code(*outcome) : running, timeline.dt});
+    for (const double weight : leading_weights(tableau_of(timeline.method))) {
+      arguments.emplace_back(timeline.direction * timeline.dt * weight);
+    }
     Kernel("ode_fixed", fixed_kernel).launch(device, spec, batch.workgroups(), arguments);
     if (outcome || device.info().offline) return;
 

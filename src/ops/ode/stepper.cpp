@@ -1,11 +1,12 @@
 #include "ops/ode/stepper.hpp"
 
+#include <algorithm>
+
 namespace warploom::ops::ode {
 namespace {
 
 /// The sum meets y only once, since each addition to y rounds at y's size.
-Exprs advance(const Exprs& y, const Expr& h, const WeightedSum& sum) {
-  const Expr factor = h * sum.factor;
+Exprs advance(const Exprs& y, const Expr& factor, const WeightedSum& sum) {
   Exprs result;
   for (std::size_t i = 0; i < y.size(); ++i) result.push_back(kernel::fma(factor, sum.terms[i], y[i]));
   return result;
@@ -27,13 +28,28 @@ WeightedSum::WeightedSum(const Weights& weights, std::span<const Exprs> k) {
   }
 }
 
-Step take_step(const Tableau& tableau, const StageFunction& f, const Exprs& y, const Exprs& slope, const Expr& h) {
+Weights leading_weights(const Tableau& tableau) {
+  const auto first = [](const Weights& row) { return *std::find_if(row.begin(), row.end(), std::identity()); };
+  Weights leading;
+  for (int stage = 1; stage < tableau.stages(); ++stage) leading.push_back(first(tableau.a[stage]));
+  leading.push_back(first(tableau.b));
+  return leading;
+}
+
+Exprs step_factors(const Tableau& tableau, const Expr& h) {
+  Exprs factors;
+  for (const double weight : leading_weights(tableau)) factors.push_back(h * weight);
+  return factors;
+}
+
+Step take_step(const Tableau& tableau, const StageFunction& f, const Exprs& y, const Exprs& slope,
+               const Exprs& factors) {
   Step step{.y = {}, .k = {slope}};
   for (int stage = 1; stage < tableau.stages(); ++stage) {
-    step.y = advance(y, h, {tableau.a[stage], step.k});
+    step.y = advance(y, factors[stage - 1], {tableau.a[stage], step.k});
     step.k.push_back(f(tableau.c[stage], step.y));
   }
-  if (tableau.a.back() != tableau.b) step.y = advance(y, h, {tableau.b, step.k});
+  if (tableau.a.back() != tableau.b) step.y = advance(y, factors.back(), {tableau.b, step.k});
   return step;
 }
 

@@ -21,8 +21,14 @@ struct Step {
   std::vector<Exprs> k;
 };
 
-/// `slope` is f at the start, and h has the sign of the direction.
-Step take_step(const Tableau& tableau, const StageFunction& f, const Exprs& y, const Exprs& slope, const Expr& h);
+/// The first weight of each sum that a step adds to y: those of the stages after the first, then the solution's.
+Weights leading_weights(const Tableau& tableau);
+/// Each of them times h, which has the sign of the direction.
+Exprs step_factors(const Tableau& tableau, const Expr& h);
+
+/// `slope` is f at the start.
+Step take_step(const Tableau& tableau, const StageFunction& f, const Exprs& y, const Exprs& slope,
+               const Exprs& factors);
 
 /// A weighted sum of slopes as factor * terms. Taking the first weight out leaves one multiply-add for each other, with
 /// a literal for its weight, and the factor joins h.
