@@ -15,6 +15,7 @@ constexpr int launches_per_batch = 32;
 constexpr std::uint64_t large_batch_bytes = 16 << 20;
 /// Each holds command buffers and descriptors, so the host may not run further ahead.
 constexpr std::uint64_t most_batches_in_flight = 32;
+constexpr std::size_t most_bind_groups = 1024;
 constexpr std::size_t uniform_buffer_bytes = 64 << 10;
 /// Transfers are staged in pieces, since running out of staging memory loses the device.
 constexpr std::int64_t transfer_piece_bytes = 16 << 20;
@@ -81,6 +82,12 @@ OwnedBuffer Queue::create_buffer(std::int64_t bytes, WGPUBufferUsage usage) {
   }
 }
 
+void Queue::release_buffer(WGPUBuffer buffer) {
+  // A bind group would keep its memory, and take a later buffer at its address for it.
+  bind_groups_.clear();
+  api().buffer_release(buffer);
+}
+
 void Queue::write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::byte> source) {
   // A write takes effect before the batch being gathered.
   if (std::find(buffers_in_use_.begin(), buffers_in_use_.end(), buffer) != buffers_in_use_.end()) submit();
@@ -130,14 +137,29 @@ void Queue::end_pass() {
   pass_.reset();
 }
 
-void Queue::dispatch(WGPUComputePipeline pipeline, WGPUBindGroupLayout layout, std::span<WGPUBindGroupEntry> entries,
-                     std::span<const std::byte> uniforms, std::int64_t workgroups) {
-  if (uniforms_.size() + uniforms.size() > uniform_buffer_bytes) submit();
-  entries[0] = {.buffer = uniform_buffer_.get(), .offset = uniforms_.size(), .size = uniforms.size()};
-  const WGPUBindGroupDescriptor descriptor{.layout = layout, .entryCount = entries.size(), .entries = entries.data()};
-  const Owned<WGPUBindGroup, &Api::bind_group_release> group(api().create_bind_group(device(), &descriptor));
-  check("binding a kernel's arguments");
+WGPUBindGroup Queue::bind_group(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries) {
+  key_.assign(1, pipeline.serial);
+  for (const WGPUBindGroupEntry& entry : entries) {
+    key_.insert(key_.end(), {reinterpret_cast<std::uintptr_t>(entry.buffer), entry.offset, entry.size});
+  }
+  if (const auto found = bind_groups_.find(key_); found != bind_groups_.end()) return found->second.get();
 
+  const WGPUBindGroupDescriptor descriptor{
+      .layout = pipeline.bindings.get(), .entryCount = entries.size(), .entries = entries.data()};
+  Owned<WGPUBindGroup, &Api::bind_group_release> group(api().create_bind_group(device(), &descriptor));
+  check("binding a kernel's arguments");
+  if (bind_groups_.size() == most_bind_groups) bind_groups_.clear();
+  return bind_groups_.emplace(key_, std::move(group)).first->second.get();
+}
+
+void Queue::dispatch(const Pipeline& pipeline, std::span<WGPUBindGroupEntry> entries,
+                     std::span<const std::byte> uniforms, std::int64_t workgroups) {
+  check("launching");
+  if (uniforms_.size() + uniforms.size() > uniform_buffer_bytes) submit();
+  entries[0] = {.buffer = uniform_buffer_.get(), .size = uniforms.size()};
+  WGPUBindGroup group = bind_group(pipeline, entries);
+
+  const auto uniform_offset = static_cast<std::uint32_t>(uniforms_.size());
   uniforms_.insert(uniforms_.end(), uniforms.begin(), uniforms.end());
   uniforms_.resize(round_up(std::ssize(uniforms_), uniform_alignment_));
   for (const WGPUBindGroupEntry& entry : entries.subspan(1)) {
@@ -146,8 +168,8 @@ void Queue::dispatch(WGPUComputePipeline pipeline, WGPUBindGroupLayout layout, s
   }
 
   if (!pass_) pass_.reset(api().begin_compute_pass(encoder(), nullptr));
-  api().set_pipeline(pass_.get(), pipeline);
-  api().set_bind_group(pass_.get(), 0, group.get(), 0, nullptr);
+  api().set_pipeline(pass_.get(), pipeline.handle.get());
+  api().set_bind_group(pass_.get(), 0, group, 1, &uniform_offset);
   // A long grid is folded into even rows, which leaves fewer idle workgroups than there are rows.
   const std::int64_t rows = ceil_div(workgroups, longest_grid_axis_);
   api().dispatch_workgroups(pass_.get(), ceil_div(workgroups, rows), rows, 1);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -8,6 +9,14 @@
 #include "backends/webgpu/api.hpp"
 
 namespace warploom::backends::webgpu {
+
+/// Binding 0 of its one group is a uniform block at a dynamic offset.
+struct Pipeline {
+  Owned<WGPUBindGroupLayout, &Api::bind_group_layout_release> bindings;
+  Owned<WGPUComputePipeline, &Api::compute_pipeline_release> handle;
+  /// Never reused, as a handle's address may be.
+  std::uint64_t serial = 0;
+};
 
 /// An open device and its queue. Submitting costs tens of microseconds, so launches are gathered into batches.
 /// Only one thread at a time may use it.
@@ -23,14 +32,15 @@ class Queue {
 
   /// Throws OutOfMemory.
   OwnedBuffer create_buffer(std::int64_t bytes, WGPUBufferUsage usage);
+  void release_buffer(WGPUBuffer buffer);
   /// Whole words only.
   void write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::byte> source);
   /// Any bytes. Waits.
   void read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> destination);
 
   /// The first entry is filled in here, with a copy of `uniforms`.
-  void dispatch(WGPUComputePipeline pipeline, WGPUBindGroupLayout layout, std::span<WGPUBindGroupEntry> entries,
-                std::span<const std::byte> uniforms, std::int64_t workgroups);
+  void dispatch(const Pipeline& pipeline, std::span<WGPUBindGroupEntry> entries, std::span<const std::byte> uniforms,
+                std::int64_t workgroups);
   /// Starts the batch, and returns the number that `has_finished` knows it by.
   std::uint64_t submit();
   bool has_finished(std::uint64_t submission);
@@ -39,6 +49,7 @@ class Queue {
  private:
   /// Throws DeviceError for a lost device or an error not yet taken.
   void check(std::string_view doing);
+  WGPUBindGroup bind_group(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries);
   WGPUCommandEncoder encoder();
   void end_pass();
   void send();
@@ -51,6 +62,9 @@ class Queue {
   std::uint32_t longest_grid_axis_;
   OwnedBuffer uniform_buffer_;
   OwnedBuffer readback_buffer_;
+  /// By pipeline and ranges. Making one is most of a launch's cost, and loops bind the same arrays again and again.
+  std::map<std::vector<std::uint64_t>, Owned<WGPUBindGroup, &Api::bind_group_release>> bind_groups_;
+  std::vector<std::uint64_t> key_;
   std::uint64_t submitted_ = 0;
   std::uint64_t finished_ = 0;
 

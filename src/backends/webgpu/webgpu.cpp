@@ -101,11 +101,6 @@ ir::Kernel store_byte_kernel() {
   return kernel;
 }
 
-struct Pipeline {
-  Owned<WGPUBindGroupLayout, &Api::bind_group_layout_release> bindings;
-  Owned<WGPUComputePipeline, &Api::compute_pipeline_release> handle;
-};
-
 /// A launch may not bind one buffer both read-only and writable, even in different ranges. So an input that shares an
 /// output's buffer is declared writable, and a kernel has a pipeline for each such pattern that it meets.
 struct WebGpuProgram final : runtime::Program {
@@ -144,7 +139,10 @@ class WebGpuDriver final : public runtime::Driver {
     return {queue().create_buffer(std::max(bytes, window_alignment), usage).release(), bytes};
   }
 
-  void release(const Allocation& allocation) noexcept override { api().buffer_release(buffer(allocation)); }
+  void release(const Allocation& allocation) noexcept override {
+    const std::lock_guard lock(mutex_);
+    queue_->release_buffer(buffer(allocation));
+  }
 
   void upload(const Allocation& to, std::int64_t offset, std::span<const std::byte> source) override {
     const std::lock_guard lock(mutex_);
@@ -209,6 +207,7 @@ class WebGpuDriver final : public runtime::Driver {
       entries.push_back({.binding = binding, .visibility = WGPUShaderStage_Compute, .buffer = {.type = type}});
     };
     add_entry(WGPUBufferBindingType_Uniform);
+    entries[0].buffer.hasDynamicOffset = true;
     for (std::size_t i = 0; i < writable.size(); ++i) {
       kernel.memories[program.bindings[i].memory].writable = writable[i];
       add_entry(writable[i] ? WGPUBufferBindingType_Storage : WGPUBufferBindingType_ReadOnlyStorage);
@@ -224,7 +223,7 @@ class WebGpuDriver final : public runtime::Driver {
     const Owned<WGPUShaderModule, &Api::shader_module_release> module(api().create_shader_module(device, &shader));
     check();
 
-    Pipeline pipeline;
+    Pipeline pipeline{.serial = ++pipelines_built_};
     const WGPUBindGroupLayoutDescriptor group{.entryCount = entries.size(), .entries = entries.data()};
     WGPUBindGroupLayout bindings = api().create_bind_group_layout(device, &group);
     pipeline.bindings.reset(bindings);
@@ -280,13 +279,14 @@ class WebGpuDriver final : public runtime::Driver {
     auto found = program.pipelines.find(writable_);
     if (found == program.pipelines.end()) found = program.pipelines.emplace(writable_, build(program, writable_)).first;
     fill_uniforms(program, workgroups, arguments);
-    queue().dispatch(found->second.handle.get(), found->second.bindings.get(), entries_, uniforms_, workgroups);
+    queue().dispatch(found->second, entries_, uniforms_, workgroups);
   }
 
   Adapter adapter_;
   std::mutex mutex_;
   std::optional<Queue> queue_;
   WebGpuProgram store_byte_;
+  std::uint64_t pipelines_built_ = 0;
   // Kept between launches for their capacity.
   std::vector<WGPUBindGroupEntry> entries_;
   std::vector<bool> writable_;
