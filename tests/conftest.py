@@ -9,6 +9,8 @@ import pytest
 # Read once, when the library starts: fresh memory is poisoned, and the cpu device checks every access.
 os.environ.setdefault("WARPLOOM_POISON", "1")
 os.environ.setdefault("WARPLOOM_CHECK", "1")
+# Tests see the default plans, whatever this machine has been tuned to.
+os.environ.setdefault("WARPLOOM_TUNING", "off")
 
 import warploom as wl  # noqa: E402
 from harness.devices import TARGETS, chosen_devices, default_device, missing_compiler, missing_device  # noqa: E402

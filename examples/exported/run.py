@@ -43,7 +43,7 @@ def read_launch(source: str) -> Launch:
     return Launch(
         source,
         entry=find(r"// (\w+): launch with"),
-        workgroups=int(find(r": (\d+) workgroups")),
+        workgroups=int(find(r"Workgroups: (\d+)")),
         threads=int(find(r"workgroups of (\d+) threads")),
         shared_bytes=int(find(r"Dynamic shared memory: (\d+)")),
         arguments=arguments,

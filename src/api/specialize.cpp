@@ -156,8 +156,8 @@ Plan Specialization::plan(std::string_view target) const {
   for (std::size_t i = 0; i < plan.launches.size(); ++i) {
     PlannedLaunch& launch = plan.launches[i];
     launch.source =
-        fmt::format("// {}\n// Launch {} of {}: {} workgroups.\n{}{}", api::describe(call), i + 1, plan.launches.size(),
-                    launch.workgroups, buffers.listing(), with_values(launch, buffers));
+        fmt::format("// {}\n// Launch {} of {}. Workgroups: {}.\n{}{}", api::describe(call), i + 1,
+                    plan.launches.size(), launch.workgroups, buffers.listing(), with_values(launch, buffers));
   }
   return plan;
 }

@@ -34,9 +34,10 @@ std::string describe(const Choices& choices) {
   return text;
 }
 
-/// Equal for choices that come to the same launches.
+/// Equal for choices that come to the same launches. A user's variant may also differ in its work on the host.
 Fingerprint identity_of(const Plan& plan) {
   std::string text;
+  for (const PlanChoice& choice : plan.choices) text += choice.name.ends_with(".variant") ? choice.value : "";
   for (const PlannedLaunch& launch : plan.launches) {
     text += fmt::format("{} {} {}", launch.kernel, launch.workgroups, launch.source);
     for (const PlannedArgument& argument : launch.arguments) text += " " + api::describe(argument.value);

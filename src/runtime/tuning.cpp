@@ -67,6 +67,13 @@ void add_array(TunedPlan& key, const Array& x, bool is_elementwise) {
   key.form.append("/inner_axis_").append(std::to_string(inner));
 }
 
+/// A stride of (2, 2) is a stride of 2.
+void add_integers(TunedPlan& key, const std::vector<std::int64_t>& values) {
+  const bool are_equal = std::adjacent_find(values.begin(), values.end(), std::not_equal_to()) == values.end();
+  for (std::size_t i = 0; i < values.size() && (i == 0 || !are_equal); ++i)
+    key.form.append(i == 0 ? "" : ",").append(std::to_string(values[i]));
+}
+
 TunedPlan key_of(const registry::Call& call) {
   TunedPlan key{call.op().name(), {}, {}};
   for (int i = 0; i < std::ssize(call.op().parameters()); ++i) {
@@ -80,7 +87,7 @@ TunedPlan key_of(const registry::Call& call) {
     } else if (const auto* arrays = std::get_if<std::vector<Array>>(&value)) {
       for (const Array& x : *arrays) add_array(key, x, false);
     } else if (const auto* ints = std::get_if<std::vector<std::int64_t>>(&value)) {
-      for (const std::int64_t n : *ints) key.form.append(std::to_string(n)).append(",");
+      add_integers(key, *ints);
     } else if (const auto* text = std::get_if<std::string>(&value)) {
       key.form.append(*text);
     } else if (const auto* dtype = std::get_if<DType>(&value)) {

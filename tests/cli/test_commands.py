@@ -80,6 +80,10 @@ def test_run_shows_results_that_are_not_saved(warploom):
         ("source sum --target cuda --shape 3,4", 2, "512x512"),
         ("source sum --target cuda --dtype float8", 2, "float8"),
         ("source sum --target fortran", 2, "fortran"),
+        ("check --shape 3", 2, "name the ops"),
+        ("bench sofmax", 2, "softmax"),
+        ("tune sum --seconds 0", 2, "--seconds"),
+        ("cache purge", 2, "info, clear"),
         ("list nothing_like_this", 2, "no op"),
     ],
 )
@@ -99,11 +103,49 @@ def test_source(warploom):
     assert small["workgroups"] < large["workgroups"] and small["source"] != narrow["source"]
 
 
-@pytest.mark.parametrize("name", wl.registry.names())
-def test_every_op_has_a_working_example(warploom, name):
-    assert warploom(f"source {name} --target cuda").stdout.startswith("// ")
+def test_check(warploom, device):
+    ops = "" if device == "cpu" else "gelu softmax"
+    report = json.loads(warploom(f"check {ops} --device {device} --json").stdout)
+    assert [row["op"] for row in report["ops"]] == (ops.split() or wl.registry.names())
+    assert all(row["passed"] for row in report["ops"])
+    assert 0 < report["ops"][-1 if ops else wl.registry.names().index("softmax")]["error"] < 1e-5
 
 
-@pytest.mark.parametrize("command", ["devices", "list", "run", "source"])
+def test_check_fails_an_op_that_was_asked_for_and_cannot_run(warploom):
+    result = warploom("check softmax add --dtype int32", 1)
+    assert "FAILED  softmax: x must be real" in result.stdout and "\nok " in result.stdout
+    assert "1 of 2 ops failed" in result.stderr
+
+
+def test_bench_counts_bytes_and_operations(warploom):
+    report = json.loads(warploom("bench matmul add --shape 64x64 --json").stdout)
+    product, total = report["ops"]
+    assert (product["operations"], total["operations"], total["bytes"]) == (2 * 64**3, 0, 3 * 4 * 64**2)
+    assert total["share_of_copy"] == pytest.approx(total["bytes"] / total["seconds"] / report["bytes_per_second"])
+
+
+def test_tune_and_cache(tmp_path):
+    def warploom(line, status=0, cache=tmp_path):
+        return run(BUILD / "bin/warploom", *line.split(), "-d", "cpu", status=status, WARPLOOM_CACHE_DIR=str(cache))
+
+    def count():
+        info = json.loads(warploom("cache info --json").stdout)
+        return info["kernels"], info["kernel_bytes"], len(info["tuning_files"])
+
+    assert "other plans tried" in warploom("tune sum --shape 8x100 --seconds 0.05 --dry-run").stdout
+    assert count() == (0, 0, 0)
+    warploom("tune sum --shape 8x100 --seconds 0.05")
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "kernels/entry").write_bytes(b"12345")
+    (tmp_path / "foreign").touch()
+    assert count() == (1, 5, 1)
+    warploom("cache clear")
+    assert count() == (0, 0, 1)
+    warploom("cache clear --tuning")
+    assert [path.name for path in tmp_path.iterdir()] == ["foreign"]
+    assert "the cache is off" in warploom("tune sum", 2, cache="off").stderr
+
+
+@pytest.mark.parametrize("command", ["devices", "list", "run", "source", "check", "bench", "tune", "cache"])
 def test_help_has_examples(warploom, command):
     assert f"Examples:\n  warploom {command}" in warploom(f"{command} --help").stdout

@@ -18,7 +18,9 @@ def test_the_header_gives_each_argument_its_value():
     kernels = get("multiply").specialize(dtype="float16", shapes=[(3, 1001)], b=0.1)
     (launch,) = kernels.plan("opencl").launches
     head = launch.source.partition("\n\n")[0]
-    assert head.startswith(f"// multiply(a=float16[3, 1001], b=0.1)\n// Launch 1 of 1: {launch.workgroups} workgroups.")
+    assert head.startswith(
+        f"// multiply(a=float16[3, 1001], b=0.1)\n// Launch 1 of 1. Workgroups: {launch.workgroups}."
+    )
     assert head.count(" = ") == len(launch.arguments)
     assert "= 3003\n" in head + "\n" and "array, written = result" in head
     assert "a: 6144 bytes; holds the argument, float16 [3, 1001]" in head

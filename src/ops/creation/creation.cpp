@@ -8,6 +8,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/common/numbers.hpp"
 #include "ops/creation/generate.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 
@@ -120,16 +121,36 @@ bool is_finite(Scalar value) { return std::isfinite(value.real()) && std::isfini
 
 }  // namespace
 
-Array zeros(const Shape& shape, const CreationOptions& options) { return fill(empty(shape, options), false); }
-Array ones(const Shape& shape, const CreationOptions& options) { return fill(empty(shape, options), true); }
+Array zeros(const Shape& shape, const CreationOptions& options) {
+  const runtime::OpEntry entry("zeros", shape, options.dtype, options.device);
+  if (entry) return entry.result();
+  return fill(empty(shape, options), false);
+}
+Array ones(const Shape& shape, const CreationOptions& options) {
+  const runtime::OpEntry entry("ones", shape, options.dtype, options.device);
+  if (entry) return entry.result();
+  return fill(empty(shape, options), true);
+}
 
 Array full(const Shape& shape, Scalar value, const CreationOptions& options) {
+  const runtime::OpEntry entry("full", shape, value, options.dtype, options.device);
+  if (entry) return entry.result();
   return fill(empty(shape, {options.dtype.value_or(value.default_dtype()), options.device}), value);
 }
 
-Array zeros_like(const Array& x, const CreationOptions& options) { return full_like(x, false, options); }
-Array ones_like(const Array& x, const CreationOptions& options) { return full_like(x, true, options); }
+Array zeros_like(const Array& x, const CreationOptions& options) {
+  const runtime::OpEntry entry("zeros_like", x, options.dtype, options.device);
+  if (entry) return entry.result();
+  return full_like(x, false, options);
+}
+Array ones_like(const Array& x, const CreationOptions& options) {
+  const runtime::OpEntry entry("ones_like", x, options.dtype, options.device);
+  if (entry) return entry.result();
+  return full_like(x, true, options);
+}
 Array full_like(const Array& x, Scalar value, const CreationOptions& options) {
+  const runtime::OpEntry entry("full_like", x, value, options.dtype, options.device);
+  if (entry) return entry.result();
   return fill(empty_like(x, options), value);
 }
 
@@ -137,6 +158,8 @@ Array arange(Scalar stop, const CreationOptions& options) { return arange(0, sto
 Array arange(Scalar start, Scalar stop, const CreationOptions& options) { return arange(start, stop, 1, options); }
 
 Array arange(Scalar start, Scalar stop, Scalar step, const CreationOptions& options) {
+  const runtime::OpEntry entry("arange", start, stop, step, options.dtype, options.device);
+  if (entry) return entry.result();
   for (const Scalar value : {start, stop, step}) {
     require(value.kind() != Scalar::Kind::complex, "arange: start, stop and step must be real, not complex");
     require(is_finite(value), "arange: start, stop and step must be finite, not {}", value.real());
@@ -152,6 +175,8 @@ Array arange(Scalar start, Scalar stop, Scalar step, const CreationOptions& opti
 }
 
 Array linspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOptions& options) {
+  const runtime::OpEntry entry("linspace", start, stop, num, options.dtype, options.device, options.endpoint);
+  if (entry) return entry.result();
   require(num >= 0, "linspace: num must not be negative, but is {}", num);
   require(is_finite(start) && is_finite(stop), "linspace: start and stop must be finite, not {} and {}", start.real(),
           stop.real());
@@ -171,6 +196,8 @@ Array linspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOption
 }
 
 Array eye(std::int64_t n_rows, const EyeOptions& options) {
+  const runtime::OpEntry entry("eye", n_rows, options.n_cols, options.k, options.dtype, options.device);
+  if (entry) return entry.result();
   const std::int64_t n_cols = options.n_cols.value_or(n_rows);
   require(n_rows >= 0 && n_cols >= 0, "eye: the sizes must not be negative, but are {} and {}", n_rows, n_cols);
   Array out = zeros({n_rows, n_cols}, {options.dtype, options.device});

@@ -10,6 +10,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/common/numbers.hpp"
 #include "ops/creation/generate.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/elementwise.hpp"
 #include "warploom/kernel/random.hpp"
 #include "warploom/math.hpp"
@@ -134,6 +135,9 @@ double neighbour(double value, DType dtype, bool above) {
 }  // namespace
 
 Array uniform(const Shape& shape, const UniformOptions& options) {
+  const runtime::OpEntry entry("random.uniform", shape, options.seed, options.low, options.high, options.dtype,
+                               options.device, options.out);
+  if (entry) return entry.result();
   const CreationOptions settled = options_for(options.out, options.dtype, options.device, float32);
   const DType dtype = real_dtype(*settled.dtype);
   require(is_floating(dtype), "uniform: the dtype must be floating or complex, not {}; use random.integers", dtype);
@@ -152,6 +156,9 @@ Array uniform(const Shape& shape, const UniformOptions& options) {
 }
 
 Array normal(const Shape& shape, const NormalOptions& options) {
+  const runtime::OpEntry entry("random.normal", shape, options.seed, options.mean, options.std, options.dtype,
+                               options.device, options.out);
+  if (entry) return entry.result();
   const CreationOptions settled = options_for(options.out, options.dtype, options.device, float32);
   require(is_inexact(*settled.dtype), "normal: the dtype must be floating or complex, not {}", *settled.dtype);
   require(options.std >= 0 && std::isfinite(options.std) && std::isfinite(options.mean),
@@ -167,6 +174,9 @@ Array normal(const Shape& shape, const NormalOptions& options) {
 }
 
 Array integers(const Shape& shape, std::int64_t low, std::int64_t high, const IntegersOptions& options) {
+  const runtime::OpEntry entry("random.integers", shape, low, high, options.seed, options.dtype, options.device,
+                               options.out);
+  if (entry) return entry.result();
   const CreationOptions settled = options_for(options.out, options.dtype, options.device, int64);
   const DType dtype = *settled.dtype;
   require(is_integer(dtype), "integers: the dtype must be an integer's, not {}", dtype);

@@ -4,6 +4,7 @@
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/elementwise/map.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom {
@@ -46,6 +47,8 @@ Array carried(const Array& x, Carrier carrier, int part) {
 }  // namespace
 
 Array copy(const Array& x, const OutOptions& options) {
+  const runtime::OpEntry entry("copy", x, options.out);
+  if (entry) return entry.result();
   Array out = options.out.defined() ? options.out : empty_like(x);
   const Carrier carrier = carrier_of(out);
   if (x.dtype() != out.dtype() || carrier_of(x).dtype != carrier.dtype) {
@@ -58,6 +61,8 @@ Array copy(const Array& x, const OutOptions& options) {
 }
 
 Array fill(const Array& x, Scalar value) {
+  const runtime::OpEntry entry("fill", x, value);
+  if (entry) return entry.result();
   require(value.imag() == 0 || is_complex(x.dtype()) || x.dtype() == bool_, "fill: {} cannot hold a complex number",
           x.dtype());
   std::byte element[16];

@@ -7,6 +7,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/reduce/engine.hpp"
+#include "runtime/op_entry.hpp"
 
 namespace warploom {
 namespace {
@@ -124,6 +125,7 @@ FusedTraces::FusedTraces(std::string name) : state_(std::make_shared<State>()) {
 
 std::vector<Array> FusedTraces::call(const Definition& definition, std::span<const Operand> operands,
                                      std::span<const Array> out) const {
+  const runtime::OpEntry entry("fuse");
   const std::string& name = state_->name;
   const Array first_out = out.empty() ? Array() : out[0];
   const Trace& traced = state_->find_or_trace(definition, ops::operand_device(name, operands, first_out), operands);

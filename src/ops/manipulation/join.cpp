@@ -1,6 +1,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/manipulation.hpp"
 #include "warploom/views.hpp"
@@ -39,6 +40,8 @@ Array join(std::string_view op, const std::vector<Array>& arrays, int axis, cons
 }  // namespace
 
 Array concat(const std::vector<Array>& arrays, const ConcatOptions& options) {
+  const runtime::OpEntry entry("concat", arrays, options.axis, options.out);
+  if (entry) return entry.result();
   require_arrays("concat", arrays);
   if (!options.axis) {
     std::vector<Array> flat;
@@ -57,6 +60,8 @@ Array concat(const std::vector<Array>& arrays, const ConcatOptions& options) {
 }
 
 Array stack(const std::vector<Array>& arrays, const StackOptions& options) {
+  const runtime::OpEntry entry("stack", arrays, options.axis, options.out);
+  if (entry) return entry.result();
   require_arrays("stack", arrays);
   const Shape& first = arrays[0].shape();
   require(first.size() < max_ndim, "stack: the arrays are {}, and the result may have only {} axes", first, max_ndim);

@@ -3,6 +3,7 @@
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/common/numbers.hpp"
+#include "runtime/op_entry.hpp"
 #include "warploom/manipulation.hpp"
 #include "warploom/views.hpp"
 
@@ -47,6 +48,8 @@ void extend_backward(const Array& x, int axis, std::int64_t start, std::int64_t 
 }  // namespace
 
 Array pad(const Array& x, const std::vector<std::int64_t>& pad_width, const PadOptions& options) {
+  const runtime::OpEntry entry("pad", x, pad_width, options.mode, options.constant_values, options.out);
+  if (entry) return entry.result();
   const Mode mode = parse_mode(options.mode);
   const std::size_t given = pad_width.size();
   require(given == 1 || given == 2 || given == 2 * static_cast<std::size_t>(x.ndim()),

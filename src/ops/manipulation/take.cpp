@@ -4,6 +4,7 @@
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/common/layout.hpp"
+#include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/kernel/language.hpp"
@@ -106,6 +107,8 @@ void gather(const Array& x, const Array& indices, int axis, const Array& out) {
 }  // namespace
 
 Array take(const Array& x, const Array& indices, const TakeOptions& options) {
+  const runtime::OpEntry entry("take", x, indices, options.axis, options.out);
+  if (entry) return entry.result();
   const Device device = ops::common_device("take", {x, indices});
   require(is_integer(indices.dtype()), "take: the indices must be integers, not {}", indices.dtype());
   const int axis = options.axis ? normalize_axis("take", *options.axis, x.ndim()) : 0;

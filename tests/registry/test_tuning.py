@@ -1,0 +1,88 @@
+"""Each script is a process of its own, since tuned plans are read once and are meant to outlive a process."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from harness.programs import run
+
+# The default variant of `negative` dawdles and another is wrong, so the built-in one wins by any clock.
+VARIANTS = """
+import json, time, warploom as wl
+def wrong(x):
+    return x
+def slow(x):
+    time.sleep(0.01)
+    return wl.negative(x)
+for function in (wrong, slow):
+    wl.registry.add(function, variant_of="negative")
+def variant(shape, dtype="float32"):
+    return wl.explain(wl.negative, wl.empty(shape, dtype=dtype)).choices[0].value
+"""
+
+
+def script(cache, text, tuning="on"):
+    environment = {"WARPLOOM_CACHE_DIR": str(cache), "WARPLOOM_TUNING": tuning, "WARPLOOM_DEVICE": "cpu"}
+    return run(sys.executable, "-c", VARIANTS + text, **environment)
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("cache")
+    text = """
+before = variant(1000)
+result = wl.tune("negative", shapes=[1000])
+print(json.dumps([before, variant(1000), result.choices, result.dropped]))
+"""
+    return cache, json.loads(script(cache, text).stdout)
+
+
+@pytest.fixture
+def file(tuned, tmp_path):
+    shutil.copytree(tuned[0] / "tuning", tmp_path / "tuning")
+    (path,) = (tmp_path / "tuning").iterdir()
+    return path
+
+
+def test_the_fastest_right_plan_wins(tuned):
+    before, after, choices, dropped = tuned[1]
+    assert (before, after, choices["negative.variant"]) == ("slow", "builtin", "builtin")
+    assert dropped and all("negative.variant=wrong" in reason and "differs" in reason for reason in dropped)
+
+
+def test_later_processes_take_it_for_calls_that_are_near(tuned):
+    text = "print(variant(500), variant((30, 40)), variant(10**5), variant(499), variant(0), variant(1000, 'f16'))"
+    result = script(tuned[0], text)
+    assert result.stdout.split() == ["builtin"] * 3 + ["slow"] * 3 and result.stderr == ""
+
+
+def test_it_yields_to_a_forced_plan_and_can_be_turned_off(file):
+    cache = file.parents[1]
+    assert script(cache, "with wl.forced_plan({'negative.variant': 'wrong'}): print(variant(1000))").stdout == "wrong\n"
+    assert script(cache, "print(variant(1000))", tuning="off").stdout == "slow\n"
+    assert script(cache, "print(variant(1000)); wl.clear_tuning(); print(variant(1000))").stdout == "builtin\nslow\n"
+
+
+def test_a_choice_that_is_no_longer_a_candidate_is_passed_over(file):
+    contents = json.loads(file.read_text())
+    contents["plans"][0]["choices"] = {"negative.variant": "gone", "elementwise.threads": "7", "elementwise": "gone"}
+    file.write_text(json.dumps(contents))
+    assert script(file.parents[1], "print(variant(1000), wl.negative(wl.ones(1000))[9].item())").stdout == "slow -1.0\n"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "warning"),
+    [
+        (lambda text: text[: len(text) // 2], "it is damaged"),
+        (lambda text: json.dumps(json.loads(text) | {"plans": [{"op": 3}]}), "it is damaged"),
+        (lambda text: json.dumps(json.loads(text) | {"format": 0}), "another version"),
+        (lambda text: json.dumps(json.loads(text) | {"driver": "0.1"}), "for the driver '0.1'"),
+    ],
+)
+def test_a_damaged_or_outdated_file_is_ignored_with_one_warning(file, spoil, warning):
+    file.write_text(spoil(file.read_text()))
+    result = script(file.parents[1], "print(variant(1000), variant(1000))")
+    assert result.stdout == "slow slow\n"
+    assert result.stderr.count(warning) == 1 and str(file) in result.stderr
