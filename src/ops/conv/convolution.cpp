@@ -102,6 +102,8 @@ struct Phase {
 Array pointwise_input(const Convolution& problem) {
   const Window& window = problem.window;
   if (window.taps() != 1) return {};
+  if (window.stride == Size2d(1) && window.padding == Size2d(0) && extent(problem.x) == extent(problem.y))
+    return problem.x;
   Array x = problem.x;
   for (int axis = 0; axis < 2; ++axis) {
     const std::int64_t stop = window.span(axis, problem.y.shape(3 + axis)) - window.padding[axis];
@@ -111,16 +113,33 @@ Array pointwise_input(const Convolution& problem) {
   return x;
 }
 
-/// x or y as [group, image, pixel, channel], if the strides allow it.
-Array image_matrices(const Array& x) {
+/// The stride with which these axes of x, from the innermost, walk as one; none if they do not, or there is no x.
+std::optional<std::int64_t> joined_stride(const Array& x, std::initializer_list<int> axes) {
   if (!x.defined()) return {};
-  const Shape shape{x.shape(0), x.shape(1), x.shape(2), x.shape(3) * x.shape(4)};
-  const std::optional<Strides> strides = runtime::reshaped_strides(x, shape);
-  return strides ? matrix_transpose(runtime::as_strided(x, shape, *strides)) : Array{};
+  std::int64_t stride = 0;
+  std::int64_t length = 1;
+  for (const int axis : axes) {
+    if (length == 1) stride = x.stride(axis);
+    if (x.shape(axis) > 1 && x.stride(axis) != stride * length) return {};
+    length *= x.shape(axis);
+  }
+  return stride;
 }
 
-/// w of one tap, as [group, 1, filter, channel].
-Array weight_matrices(const Array& w) { return expand_dims(w.select(4, 0).select(3, 0), 1); }
+bool rows_join(const Array& x) { return joined_stride(x, {4, 3}).has_value(); }
+bool images_join(const Array& x) { return joined_stride(x, {4, 3, 1}).has_value(); }
+
+/// x or y, whose rows join, as [group, image, pixel, channel].
+Array image_matrices(const Array& x) {
+  return runtime::as_strided(x, {x.shape(0), x.shape(1), x.shape(3) * x.shape(4), x.shape(2)},
+                             {x.stride(0), x.stride(1), joined_stride(x, {4, 3}).value_or(0), x.stride(2)});
+}
+
+/// w of one tap, as [group, image, filter, channel].
+Array weight_matrices(const Array& w, std::int64_t images = 1) {
+  return runtime::as_strided(w, {w.shape(0), images, w.shape(1), w.shape(2)},
+                             {w.stride(0), 0, w.stride(1), w.stride(2)});
+}
 
 }  // namespace
 
@@ -143,10 +162,10 @@ Array join_groups(const Array& x) {
 }
 
 Array pixel_matrices(const Array& x) {
-  const Array pixels = permute_dims(x, {0, 1, 3, 4, 2});
-  const Shape shape{x.shape(0), 1, x.shape(1) * x.shape(3) * x.shape(4), x.shape(2)};
-  const std::optional<Strides> strides = runtime::reshaped_strides(pixels, shape);
-  return strides ? runtime::as_strided(x, shape, *strides) : Array{};
+  const std::optional<std::int64_t> stride = joined_stride(x, {4, 3, 1});
+  if (!stride) return {};
+  return runtime::as_strided(x, {x.shape(0), 1, x.shape(1) * x.shape(3) * x.shape(4), x.shape(2)},
+                             {x.stride(0), 0, *stride, x.stride(2)});
 }
 
 void add_up(const Array& parts, int axis, const Array& out, const Array& bias) {
@@ -217,29 +236,26 @@ void input_gradient(const Convolution& problem) {
 }
 
 bool pointwise_accepts(const Convolution& problem, const DeviceInfo& /*device*/) {
-  return image_matrices(pointwise_input(problem)).defined() && image_matrices(problem.y).defined();
+  return rows_join(pointwise_input(problem)) && rows_join(problem.y);
 }
 
 bool pointwise_suits(const Convolution& problem, const DeviceInfo& device) {
   // Unless the images join into one matrix, each has tiles of its own, which a small one leaves half empty.
-  return !device.is_gpu || problem.pixels() / problem.images() >= 512 ||
-         (pixel_matrices(pointwise_input(problem)).defined() && pixel_matrices(problem.y).defined());
+  return !device.is_gpu || problem.pixels() / problem.images() >= 512 || pointwise_weights_accepts(problem, device);
 }
 
 void run_pointwise(const Convolution& problem) {
-  const Array y = image_matrices(problem.y);
-  products::Product product{.a = image_matrices(pointwise_input(problem)),
-                            .b = broadcast_to(weight_matrices(problem.w), {problem.groups(), problem.images(),
-                                                                           problem.filters(), problem.channels()}),
-                            .out = y,
-                            .precision = problem.precision};
+  const Array x = pointwise_input(problem);
+  const auto matrices = images_join(x) && images_join(problem.y) ? pixel_matrices : image_matrices;
+  const Array y = matrices(problem.y);
+  products::Product product{
+      .a = matrices(x), .b = weight_matrices(problem.w, y.shape(1)), .out = y, .precision = problem.precision};
   if (problem.bias.defined()) product.finish.bias = broadcast_to(problem.bias_matrices().slice(2, 0, 1), y.shape());
   products::multiply(product);
 }
 
 bool pointwise_weights_accepts(const Convolution& problem, const DeviceInfo& /*device*/) {
-  const Array x = pointwise_input(problem);
-  return x.defined() && pixel_matrices(x).defined() && pixel_matrices(problem.y).defined();
+  return images_join(pointwise_input(problem)) && images_join(problem.y);
 }
 
 void run_pointwise_weights(const Convolution& problem) {

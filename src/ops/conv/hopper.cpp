@@ -27,27 +27,56 @@ void raise_if_not_finite(const Buffer& alarm, const Accumulators& sums) {
   when(!isfinite(tree_reduce(sums.values, std::plus<>())), [&] { alarm.store(0, 1); });
 }
 
+/// In a quad, each lane has two of every 8 columns. This trades them so that each has 8 of every 32, rounded to a
+/// 16-bit dtype, and can store 16 bytes at once.
+Accumulators in_runs_of_8(const Accumulators& sums, DType dtype) {
+  const Expr lane = sm90::lane_index() & 3;
+  Accumulators traded{.rows = sums.rows, .run = 8};
+  for (int j = 0; j < sums.column_count(); ++j) traded.columns.push_back(lane * 8 + (j / 8 * 32 + j % 8));
+  for (std::size_t first = 0; first < sums.values.size(); first += 8) {
+    Exprs words;
+    for (int i = 0; i < 8; i += 2)
+      words.push_back(pack_halves(sums.values[first + i], sums.values[first + i + 1], dtype));
+    for (const int bit : {1, 2}) {
+      const Expr upper = (lane & bit) != 0;
+      for (const int i : {0, 3 - bit}) {
+        const Expr received = shuffle_xor(select(upper, words[i], words[i + bit]), bit);
+        words[i] = select(upper, received, words[i]);
+        words[i + bit] = select(upper, words[i + bit], received);
+      }
+    }
+    for (int i = 0; i < 8; ++i) traded.values.push_back(unpack_half(words[i / 2], i % 2, dtype));
+  }
+  return traded;
+}
+
 /// w for TMA: [plane and group, tap's row, tap's column, filter, channel], or with the last two swapped.
 struct Filters {
-  Filters(const Convolution& problem, const Im2colLayout& layout) {
-    if (layout.folded) {
-      const std::int64_t taps = problem.window.size.width;
-      const Array w =
-          repack(permute_dims(problem.w, {0, 3, 1, 4, 2}), {round_up(taps, 8), layout.pixel_pitch, 0, layout.split});
-      array = runtime::as_strided(w, {w.shape(0), w.shape(1), 1, w.shape(2), layout.channels},
-                                  {w.stride(0), w.stride(1), 0, w.stride(2), 1});
-      return;
-    }
+  Filters(const Convolution& problem, const Im2colLayout& layout) : array(permute_dims(problem.w, {0, 3, 4, 1, 2})) {
+    if (layout.folded) return;
     // An input gradient's filters come reversed and transposed, and are read where they lie.
-    array = permute_dims(problem.w, {0, 3, 4, 1, 2});
     reversed = array.stride(1) < 0 || array.stride(2) < 0;
     if (reversed) array = flip(array, {1, 2});
-    if (!layout.split && suits_tma(array, 4)) return;
-    if (is_half(problem.dtype()) && problem.filters() >= 48 && suits_tma(array, 3)) {
+    if (is_half(problem.dtype()) && problem.filters() % 64 == 0 && !suits_tma(array, 4) && suits_tma(array, 3)) {
       along = Along::lines;
       array = matrix_transpose(array);
-    } else {
-      array = repack(array, {problem.filters(), round_up(layout.channels, 8), 0, layout.split});
+    }
+  }
+
+  /// Makes a copy where TMA needs one, or where the last tile would hang over the filters: on an H200, each missing
+  /// line took 10 ns to fill.
+  void prepare(const Convolution& problem, const Im2colLayout& layout, int tile_columns) {
+    const std::int64_t lines = round_up(problem.filters(), tile_columns);
+    if (layout.folded) {
+      const Repacking taps{round_up(problem.window.size.width, 8), layout.pixel_pitch, 0, layout.split};
+      const Array w = repack(permute_dims(problem.w, {0, 3, 1, 4, 2}), taps);
+      array = runtime::as_strided(w, {w.shape(0), w.shape(1), 1, w.shape(2), layout.channels},
+                                  {w.stride(0), w.stride(1), 0, w.stride(2), 1});
+    } else if (along == Along::k) {
+      const bool pads =
+          lines != problem.filters() && 16 * lines * problem.terms() * problem.groups() <= problem.x.size();
+      if (!pads && !layout.split && suits_tma(array, 4)) return;
+      array = repack(array, {pads ? lines : problem.filters(), round_up(layout.channels, 8), 0, layout.split});
     }
   }
 
@@ -152,7 +181,8 @@ void forward_kernel(const ForwardSpec& spec) {
       if (store) {
         store->put(consumer, tile, epilogue(tile, sums));
       } else {
-        result->store(tile, epilogue(tile, sums));
+        const Accumulators values = epilogue(tile, sums);
+        result->store(tile, spec.result.vector == 8 ? in_runs_of_8(values, spec.result.dtype) : values);
       }
     }
     if (store) store->finish(consumer);
@@ -262,6 +292,16 @@ int forward_depth(const Convolution& problem) {
   return cost(32, 2) < cost(64, 3) ? 32 : 64;
 }
 
+/// What is left of twice the operands' size, if all three are repacked.
+std::int64_t spare_bytes(const Convolution& problem) {
+  const bool split = problem.dtype() == float32;
+  const Im2colLayout wide(problem, split, 64);
+  const std::int64_t x_and_w =
+      std::max(Im2colLayout(problem, split, 32).scratch_bytes(problem), wide.folded ? wide.scratch_bytes(problem) : 0);
+  const std::int64_t y = problem.groups() * problem.pixels() * round_up(problem.filters(), 8) * (split ? 6 : 2);
+  return 2 * problem.operand_bytes() - x_and_w - y;
+}
+
 /// y's gradient as [plane, group, pixel, filter].
 Array gradient_matrices(const Convolution& problem, bool split) {
   const Array view = split ? Array{} : pixel_matrices(problem.y);
@@ -281,20 +321,28 @@ bool hopper_accepts(const Convolution& problem, const DeviceInfo& device) {
 }
 
 bool hopper_suits(const Convolution& problem, const DeviceInfo& /*device*/) {
-  const bool split = problem.dtype() == float32;
-  const Im2colLayout layout(problem, split, 32);
-  if (2 * layout.scratch_bytes(problem) > 3 * problem.operand_bytes() + 2 * problem.w.nbytes()) return false;
+  if (spare_bytes(problem) < 0) return false;
   // Splitting takes a pass over the operands and four more launches.
   return !splits(problem) || (problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 2e8);
 }
 
 void run_hopper(const Convolution& problem) {
+  // Consumers would store a row-major result two bytes at a time.
+  const bool scatters = is_half(problem.dtype()) && problem.filters() % 8 == 0 && problem.y.stride(2) != 1 &&
+                        extent(problem.y) != Size2d(1);
+  if (scatters && runtime::choose("conv.transposed_after", 1, {0, 1}) == 1) {
+    Convolution inner = problem;
+    inner.y = windows::empty_images(problem.y.shape(), true, problem.y.dtype(), problem.device());
+    run_hopper(inner);
+    return problem.y.assign(inner.y);
+  }
+
   const DeviceInfo& device = problem.device().info();
   const bool split = splits(problem);
   const int depth = forward_depth(problem);
   const Im2colLayout layout(problem, split, depth);
   const Array alarm = split ? zeros({1}, {int32, problem.device()}) : Array{};
-  const Filters filters(problem, layout);
+  Filters filters(problem, layout);
 
   ForwardSpec spec{{.dtype = split ? bfloat16 : problem.dtype(),
                     .tile = {.depth = depth},
@@ -305,6 +353,7 @@ void run_hopper(const Convolution& problem) {
                   .columns = problem.filters(),
                   .k = layout.window.taps() * round_up(layout.channels, depth)};
   choose_tile(spec.loop, sizes, 1, device);
+  filters.prepare(problem, layout, spec.loop.tile.columns);
 
   const Finish finish{.bias = problem.bias_matrices()};
   const Array y = pixel_matrices(problem.y);
@@ -314,7 +363,9 @@ void run_hopper(const Convolution& problem) {
   if (spec.is_matrix) {
     spec.store = sm90::StorePlan::of(y, spec.index_dtype);
   } else {
-    spec.result = {.dtype = problem.y.dtype(), .vector = vector_along(problem.y, 2, 2)};
+    const bool trades =
+        is_half(problem.y.dtype()) && spec.loop.tile.columns % 32 == 0 && vector_along(problem.y, 2, 8) == 8;
+    spec.result = {.dtype = problem.y.dtype(), .vector = trades ? 8 : vector_along(problem.y, 2, 2)};
   }
   sm90::fill_shared_memory(spec.loop, spec.store, device);
 
@@ -359,7 +410,7 @@ void run_hopper_weights(const Convolution& problem) {
                       .b = Along::lines,
                       .planes = split ? split_planes : 1};
   GridSizes sizes{.outer_batches = problem.groups(), .rows = shape[2], .columns = shape[3], .k = problem.pixels()};
-  const std::int64_t room = problem.operand_bytes() / (split ? 2 : 1) / (matrices.size() * 4);
+  const std::int64_t room = spare_bytes(problem) / (matrices.size() * 4);
   choose_tile(loop, sizes, std::min(room, problem.pixels() / 256), device);
 
   // Adding up the parts needs only the result, and the dtype of an operand.

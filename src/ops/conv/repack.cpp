@@ -24,7 +24,8 @@ struct RepackSpec {
   /// The channels of a place, where a chunk may have parts of several places; else 0.
   int few_channels = 0;
   int vector = 1;
-  /// Neighbouring threads take this many rows, so that they read whole sectors of a source that is dense along them.
+  /// Neighbouring threads take this many rows, so that they read 16 bytes together where the source is dense along
+  /// them.
   int interleaved = 1;
   auto operator<=>(const RepackSpec&) const = default;
 
@@ -92,7 +93,7 @@ Array repack(const Array& x, const Repacking& repacking) {
     spec.vector = vector_along(x, 4, 16 / itemsize(x.dtype()));
   }
   if (x.shape(2) > 1 && std::abs(x.stride(2)) < std::abs(x.stride(4))) {
-    spec.interleaved = runtime::choose("conv.interleaved", 8, {4, 8, 16, 32});
+    spec.interleaved = runtime::choose("conv.interleaved", 16 / itemsize(x.dtype()), {2, 4, 8, 16});
   }
 
   const std::int64_t rows = x.shape(0) * x.shape(1) * x.shape(2);

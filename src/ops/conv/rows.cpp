@@ -118,7 +118,8 @@ RowsSpec plan_rows(const Convolution& problem, const DeviceInfo& device) {
   const std::int64_t taps = problem.window.size.width;
   const bool has_pieces = taps > piece_taps;
   const auto filters = static_cast<int>(std::gcd(problem.filters(), device.is_gpu ? 4 : 2));
-  const bool roomy = device.is_gpu && problem.window.stride.width * filters == 1 && problem.y.shape(4) >= 8192;
+  const bool roomy = device.is_gpu && problem.window.stride.width * filters == 1 && problem.y.shape(4) >= 16384 &&
+                     device.max_shared_bytes >= 48 << 10;
   return {.dtype = problem.dtype(),
           .index_dtype = problem.index_dtype(),
           .stride = static_cast<int>(problem.window.stride.width),
@@ -127,7 +128,7 @@ RowsSpec plan_rows(const Convolution& problem, const DeviceInfo& device) {
           .last_taps = static_cast<int>((taps - 1) % piece_taps + 1),
           .filters = filters,
           .run = !device.is_gpu ? 3
-                 : roomy        ? 15
+                 : roomy        ? 23
                                 : 7,
           .has_bias = problem.bias.defined()};
 }
