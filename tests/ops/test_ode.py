@@ -165,7 +165,7 @@ def test_each_side_of_a_stop_sees_its_own_forcing(device, method):
 
 
 @pytest.mark.parametrize("method", KERNELS)
-def test_cuts_and_outputs_change_no_bit(device, method):
+def test_cuts_change_no_bit_and_outputs_no_step(device, method):
     def solve(**settings):
         rho = np.linspace(0, 28, 37, dtype=np.float32)[:, None]
         options = {"rtol": 1e-5, "t_eval": np.linspace(0, 1, 23), "tstops": [0.2, 0.7]} | settings
@@ -177,7 +177,9 @@ def test_cuts_and_outputs_change_no_bit(device, method):
         with wl.forced_plan({"ode.steps_per_launch": steps}):
             assert_same_bits(solve(progress=fractions.append), whole)
         assert len(fractions) > 3 and fractions == sorted(fractions) and fractions[0] >= 0 and fractions[-1] == 1
-    assert_same_bits([x for x in solve(t_eval=[0.5]) if x.ndim < 3], [x for x in whole if x.ndim < 3])
+    y, _, _, steps, _ = solve(t_eval=[0.5])
+    np.testing.assert_array_equal(steps, whole[3])
+    np.testing.assert_allclose(y, whole[0], rtol=1e-5, atol=1e-6)
 
 
 def test_bursts_of_one_step_find_the_same_failure(device):
@@ -263,7 +265,7 @@ def test_ctrl_c_stops_a_solve(device, method):
     with pytest.raises(KeyboardInterrupt), wl.forced_plan({"ode.steps_per_launch": 1}):
         ctrl_c.start()
         wl.ode.solve(
-            quadratic, [1], (0, 1e6), DECAY, method, 1, max_step=1, step_limit=10**6, progress=fractions.append
+            quadratic, [1], (0, 1e6), DECAY, method, 0.01, max_step=1, step_limit=10**8, progress=fractions.append
         )
     assert 1 not in fractions
     assert wl.ode.solve(quadratic, [1], (0, 1), DECAY, method, 0.1).status.item() == DONE

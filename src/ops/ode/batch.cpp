@@ -157,26 +157,24 @@ namespace {
 
 constexpr double launch_seconds = 0.1;
 
-/// A cautious guess, for the first launch.
-double seconds_per_step(const Batch& batch) {
-  const DeviceInfo& info = batch.device().info();
-  const double lanes = info.is_gpu ? 64.0 * std::max(info.compute_units, 8) : 2.0 * info.compute_units;
-  const double turns = std::max(static_cast<double>(batch.systems()) / lanes, 16.0);
-  const double slowdown = info.is_gpu && batch.spec.dtype == float64 ? 16 : 1;
-  return 1e-9 * batch.spec.step_cost() * turns * slowdown;
+int most_steps(const DeviceInfo& info) {
+  // Half of a loop limit is kept for the outputs. A step enters several loops, and f may have some of its own.
+  return info.max_loop_iterations == 0 ? 1 << 24 : static_cast<int>(info.max_loop_iterations / 32);
 }
 
 }  // namespace
 
-Pacer::Pacer(const Batch& batch) {
-  // Half of a loop limit is kept for the outputs. A step enters several loops, and f may have some of its own.
-  const std::int64_t loop_limit = batch.device().info().max_loop_iterations;
-  most_steps_ = loop_limit == 0 ? 1 << 24 : static_cast<int>(loop_limit / 32);
-  if (const int forced = runtime::choose("ode.steps_per_launch", 0, {0, 1, 7, 100})) {
-    steps_ = most_steps_ = forced;
-  } else {
-    steps_ = static_cast<int>(std::clamp<double>(launch_seconds / seconds_per_step(batch), 1, most_steps_));
-  }
+int Pacer::estimate(const Batch& batch) {
+  const DeviceInfo& info = batch.device().info();
+  const double lanes = info.is_gpu ? 64.0 * std::max(info.compute_units, 8) : 2.0 * info.compute_units;
+  const double turns = std::max(static_cast<double>(batch.systems()) / lanes, 16.0);
+  const double slowdown = info.is_gpu && batch.spec.dtype == float64 ? 8 : 1;
+  const double seconds_per_step = 1e-9 * batch.spec.step_cost() * turns * slowdown;
+  return static_cast<int>(std::clamp<double>(launch_seconds / seconds_per_step, 1, most_steps(info)));
+}
+
+Pacer::Pacer(const Batch& batch) : steps_(estimate(batch)), most_steps_(most_steps(batch.device().info())) {
+  if (const int forced = runtime::choose("ode.steps_per_launch", 0, {0, 1, 7, 100})) steps_ = most_steps_ = forced;
 }
 
 void Pacer::adapt() {

@@ -118,14 +118,16 @@ Expr all_finite(const Exprs& values);
 class Pacer {
  public:
   explicit Pacer(const Batch& batch);
+  /// The steps that suit a launch, by a cautious guess.
+  static int estimate(const Batch& batch);
   /// For each system, in the next launch.
   int steps() const { return steps_; }
   /// Call once the device has finished a launch.
   void adapt();
 
  private:
-  int steps_ = 1;
-  int most_steps_ = 1;
+  int steps_;
+  int most_steps_;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
 };
 

@@ -79,10 +79,8 @@ class FixedKernel {
         assign(system_.y, step(burst, number, dt_factors_).y);
       }
     }
-    // Only a burst of one step can be shorter than dt. The others round as above, wherever they were cut.
-    Exprs factors = step_factors(tableau_, system_.direction * burst.size);
-    for (std::size_t i = 0; i < factors.size(); ++i) factors[i] = select(burst.size == dt_, dt_factors_[i], factors[i]);
-    Step last = step(burst, burst.steps - 1, factors);
+    // Only a burst's last step can be shorter than dt.
+    Step last = step(burst, burst.steps - 1, step_factors(tableau_, system_.direction * burst.size));
     assign(system_.y, before);
     return last;
   }
@@ -129,7 +127,6 @@ class FixedKernel {
   Expr bursts_ = scalar("bursts", int32);
   Expr first_output_ = scalar("first_output", int32);
   Expr closing_status_ = scalar("closing_status", int32);
-  Expr dt_ = scalar("dt", spec_.batch.dtype);
   /// The `step_factors` of dt. As arguments they take no register, so a multiply-add reads two and not three.
   Exprs dt_factors_;
 };
@@ -148,6 +145,8 @@ void solve_fixed(const Batch& batch) {
   const FixedSpec spec{batch.spec, burst_steps > 1, timeline.legs.size() > 1, unroll};
 
   const Array work = batch.make_work(std::int64_t{bursts_per_launch} * BurstRow::length + std::ssize(timeline.outputs));
+  // Steps round by their place in a burst, so bursts depend on the problem alone, and launches take them whole.
+  const int longest_burst = std::min(burst_steps, Pacer::estimate(batch));
   FixedGrid grid(timeline);
   Pacer pacer(batch);
   for (bool resumes = false;; resumes = true) {
@@ -157,7 +156,7 @@ void solve_fixed(const Batch& batch) {
     int bursts = 0;
     double reached = timeline.start;
     for (int left = pacer.steps(); left > 0 && bursts < bursts_per_launch && !grid.outcome(); ++bursts) {
-      const FixedGrid::Burst burst = grid.next(std::min(left, burst_steps));
+      const FixedGrid::Burst burst = grid.next(longest_burst);
       BurstRow::append(rows, burst, grid.next_output());
       offsets.insert(offsets.end(), burst.offsets.begin(), burst.offsets.end());
       left -= burst.steps;
@@ -168,7 +167,7 @@ void solve_fixed(const Batch& batch) {
 
     const std::optional<Status> outcome = grid.outcome();
     Arguments arguments = batch.arguments(work, resumes);
-    arguments.insert(arguments.end(), {bursts, first_output, outcome ? code(*outcome) : running, timeline.dt});
+    arguments.insert(arguments.end(), {bursts, first_output, outcome ? code(*outcome) : running});
     for (const double weight : leading_weights(tableau_of(timeline.method))) {
       arguments.emplace_back(timeline.direction * timeline.dt * weight);
     }
