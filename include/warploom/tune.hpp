@@ -36,7 +36,7 @@ TuneResult tune(const registry::Op& op, const registry::Problem& problem = {}, c
 
 struct CheckResult {
   std::string call;
-  /// The greatest error, relative to that element's magnitude plus the mean magnitude; for integers, the share that
+  /// The greatest error, relative to that element's magnitude plus the root mean square; for integers, the share that
   /// differ.
   double error = 0;
   double tolerance = 0;

@@ -29,10 +29,11 @@ double tolerance_of(DType dtype) {
 double relative_error(const Array& actual, const Array& expected) {
   const DType wide = promote_types(expected.dtype(), float32);
   const Array a = actual.to(expected.device()).astype(wide), e = expected.astype(wide);
-  const Array agrees = logical_or(equal(a, e), logical_and(isnan(a), isnan(e)));
+  // Rounded first, so that a value too great for the result's dtype is rightly infinite there.
+  const Array agrees = logical_or(equal(a, e.astype(actual.dtype())), logical_and(isnan(a), isnan(e)));
   const Array magnitude = where(isfinite(e), abs(e), 0);
-  const double error =
-      max(where(agrees, 0, divide(abs(subtract(a, e)), add(magnitude, mean(magnitude))))).item<double>();
+  const Array scale = add(magnitude, divide(norm(magnitude), std::sqrt(static_cast<double>(e.size()))));
+  const auto error = max(where(agrees, 0, divide(abs(subtract(a, e)), scale))).item<double>();
   return std::isnan(error) ? std::numeric_limits<double>::infinity() : error;
 }
 

@@ -12,8 +12,8 @@ from harness.programs import BUILD, run
 def warploom(tmp_path):
     np.save(tmp_path / "x.npy", np.float32([[1, 2, 3], [4, 5, 6]]))
     np.save(tmp_path / "labels.npy", np.int32([2, 0]))
-    return lambda line, status=0: run(
-        BUILD / "bin/warploom", *line.split(), cwd=tmp_path, status=status, WARPLOOM_DEVICE="cpu"
+    return lambda line, status=0, **environment: run(
+        BUILD / "bin/warploom", *line.split(), cwd=tmp_path, status=status, WARPLOOM_DEVICE="cpu", **environment
     )
 
 
@@ -105,10 +105,14 @@ def test_source(warploom):
 
 def test_check(warploom, device):
     ops = "" if device == "cpu" else "gelu softmax"
-    report = json.loads(warploom(f"check {ops} --device {device} --json").stdout)
+    report = json.loads(warploom(f"check {ops} --device {device} --json", WARPLOOM_CHECK="").stdout)
     assert [row["op"] for row in report["ops"]] == (ops.split() or wl.registry.names())
     assert all(row["passed"] for row in report["ops"])
     assert 0 < report["ops"][-1 if ops else wl.registry.names().index("softmax")]["error"] < 1e-5
+
+
+def test_check_allows_a_result_to_overflow_its_dtype(warploom):
+    assert "\nok " in warploom("check reciprocal --dtype f16").stdout
 
 
 def test_check_fails_an_op_that_was_asked_for_and_cannot_run(warploom):

@@ -54,7 +54,7 @@ void register_ode(runtime::OpTable& table) {
              .signature = "y0: array, t1: float = 1, method: str = 'dopri5', dt: float = 0.01 -> y, status",
              .summary = "The solver of many small systems, shown on the Lorenz equations.",
              .run = run_lorenz,
-             .example = "y0=262144x3",
+             .example = "y0=262144x3 t1=0.2 method=rk4",
              .bound = registry::Bound::compute,
              .is_function = false});
   table.add({.name = "ode.rk4_stage",
