@@ -43,8 +43,12 @@ struct Worker {
   void finish() const {
     const Expr parts = group_count() / crew;
     for (int q = 0; q < std::ssize(lists); ++q) {
-      when(query + q < scorer.query_count(),
-           [&] { lists[q].store(keys, indices, ((query + q) * parts + part) * k, k, first_index); });
+      const auto store = [&] { lists[q].store(keys, indices, ((query + q) * parts + part) * k, k, first_index); };
+      if (q == 0) {
+        store();
+      } else {
+        when(query + q < scorer.query_count(), store);
+      }
     }
   }
 
@@ -60,9 +64,9 @@ struct Worker {
 void scan_all_kernel(const ScanSpec& spec) {
   const Worker worker(spec);
   sm90::await_earlier_kernels();
-  for (auto row : loop(worker.first, worker.last, spec.score.walk.rows_per_pass(), {.unroll = 1})) {
+  for_rounds(worker.first, worker.last, spec.score.walk.rows_per_pass(), [&](const Expr& row) {
     worker.scorer.offer(worker.lists, worker.query, [&](const Expr& slot) { return row + slot; });
-  }
+  });
   worker.finish();
 }
 
@@ -122,22 +126,20 @@ void scan_survivors_kernel(const ScanSpec& spec) {
   };
   const auto promise = [&](const Summary& summary) { return Entry{cast(summary.estimate, keys_dtype), summary.group}; };
 
-  when(2 * worker.k <= RowWalk::threads, [&] {
-    const Entry none = no_entry(keys_dtype, int32);
-    const Var key(none.key, "sample_key");
-    const Var index(none.index, "sample_group");
-    for (auto group : loop(worker.first + local_id(), worker.last, RowWalk::threads, {.unroll = 8})) {
-      const Entry best = better_of({key, index}, promise(load_summary(group)));
-      key = best.key;
-      index = best.index;
-    }
-    list.aim({key, index});
-  });
-  for (auto first : loop(worker.first, worker.last, offers, {.unroll = 1})) {
+  const Entry none = no_entry(keys_dtype, int32);
+  const Var key(none.key, "sample_key");
+  const Var index(none.index, "sample_group");
+  for (auto group : loop(worker.first + local_id(), worker.last, RowWalk::threads, {.unroll = 8})) {
+    const Entry best = better_of({key, index}, promise(load_summary(group)));
+    key = best.key;
+    index = best.index;
+  }
+  list.aim({key, index});
+  for_rounds(worker.first, worker.last, offers, [&](const Expr& first) {
     const std::vector<Summary> summaries = load_summaries(first);
     list.make_room(offers);
     for (const Summary& summary : summaries) list.offer(summary.present, promise(summary));
-  }
+  });
   list.sort();
   const Entry last_seed = list.bar();
 
@@ -152,7 +154,7 @@ void scan_survivors_kernel(const ScanSpec& spec) {
   list.clear();
 
   const Vars done = make_vars(2, constant(0, int32), "done");
-  for (auto first : loop(worker.first - offers, worker.last, offers, {.unroll = 1})) {
+  for_rounds(worker.first - offers, worker.last, offers, [&](const Expr& first) {
     const Expr seeding = first < worker.first;
     when(!seeding, [&] {
       const Entry bar = as_bound(list.bar(), spec.score.metric);
@@ -173,9 +175,9 @@ void scan_survivors_kernel(const ScanSpec& spec) {
 
     const Expr cell_rows = cells << groups.cell;
     const Expr rows = cell_rows + (rests << groups.size);
-    for (auto pass : loop(0, rows, spec.score.walk.rows_per_pass(), {.unroll = 1})) {
+    for_rounds(0, rows, spec.score.walk.rows_per_pass(), [&](const Expr& pass) {
       worker.scorer.offer(worker.lists, worker.query, [&](const Expr& slot) {
-        const Expr position = min(pass + slot, rows - 1);
+        const Expr position = select(pass + slot < rows, pass + slot, 0);
         const Expr in_cell = position < cell_rows;
         const Expr task =
             queues[select(in_cell, position >> groups.cell, offers + ((position - cell_rows) >> groups.size))];
@@ -185,10 +187,10 @@ void scan_survivors_kernel(const ScanSpec& spec) {
         const Expr wanted = (pass + slot < rows) & (in_cell | ((member >> groups.cell) != best_cell));
         return select(wanted, groups.row(task / most_cells, member), INT32_MAX);
       });
-    }
-    when(seeding, [&] { list.sort(); });
+    });
+    list.sort_if(seeding);
     barrier();
-  }
+  });
   worker.finish();
 }
 

@@ -24,6 +24,8 @@ struct SelectSpec {
   DType offset_dtype;
   int threads;
   int capacity;
+  /// Whether a first look at some of the entries sets the bar.
+  bool aims;
   auto operator<=>(const SelectSpec&) const = default;
 };
 using Source = SelectSpec::Source;
@@ -50,7 +52,6 @@ void select_kernel(const SelectSpec& spec) {
   const Expr part_length = scalar("part_length", int32);
   const Expr parts = scalar("parts", int32);
   const Expr k = scalar("k", int32);
-  const Expr sampled = scalar("sampled", int32);
   sm90::await_earlier_kernels();
 
   const auto wide = [&](const Expr& x) { return cast(x, spec.offset_dtype); };
@@ -75,22 +76,22 @@ void select_kernel(const SelectSpec& spec) {
 
   const int offers = items * spec.threads;
   const Shortlist list(keys_dtype, spec.index_dtype, spec.capacity, k);
-  when(sampled > 0, [&] {
+  if (spec.aims) {
     const Var key(none.key, "sample_key");
     const Var index(none.index, "sample_index");
-    for (auto round : loop(0, min(sampled, count), offers, {.unroll = 2})) {
+    for (auto round : loop(0, min(count, 16 * offers), offers, {.unroll = 2})) {
       Entry best{key, index};
       for (const Entry& entry : load_items(round)) best = better_of(best, entry);
       key = best.key;
       index = best.index;
     }
     list.aim({key, index});
-  });
-  for (auto round : loop(0, count, offers, {.unroll = 1})) {
+  }
+  for_rounds(0, count, offers, [&](const Expr& round) {
     const std::vector<Entry> entries = load_items(round);
     list.make_room(offers);
     for (const Entry& entry : entries) list.offer(true, entry);
-  }
+  });
   list.store(keys, indices, wide(group_id()) * wide(k), k, 0);
 }
 
@@ -121,8 +122,8 @@ Ranking select_parts(Source source, const Array& x, const Array& indices, const 
   Arguments arguments{x};
   if (indices.defined()) arguments.emplace_back(indices);
   arguments.insert(arguments.end(), {out.keys, out.indices, rows == 1 ? 0 : x.stride(0), length == 1 ? 0 : x.stride(1),
-                                     length, part_length, parts, kept, aims ? 16 * offers : 0});
-  const SelectSpec spec{source, x.dtype(), best.indices.dtype(), index_dtype({x, out.keys}), threads, capacity};
+                                     length, part_length, parts, kept});
+  const SelectSpec spec{source, x.dtype(), best.indices.dtype(), index_dtype({x, out.keys}), threads, capacity, aims};
   Kernel("topk_select", select_kernel).launch(x.device(), spec, rows * parts, arguments);
   return finishes ? Ranking{} : out;
 }

@@ -6,6 +6,31 @@
 #include "core/shape.hpp"
 
 namespace warploom::ops::search {
+namespace {
+
+/// For each barrier that can be skipped, PoCL compiles the rest of the kernel twice, so a handful take it minutes.
+/// Devices without subgroups, where such compilers are found, get idle barriers instead.
+bool skips_barriers() { return target().subgroup_width > 0; }
+
+/// Runs `body` until it returns true.
+void repeat_until(const std::function<Expr()>& body) {
+  loop_while([] { return constant(true, bool_); }, [&] { break_if(body()); });
+}
+
+}  // namespace
+
+void for_rounds(const Expr& first, const Expr& limit, int step, const std::function<void(const Expr&)>& body) {
+  if (skips_barriers()) {
+    for (auto round : loop(first, limit, step, {.unroll = 1})) body(round);
+    return;
+  }
+  const Var<int> round(first, "round");
+  repeat_until([&] {
+    body(round);
+    round += step;
+    return round >= limit;
+  });
+}
 
 std::int64_t greatest(DType dtype) { return dtype == int32 ? INT32_MAX : INT64_MAX; }
 
@@ -87,10 +112,15 @@ void Shortlist::aim(const Entry& sample) const {
 }
 
 void Shortlist::make_room(int offers) const {
-  when(most_ > capacity_ - offers, [&] {
-    most_ = count();
-    when(most_ > capacity_ - offers, [&] { sort(); });
-  });
+  if (skips_barriers()) {
+    when(most_ > capacity_ - offers, [&] {
+      most_ = count();
+      when(most_ > capacity_ - offers, [&] { sort_counted(most_, true); });
+    });
+  } else {
+    const Expr listed = count();
+    sort_counted(listed, listed > capacity_ - offers);
+  }
   most_ += offers;
 }
 
@@ -98,35 +128,40 @@ void Shortlist::offer(const Expr& condition, const Entry& entry) const {
   when(condition & precedes(entry, bar()), [&] { put(count_.atomic(Atomic::add, 0, 1), entry); });
 }
 
+void Shortlist::sort_if(const Expr& condition) const {
+  if (!skips_barriers()) return sort_counted(count(), condition);
+  when(condition, [&] { sort_counted(count(), true); });
+}
+
 // Batcher's bitonic network, on the least power of two that holds the entries.
-void Shortlist::sort() const {
-  const Expr listed = count();
-  const Expr levels = 32 - cast(count_leading_zeros(cast(max(listed, 1) - 1, uint32)), int32);
-  const Expr one = constant(1, int32);
-  const Expr length = one << levels;
+void Shortlist::sort_counted(const Expr& listed, const Expr& condition) const {
+  const Expr last = select(condition, max(listed, 1) - 1, 0);
+  const Expr length = constant(1, int32) << (32 - cast(count_leading_zeros(cast(last, uint32)), int32));
   for (auto position : loop(listed + local_id(), length, workgroup_size(), {.unroll = 1})) put(position, none_);
   barrier();
-  for (auto level : loop(0, levels, 1, {.unroll = 1})) {
-    for (auto stage : loop(0, level + 1, 1, {.unroll = 1})) {
-      const Expr gap = one << (level - stage);
-      for (auto pair : loop(local_id(), length >> 1, workgroup_size(), {.unroll = 1})) {
-        const Expr low = pair + (pair & -gap);
-        const Entry a = at(low);
-        const Entry b = at(low + gap);
-        when(precedes(b, a) == (((pair >> level) & 1) == 0), [&] {
-          put(low, b);
-          put(low + gap, a);
-        });
-      }
-      barrier();
+  const Var<int> half_run(1, "half_run");
+  const Var<int> gap(1, "gap");
+  repeat_until([&] {
+    for (auto pair : loop(local_id(), length >> 1, workgroup_size(), {.unroll = 1})) {
+      const Expr low = pair + (pair & -gap);
+      const Entry a = at(low);
+      const Entry b = at(low + gap);
+      when(precedes(b, a) == ((pair & half_run) == 0), [&] {
+        put(low, b);
+        put(low + gap, a);
+      });
     }
-  }
-  when(listed >= k_, [&] {
-    const Entry last = at(k_ - 1);
-    bar_key_ = last.key;
-    bar_index_ = last.index;
+    barrier();
+    half_run = select(gap == 1, 2 * half_run, half_run);
+    gap = select(gap == 1, half_run, gap >> 1);
+    return half_run >= length;
   });
-  set_count(min(listed, k_));
+  when(condition & (listed >= k_), [&] {
+    const Entry kth = at(k_ - 1);
+    bar_key_ = kth.key;
+    bar_index_ = kth.index;
+  });
+  set_count(select(condition, min(listed, k_), listed));
 }
 
 void Shortlist::store(const Buffer& keys, const Buffer& indices, const Expr& start, const Expr& width,

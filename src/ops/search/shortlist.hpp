@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "warploom/kernel/language.hpp"
 
@@ -26,6 +27,9 @@ Entry better_of(const Entry& a, const Entry& b);
 Expr to_ordered(const Expr& x);
 Expr from_ordered(const Expr& key);
 
+/// A `loop` whose body has barriers, and which may run once even if it is empty.
+void for_rounds(const Expr& first, const Expr& limit, int step, const std::function<void(const Expr&)>& body);
+
 /// A workgroup's k best entries so far. Threads append those that precede a bar to a list in shared memory. When that
 /// may overflow it is sorted and cut to k, and the kth becomes the bar. All but `offer` and the getters are for the
 /// whole workgroup to call together.
@@ -45,7 +49,8 @@ class Shortlist {
   /// Comes before each round of at most this many offers.
   void make_room(int offers) const;
   void offer(const Expr& condition, const Entry& entry) const;
-  void sort() const;
+  void sort() const { sort_if(true); }
+  void sort_if(const Expr& condition) const;
 
   /// Nothing that follows this can be among the k best.
   Entry bar() const { return {bar_key_, bar_index_}; }
@@ -60,6 +65,7 @@ class Shortlist {
   void put(const Expr& position, const Entry& entry) const;
   void set_count(const Expr& count) const;
   Expr count() const;
+  void sort_counted(const Expr& listed, const Expr& condition) const;
 
   int capacity_;
   Expr k_;
