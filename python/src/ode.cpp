@@ -75,6 +75,9 @@ nb::object call_traced(nb::handle f, const Expr& t, std::span<const Expr> y, std
                                "ode.solve: {}. y and p are tuples of traced values, so write f term by term: "
                                "[-p[0] * v for v in y]",
                                message);
+    require<IndexOutOfRange>(!error.matches(PyExc_IndexError) || !message.starts_with("tuple"),
+                             "ode.solve: f took a {}. y has {} values, from y0, and p has {}, from params", message,
+                             y.size(), p.size());
     throw;
   }
 }

@@ -281,6 +281,7 @@ def test_ctrl_c_stops_a_solve(device, method):
         (lambda t, y, p: [math.exp(t), 0], r"Write wl\.exp\(x\)"),
         (lambda t, y, p: [np.interp(t, [0, 1], [0, 1]), 0], r"write wl\.interp instead"),
         (lambda t, y, p: np.array([y[1], y[0]]), "return a list"),
+        (lambda t, y, p: [p[0], 0], "y has 2 values, from y0, and p has 0, from params"),
         (lambda t, y, p: -y, "write f term by term"),
         (lambda t, y, p: 0.5 * y, "write f term by term"),
         (lambda t, y, p: [1j * y[0], 0], "must be real"),
@@ -319,3 +320,22 @@ def test_wrong_arguments(settings, message):
     arguments = {"y0": np.ones(3), "t_span": (0, 1), "params": [28]} | settings
     with pytest.raises(wl.Error, match=message):
         wl.ode.solve(lorenz, **arguments | {"y0": wl.asarray(arguments["y0"], device="cpu")})
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_random_timelines(method):
+    """y = t^3 is exact for every method and interpolant, so any error is one of bookkeeping."""
+    rng = np.random.default_rng(7)
+    for _ in range(60):
+        dt = rng.choice([0.1, 0.003, 0.25, 7])
+        t0, t1 = rng.integers(-20, 20, 2) / 10
+        grid = np.r_[np.linspace(t0, t1, 11), t0 + (t1 - t0) * rng.random(5)]
+        times = np.sort(rng.choice(grid, rng.integers(9)))[:: 1 if t1 > t0 else -1]
+        settings = {"method": method, "dt": dt, "t_eval": times, "tstops": rng.choice(grid, rng.integers(4))}
+        with wl.forced_plan({"ode.steps_per_launch": int(rng.choice([0, 1, 7]))}):
+            small = wl.ode.solve(lambda t, y, p: 3 * t * t, on_cpu([t0**3]), (t0, t1), **settings)
+        large = wl.ode.solve_system(lambda t, y: 0 * y + 3 * t * t, on_cpu([t0**3]), (t0, t1), **settings)
+        for solution in (small, large):
+            assert (solution.t.item(), solution.status.item()) == (t1, DONE), settings
+            np.testing.assert_allclose(solution.ys.numpy()[:, 0], times**3, atol=1e-11, err_msg=str(settings))
+            assert solution.y.item() == pytest.approx(t1**3, abs=1e-11)

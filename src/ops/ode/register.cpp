@@ -38,7 +38,7 @@ Results run_lorenz(const Call& call) {
     return std::vector{10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1], y[0] * y[1] - 8.0 / 3 * y[2]};
   };
   const ode::Solution solution = ode::solve(lorenz, call.array("y0"), {0, call.real("t1")},
-                                            {.method = call.string("method"), .dt = call.real("dt")});
+                                            {.method = call.string("method"), .dt = call.real("dt"), .rtol = 1e-6});
   return {solution.y, solution.status};
 }
 
@@ -51,7 +51,7 @@ void register_ode(runtime::OpTable& table) {
              .run = run_interp,
              .example = "x=1048576 xp=256 fp=256"});
   table.add({.name = "ode.solve",
-             .signature = "y0: array, t1: float = 1, method: str = 'dopri5', dt: float = 0.01 -> y, status",
+             .signature = "y0: array, t1: float = 0.5, method: str = 'dopri5', dt: float = 0.01 -> y, status",
              .summary = "The solver of many small systems, shown on the Lorenz equations.",
              .run = run_lorenz,
              .example = "y0=262144x3 t1=0.2 method=rk4",

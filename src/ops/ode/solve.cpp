@@ -85,7 +85,8 @@ kernel::Function trace(const RightHandSide& f, const BatchSpec& spec, Device dev
 
 int choose_threads(const DeviceInfo& info, std::int64_t systems) {
   // The cpu device runs a workgroup's threads in lockstep, whether or not they have a system.
-  const int preferred = info.is_gpu ? 128 : systems >= 512 ? 256 : 32;
+  // On an H200, 64 threads were 3% faster than 128 for adaptive steps, whose warps end at different times.
+  const int preferred = info.is_gpu ? 64 : systems >= 512 ? 256 : 32;
   return runtime::choose("ode.threads", preferred, {32, 64, 128, 256});
 }
 
