@@ -45,6 +45,12 @@ double typical_seconds(Device device, const std::function<void()>& work) {
   return api::median(times);
 }
 
+double count_operations(const registry::Op& op, const registry::Problem& problem) {
+  if (op.definition().operations == nullptr) return 0;
+  const Call call = api::make_call(op, problem, offline_device("opencl"));
+  return op.definition().operations(call, op(call));
+}
+
 constexpr int chains = 16;
 constexpr int links = 16;
 
@@ -101,7 +107,12 @@ double median(std::vector<double> values) {
 Call call_for_timing(const registry::Op& op, const registry::Problem& problem, Device device) {
   // Past a GPU's last cache if memory is the limit, yet within WebGPU's least limit on a binding.
   const int power = op.definition().bound == registry::Bound::compute ? 22 : 24;
-  const std::int64_t elements = std::int64_t{1} << (device.info().is_gpu ? power : power - 4);
+  std::int64_t elements = std::int64_t{1} << (device.info().is_gpu ? power : power - 4);
+  // A call should still take milliseconds, however much arithmetic each element brings.
+  const double most_operations = device.info().is_gpu ? 3e10 : 2e9;
+  while (problem.shapes.empty() && elements > 4096 &&
+         count_operations(op, resized(op, problem, elements)) > most_operations)
+    elements /= 2;
   return make_call(op, resized(op, problem, elements), device);
 }
 

@@ -158,9 +158,11 @@ struct OpEntry::Scope {
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
 
-  /// Null if the op is in progress already: it was entered by name, or a variant is falling back on it.
+  /// Null if nothing concerns this op, or if it is in progress already: it was entered by name, or a variant is falling
+  /// back on it.
   static std::unique_ptr<Scope> open(std::string_view op) {
     look_for_watchers();
+    if (nvtx().push == nullptr && !needs_arguments(op)) return nullptr;
     for (const Scope* scope = innermost; scope != nullptr; scope = scope->outer) {
       if (scope->op == op) return nullptr;
     }
@@ -172,12 +174,12 @@ struct OpEntry::Scope {
     std::call_once(once, [] { watched = nvtx().push != nullptr || tuning_exists(); });
   }
 
-  bool needs_arguments() const { return tuning_exists() || variant_table().of(op) != nullptr; }
+  static bool needs_arguments(std::string_view op) { return may_be_tuned(op) || variant_table().of(op) != nullptr; }
 
   /// Returns whether a variant has done the call.
   bool take(const Call& call) {
     // An op that was tuned, or is being tuned, decides for the ops that it calls.
-    if (!PreferredChoices::are_in_force() && tuning_exists()) tuned = tuned_choices(call, device_of(call));
+    if (!PreferredChoices::are_in_force() && may_be_tuned(op)) tuned = tuned_choices(call, device_of(call));
     if (tuned != nullptr) preferred.emplace(*tuned);
     const std::shared_ptr<const Variants> variants = variant_table().of(op);
     const registry::Variant* variant = variants == nullptr ? nullptr : choose_among(*variants, call);
@@ -203,7 +205,7 @@ void OpEntry::watch() {
 
 void OpEntry::enter(std::string_view op, const std::function<Values()>& list_arguments) {
   std::unique_ptr<Scope> scope = Scope::open(op);
-  if (scope != nullptr && scope->needs_arguments()) {
+  if (scope != nullptr && Scope::needs_arguments(op)) {
     if (const std::optional<Call> call = call_of(op, list_arguments())) is_done_ = scope->take(*call);
   }
   scope_ = scope.release();

@@ -1,7 +1,5 @@
 #include "runtime/tuning.hpp"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -21,13 +19,14 @@ using Plans = std::vector<TunedPlan>;
 
 constexpr double far = std::numeric_limits<double>::infinity();
 
-bool look_for_tuning() {
-  struct stat status{};
-  return environment("WARPLOOM_TUNING") != "off" && ::stat(tuning_directory().c_str(), &status) == 0;
+std::optional<std::vector<std::string>> find_tuned_ops() {
+  if (environment("WARPLOOM_TUNING") == "off") return std::vector<std::string>();
+  return read_tuned_ops(tuning_directory());
 }
 
 struct Loaded {
-  std::atomic<bool> exists = look_for_tuning();
+  /// So that other ops need not work out their device and key. With a damaged file, every op goes on to the warning.
+  std::optional<std::vector<std::string>> ops = find_tuned_ops();
   std::mutex mutex;
   std::map<const Context*, std::shared_ptr<const Plans>> plans;
 };
@@ -48,8 +47,8 @@ std::shared_ptr<const Plans> plans_for(Device device) {
   const std::lock_guard lock(loaded().mutex);
   std::shared_ptr<const Plans>& plans = loaded().plans[&device.context()];
   if (plans == nullptr) {
-    const bool is_tuned = !device.info().offline && tuning_exists();
-    plans = std::make_shared<Plans>(is_tuned ? read_tuning_file(path_for(device.info()), device.info()) : Plans());
+    const DeviceInfo& info = device.info();
+    plans = std::make_shared<Plans>(info.offline ? Plans() : read_tuning_file(path_for(info), info));
   }
   return plans;
 }
@@ -122,7 +121,16 @@ std::string tuning_directory() {
   return cache.empty() ? "" : cache + "/tuning";
 }
 
-bool tuning_exists() { return loaded().exists.load(std::memory_order_relaxed); }
+bool tuning_exists() {
+  const std::lock_guard lock(loaded().mutex);
+  return !loaded().ops || !loaded().ops->empty();
+}
+
+bool may_be_tuned(std::string_view op) {
+  const std::lock_guard lock(loaded().mutex);
+  const auto& ops = loaded().ops;
+  return !ops || std::find(ops->begin(), ops->end(), op) != ops->end();
+}
 
 std::shared_ptr<const ForcedPlan::Choices> tuned_choices(const registry::Call& call, Device device) {
   const std::shared_ptr<const Plans> plans = plans_for(device);
@@ -159,7 +167,7 @@ void store_tuned_choices(const registry::Call& call, Device device, const Forced
 void forget_tuning() {
   const std::lock_guard lock(loaded().mutex);
   loaded().plans.clear();
-  loaded().exists = look_for_tuning();
+  loaded().ops = find_tuned_ops();
 }
 
 }  // namespace warploom::runtime

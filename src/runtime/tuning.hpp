@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,8 @@ class PreferredChoices {
 std::string tuning_directory();
 /// Whether any device may have tuned plans.
 bool tuning_exists();
+/// Whether any device may have one for this op.
+bool may_be_tuned(std::string_view op);
 /// The choices stored for the nearest problem to this call; null if none is near.
 std::shared_ptr<const ForcedPlan::Choices> tuned_choices(const registry::Call& call, Device device);
 /// Replaces what is stored for this problem. Having no choices says that the default plan is best. Throws FileError.
@@ -44,6 +47,8 @@ void store_tuned_choices(const registry::Call& call, Device device, const Forced
 /// Makes the next call read the files again.
 void forget_tuning();
 
+/// The ops for which any file in the folder has choices. Empty, rather than an empty list, if a file is damaged.
+std::optional<std::vector<std::string>> read_tuned_ops(const std::string& directory);
 /// Warns of a file that is damaged, or is for another format or driver, and gives nothing for it.
 std::vector<TunedPlan> read_tuning_file(const std::string& path, const DeviceInfo& device);
 void write_tuning_file(const std::string& path, const DeviceInfo& device, const std::vector<TunedPlan>& plans);

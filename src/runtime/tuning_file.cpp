@@ -22,6 +22,23 @@ TunedPlan plan_from(const Json& entry) {
 
 }  // namespace
 
+std::optional<std::vector<std::string>> read_tuned_ops(const std::string& directory) {
+  std::vector<std::string> ops;
+  std::error_code absent;
+  try {
+    for (const auto& file : std::filesystem::directory_iterator(directory, absent)) {
+      if (file.path().extension() != ".json") continue;
+      const Json json = Json::parse(std::ifstream(file.path()));
+      for (const Json& entry : json.at("plans")) {
+        if (const TunedPlan plan = plan_from(entry); !plan.choices.empty()) ops.push_back(plan.op);
+      }
+    }
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+  return ops;
+}
+
 std::vector<TunedPlan> read_tuning_file(const std::string& path, const DeviceInfo& device) {
   std::ifstream file(path);
   if (!file) return {};
