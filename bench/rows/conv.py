@@ -107,19 +107,12 @@ def rows() -> Iterator[Row]:
         name = f"conv2d {label(bf16, True, result)}, ResNet-50's 53 at batch 128"
         floor = 0.75 if result == "forward" else None
         yield Row(name, network, (resnet50()[result == "input" :], bf16, True, result), floor, backends=("cuda",))
-    for result in ("input", "weight"):
-        yield row(square, bf16, True, result)
-        yield row(square, f32, False, result)
+    yield row(square, f32, False, "weight")
     yield row(square, bf16)
-    yield row(square, torch.float64)
     yield row(Layer((127, 136, 27, 29), 120, 3), bf16, True)
     yield row(Layer((127, 125, 27, 29), 131, 3), f32)
-    yield row(Layer((128, 3, 224, 224), 64, 7, 2), f32)
     yield row(Layer((63, 1, (1 << 20) + 1), 1, 33, padding=0), f32)
-    yield row(Layer((32, 256, 4096), 256, 5), bf16)
-    for result in ("forward", "weight"):
-        depthwise = Layer((128, 192, 56, 56), 192, 3, groups=192)
-        yield row(depthwise, bf16, True, result)
-        yield row(depthwise, f32, False, result)
-    yield row(Layer((128, 192, 28, 28), 192, 7, groups=192), bf16, True)
+    depthwise = Layer((128, 192, 56, 56), 192, 3, groups=192)
+    yield row(depthwise, bf16, True)
+    yield row(depthwise, f32)
     yield row(Layer((32, 64, 28, 28), 64, 3), f32, True, backends=("cpu",))

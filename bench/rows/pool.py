@@ -43,7 +43,5 @@ def rows() -> Iterator[Row]:
     yield row("max_pool2d", shape, floor=0.95, goal=1.05)
     yield row("max_pool2d", (127, 65, 111, 113))
     yield row("max_pool2d", shape, True)
-    yield row("avg_pool2d", shape, size=2)
     yield row("max_pool2d_backward", shape)
-    yield row("max_pool2d_backward", shape, True)
     yield row("avg_pool2d_backward", shape, size=2)

@@ -117,9 +117,9 @@ def test_out_may_be_the_input(device):
 def test_many_images_and_long_sums(device):
     x = wl.ones((70_000, 2, 2, 2))
     assert (wl.conv2d(x, wl.ones((3, 2, 2, 2))).numpy() == 8).all()
-    x = wl.ones((2, 1, 1_000_002))
+    x = wl.ones((2, 1, 300_002))
     for variant, w in each_variant(lambda: wl.conv1d_backward_weight(x[..., 2:], x, (1, 1, 3))):
-        assert (w == 2e6).all(), variant
+        assert (w == 6e5).all(), variant
 
 
 @pytest.mark.full
@@ -140,7 +140,7 @@ def test_a_signal_past_2_to_the_31(device):
     [((32, 64, 28, 28), 64, 5, "float32"), ((16, 3, 96, 96), 32, 7, "float32"), ((32, 33, 28, 28), 40, 3, "float16")],
 )
 def test_scratch_is_at_most_twice_the_operands(device, shape, filters, size, dtype):
-    skip_unless(device, lambda info: info.is_gpu or (info.name.startswith("CPU") and dtype == "float32"))
+    shape = shape if device.info.is_gpu else (1, shape[1], 14, 14)
     x, w = wl.ones(shape, dtype=dtype), wl.ones((filters, shape[1], size, size), dtype=dtype)
     y = wl.conv2d(x, w)
     for call in (

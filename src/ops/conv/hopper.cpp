@@ -289,7 +289,7 @@ int forward_depth(const Convolution& problem) {
     const Im2colLayout layout(problem, false, depth);
     return layout.window.taps() * ceil_div(layout.channels, depth) * per_step;
   };
-  return cost(32, 2) < cost(64, 3) ? 32 : 64;
+  return runtime::choose("conv.depth", cost(32, 2) < cost(64, 3) ? 32 : 64, {32, 64});
 }
 
 /// What is left of twice the operands' size, if all three are repacked.
@@ -327,16 +327,6 @@ bool hopper_suits(const Convolution& problem, const DeviceInfo& /*device*/) {
 }
 
 void run_hopper(const Convolution& problem) {
-  // Consumers would store a row-major result two bytes at a time.
-  const bool scatters = is_half(problem.dtype()) && problem.filters() % 8 == 0 && problem.y.stride(2) != 1 &&
-                        extent(problem.y) != Size2d(1);
-  if (scatters && runtime::choose("conv.transposed_after", 1, {0, 1}) == 1) {
-    Convolution inner = problem;
-    inner.y = windows::empty_images(problem.y.shape(), true, problem.y.dtype(), problem.device());
-    run_hopper(inner);
-    return problem.y.assign(inner.y);
-  }
-
   const DeviceInfo& device = problem.device().info();
   const bool split = splits(problem);
   const int depth = forward_depth(problem);

@@ -14,7 +14,8 @@ using namespace kernel;
 PatchShape plan_patch(std::string_view op, const DeviceInfo& device, bool channels_last, int channels, Size2d extent,
                       const Window& window) {
   if (device.vector_bytes == 0) return {channels_last, channels};
-  PatchShape patch{channels_last, channels, 4, channels_last ? 2 : 4};
+  const int side = channels_last ? 2 : 4;
+  PatchShape patch{channels_last, channels, side, side};
   // Rows that share no taps gain nothing from sharing a thread. Software drivers compile long kernels slowly.
   const std::int64_t most_terms = device.is_gpu ? 1024 : 128;
   while (patch.rows > 1 && (window.stride.height * patch.rows > 2 * window.size.height || patch.size() > 32 ||

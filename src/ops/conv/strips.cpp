@@ -51,7 +51,7 @@ void for_each_strip(const Convolution& problem,
                     const std::function<void(const Array& strip, std::int64_t start, std::int64_t stop)>& use) {
   constexpr std::int64_t cache_bytes = 2 << 20;
   const int size = itemsize(problem.dtype());
-  const std::int64_t pixel_bytes = problem.groups() * problem.terms() * size;
+  const std::int64_t pixel_bytes = problem.groups() * std::max(problem.terms(), problem.filters()) * size;
   const std::int64_t room = std::min(std::max(cache_bytes, 256 * pixel_bytes), problem.operand_bytes() / 4);
   const std::int64_t length = std::clamp<std::int64_t>(room / pixel_bytes, 1, problem.pixels());
   const Array scratch = empty({problem.groups(), 1, length, problem.terms()}, {problem.dtype(), problem.device()});
@@ -95,9 +95,16 @@ void run_strips_weights(const Convolution& problem) {
   const Array matrices = matrix_transpose(pixel_matrices(grad));
   const Array sums =
       empty({problem.groups(), 1, problem.filters(), problem.terms()}, {problem.dtype(), problem.device()});
+  // Adding to the sums takes a second array of their size, so where they are most of the memory, half go at a time.
+  const std::int64_t filters = ceil_div(problem.filters(), 2 * sums.nbytes() > problem.operand_bytes() ? 2 : 1);
   for_each_strip(problem, [&](const Array& strip, std::int64_t start, std::int64_t stop) {
-    products::multiply(
-        {matrices.slice(3, start, stop), matrix_transpose(strip), sums, {.c = start == 0 ? Array{} : sums}});
+    for (std::int64_t first = 0; first < problem.filters(); first += filters) {
+      const Array part = sums.slice(2, first, first + filters);
+      products::multiply({matrices.slice(2, first, first + filters).slice(3, start, stop),
+                          matrix_transpose(strip),
+                          part,
+                          {.c = start == 0 ? Array{} : part}});
+    }
   });
   const Array w = channels_last(problem.w);
   copy(reshape(sums, w.shape()), {w});

@@ -229,7 +229,8 @@ void spread_kernel(const PoolSpec& spec) {
 PoolSpec plan_pixel(const Pooling& problem, bool unrolled) {
   const DeviceInfo& device = problem.x.device().info();
   const bool channels_last = is_channels_last(problem.x);
-  const int channels = channels_last ? ImagesSpec::of(problem.x, true, 8).vector : 1;
+  // Software drivers compile long kernels slowly.
+  const int channels = channels_last ? ImagesSpec::of(problem.x, true, device.is_gpu ? 8 : 2).vector : 1;
   return {.statistic = problem.statistic,
           .unrolled = unrolled,
           .window = unrolled ? problem.window : Window{},
@@ -280,6 +281,7 @@ void run_spread(const Pooling& problem) {
     const bool vectors = !patch.channels_last && problem.x.device().info().vector_bytes != 0;
     patch.rows = static_cast<int>(stride.height);
     patch.columns = static_cast<int>(vectors ? std::lcm(stride.width, 16 / itemsize(problem.x.dtype())) : stride.width);
+    while (patch.channels > 1 && patch.size() > 32) patch.channels /= 2;
   }
   const std::int64_t run = patch.channels_last || !Unrolled ? patch.run() : patch.columns / stride.width;
   spec.x = ImagesSpec::of(problem.x, patch.channels_last, patch.run());
