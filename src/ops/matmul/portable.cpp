@@ -47,15 +47,16 @@ void run_portable(const Product& product) {
   GridSizes sizes = product.grid_sizes();
   // A long k can make up for few tiles.
   const std::int64_t possible_parts = std::clamp<std::int64_t>(product.k() / 256, 1, product.most_parts());
-  // A result that fills the device twice over with the largest tiles wants speed of the registers: on an H100, 16 by 8
-  // sums a thread are 10 to 25% faster than 8 by 8. A smaller one spends them on accuracy.
-  const bool large = product.out.size() >= std::int64_t{2} * 128 * 128 * device.compute_units;
+  // On an H100, 16 by 8 sums a thread are 10 to 25% faster than 8 by 8, once every compute unit has such a tile.
+  const bool large = product.out.size() >= std::int64_t{128} * 128 * device.compute_units;
   const bool has_registers = device.max_workgroup_size >= 1024 && device.max_shared_bytes >= 48 << 10;
   const int sum_bytes = large && has_registers && product.k() >= 256 && itemsize(product.sum_dtype()) == 4 ? 512 : 256;
   PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
                                          product.batches() * possible_parts, sum_bytes);
   const int block = plan.thread_rows * plan.thread_columns;
-  plan.groups_terms = real_dtype(product.dtype()) == float32 && block <= (large ? 16 : 64);
+  // A second set of 64 sums costs up to half the speed, so only products that hardly outlast their launch take it.
+  const bool brief = static_cast<double>(product.out.size()) * static_cast<double>(product.k()) < 2e8;
+  plan.groups_terms = real_dtype(product.dtype()) == float32 && block <= (brief ? 64 : 16);
   const std::int64_t steps = ceil_div(product.k(), plan.tile.depth);
   const int resident_threads = block * (plan.groups_terms ? 2 : 1) > 64 ? 256 : 512;
   const std::int64_t room =
