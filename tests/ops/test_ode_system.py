@@ -20,7 +20,9 @@ def test_a_mode_of_the_heat_equation_decays(device, method):
     wave = np.pi * 40 / 301
     u0 = np.sin(wave * np.arange(1, 301)).astype(np.float32)
     times, start, fractions = np.array([0, 0.77, 3]), wl.asarray(u0, copy=True), []
-    solution = wl.ode.solve_system(heat, start, (0, 3), method, 0.1, 1e-5, t_eval=times, progress=fractions.append)
+    # Longer steps are unstable for the finest modes, whose rounding noise would then grow to the tolerance.
+    settings = {"dt": 0.1, "rtol": 1e-5, "max_step": 0.5, "t_eval": times, "progress": fractions.append}
+    solution = wl.ode.solve_system(heat, start, (0, 3), method, **settings)
     np.testing.assert_allclose(solution.ys.numpy(), np.exp((2 * np.cos(wave) - 2) * times)[:, None] * u0, atol=1e-5)
     np.testing.assert_array_equal(solution.ys.numpy()[-1], solution.y.numpy())
     np.testing.assert_array_equal(start.numpy(), u0)

@@ -32,16 +32,18 @@ constexpr int leg_length = 3;
 /// Beside the slope.
 constexpr int kept_values = 4;
 
-/// x^exponent to about six digits, for a positive x of any real dtype whose result will be bounded anyway.
-Expr rough_power(const Expr& x, double exponent) {
-  const Expr narrow = kernel::min(kernel::max(cast(x, float32), 0x1p-126), 0x1p127);
-  const Expr logarithm = target().capabilities.inline_ptx ? native({.text = "lg2.approx.ftz.f32 %0, %1;",
-                                                                    .results = {float32},
-                                                                    .inputs = {narrow},
-                                                                    .pure = true,
-                                                                    .touches_memory = false})[0]
-                                                          : log2(narrow);
-  return cast(approximate_exp2(logarithm * exponent), x.dtype());
+/// factor * x^exponent to about six digits, in float32's range, for an x that is not negative.
+Expr rough_power(double factor, const Expr& x, double exponent) {
+  const Expr narrow = cast(x, float32);
+  const auto logarithm = [&] {
+    if (!target().capabilities.inline_ptx) return log2(kernel::min(kernel::max(narrow, 0x1p-126), 0x1p127));
+    return native({.text = "lg2.approx.ftz.f32 %0, %1;",
+                   .results = {float32},
+                   .inputs = {narrow},
+                   .pure = true,
+                   .touches_memory = false})[0];
+  };
+  return cast(approximate_exp2(fma(logarithm(), exponent, std::log2(factor))), x.dtype());
 }
 
 /// The sum of (values / scales)^2. A common factor goes in before squaring, which could overflow without it.
@@ -104,7 +106,7 @@ class AdaptiveKernel {
     };
     const Expr size = mean_square(y);
     const Expr speed = mean_square(slope);
-    const Expr guess = 0.01 * rough_power(size * approximate_reciprocal(speed), 0.5);
+    const Expr guess = rough_power(0.01, size * approximate_reciprocal(speed), 0.5);
     const Expr is_usable = (size >= 1e-10) & (speed >= 1e-10) & isfinite(size + speed);
     const Expr trial = kernel::min(select(is_usable, guess, 1e-6), stop() - system_.time);
 
@@ -115,7 +117,7 @@ class AdaptiveKernel {
     const Expr bend = mean_square(change, approximate_reciprocal(trial));
     const Expr fastest = kernel::max(speed, bend);
     const Expr suited = select(fastest <= 1e-30, kernel::max(trial * 1e-3, 1e-6),
-                               std::pow(0.01, control::exponent) * rough_power(fastest, -control::exponent / 2));
+                               rough_power(std::pow(0.01, control::exponent), fastest, -control::exponent / 2));
     return select(isfinite(speed + bend), kernel::min(100 * trial, suited), trial);
   }
 
@@ -149,12 +151,19 @@ class AdaptiveKernel {
 
   void advance() const {
     load_output_time();
-    Var<int> attempts_left(attempts_, "attempts_left");
-    loop_while([&] { return (system_.status == running) & (attempts_left > 0); },
+    // The loop counts attempts alone. All are taken for steps at first, and what is rejected or left is given back.
+    attempts_left_ = select(system_.status == running, kernel::min(attempts_, step_limit_ - system_.steps), 0);
+    system_.steps += attempts_left_;
+    loop_while([&] { return (attempts_left_ > 0) & (system_.time < end_); },
                [&] {
+                 attempts_left_ -= 1;
                  attempt_step();
-                 attempts_left -= 1;
                });
+    system_.steps -= attempts_left_;
+    when(system_.status == running, [&] {
+      system_.status = select(system_.time >= end_, code(Status::done),
+                              select(system_.steps >= step_limit_, code(Status::out_of_steps), running));
+    });
     when(system_.status == running, [&] {
       each_kept([&](const Variable& kept, const Expr& place) { system_.store(place, kept.get()); });
       system_.store(0, launch_);
@@ -183,15 +192,23 @@ class AdaptiveKernel {
     const Expr is_finite = isfinite(witness);
 
     const double safety = control::safety * std::pow(equations_, control::exponent / 2);
-    const Expr ideal = kernel::max(safety * rough_power(error, -control::exponent / 2), control::least_factor);
+    const Expr ideal = kernel::max(rough_power(safety, error, -control::exponent / 2), control::least_factor);
     const Expr next_size = size * select(is_finite, kernel::min(ideal, growth_limit_), control::least_factor);
 
     when(is_finite & (error <= equations_), [&] { accept(step, to, size, next_size); }).otherwise([&] {
-      // Time may have rounded the step up, and could do so for ever if the next went by that alone.
-      size_ = kernel::min(next_size, size_ * control::safety);
-      const Expr failure = select(is_finite, code(Status::step_too_small), code(Status::not_finite));
-      system_.status = select(size_ < smallest_step(), failure, running);
-      growth_limit_ = 1;
+      reject(next_size, is_finite);
+    });
+  }
+
+  void reject(const Expr& next_size, const Expr& is_finite) const {
+    // Time may have rounded the step up, and could do so for ever if the next went by that alone.
+    size_ = kernel::min(next_size, size_ * control::safety);
+    growth_limit_ = 1;
+    system_.steps -= 1;
+    when(size_ < smallest_step(), [&] {
+      system_.status = select(is_finite, code(Status::step_too_small), code(Status::not_finite));
+      system_.steps -= attempts_left_;
+      attempts_left_ = 0;
     });
   }
 
@@ -207,9 +224,6 @@ class AdaptiveKernel {
     assign(system_.y, step.y);
     assign(slope_, step.k.back());
     system_.time = to;
-    system_.steps += 1;
-    system_.status = select(to >= end_, code(Status::done),
-                            select(system_.steps >= step_limit_, code(Status::out_of_steps), running));
     growth_limit_ = control::greatest_factor;
     const Expr wanted = size_;
     size_ = bounded(next_size);
@@ -247,6 +261,7 @@ class AdaptiveKernel {
   /// 1 right after a rejected step.
   Var<> growth_limit_{constant(control::greatest_factor, dtype_), "growth_limit"};
   Var<> output_time_{zero_, "output_time"};
+  Var<int> attempts_left_{0, "attempts_left"};
   Var<int> leg_{0, "leg"};
   Var<> leg_end_{zero_, "leg_end"};
   Var<> earliest_{zero_, "earliest"};

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "runtime/choice.hpp"
-#include "runtime/view.hpp"
 #include "warploom/kernel/workgroup.hpp"
 
 namespace warploom::ops::ode {
@@ -24,13 +23,7 @@ Array Batch::make_work(std::int64_t length) const {
 
 void Batch::upload(const Array& work, std::span<const double> values) const {
   if (values.empty()) return;
-  const Array destination = work.slice(0, tables.length(), tables.length() + std::ssize(values));
-  if (spec.dtype == float64) {
-    runtime::upload(destination, std::as_bytes(values));
-  } else {
-    const std::vector<float> narrow(values.begin(), values.end());
-    runtime::upload(destination, std::as_bytes(std::span(narrow)));
-  }
+  upload_reals(work.slice(0, tables.length(), tables.length() + std::ssize(values)), values);
 }
 
 Arguments Batch::arguments(const Array& work, bool resumes) const {

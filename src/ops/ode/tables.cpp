@@ -7,6 +7,7 @@
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
 #include "runtime/op_entry.hpp"
+#include "runtime/view.hpp"
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/launch.hpp"
 #include "warploom/kernel/workgroup.hpp"
@@ -75,6 +76,15 @@ void interp_kernel(const InterpSpec& spec) {
 
 }  // namespace
 
+void upload_reals(const Array& destination, std::span<const double> values) {
+  if (destination.dtype() == float64) {
+    runtime::upload(destination, std::as_bytes(values));
+  } else {
+    const std::vector<float> narrow(values.begin(), values.end());
+    runtime::upload(destination, std::as_bytes(std::span(narrow)));
+  }
+}
+
 Tables::Collector::Collector(Tables& tables) : outer_(std::exchange(collecting, &tables)) {}
 Tables::Collector::~Collector() { collecting = outer_; }
 
@@ -96,10 +106,15 @@ Expr Tables::look_up(const Expr& x, const Array& xp, const Array& fp) {
 void Tables::write(const Array& buffer) const {
   std::int64_t first = 0;
   for (const Array& column : columns_) {
-    const Array values = column.astype(dtype_).to(buffer.device());
     const Array padded = buffer.slice(0, first, first + padded_rows(column));
-    padded.slice(0, 0, values.size()).assign(values);
-    padded.slice(0, values.size()).assign(values.slice(0, -1));
+    if (column.device() == buffer.device()) {
+      padded.slice(0, 0, column.size()).assign(column);
+      padded.slice(0, column.size()).assign(column.slice(0, -1));
+    } else {
+      std::vector<double> values = column.to("cpu").to_vector<double>();
+      values.resize(padded.size(), double{values.back()});
+      upload_reals(padded, values);
+    }
     first += padded.size();
   }
 }

@@ -7,6 +7,9 @@
 
 namespace warploom::ops::ode {
 
+/// Fills a contiguous array of float32 or float64.
+void upload_reals(const Array& destination, std::span<const double> values);
+
 /// The tables that a right-hand side looks up with `interp`, which all share one buffer. Each is padded to a power of
 /// two by repeating its last row, so neither its values nor its exact length are part of the kernel.
 class Tables {
