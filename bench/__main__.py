@@ -9,7 +9,7 @@ import pkgutil
 import platform
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,16 @@ def chosen_rows(options: argparse.Namespace, backend: str, broken: list[str]) ->
                 yield family, row
 
 
+def peak_bytes(call: Callable[[], object], machine: Machine) -> int:
+    """What one call holds at most, its results included, from our pool and PyTorch's."""
+    wl.synchronize(machine.device)
+    wl.reset_peak_memory(machine.device)
+    torch.cuda.reset_peak_memory_stats()
+    before = wl.memory_stats(machine.device).in_use + torch.cuda.memory_allocated()
+    call()
+    return int(wl.memory_stats(machine.device).peak_in_use + torch.cuda.max_memory_allocated() - before)
+
+
 def run(row: Row, machine: Machine, options: argparse.Namespace) -> dict[str, Any]:
     torch.manual_seed(0)
     race = row.setup(machine, *row.args)
@@ -74,6 +84,9 @@ def run(row: Row, machine: Machine, options: argparse.Namespace) -> dict[str, An
         fastest = min(peers, key=peers.__getitem__)
         ratio = peers[fastest] / ours
         result |= {"peer": fastest, "ratio": ratio}
+        if race.weighs_memory and machine.torch_device.type == "cuda":
+            result["peak_bytes"] = peak_bytes(race.ours, machine)
+            result["peer_peak_bytes"] = peak_bytes(race.peers[fastest], machine)
         if row.floor:
             result["status"] = "under floor" if ratio < row.floor else "goal" if ratio >= (row.goal or 1e9) else "floor"
     return result
@@ -89,6 +102,8 @@ def line(result: dict[str, Any]) -> str:
         text += f" {result['peer']:>16} {result['peers_ms'][result['peer']]:>9.4g} {result['ratio']:>7.3f}"
     if result["floor"]:
         text += f" {result['floor']:>6g} {result['goal'] or '':>5}  {result['status']}"
+    if "peak_bytes" in result:
+        text += f"  peak {result['peak_bytes'] / 1e6:.1f} MB against {result['peer_peak_bytes'] / 1e6:.1f}"
     return text
 
 

@@ -39,7 +39,8 @@ class Race:
     Our result, or each of a tuple, must be within `tolerance` of what `reference` gives (by default the first peer),
     as `relative_error` measures it; the default tolerance goes by our dtype. `check`, if given, is called in place of
     that with our result, and raises or returns False if it is wrong. A peer that is not on CUDA's primary context, or
-    on our device, must wait for its own work. `bytes` and `flops` count one call, and give rates.
+    on our device, must wait for its own work. `bytes` and `flops` count one call, and give rates. With
+    `weighs_memory`, each side's peak memory in one call is shown too; the peers must then be PyTorch's.
     """
 
     ours: Callable[[], Any]
@@ -49,6 +50,7 @@ class Race:
     check: Callable[[Any], object] | None = None
     bytes: float = 0
     flops: float = 0
+    weighs_memory: bool = False
 
     def verify(self) -> None:
         got = self.ours()

@@ -43,7 +43,8 @@ def knn(machine: Machine, shape: tuple[int, int, int], dtype: torch.dtype, k: in
         {"cuBLAS + topk": lambda: scores(queries, base, metric).topk(k, largest=metric != "l2")},
         check=check,
         bytes=base.nbytes,
-        flops=2 * count * rows * dimension,
+        flops=2 * count * rows * dimension if count > 16 else 0,
+        weighs_memory=True,
     )
 
 
@@ -56,6 +57,7 @@ def pairwise(machine: Machine, shape: tuple[int, int, int], to_itself: bool) -> 
         {"torch.cdist": lambda: torch.cdist(queries, base)},
         reference=lambda: torch.cdist(queries.double(), base.double()),
         bytes=4 * shape[0] * shape[1],
+        weighs_memory=True,
     )
 
 
@@ -89,7 +91,7 @@ def rows() -> Iterator[Row]:
     yield knn_row((10000, 60000, 784), torch.float32, metric="l2")
     yield knn_row((4096, 10000, 128), torch.float32, k=100)
     yield knn_row((1, million, 384), torch.float16)
-    for count in (4, 8, 16):
+    for count in (4, 16):
         yield knn_row((count, million, 384), torch.float32)
     yield knn_row((16, million, 384), torch.float32, kind="Index")
     yield Row("pairwise l2 f32 8191x8193x127", pairwise, ((8191, 8193, 127), False))

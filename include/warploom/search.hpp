@@ -69,13 +69,13 @@ struct SearchOptions {
   Array mask{};
 };
 
-/// A base that is searched many times. It shares rows that lie on its device, which must not change afterwards.
+/// A base that is searched many times. It shares a base that lies on its device, which must not change afterwards.
 /// Threads may use one Index together.
 class Index {
  public:
   explicit Index(const Array& base, const IndexOptions& options = {});
 
-  /// Appends [M, D] or [D] rows of the base's dtype, which take the next indices.
+  /// Appends a copy of [M, D] or [D] rows of the base's dtype, which take the next indices.
   void add(const Array& rows);
   /// As `knn` on all the rows so far.
   Neighbors search(const Array& queries, std::int64_t k, const SearchOptions& options = {}) const;

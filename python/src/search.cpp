@@ -47,7 +47,7 @@ void bind_search(nb::module_& module) {
             const Array array = rows_of(rows, true, {});
             without_gil([&] { self.add(array); });
           },
-          "rows"_a, "Appends rows, which take the next indices.")
+          "rows"_a, "Appends a copy of these rows, which take the next indices.")
       .def(
           "search",
           [](const Index& self, nb::handle queries, std::int64_t k, nb::handle mask) {

@@ -203,6 +203,13 @@ def test_an_index_grows(device):
     assert (index.dimension, index.metric, index.dtype, index.device) == (24, "cosine", wl.float32, device)
 
 
+def test_added_rows_may_be_refilled(device):
+    index, row = wl.search.Index(wl.zeros((9, 4)), "dot"), wl.ones(4)
+    index.add(row)
+    wl.fill(row, 0)
+    assert index.search(wl.ones(4), 1)[0].item() == 4
+
+
 def test_an_index_shares_its_base_and_keeps_its_sketch(device):
     queries, base = arrays(normal(9, 24), normal(1100, 24))
     before = wl.memory_stats().in_use

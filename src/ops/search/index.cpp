@@ -69,8 +69,8 @@ void Index::State::append(const Array& rows) {
   const std::int64_t first = rows.shape(0) * share / ranks, last = rows.shape(0) * (share + 1) / ranks;
   std::vector<Chunk> grown = chunks;
   for (Chunk& chunk : split_into_chunks(rows.slice(0, first, last), size + first, device.info())) {
-    // A view of one share would keep all of them alive.
-    chunk.rows = ranks > 1 && rows.device() == device ? copy(chunk.rows) : chunk.rows.to(device);
+    // A view of one share would keep all of them alive, and callers refill the arrays that they add.
+    chunk.rows = (ranks > 1 || additions > 0) && rows.device() == device ? copy(chunk.rows) : chunk.rows.to(device);
     chunk.rows = walkable(chunk.rows, RowWalk::of(chunk.rows).vector);
     grown.push_back(chunk);
   }

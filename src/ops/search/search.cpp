@@ -81,7 +81,9 @@ Search::Search(const Array& queries, std::int64_t k, Metric metric, const Array&
       one_query_(queries.ndim() == 1),
       k_(k),
       metric_(metric),
-      mask_(mask.defined() ? as_matrix(mask) : mask) {}
+      mask_(mask.defined() ? as_matrix(mask) : mask) {
+  if (masking_of(mask_) == Masking::by_row) mask_ = mask_.slice(0, 0, 1);
+}
 
 Ranking Search::allocate() const {
   return Ranking::allocate({queries_.shape(0), k_}, key_dtype(queries_.dtype()), int64, queries_.device());

@@ -274,7 +274,7 @@ Array fit_frame(const Array& rows, Metric metric) {
 // That leaves NaN among the filter's values, which CUDA's maximum is known to drop.
 bool sketches_in_place(const Array& rows) {
   return is_half(rows.dtype()) && rows.device().info().capabilities.warp_mma && runtime::alignment(rows) >= 16 &&
-         rows.stride(0) > 0 && rows.stride(0) % 8 == 0;
+         rows.stride(0) >= rows.shape(1) && rows.stride(0) % 8 == 0;
 }
 
 Sketch sketch_rows(const Array& rows, Metric metric) {
