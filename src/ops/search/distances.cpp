@@ -1,5 +1,7 @@
 #include "ops/search/distances.hpp"
 
+#include <optional>
+
 #include "blocks/math/floats.hpp"
 #include "blocks/matrix/portable_loop.hpp"
 #include "blocks/sm90/tile_store.hpp"
@@ -174,12 +176,57 @@ Expr approximate_root(const Expr& x) {
                  .touches_memory = false})[0];
 }
 
+/// For rows that TMA cannot store: each warp turns 8 rows by 64 columns at a time in shared memory, and then stores 32
+/// neighbours at once.
+class RowStore {
+ public:
+  static constexpr int columns = 64;
+  static constexpr int pitch = columns + 8;
+  static constexpr int shared_bytes = flags_per_tile * 8 * pitch * 4;
+
+  RowStore() : out_(Matrix::output("out", {.dense = true}, int32)), pieces_(shared_bytes / 4, {.name = "pieces"}) {}
+
+  void put(const sm90::Consumer& consumer, const Tile& tile, const Accumulators& values) const {
+    const Expr lane = sm90::lane_index();
+    const Expr piece = consumer.warp() * (8 * pitch);
+    for (int i = 0; i < values.row_count(); ++i) {
+      for (int first = 0; first < flagged_side; first += columns) {
+        for (int j = 0; j < columns / 4; j += 2) {
+          pieces_.store_vector(piece + (lane >> 2) * pitch + (lane & 3) * 2 + 4 * j,
+                               std::span(&values.at(i, first / 4 + j), 2));
+        }
+        sm90::sync_warp();
+        Exprs turned;
+        for (int at = 0; at < 8 * columns; at += 32)
+          turned.push_back(pieces_.load(piece + lane + (at / columns * pitch + at % columns)));
+        sm90::sync_warp();
+        for (int at = 0; at < 8 * columns; at += 32) {
+          const Expr row = tile.row + consumer.first_row(0) + (8 * i + at / columns);
+          const Expr column = tile.column + lane + (first + at % columns);
+          when((row < out_.rows()) & (column < out_.columns()),
+               [&] { out_.buffer().store(out_.row_offset(row) + column, turned[at / 32]); });
+        }
+      }
+    }
+  }
+
+ private:
+  Matrix out_;
+  Shared<float> pieces_;
+};
+
 void expanded_kernel(const ExpandedSpec& spec) {
   const sm90::LoopPlan& plan = spec.loop;
   const sm90::MainLoop main_loop(plan);
   const sm90::TmaOperand queries("queries", plan.a_tile());
   const sm90::TmaOperand base("base", plan.b_tile());
-  const sm90::TileStore out("out", spec.store, plan);
+  std::optional<sm90::TileStore> by_tma;
+  std::optional<RowStore> by_rows;
+  if (spec.store.route == sm90::StorePlan::Route::tma) {
+    by_tma.emplace("out", spec.store, plan);
+  } else {
+    by_rows.emplace();
+  }
   const TileGrid grid(plan.tile);
   const Buffer query_weights = input("query_weights", float32);
   const Buffer base_weights = input("base_weights", float32);
@@ -203,7 +250,7 @@ void expanded_kernel(const ExpandedSpec& spec) {
     const Expr unit = spec.metric == Metric::l2 ? 1 / scale : 1 / (scale * scale);
     for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
       const Tile tile = grid.tile(index);
-      Accumulators values = consumer.multiply(tile.steps, out.chores(consumer));
+      Accumulators values = consumer.multiply(tile.steps, by_tma ? by_tma->chores(consumer) : sm90::Chores{});
       Exprs row_weights, column_weights;
       for (const Expr& row : values.rows) row_weights.push_back(query_weights.load(tile.row + row));
       for (int j = 0; j < values.column_count(); j += 2) {
@@ -224,9 +271,9 @@ void expanded_kernel(const ExpandedSpec& spec) {
         const Expr place = tile.row / flagged_side * tiles_across + tile.column / flagged_side;
         flags.store(place * flags_per_tile + consumer.warp(), cast(flag, int32));
       });
-      out.put(consumer, tile, values);
+      by_tma ? by_tma->put(consumer, tile, values) : by_rows->put(consumer, tile, values);
     }
-    out.finish(consumer);
+    if (by_tma) by_tma->finish(consumer);
   };
   main_loop.run(produce, consume);
 }
@@ -253,7 +300,9 @@ void run_expanded(const Distances& problem) {
   ExpandedSpec spec{{.dtype = float16, .tile = {flagged_side, flagged_side, 64}, .planes = 2},
                     sm90::StorePlan::of(out, int32),
                     problem.metric};
-  sm90::fill_shared_memory(spec.loop, spec.store, device.info(), 0, true);
+  const bool by_tma = spec.store.route == sm90::StorePlan::Route::tma;
+  if (!by_tma) spec.store = {};
+  sm90::fill_shared_memory(spec.loop, spec.store, device.info(), by_tma ? 0 : RowStore::shared_bytes, true);
   const GridSizes sizes{.rows = out.shape(2), .columns = out.shape(3), .k = dimension};
   const std::int64_t tiles = sizes.tile_count(spec.loop.tile);
   const Array flags = empty({tiles, flags_per_tile}, {int32, device});
@@ -263,7 +312,7 @@ void run_expanded(const Distances& problem) {
   Arguments arguments;
   sm90::TmaOperand::append(arguments, expand_dims(queries.rows, 1), spec.loop.a_tile());
   sm90::TmaOperand::append(arguments, expand_dims(base.rows, 1), spec.loop.b_tile());
-  sm90::TileStore::append(arguments, out, spec.store, spec.loop);
+  by_tma ? sm90::TileStore::append(arguments, out, spec.store, spec.loop) : Matrix::append(arguments, out);
   TileGrid::append(arguments, sizes, spec.loop.tile);
   arguments.insert(arguments.end(), {queries.weights, base.weights, frame.slice(0, dimension), flags,
                                      ceil_div(sizes.columns, flagged_side), least_share});

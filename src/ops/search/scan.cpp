@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
@@ -61,11 +62,21 @@ struct Worker {
   std::vector<Shortlist> lists;
 };
 
+/// Workgroups on each of a GPU's compute units. They all run at once, which leaves the fewest lists to sort and merge:
+/// on an H100, 4 were faster than 8 for one query, and 2 faster than 3 or 6 for four.
+int resident_scans(const ScanSpec& spec) { return spec.queries == 1 ? 4 : 2; }
+
+/// Takes its part in leaps that wrap around, so that a sorted base raises the bar as soon as a shuffled one.
 void scan_all_kernel(const ScanSpec& spec) {
   const Worker worker(spec);
+  set_resident_workgroups(resident_scans(spec));
+  const Expr leap = scalar("leap", int32);
   sm90::await_earlier_kernels();
-  for_rounds(worker.first, worker.last, spec.score.walk.rows_per_pass(), [&](const Expr& row) {
+  const Var<int> offset(0, "offset");
+  for_rounds(0, worker.part_length, spec.score.walk.rows_per_pass(), [&](const Expr& /*done*/) {
+    const Expr row = worker.first + offset;
     worker.scorer.offer(worker.lists, worker.query, [&](const Expr& slot) { return row + slot; });
+    offset = (offset + leap) % worker.part_length;
   });
   worker.finish();
 }
@@ -253,17 +264,20 @@ void scan_all(const Scan& scan) {
 
   std::int64_t part_length = longest;
   if (k <= longest) {
-    // One wave: on an H200, 4 took 10% less time than 12, as they leave fewer lists to sort and merge.
-    const int per_unit = runtime::choose("knn.workgroups", device.is_gpu ? 4 : 2, {2, 3, 4, 5, 6, 8, 12});
+    const int per_unit =
+        runtime::choose("knn.workgroups", device.is_gpu ? resident_scans(spec) : 2, {2, 3, 4, 5, 6, 8});
     const std::int64_t parts =
         std::max<std::int64_t>(std::int64_t{device.compute_units} * per_unit / ceil_div(queries, spec.queries), 1);
     part_length = round_up(std::max(ceil_div(rows, parts), 2 * k), pass);
   }
-  part_length = std::min(part_length, most_rows(scan, spec));
+  part_length = std::min({part_length, most_rows(scan, spec), round_up(rows, pass)});
+  const std::int64_t passes = part_length / pass;
+  std::int64_t leap = passes * 5 / 8;
+  while (std::gcd(leap, passes) != 1) ++leap;
   const std::int64_t batch =
       std::max<std::int64_t>(scratch_budget(device) / (16 * kept * ceil_div(rows, part_length)), 1);
   for (std::int64_t first = 0; first < queries; first += batch) {
-    run_parts(Kernel("knn_scan", scan_all_kernel), spec, scan.batch(first, batch), rows, part_length, {});
+    run_parts(Kernel("knn_scan", scan_all_kernel), spec, scan.batch(first, batch), rows, part_length, {leap * pass});
   }
 }
 
