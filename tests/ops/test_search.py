@@ -231,6 +231,20 @@ def test_a_base_past_the_binding_limit(device):
     assert indices.tolist() == [[5, 6, 4], [131_072, 131_073, 131_071], [139_999, 139_998, 139_997]]
 
 
+@pytest.mark.gpu
+@pytest.mark.full
+def test_a_base_past_2_to_the_31_elements(device):
+    if device.info.max_buffer_bytes < 1 << 33:
+        pytest.skip("needs arrays of 4 GiB")
+    base = wl.random.normal((2**23 + 5, 256), seed=0, dtype="float16")
+    rows = [0, 2**22 - 1, 2**22, 2**23 - 1, 2**23, 2**23 + 4] * 2
+    queries = wl.stack([base[row] for row in rows])
+    for count in (2, 12):
+        scores, indices = wl.search.knn(queries[-count:], base, 3)
+        assert indices.numpy()[:, 0].tolist() == rows[-count:]
+        assert not scores.numpy()[:, 0].any()
+
+
 @pytest.mark.parametrize("offset", [0, 1000])
 def test_pairwise_is_careful_between_near_vectors(device, offset):
     values = normal(300, 64)
