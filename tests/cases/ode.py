@@ -44,7 +44,7 @@ def cases():
     for dtype in ("float32", "float64"):
         wide = dtype == "float64"
         for method in ("rk4", "dopri5", "tsit5"):
-            yield solve_case(method, dtype, full=wide and method == "tsit5")
+            yield solve_case(method, dtype, full=wide)
         x, row = normal((9, 131), dtype), normal((131,), dtype)
         yield Case("ode.rk4_stage", [x, row, 0.25], lambda y, k, c: y + c * k, tolerance=FEW_ROUNDINGS, full=wide)
         yield Case("ode.rk4_combine", [x, x, row, x, row, 0.1], combine, tolerance=FEW_ROUNDINGS, full=wide)
