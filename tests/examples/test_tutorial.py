@@ -6,6 +6,7 @@ OUTPUTS = {
     "1_fuse": "2.625 4.625",
     "2_kernel": "0 8 16 111",
     "3_collective": "0.20 1.40 -1.00 1.00 0.20 1.40 -1.00 1.00",
+    "4_tiles": "3 3 3 5",
     "5_register": "-2 Metal leaky_relu",
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "blocks/matrix/strided.hpp"
+#include "warploom/kernel/matrix/strided.hpp"
 #include "warploom/math.hpp"
 
 // activation(alpha * product + beta * c + bias), on accumulators, before they are rounded and stored.

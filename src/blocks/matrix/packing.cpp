@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "blocks/matrix/strided.hpp"
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "runtime/view.hpp"
+#include "warploom/kernel/matrix/strided.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::kernel::matrix {

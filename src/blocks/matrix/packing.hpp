@@ -1,6 +1,6 @@
 #pragma once
 
-#include "blocks/matrix/tile.hpp"
+#include "warploom/kernel/matrix/tile.hpp"
 
 // Copies of operands in the forms that tensor cores take. An operand is an Array of four axes, [outer batch, inner
 // batch, lines, k]. A copy has length 1 on each batch axis where the operand is broadcast.

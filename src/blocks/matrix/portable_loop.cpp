@@ -1,4 +1,4 @@
-#include "blocks/matrix/portable_loop.hpp"
+#include "warploom/kernel/matrix/portable_loop.hpp"
 
 #include <algorithm>
 #include <string>

@@ -1,4 +1,4 @@
-#include "blocks/matrix/strided.hpp"
+#include "warploom/kernel/matrix/strided.hpp"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,4 +1,4 @@
-#include "blocks/matrix/tile.hpp"
+#include "warploom/kernel/matrix/tile.hpp"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "blocks/matrix/tile.hpp"
+#include "warploom/kernel/matrix/tile.hpp"
 #include "warploom/kernel/native.hpp"
 
 // Ampere's instructions for matrices, on devices with `warp_mma`. Addresses in shared memory are uint32 and count

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "blocks/matrix/strided.hpp"
+#include "warploom/kernel/matrix/strided.hpp"
 
 // The main loop for Ampere and later (`warp_mma`): cp.async fills a ring of stages in shared memory, and each warp
 // multiplies its block of the tile with mma.sync.

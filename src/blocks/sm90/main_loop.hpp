@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "blocks/matrix/tile.hpp"
 #include "blocks/sm90/instructions.hpp"
+#include "warploom/kernel/matrix/tile.hpp"
 
 // The main loop for Hopper (`warpgroup_mma`). One warpgroup, the producer, fills a ring of stages in shared memory, and
 // one or two consumers multiply them with wgmma. A workgroup stays resident and takes many tiles, so the producer runs

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "blocks/matrix/portable_loop.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/unfolding.hpp"
 #include "runtime/choice.hpp"
+#include "warploom/kernel/matrix/portable_loop.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::conv {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "blocks/matrix/portable_loop.hpp"
 #include "core/shape.hpp"
 #include "ops/matmul/product.hpp"
+#include "warploom/kernel/matrix/portable_loop.hpp"
 
 namespace warploom::ops::products {
 namespace {

@@ -3,13 +3,13 @@
 #include <optional>
 
 #include "blocks/math/floats.hpp"
-#include "blocks/matrix/portable_loop.hpp"
 #include "blocks/sm90/tile_store.hpp"
 #include "blocks/sm90/tma_operand.hpp"
 #include "core/shape.hpp"
 #include "ops/search/score.hpp"
 #include "ops/search/sketch.hpp"
 #include "runtime/choice.hpp"
+#include "warploom/kernel/matrix/portable_loop.hpp"
 #include "warploom/views.hpp"
 
 // The matrix of distances. The direct sum of squared differences is right everywhere. The expanded formula runs on

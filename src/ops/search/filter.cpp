@@ -4,12 +4,12 @@
 #include <bit>
 #include <cmath>
 
-#include "blocks/matrix/portable_loop.hpp"
 #include "blocks/sm80/main_loop.hpp"
 #include "blocks/sm90/tma_operand.hpp"
 #include "core/shape.hpp"
 #include "ops/search/summarize.hpp"
 #include "runtime/choice.hpp"
+#include "warploom/kernel/matrix/portable_loop.hpp"
 #include "warploom/matmul.hpp"
 #include "warploom/views.hpp"
 

@@ -2,10 +2,10 @@
 
 #include <functional>
 
-#include "blocks/matrix/tile.hpp"
 #include "ops/search/score.hpp"
 #include "ops/search/sketch.hpp"
 #include "ops/search/summary.hpp"
+#include "warploom/kernel/matrix/tile.hpp"
 
 // The filter's end of a matrix main loop, whose rows are queries and whose columns are rows of the base. Each thread
 // keeps the two greatest cell maxima of its own columns over a few tiles, so threads never meet, and the work does not

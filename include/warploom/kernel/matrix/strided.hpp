@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "blocks/matrix/tile.hpp"
+#include "warploom/kernel/matrix/tile.hpp"
 
 // Batches of matrices in device memory. On the host each is an Array of four axes, [outer batch, inner batch, rows,
 // columns], with any strides; an operand's rows are its lines, and its columns are k.

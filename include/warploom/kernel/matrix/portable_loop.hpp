@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "blocks/matrix/strided.hpp"
+#include "warploom/kernel/matrix/strided.hpp"
 
 // The main loop for every device: each thread keeps a block of the tile in registers, and the operands pass through two
 // buffers in shared memory, the next step's being fetched while this step's is multiplied.
