@@ -49,7 +49,7 @@ void run_portable(const Product& product) {
   const std::int64_t possible_parts = std::clamp<std::int64_t>(product.k() / 256, 1, product.most_parts());
   // On an H100, 16 by 8 sums a thread are 10 to 25% faster than 8 by 8, once every compute unit has such a tile.
   const bool large = product.out.size() >= std::int64_t{128} * 128 * device.compute_units;
-  const bool has_registers = device.max_workgroup_size >= 1024 && device.max_shared_bytes >= 48 << 10;
+  const bool has_registers = device.max_workgroup_size >= 1024 && device.max_shared_bytes > 32 << 10;
   const int sum_bytes = large && has_registers && product.k() >= 256 && itemsize(product.sum_dtype()) == 4 ? 512 : 256;
   PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
                                          product.batches() * possible_parts, sum_bytes);
