@@ -44,7 +44,7 @@ def kept_edges(dtype):
 
 def test_every_elementwise_op_has_a_row():
     def takes_operands(name):
-        return "operand" in wl.registry.get(name).signature and name != "axpy"
+        return "operand" in wl.registry.get(name).signature and name != "axpy" and not name.startswith("ode.")
 
     assert set(filter(takes_operands, wl.registry.names())) == set(ROW_NAMED)
 

@@ -25,6 +25,9 @@ def test_every_op_is_a_documented_function():
         if not wl.registry.get(name).is_function:
             continue
         op, function = wl.registry.get(name), functools.reduce(getattr, name.split("."), wl)
+        if name == "interp":  # bound by hand, to take traced values too
+            assert op.summary in function.__doc__
+            continue
         assert function.__doc__ == op.summary != "", name
         assert list(inspect.signature(function).parameters) == [parameter.name for parameter in op.parameters], name
         assert getattr(importlib.import_module(function.__module__), function.__name__) is function
