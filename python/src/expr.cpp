@@ -88,6 +88,7 @@ nb::object trace_call(const Op& op, std::span<const nb::handle> arguments) {
           "{}: takes no out while a function is traced; return the result instead", name);
   if (is_elementwise(name)) return trace_elementwise_call(op, arguments);
   if (is_among(reductions, name)) return trace_reduction(op, arguments);
+  if (name == "interp") return trace_interp(arguments[0], arguments[1], arguments[2]);
   if (name == "astype") return trace_cast(to_expr(name, arguments[0]), arguments[1]);
   fail<Unsupported>(
       "{}: cannot take a traced value, which stands for one element. A traced function is made of elementwise ops, and "

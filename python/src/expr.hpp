@@ -20,4 +20,7 @@ const Reduced* if_reduced(nb::handle object) noexcept;
 /// An Expr, or a number as a literal. Refuses all else, saying what to write instead; `op` starts the message.
 Expr to_expr(std::string_view op, nb::handle object);
 
+/// `wl.interp` of a traced x, in tables from outside.
+nb::object trace_interp(nb::handle x, nb::handle xp, nb::handle fp);
+
 }  // namespace warploom::python

@@ -154,24 +154,6 @@ Array rk4_step(nb::handle f, double t, nb::handle y, double h, nb::handle out) {
   return without_gil([&] { return ode::rk4_step(to_array_function("ode.rk4_step", f), t, state, h, options); });
 }
 
-/// The registry's op, which also takes a traced x.
-void bind_interp(nb::module_& module) {
-  const nb::handle on_arrays = nb::object(module.attr("interp")).release();
-  nb::delattr(module, "interp");
-  module.def(
-      "interp",
-      [on_arrays](nb::handle x, nb::handle xp, nb::handle fp, nb::handle out) {
-        const Expr* traced = if_expr(x);
-        if (traced == nullptr) return on_arrays(x, xp, fp, "out"_a = out);
-        require(out.is_none(), "interp: takes no out while a function is traced; return the result instead");
-        return wrap(interp(*traced, to_float64(xp), to_float64(fp)));
-      },
-      "x"_a, "xp"_a, "fp"_a, nb::kw_only(), "out"_a = nb::none(),
-      nb::sig("def interp(x: typing.Any, xp: typing.Any, fp: typing.Any, *, out: typing.Any = None) -> typing.Any"),
-      "Linear interpolation in the table (xp, fp), whose xp increase; its end values outside it.\n\nx is an array, or "
-      "a traced value in the right-hand side of `ode.solve`.");
-}
-
 void bind_solution(nb::module_& module) {
   using ode::Solution;
   const auto field = [](Array Solution::* member) { return [member](const Solution& self) { return self.*member; }; };
@@ -189,8 +171,11 @@ void bind_solution(nb::module_& module) {
 
 }  // namespace
 
+nb::object trace_interp(nb::handle x, nb::handle xp, nb::handle fp) {
+  return wrap(interp(to_expr("interp", x), to_float64(xp), to_float64(fp)));
+}
+
 void bind_ode(nb::module_& module) {
-  bind_interp(module);
   nb::module_ ode = module.def_submodule("ode", "Initial value problems, by explicit Runge-Kutta methods.");
   bind_solution(ode);
 
