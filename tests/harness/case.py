@@ -202,7 +202,8 @@ def run_case(case, device, compile=True):
     if device.info.offline:
         if not case.offline:
             pytest.skip("cannot be planned without a device")
-        launches = _observed(case, call)[1].launches
+        # An op may prepare a table on cpu, whose launches show IR rather than a printed kernel.
+        launches = [launch for launch in _observed(case, call)[1].launches if launch.source.startswith("//")]
         for launch in launches if compile else ():
             _compile(device, launch.source)
         return launches
