@@ -27,7 +27,13 @@ struct SafeRange {
   Expr is_high(const Expr& sum) const { return math::reaches(sum, high) & !math::is_nan(sum); }
 };
 
-Expr root(const Expr& x) { return intrinsic(Intrinsic::sqrt, x); }
+// Shader compilers fuse and reorder arithmetic, and differently from one kernel to the next. These pin each rounding.
+Expr pinned(const Expr& x) { return target().capabilities.exact_fma ? x : opaque(x); }
+Expr add_product(const Expr& a, const Expr& b, const Expr& sum) {
+  return target().capabilities.exact_fma ? fma(a, b, sum) : opaque(opaque(a * b) + sum);
+}
+Expr add_sums(const Expr& a, const Expr& b) { return pinned(a + b); }
+Expr root(const Expr& x) { return intrinsic(Intrinsic::sqrt, pinned(x)); }
 
 Expr similarity_key(const Expr& score) {
   return select(math::is_nan(score), nan_key(key_dtype(score.dtype())), -to_ordered(score));
@@ -48,7 +54,7 @@ Expr distance_key(const Expr& sum, const Expr& dimension, const std::function<Ex
     const Var scaled(like(sum, 0), "scaled_sum");
     for (auto column : loop(0, dimension, 1, {.unroll = 8})) {
       const Expr term = opaque(opaque(difference(column)) * scale);
-      scaled = fma(term, term, scaled);
+      scaled = add_product(term, term, scaled);
     }
     const Expr bits = bitcast(scaled, format.integer);
     key = select(low, bits | ~greatest(format.integer), bits);
@@ -109,7 +115,7 @@ std::vector<Exprs> Scorer::sums(const Exprs& query_starts, const Exprs& row_star
   const int per_row = queries + (with_squares ? 1 : 0), query_squares = walk.rows * per_row;
   const Vars sums = make_vars(query_squares + (with_squares ? queries : 0), constant(0, spec_.dtype), "sum");
   const auto add_products = [&](int position, const Exprs& a, const Exprs& b) {
-    for (int i = 0; i < walk.vector; ++i) sums[position] = fma(a[i], b[i], sums[position]);
+    for (int i = 0; i < walk.vector; ++i) sums[position] = add_product(a[i], b[i], sums[position]);
   };
   for (auto column : walk.columns(dimension_)) {
     std::vector<Exprs> rows;
@@ -125,7 +131,7 @@ std::vector<Exprs> Scorer::sums(const Exprs& query_starts, const Exprs& row_star
     }
     for (int r = 0; with_squares && r < walk.rows; ++r) add_products(r * per_row + queries, rows[r], rows[r]);
   }
-  const Exprs totals = team_reduce_each({walk.team}, read(sums), std::plus<>());
+  const Exprs totals = team_reduce_each({walk.team}, read(sums), add_sums);
   std::vector<Exprs> own;
   for (int q = 0; q < queries; ++q) {
     own.push_back({walk.own(totals, per_row, q)});
@@ -152,12 +158,12 @@ Expr Scorer::cosine(const Exprs& sums, const Expr& query_start, const Expr& row_
     for (auto column : loop(0, dimension_, 1, {.unroll = 4})) {
       const Expr x = opaque(cast(widen(base_[row_start + column]), spec_.dtype) * row_scale);
       const Expr query = opaque(queries_[query_start + column] * query_scale);
-      product = fma(query, x, product);
-      row_squares = fma(x, x, row_squares);
-      query_squares = fma(query, query, query_squares);
+      product = add_product(query, x, product);
+      row_squares = add_product(x, x, row_squares);
+      query_squares = add_product(query, query, query_squares);
     }
   });
-  const Expr lengths = opaque(root(row_squares)) * opaque(root(query_squares));
+  const Expr lengths = pinned(opaque(root(row_squares)) * opaque(root(query_squares)));
   const Expr ratio = select(lengths == 0, 0, min(max(product / lengths, -1), 1));
   const Expr undefined = math::reaches(row_squares, math::infinity) | math::reaches(query_squares, math::infinity);
   return select(undefined, nan_key(format.integer), similarity_key(ratio));
