@@ -41,7 +41,7 @@ evidence that there is for each dtype tested: its first mark stands for every dt
 | GPU | ran on a GPU, and matched the reference |
 | software | ran on a software driver (PoCL or lavapipe) or on `cpu`, and matched the reference |
 | compiled | compiled only: by NVRTC or hipRTC, or for Metal by Clang against our declarations |
-| not compiled | in these runs, no case of it was compiled there; Metal has no float64 |
+| not compiled | Metal has no float64; elsewhere, that dtype's only cases force a variant which the device lacks |
 
 The dtype is that of a case's first array. An op may take dtypes that have no case.
 [Back ends](backends.md) says what each device needs and where it differs.
