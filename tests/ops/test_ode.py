@@ -1,5 +1,6 @@
 import _thread
 import math
+import signal
 import threading
 
 import numpy as np
@@ -257,8 +258,16 @@ def test_results_past_one_binding(device):
         np.testing.assert_allclose(ys[system].numpy()[:, 0], np.exp(rates[system, 1] * np.linspace(0, 1, 1001)), 1e-4)
 
 
+@pytest.fixture
+def interruptible():
+    """A process started in the background inherits an ignored SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("method", KERNELS)
-def test_ctrl_c_stops_a_solve(device, method):
+def test_ctrl_c_stops_a_solve(device, method, interruptible):
     # The progress callback runs no Python bytecode, so only the solver itself can notice the signal.
     fractions = []
     ctrl_c = threading.Timer(0.05, _thread.interrupt_main)
