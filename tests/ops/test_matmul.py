@@ -139,6 +139,16 @@ def test_float32_is_as_accurate_as_cublas(device, data, size, k):
     assert relative_error(ours, want) <= 2 * relative_error((a @ b).cpu().numpy(), want)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])
+def test_large_ragged_products_are_exact_every_time(device, dtype):
+    """Many tiles for each workgroup, with edges on every axis, show a stage that is refilled too early."""
+    skip_unless(device, "warp_mma")
+    a, b = (np.random.default_rng(rows).integers(-1, 2, (rows, 4099)).astype(np.float32) for rows in (4095, 4097))
+    left, right, want = (wl.asarray(x).astype(dtype) for x in (a, b, a @ b.T))
+    assert [wl.sum(left @ right.T != want).item() for _ in range(50)] == [0] * 50
+
+
 def test_split_sums_repeat_bit_for_bit(device):
     a, b = normal((20, 4000), seed=1).on(device), normal((4000, 20), seed=2).on(device)
     with wl.forced_plan({"matmul": "portable", "matmul.parts": 4}):

@@ -184,6 +184,8 @@ matrix::Accumulators Consumer::sum_float64(const Expr& steps) const {
         }
       }
     }
+    // TMA is not ordered after loads that are still in flight, and zeros past an edge reach the stage at once.
+    fence_shared_accesses();
     sync_warp();
     release(cursor_.empty_mbarrier());
     cursor_.advance();

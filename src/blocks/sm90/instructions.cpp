@@ -121,7 +121,7 @@ void wait_for_store_sources(int pending) {
   native({.text = fmt::format("cp.async.bulk.wait_group.read {};", pending)});
 }
 
-void fence_shared_stores() { native({.text = "fence.proxy.async.shared::cta;"}); }
+void fence_shared_accesses() { native({.text = "fence.proxy.async.shared::cta;"}); }
 
 Expr swizzle(const Expr& offset, int swizzle_bytes) { return offset ^ ((offset >> 3) & (swizzle_bytes - 16)); }
 

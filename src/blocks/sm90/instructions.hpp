@@ -51,8 +51,9 @@ void tma_load(const Expr& destination, const Expr& map, const Exprs& coordinates
 void tma_store(const Expr& map, const Exprs& coordinates, const Expr& source, bool evict_first = false);
 /// Waits until at most `pending` of this thread's stores have yet to read their source.
 void wait_for_store_sources(int pending);
-/// Lets TMA and wgmma see this thread's earlier stores to shared memory, once a barrier has followed.
-void fence_shared_stores();
+/// Orders this thread's earlier loads and stores of shared memory before TMA's and wgmma's, once a barrier has
+/// followed.
+void fence_shared_accesses();
 /// Where byte `offset` of a box lies, in a buffer aligned to 8 rows of `swizzle_bytes`.
 Expr swizzle(const Expr& offset, int swizzle_bytes);
 

@@ -230,7 +230,7 @@ void TileStore::store_box(const Consumer& consumer, int piece) const {
     }
   }
 
-  fence_shared_stores();
+  fence_shared_accesses();
   sync_warp();
 
   const Expr first_row = place_[row] + consumer.first_row(block);
