@@ -54,7 +54,8 @@ nb::str describe(const Array& x) {
 nb::object export_dlpack(const Array& x, std::optional<std::intptr_t> stream,
                          std::optional<std::pair<int, int>> max_version, std::optional<std::pair<int, int>> device,
                          std::optional<bool> copy) {
-  const bool moves = device && *device != dlpack_device(x.device());
+  // A simulator reports the host as its device, but may have no addresses to share.
+  const bool moves = device && (*device != dlpack_device(x.device()) || !x.device().info().capabilities.pointers);
   if (moves && (copy == false || *device != dlpack_device("cpu"))) {
     throw nb::buffer_error("__dlpack__: the only other device that an array can be exported to is the host, by a copy");
   }

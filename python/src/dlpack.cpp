@@ -172,7 +172,7 @@ std::pair<int, int> dlpack_device(Device device) {
 nb::object to_dlpack(const Array& x, std::optional<std::intptr_t> stream, bool versioned, bool copied) {
   const Device device = x.device();
   const bool on_host = device.backend() == "cpu";
-  if (device.info().offline || !(on_host || device.info().capabilities.pointers)) {
+  if (device.info().offline || !device.info().capabilities.pointers) {
     throw nb::buffer_error(("__dlpack__: memory on " + device.str() + " cannot be shared; use x.numpy()").c_str());
   }
   const bool read_only = runtime::is_read_only(x);
