@@ -109,7 +109,7 @@ nb::object trace_call(const Op& op, std::span<const nb::handle> arguments) {
 nb::object array_ufunc(nb::handle /*self*/, nb::handle ufunc, nb::handle /*method*/, const nb::args& inputs,
                        const nb::kwargs& keywords) {
   const auto name = nb::cast<std::string>(ufunc.attr("__name__"));
-  if (!is_among(operator_ufuncs, name) || inputs.size() != 2 || keywords.size() > 0) refuse_numpy(name);
+  if (!is_among(operator_ufuncs, name) || inputs.size() != 2 || !keywords.empty()) refuse_numpy(name);
   // In a comparison, NumPy has already made an array of its scalar.
   const nb::handle first = inputs[0];
   const bool is_boxed = nb::getattr(first, "ndim", nb::none()).equal(nb::int_(0));

@@ -61,7 +61,7 @@ nb::tuple by_position(const std::string& name, nb::handle function, const nb::ar
                       const nb::kwargs& keywords) {
   const nb::object bound =
       nb::module_::import_("inspect").attr("signature")(function).attr("bind")(*positional, **keywords);
-  require<ArgumentTypeError>(nb::dict(bound.attr("kwargs")).size() == 0,
+  require<ArgumentTypeError>(nb::dict(bound.attr("kwargs")).empty(),
                              "{}: give a fused function every argument before the last that you give by name", name);
   return nb::tuple(bound.attr("args"));
 }
@@ -70,8 +70,8 @@ nb::object call(nb::pointer_and_handle<FusedFunction> self, const nb::args& posi
                 const nb::kwargs& keywords) {
   FusedFunction& fused = *self.p;
   const nb::object function = self.h.attr("__wrapped__");
-  const nb::tuple arguments = keywords.size() == 0 ? nb::borrow<nb::tuple>(positional)
-                                                   : by_position(fused.name, function, positional, keywords);
+  const nb::tuple arguments =
+      keywords.empty() ? nb::borrow<nb::tuple>(positional) : by_position(fused.name, function, positional, keywords);
   // Inside another traced function, it is simply part of that one.
   for (const nb::handle argument : arguments) {
     if (if_expr(argument) != nullptr) return function(*arguments);
