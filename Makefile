@@ -8,7 +8,7 @@ ENV := . tools/env.sh &&
 PYTHON := $(ENV) "$$WARPLOOM_PYTHON"
 CONFIGURE := $(ENV) cmake --preset default --log-level=WARNING -DWARPLOOM_TOOLS_PREFIX="$$WARPLOOM_TOOLS/conda"
 # pytest's workers must collect the same tests in the same order.
-PYTEST := export PYTHONHASHSEED=0 && $(PYTHON) -m pytest -q -n auto --timeout=600 --results build/results.json
+PYTEST := export PYTHONHASHSEED=0 && $(PYTHON) -m pytest -q -n auto --timeout=600 --results=build/results.json
 CTEST := $(ENV) ctest --test-dir build --output-on-failure
 
 help: ## Show this list
