@@ -52,3 +52,9 @@ def test_every_float16_and_every_tie_between_two(device):
         want = singles.astype(np.float16)
     assert np.array_equal(wl.asarray(singles).astype("float16").numpy().view(np.uint16), want.view(np.uint16))
     assert np.isnan(wl.asarray([np.nan]).astype("float16").numpy()).all()
+
+
+def test_a_cast_to_float16_rounds_inside_a_kernel(device):
+    x = np.random.default_rng(0).standard_normal(1000).astype(np.float32)
+    lost = wl.fuse(lambda x: x - x.astype(wl.float16).astype(wl.float32))(wl.asarray(x))
+    np.testing.assert_array_equal(lost.numpy(), x - x.astype(np.float16))
