@@ -33,20 +33,7 @@ Expr add_product(const Expr& a, const Expr& b, const Expr& sum) {
   return target().capabilities.exact_fma ? fma(a, b, sum) : opaque(opaque(a * b) + sum);
 }
 Expr add_sums(const Expr& a, const Expr& b) { return pinned(a + b); }
-
-/// A shader's sqrt and division are a few ULP out, and not by the same in every kernel. One step of Newton's method,
-/// from the exact residual `goal - guess * factor`, brings any such guess to the nearest number.
-Expr polished(const Expr& guess, const Expr& goal, const Expr& factor, const Expr& slope) {
-  if (target().capabilities.exact_fma) return guess;
-  const math::DoubleWord reached = math::exact_product(guess, factor);
-  const Expr step = opaque(opaque(opaque(goal - reached.high) - reached.low) / slope);
-  return select(math::is_nan(step) | math::reaches(step, math::infinity), guess, opaque(guess + step));
-}
-Expr root(const Expr& x) {
-  const Expr guess = pinned(intrinsic(Intrinsic::sqrt, x));
-  return polished(guess, x, guess, guess + guess);
-}
-Expr quotient(const Expr& a, const Expr& b) { return polished(pinned(a / b), a, b, b); }
+Expr root(const Expr& x) { return intrinsic(Intrinsic::sqrt, pinned(x)); }
 
 Expr similarity_key(const Expr& score) {
   return select(math::is_nan(score), nan_key(key_dtype(score.dtype())), -to_ordered(score));
@@ -176,8 +163,8 @@ Expr Scorer::cosine(const Exprs& sums, const Expr& query_start, const Expr& row_
       query_squares = add_product(query, query, query_squares);
     }
   });
-  const Expr lengths = pinned(root(row_squares) * root(query_squares));
-  const Expr ratio = select(lengths == 0, 0, min(max(quotient(product, lengths), -1), 1));
+  const Expr lengths = pinned(opaque(root(row_squares)) * opaque(root(query_squares)));
+  const Expr ratio = select(lengths == 0, 0, min(max(product / lengths, -1), 1));
   const Expr undefined = math::reaches(row_squares, math::infinity) | math::reaches(query_squares, math::infinity);
   return select(undefined, nan_key(format.integer), similarity_key(ratio));
 }
