@@ -20,6 +20,7 @@ class Machine:
         self.torch_device = torch.device("cpu")
         if self.device.info.is_gpu and torch.cuda.is_available():
             self.torch_device = torch.device("cuda", self.device.index if self.backend in ("cuda", "hip") else 0)
+            torch.cuda.init()  # the timer waits for CUDA through PyTorch, also in rows that make no tensor
         torch.backends.cuda.matmul.allow_tf32 = False
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True
