@@ -17,7 +17,12 @@ Each file in bench/rows/ has a function `rows()` that yields `Row`s. A row's `se
 For a sweep of your own, `measure(call)` gives milliseconds a call, and `Machine("cuda")` makes the tensors.
 """
 
-from .race import Machine, Race, Row, relative_error
-from .timer import measure, measure_together
+import os
+
+# Read when PyTorch starts. Its idle threads would otherwise spin through our turn, and take our cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+from .race import Machine, Race, Row, relative_error  # noqa: E402
+from .timer import measure, measure_together  # noqa: E402
 
 __all__ = ["Machine", "Race", "Row", "measure", "measure_together", "relative_error"]
