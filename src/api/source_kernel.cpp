@@ -6,7 +6,6 @@
 #include "api/problems.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
-#include "ir/hand_written.hpp"
 #include "lang/trace.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
@@ -44,7 +43,7 @@ void declare(const Spec& spec) {
   for (std::size_t i = 0; i < spec.inputs; ++i) kernel::input(fmt::format("input {}", i), uint32);
   for (std::size_t i = 0; i < spec.outputs; ++i) kernel::output(fmt::format("output {}", i), uint32);
   for (std::size_t i = 0; i < spec.numbers.size(); ++i) kernel::scalar(fmt::format("number {}", i), spec.numbers[i]);
-  ir::set_hand_written(lang::Trace::current().kernel(), *spec.parts->source_for(kernel::target()));
+  lang::Trace::current().kernel().hand_written = *spec.parts->source_for(kernel::target());
 }
 
 /// Devices without addresses bind whole buffers, and hand-written source takes no offsets.

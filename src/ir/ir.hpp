@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -154,6 +155,8 @@ struct Kernel {
   std::vector<std::string> comments;
   /// Block 0 is the kernel's body. A value may be used in its own block and those inside it.
   std::vector<Block> blocks{1};
+  /// A user's own source, which stands in for the instructions.
+  std::optional<std::string> hand_written;
 
   Id add_value(DType dtype) {
     values.push_back(dtype);

@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "core/require.hpp"
-#include "ir/hand_written.hpp"
 
 namespace warploom::print {
 namespace {
@@ -81,7 +80,7 @@ std::string with_point(std::string number) {
 }  // namespace
 
 std::string entry_point(const ir::Kernel& kernel) {
-  return ir::hand_written(kernel) != nullptr ? kernel.name : identifier(kernel.name, "unnamed") + "_kernel";
+  return kernel.hand_written ? kernel.name : identifier(kernel.name, "unnamed") + "_kernel";
 }
 
 std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
@@ -124,7 +123,7 @@ void Printer::count_uses(Id block) {
 }
 
 std::string Printer::print() {
-  if (const std::string* text = ir::hand_written(kernel_)) return *text;
+  if (kernel_.hand_written) return *kernel_.hand_written;
   begin_kernel();
   block(0);
   close();

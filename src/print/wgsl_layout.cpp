@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "core/shape.hpp"
-#include "ir/hand_written.hpp"
 #include "print/wgsl.hpp"
 
 namespace warploom::print {
@@ -44,7 +43,7 @@ void lay_out_hand_written(const ir::Kernel& kernel, WgslLayout& layout) {
 }  // namespace
 
 WgslLayout::WgslLayout(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options) {
-  if (ir::hand_written(kernel) != nullptr) {
+  if (kernel.hand_written) {
     lay_out_hand_written(kernel, *this);
     return;
   }

@@ -6,7 +6,6 @@
 
 #include "backends/opencl/api.hpp"
 #include "core/require.hpp"
-#include "ir/hand_written.hpp"
 #include "print/opencl.hpp"
 #include "print/printer.hpp"
 #include "runtime/disk_cache.hpp"
@@ -155,7 +154,7 @@ class OpenClDriver final : public runtime::Driver {
       program->sizes.push_back(itemsize(parameter.dtype));
       count += parameter.memory == ir::none ? 1 : 2;
     }
-    program->takes_offsets = ir::hand_written(kernel) == nullptr;
+    program->takes_offsets = !kernel.hand_written;
     if (!program->takes_offsets) return program;
     const std::uint32_t zero = 0;
     check(api().set_argument(program->kernel.get(), count, sizeof(zero), &zero), "pass an argument");
