@@ -48,11 +48,13 @@ def draw(rows: list[Row], card: str) -> None:
     figure, axes = plt.subplots(figsize=(9, 1 + 0.21 * len(rows)), layout="constrained")
     ratios = [row["ratio"] for row in rows]
     colours = ["#1b7f79" if ratio >= 1 else "#d95f02" for ratio in ratios]
-    bars = axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
-    axes.bar_label(bars, [f"{row['ratio']:.2f}× {row['peer']}" for row in rows], padding=3, fontsize=7)
+    axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    for position, row in enumerate(rows):
+        label = f"{row['ratio']:.2f}× {row['peer']}"
+        axes.text(1.04 * max(row["ratio"], 1), position, label, va="center", fontsize=7)
     axes.set_yticks(range(len(rows)), [row["name"] for row in rows], fontsize=7)
     axes.axvline(1, color="0.3", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.25, 4 * max(ratios)), ylim=(len(rows), -1))
+    axes.set(xscale="log", xlim=(0.8 * min(ratios), 4 * max(ratios)), ylim=(len(rows), -1))
     axes.set_xlabel(f"The fastest peer's time over ours, on {card}")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
