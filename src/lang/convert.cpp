@@ -1,6 +1,7 @@
 // Handles, promotion and casts.
 #include <algorithm>
 
+#include "core/dtype_kind.hpp"
 #include "core/element.hpp"
 #include "core/require.hpp"
 #include "lang/access.hpp"
@@ -135,15 +136,14 @@ Expr::Expr(Scalar literal)
 
 DType result_dtype(const Expr& a, const Expr& b) {
   const auto say = [](const Expr& x) { return x.literal() != nullptr ? -1 : static_cast<int>(x.firmness()); };
-  const auto kind = [](DType dtype) { return (dtype != bool_) + is_inexact(dtype) + is_complex(dtype); };
   if (say(a) == say(b)) return promote_types(a.dtype(), b.dtype());
   const Expr& weak = say(a) < say(b) ? a : b;
   const DType firm = (say(a) < say(b) ? b : a).dtype();
-  if (kind(weak.dtype()) <= kind(firm)) return firm;
+  if (kind_of(weak.dtype()) <= kind_of(firm)) return firm;
   if (is_floating(firm)) return complex_dtype(firm);
   if (weak.firmness() != Firmness::number) return weak.dtype();
   constexpr DType defaults[] = {bool_, int64, float32, complex64};
-  return defaults[kind(weak.dtype())];
+  return defaults[kind_of(weak.dtype())];
 }
 
 Expr cast(const Expr& x, DType dtype) {

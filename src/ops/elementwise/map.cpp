@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/dtype_kind.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
@@ -30,8 +31,6 @@ ValueType operand_type(const Operand& operand, const DeviceInfo& device, bool an
   if (!is_inexact(dtype) || !any_double || !device.capabilities.float64) return {dtype, Firmness::number};
   return {is_complex(dtype) ? complex128 : float64, Firmness::number};
 }
-
-int kind_of(DType dtype) { return (dtype != bool_) + is_inexact(dtype) + is_complex(dtype); }
 
 /// Dense, with axes in the memory order of the first input that is not broadcast.
 Strides result_strides(std::span<const Operand> inputs, const Shape& shape) {
