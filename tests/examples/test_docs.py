@@ -1,45 +1,89 @@
+"""The manual's code runs; docs/testing.md has the rules for a block."""
+
+import os
 import re
-import runpy
+import sys
+from typing import NamedTuple
 
 import pytest
 
-from harness.devices import default_device
 from harness.programs import BUILD, ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "examples").glob("*/README.md"))]
+BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(.*)\n((?s:.*?))^```", re.MULTILINE)
+CPP_PRELUDE = """
+#include <warploom/kernel/collectives.hpp>
+#include <warploom/kernel/language.hpp>
+#include <warploom/warploom.hpp>
+namespace wl = warploom;
+"""
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+class Block(NamedTuple):
+    language: str
+    line: int
+    code: str
 
 
-# A block that imports what it uses is a whole program; the others are fragments.
-PROGRAMS = [
-    pytest.param(code, id=f"{page.stem}-{i}")
-    for page in PAGES
-    for i, code in enumerate(blocks(page, "python"))
-    if "import warploom as wl" in code
-]
+def blocks(page, *languages):
+    text = page.read_text()
+    found = (Block(m[2], text.count("\n", 0, m.start(3)) + 1, m[3]) for m in BLOCK.finditer(text) if not m[1])
+    return [block for block in found if block.language in languages]
 
 
-@pytest.mark.parametrize("code", PROGRAMS)
-def test_python_programs_run(code, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "program.py").write_text(code)
-    with default_device("cpu"):
-        assert "wl" in runpy.run_path("program.py")
+def each_of(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def as_python(page, block):
+    if block.language == "sh":
+        return f"subprocess.run(['bash', '-euxc', {block.code!r}], check=True)"
+    at_its_line = "\n" * (block.line - 1) + block.code
+    return f"exec(compile({at_its_line!r}, {str(page)!r}, 'exec'), names)"
+
+
+@each_of([page for page in PAGES if blocks(page, "python", "sh")])
+def test_python_and_commands_run(page, tmp_path):
+    steps = ["import subprocess", "names = {}", *(as_python(page, block) for block in blocks(page, "python", "sh"))]
+    settings = {"PATH": f"{BUILD}/bin:{os.environ['PATH']}", "WARPLOOM_CACHE_DIR": str(tmp_path), "WARPLOOM_CHECK": "0"}
+    run(sys.executable, "-c", "\n".join(steps), cwd=tmp_path, WARPLOOM_DEVICE="cpu", **settings)
+
+
+def run_cpp(code, folder):
+    (folder / "main.cpp").write_text(code)
+    library = [f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lwarploom"]
+    run("c++", "-std=c++20", f"-I{ROOT}/include", "main.cpp", *library, "-o", "main", cwd=folder)
+    return run(folder / "main", cwd=folder, WARPLOOM_DEVICE="cpu").stdout
 
 
 def test_the_readmes_cpp_program_prints_what_it_says(tmp_path):
-    (code,) = blocks(ROOT / "README.md", "cpp")
-    (tmp_path / "main.cpp").write_text(code)
-    library = [f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lwarploom"]
-    run("c++", "-std=c++20", f"-I{ROOT}/include", tmp_path / "main.cpp", *library, "-o", tmp_path / "main")
-    assert run(tmp_path / "main", WARPLOOM_DEVICE="cpu").stdout.strip() == re.search(r"// prints (.*)", code)[1]
+    (block,) = blocks(PAGES[0], "cpp")
+    assert run_cpp(block.code, tmp_path).strip() == re.search(r"// prints (.*)", block.code)[1]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_cpp_runs(tmp_path):
+    scopes = [
+        "".join(f'#line {block.line} "{page}"\n{block.code}' for block in blocks(page, "cpp")) for page in PAGES[1:]
+    ]
+    run_cpp(CPP_PRELUDE + "int main() {\n" + "".join(f"{{\n{scope}}}\n" for scope in scopes) + "}\n", tmp_path)
+
+
+@each_of(PAGES)
+def test_no_block_is_passed_over(page):
+    text = page.read_text()
+    assert {match[2] for match in BLOCK.finditer(text)} <= {"python", "sh", "cpp", "text"}
+    assert re.findall(r"^    warploom .*", BLOCK.sub("", text), re.MULTILINE) == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_of(PAGES)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
