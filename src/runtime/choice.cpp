@@ -77,6 +77,7 @@ PreferredChoices::~PreferredChoices() { overseers.preferred = previous_; }
 bool PreferredChoices::are_in_force() { return overseers.preferred != nullptr; }
 
 Plan* observed_plan() { return overseers.observed; }
+bool choices_are_free() { return !is_overseen() && overseers.preferred == nullptr; }
 
 int choose(std::string_view name, int preferred, std::span<const int> candidates) {
   if (const std::string* tuned = tuned_value(name)) {

@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "core/element.hpp"
 #include "core/require.hpp"
 #include "lang/trace.hpp"
+#include "runtime/binder.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/context.hpp"
 #include "runtime/observer.hpp"
@@ -14,57 +14,6 @@
 
 namespace warploom {
 namespace {
-
-using runtime::BoundArgument;
-using runtime::CompiledKernel;
-using Kind = ir::Parameter::Kind;
-
-BoundArgument bind_scalar(const CompiledKernel& kernel, const CompiledKernel::Slot& slot, Scalar number) {
-  const DType dtype = slot.parameter.dtype;
-  if (dtype == int32 || dtype == uint32) {
-    const std::int64_t value = number.integer();
-    require(dtype == int32 ? value == static_cast<std::int32_t>(value) : value >> 32 == 0,
-            "{}: '{}' is {}, which cannot hold {}", kernel.name, slot.parameter.name, dtype, value);
-  }
-  BoundArgument bound;
-  write_element(&bound.bits, dtype, slot.is_imaginary_part ? Scalar(number.imag()) : number);
-  return bound;
-}
-
-BoundArgument bind_array(const CompiledKernel& kernel, const CompiledKernel::Slot& slot,
-                         const kernel::Argument& argument, Device device) {
-  const runtime::View& view = argument.array.view();
-  const std::string& name = slot.parameter.name;
-  require(view.context == &device.context(), "{}: it runs on {}, but '{}' is on {}", kernel.name, device, name,
-          Device(*view.context));
-  require(!slot.is_written || !view.storage->is_read_only(), "{}: '{}' is read-only", kernel.name, name);
-  require<Unsupported>(view.end - view.begin <= device.info().max_buffer_bytes,
-                       "{}: '{}' spans {} bytes, and the limit for one array on {} is {}; work on slices of it",
-                       kernel.name, name, view.end - view.begin, device, device.info().max_buffer_bytes);
-  return {&view.storage->allocation(), view.offset, view.begin, view.end, 0, argument.descriptor.get()};
-}
-
-std::vector<BoundArgument> bind(const CompiledKernel& kernel, const kernel::Arguments& arguments, Device device) {
-  require(arguments.size() == kernel.argument_count,
-          "{}: the kernel declares {} parameters, but was given {} arguments", kernel.name, kernel.argument_count,
-          arguments.size());
-  std::vector<BoundArgument> bound;
-  bound.reserve(kernel.slots.size());
-  std::size_t taken = 0;
-  for (const CompiledKernel::Slot& slot : kernel.slots) {
-    if (!slot.is_imaginary_part) ++taken;
-    const kernel::Argument& argument = arguments[taken - 1];
-    const Kind given = argument.descriptor != nullptr ? Kind::descriptor
-                       : argument.array.defined()     ? Kind::buffer
-                                                      : Kind::scalar;
-    constexpr std::string_view kinds[] = {"an array", "a number", "a tensor map"};
-    require(given == slot.parameter.kind, "{}: '{}' takes {}, but was given {}", kernel.name, slot.parameter.name,
-            kinds[static_cast<int>(slot.parameter.kind)], kinds[static_cast<int>(given)]);
-    bound.push_back(given == Kind::scalar ? bind_scalar(kernel, slot, argument.number)
-                                          : bind_array(kernel, slot, argument, device));
-  }
-  return bound;
-}
 
 /// Traces the kernel again, since the cache keeps no IR.
 PlannedLaunch describe(const kernel::AnyKernel& kernel, const void* spec, Device device, std::int64_t workgroups) {
@@ -85,18 +34,25 @@ void kernel::AnyKernel::launch(Device device, const void* spec, std::int64_t wor
   require<Unsupported>(workgroups > 0 && workgroups <= std::numeric_limits<std::int32_t>::max(),
                        "{}: a launch has up to 2^31 - 1 workgroups; got {}", name_, workgroups);
   runtime::Context& context = device.context();
-  const std::shared_ptr<const CompiledKernel> compiled = context.kernels().get(*this, spec);
+  const std::shared_ptr<const runtime::CompiledKernel> compiled = context.kernels().get(*this, spec);
   require(workgroups % compiled->cluster_size == 0, "{}: {} workgroups do not make whole clusters of {}", name_,
           workgroups, compiled->cluster_size);
-  std::vector<BoundArgument> bound = bind(*compiled, arguments, device);
+  runtime::Binder binder(*compiled, device, arguments.size());
+  for (const Argument& argument : arguments) {
+    if (argument.array.defined()) {
+      binder.add(argument.array, argument.descriptor.get());
+    } else {
+      binder.add(argument.number);
+    }
+  }
   if (Plan* plan = runtime::observed_plan()) {
     plan->launches.push_back(describe(*this, spec, device, workgroups));
     plan->launches.back().arguments = runtime::planned_arguments(*compiled, arguments);
   }
   if (runtime::Recording* recording = runtime::Recording::current()) {
-    return recording->add_launch(context, compiled, workgroups, std::move(bound), arguments);
+    return recording->add_launch(context, compiled, workgroups, std::move(binder.bound()), arguments);
   }
-  context.driver().launch(*compiled->program, workgroups, bound);
+  context.driver().launch(*compiled->program, workgroups, binder.bound());
 }
 
 kernel::TensorMap::TensorMap(const Array& array, const TensorMapOptions& options) : array_(array) {

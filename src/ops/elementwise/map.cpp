@@ -7,6 +7,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/elementwise/map_dense.hpp"
 #include "ops/elementwise/map_plan.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/view.hpp"
@@ -142,6 +143,7 @@ struct ElementFunction::Traces {
   };
   std::mutex mutex;
   std::vector<Entry> entries;
+  DenseMaps dense;
 };
 
 ElementFunction::ElementFunction(std::string name, Function::Definition definition)
@@ -198,6 +200,7 @@ Shape operand_shape(std::string_view op, std::span<const Operand> operands) {
 }
 
 Array map(const ElementFunction& function, std::span<const Operand> inputs, const Array& out) {
+  if (Array result = function.traces_->dense.try_map(function, inputs, out); result.defined()) return result;
   const std::string& op = function.name();
   const Device device = operand_device(op, inputs, out);
   const Shape shape = operand_shape(op, inputs);

@@ -22,6 +22,7 @@ class ElementFunction {
   kernel::Function traced(Device device, std::span<const Operand> operands) const;
 
  private:
+  friend Array map(const ElementFunction& function, std::span<const Operand> inputs, const Array& out);
   struct Traces;
   std::string name_;
   kernel::Function::Definition definition_;

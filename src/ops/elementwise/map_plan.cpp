@@ -8,6 +8,12 @@ namespace warploom::ops {
 
 using namespace kernel;
 
+std::vector<DType> MapProblem::dtypes() const {
+  std::vector<DType> dtypes(arrays.size());
+  std::transform(arrays.begin(), arrays.end(), dtypes.begin(), [](const Array& array) { return array.dtype(); });
+  return dtypes;
+}
+
 MapOperands::MapOperands(const Function& function, const std::vector<DType>& dtypes) : function_(function) {
   for (const DType dtype : dtypes) {
     buffers_.push_back(std::ssize(buffers_) < output_count() ? output("out", dtype) : input("x", dtype));
@@ -39,13 +45,12 @@ void MapOperands::compute(std::vector<Exprs>& elements, int count) const {
   }
 }
 
-int preferred_width(const MapProblem& problem) {
-  const int vector_bytes = problem.device.info().vector_bytes;
-  if (vector_bytes == 0) return 1;
+int preferred_width(const DeviceInfo& device, std::span<const DType> dtypes) {
+  if (device.vector_bytes == 0) return 1;
   int widest = 1;
-  for (const Array& array : problem.arrays) widest = std::max(widest, itemsize(array.dtype()));
+  for (const DType dtype : dtypes) widest = std::max(widest, itemsize(dtype));
   // At least a whole word of the output, since WGSL can write less only with atomics.
-  return std::max({1, vector_bytes / widest, 4 / itemsize(problem.arrays[0].dtype())});
+  return std::max({1, device.vector_bytes / widest, 4 / itemsize(dtypes[0])});
 }
 
 bool allows_vectors(const MapProblem& problem, int array, int axis, int width) {

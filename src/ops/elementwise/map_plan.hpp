@@ -3,6 +3,10 @@
 #include "ops/common/layout.hpp"
 #include "ops/elementwise/map.hpp"
 
+namespace warploom::runtime {
+struct CompiledKernel;
+}
+
 namespace warploom::ops {
 
 /// A checked, non-empty elementwise call whose outputs do not overlap its inputs harmfully.
@@ -18,6 +22,7 @@ struct MapProblem {
   DType index_dtype = int32;
 
   int output_count() const { return static_cast<int>(function.result_types().size()); }
+  std::vector<DType> dtypes() const;
 };
 
 /// Declares the parameters that every elementwise kernel starts with, and applies the function.
@@ -41,11 +46,28 @@ class MapOperands {
 };
 
 /// Elements that a thread should move at a time, if alignment allows.
-int preferred_width(const MapProblem& problem);
+int preferred_width(const DeviceInfo& device, std::span<const DType> dtypes);
 /// Whether `width` elements along `axis` of an array can always be moved in one access.
 bool allows_vectors(const MapProblem& problem, int array, int axis, int width);
 
 void launch_streaming(const MapProblem& problem);
+
+/// How the streaming kernel covers a row: whole tiles first, and then one element for each thread.
+struct Tiling {
+  int threads;
+  int tile;
+  std::int64_t whole_tiles(std::int64_t length) const { return length / tile; }
+  std::int64_t workgroups(std::int64_t length) const { return length / tile + (length % tile + threads - 1) / threads; }
+};
+
+/// The streaming kernel for aligned, row-major arrays of one shape. It takes the arrays, the numbers, the length and
+/// the count of whole tiles.
+struct DenseKernel {
+  std::shared_ptr<const runtime::CompiledKernel> compiled;
+  Tiling tiling;
+};
+DenseKernel dense_kernel(std::string_view op, Device device, const kernel::Function& function,
+                         const std::vector<DType>& dtypes);
 
 /// The axis along which some input is contiguous while the output is not, or -1.
 int transposed_axis(const MapProblem& problem);

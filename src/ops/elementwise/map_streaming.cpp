@@ -4,6 +4,7 @@
 #include "core/shape.hpp"
 #include "ops/elementwise/map_plan.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/context.hpp"
 #include "runtime/view.hpp"
 #include "warploom/kernel/language.hpp"
 
@@ -37,6 +38,8 @@ struct StreamingSpec {
   int width = 1;
   int unroll = 1;
   auto operator<=>(const StreamingSpec&) const = default;
+
+  Tiling tiling() const { return {threads, threads * width * unroll}; }
 };
 
 class StreamingKernel {
@@ -154,8 +157,7 @@ Layout split_rows(Layout& walked) {
   return rows;
 }
 
-void choose_tile(StreamingSpec& spec, const MapProblem& problem, std::int64_t length) {
-  const DeviceInfo& device = problem.device.info();
+void choose_tile(StreamingSpec& spec, const DeviceInfo& device, std::int64_t length) {
   if (device.vector_bytes == 0) {
     // The interpreter pays for each instruction of each workgroup, so its workgroups are as wide as a row allows.
     spec.threads = std::min(device.max_workgroup_size, length >= 768 || spec.outer_rank_class == 0 ? 1024 : 256);
@@ -173,9 +175,19 @@ void choose_tile(StreamingSpec& spec, const MapProblem& problem, std::int64_t le
 
 }  // namespace
 
+DenseKernel dense_kernel(std::string_view op, Device device, const Function& function,
+                         const std::vector<DType>& dtypes) {
+  StreamingSpec spec{.function = function,
+                     .dtypes = dtypes,
+                     .walks = std::vector(dtypes.size(), Walk::flat),
+                     .width = preferred_width(device.info(), dtypes)};
+  choose_tile(spec, device.info(), 0);
+  return {device.context().kernels().get(Kernel(op, streaming_kernel), &spec), spec.tiling()};
+}
+
 void launch_streaming(const MapProblem& problem) {
-  StreamingSpec spec{
-      .function = problem.function, .index_dtype = problem.index_dtype, .width = preferred_width(problem)};
+  StreamingSpec spec{.function = problem.function, .dtypes = problem.dtypes(), .index_dtype = problem.index_dtype};
+  spec.width = preferred_width(problem.device.info(), spec.dtypes);
   const int arrays = static_cast<int>(problem.arrays.size());
 
   // Where threads are SIMD lanes, an offset worked out for each of them makes every access a gather.
@@ -195,21 +207,18 @@ void launch_streaming(const MapProblem& problem) {
   if (const Walk first = classify(problem, walked, 0, spec.width); first != Walk::flat && first != Walk::row)
     spec.width = 1;
   Layout indexed{walked.shape, {}};
-  spec.dtypes.reserve(arrays);
   spec.walks.reserve(arrays);
   for (int array = 0; array < arrays; ++array) {
-    spec.dtypes.push_back(problem.arrays[array].dtype());
     spec.walks.push_back(classify(problem, walked, array, spec.width));
     if (is_indexed(spec.walks.back())) indexed.strides.push_back(walked.strides[array]);
   }
   const std::int64_t length = by_rows ? walked.shape.back() : problem.arrays[0].size();
-  choose_tile(spec, problem, length);
+  choose_tile(spec, problem.device.info(), length);
 
-  const std::int64_t tile = std::int64_t{spec.threads} * spec.width * spec.unroll;
-  const std::int64_t groups_per_row = length / tile + ceil_div(length % tile, spec.threads);
+  const std::int64_t groups_per_row = spec.tiling().workgroups(length);
   Arguments arguments = MapOperands::arguments(problem);
   arguments.emplace_back(length);
-  arguments.emplace_back(length / tile);
+  arguments.emplace_back(spec.tiling().whole_tiles(length));
   if (!indexed.strides.empty()) {
     spec.rank_class = indexed.rank_class();
     Indexer::append(arguments, indexed, spec.rank_class, spec.index_dtype);

@@ -171,7 +171,7 @@ void choose_tile(TiledSpec& spec, const MapProblem& problem, int axis) {
   std::vector<int> tiles;
   for (int tile = smallest_tile; tile <= 128 && shared_bytes(problem, axis, tile) <= device.max_shared_bytes; tile *= 2)
     tiles.push_back(tile);
-  spec.width = std::min(preferred_width(problem), 8);
+  spec.width = std::min(preferred_width(device, spec.dtypes), 8);
   // Runs of lone stores would spread each warp's writes over many lines.
   const bool is_aligned = allows_vectors(problem, 0, shape.size() - 1, spec.width);
   if (!is_aligned) spec.width = 1;
@@ -206,7 +206,7 @@ void launch_tiled(const MapProblem& problem) {
   const Layout& layout = problem.layout;
   const int axis = transposed_axis(problem);
   const int last = layout.shape.size() - 1;
-  TiledSpec spec{.function = problem.function, .index_dtype = problem.index_dtype};
+  TiledSpec spec{.function = problem.function, .dtypes = problem.dtypes(), .index_dtype = problem.index_dtype};
   choose_tile(spec, problem, axis);
 
   Arguments arguments = MapOperands::arguments(problem);
@@ -216,7 +216,6 @@ void launch_tiled(const MapProblem& problem) {
   batches.shape[axis] = batches.shape[last] = 1;
   for (int array = 0; array < std::ssize(problem.arrays); ++array) {
     const bool transposed = is_transposed(problem, array, axis);
-    spec.dtypes.push_back(problem.arrays[array].dtype());
     spec.transposed.push_back(static_cast<int>(transposed));
     spec.vectors.push_back(
         static_cast<int>(spec.width > 1 && allows_vectors(problem, array, transposed ? axis : last, spec.width)));
