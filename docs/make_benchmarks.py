@@ -11,7 +11,13 @@ import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parent
 MARKER = "<!-- Everything below is written by docs/make_benchmarks.py. -->"
-FFT_SWEEP = "fft length "
+# Rows that are judged together, by how their names start.
+SWEEPS = {
+    "fft length ": "FFT lengths (floor: a mean of 1.0)",
+    "model matmul ": "shapes from models (floors: a mean of 0.95, and 0.6 for each)",
+    "odd matmul ": "odd shapes",
+}
+HEADER = ["| Work | Ours, ms | Rate | Fastest peer, ms | Ratio | Floor | Goal |", "|---|--:|--:|---|--:|--:|--:|"]
 Row = dict[str, Any]
 
 
@@ -27,19 +33,25 @@ def table_row(row: Row) -> str:
     return f"| {name} | {row['ms']:.4g} | {rate} | {peer} | {ratio} | {row['floor'] or ''} | {row['goal'] or ''} |"
 
 
+def sweep(title: str, rows: list[Row]) -> list[str]:
+    ratios = [row["ratio"] for row in rows if "ratio" in row]
+    spread = f"geometric mean {statistics.geometric_mean(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}"
+    summary = f"<details><summary>{len(ratios)} {title}: {spread}</summary>"
+    return [summary, "", *HEADER, *map(table_row, rows), "", "</details>", ""]
+
+
 def section(device: str, runs: list[dict[str, Any]]) -> list[str]:
     versions = {name: version for run in runs for name, version in run["versions"].items() if version}
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())
     lines = [f"## {device}", "", f"{runs[0]['card']}; {runs[0]['driver']}; {listed}.", ""]
     for family, grouped in groupby((row for run in runs for row in run["rows"]), lambda row: row["family"]):
         rows = list(grouped)
-        sweep = [row["ratio"] for row in rows if row["name"].startswith(FFT_SWEEP) and "ratio" in row]
-        lines += [f"### {device}: {family}", "", "| Work | Ours, ms | Rate | Fastest peer, ms | Ratio | Floor | Goal |"]
-        lines += ["|---|--:|--:|---|--:|--:|--:|"]
-        lines += [table_row(row) for row in rows if not (row["name"].startswith(FFT_SWEEP) and "ratio" in row)] + [""]
-        if sweep:
-            summary = f"{statistics.geometric_mean(sweep):.2f}, from {min(sweep):.2f} to {max(sweep):.2f}"
-            lines += [f"Over {len(sweep)} lengths, the ratio's geometric mean is {summary}:", ""]
+        single = [table_row(row) for row in rows if not row["name"].startswith(tuple(SWEEPS))]
+        lines += [f"### {device}: {family}", "", *HEADER, *single, ""]
+        for start, title in SWEEPS.items():
+            if swept := [row for row in rows if row["name"].startswith(start)]:
+                lines += sweep(title, swept)
+        if any(row["name"].startswith("fft length ") for row in rows):
             lines += ["![FFT bandwidth against length](fft-bandwidth.png)", ""]
     return lines
 
