@@ -37,6 +37,17 @@ Logistic logistic(const Expr& x, const Promoted& type) {
   return {select(x < 0, smaller, larger), select(x < 0, larger, smaller)};
 }
 
+/// 1 / (1 + 2^(x * slope)), where one `may_approximate` and needs no complement: half the instructions of `logistic`.
+/// The scale keeps both approximations clear of subnormals, which they flush.
+Expr approximate_gate(const Expr& x, const Expr& slope) {
+  constexpr double scale = 0x1p-32;
+  return opaque(approximate_reciprocal(approximate_exp2(fma(x, slope, -32)) + scale) * scale);
+}
+
+Expr logistic_value(const Expr& x, const Promoted& type) {
+  return may_approximate(type) ? approximate_gate(x, -std::numbers::log2e) : logistic(x, type).value;
+}
+
 /// x * gate, for a gate that vanishes toward minus infinity.
 Expr gated(const Expr& x, const Expr& gate) { return max(x, -format_of(x).largest) * gate; }
 
@@ -74,6 +85,11 @@ constexpr double cubic = 0.044715 * linear;
 
 Logistic tanh_form_gate(const Expr& x, const Promoted& type) { return logistic(x * fma(x * x, cubic, linear), type); }
 
+Expr tanh_form_value(const Expr& x, const Promoted& type) {
+  if (!may_approximate(type)) return tanh_form_gate(x, type).value;
+  return approximate_gate(x, fma(x * x, cubic * -std::numbers::log2e, linear * -std::numbers::log2e));
+}
+
 bool is_tanh_form(std::string_view op, GeluForm form) {
   require(form.approximate == "none" || form.approximate == "tanh",
           R"({}: approximate must be "none" or "tanh", not "{}")", op, form.approximate);
@@ -91,7 +107,7 @@ Expr relu_backward(const Expr& grad, const Expr& x) {
 
 Expr sigmoid(const Expr& x) {
   const Promoted type = promote(x).inexact().real("sigmoid");
-  return type.result(logistic(type.operand(x), type).value);
+  return type.result(logistic_value(type.operand(x), type));
 }
 
 Expr sigmoid_backward(const Expr& grad, const Expr& y) {
@@ -107,7 +123,7 @@ Expr tanh_backward(const Expr& grad, const Expr& y) {
 Expr swish(const Expr& x) {
   const Promoted type = promote(x).inexact().real("swish");
   const Expr value = type.operand(x);
-  return type.result(gated(value, logistic(value, type).value));
+  return type.result(gated(value, logistic_value(value, type)));
 }
 
 Expr swish_backward(const Expr& grad, const Expr& x) {
@@ -124,7 +140,7 @@ Expr softplus(const Expr& x) {
 Expr gelu(const Expr& x, GeluForm form) {
   const Promoted type = promote(x).inexact().real("gelu");
   const Expr value = type.operand(x);
-  if (is_tanh_form("gelu", form)) return type.result(gated(value, tanh_form_gate(value, type).value));
+  if (is_tanh_form("gelu", form)) return type.result(gated(value, tanh_form_value(value, type)));
   const auto everywhere = [&] { return gated(value, standard_normal(value, type).cdf); };
   if (!takes_short_path(value)) return type.result(everywhere());
   const Expr size = magnitude(value);
