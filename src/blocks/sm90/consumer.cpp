@@ -12,7 +12,7 @@ SharedOperand slice_of(const OperandTile& tile, const Expr& address, int first_l
   return {address, start + slice * 16 * 128, 128, tile.depth * 128};
 }
 
-int blocks_per_warp(const LoopPlan& plan) { return plan.tile.rows / (16 * plan.consumer_warps()); }
+int blocks_per_warp(const LoopPlan& plan) { return plan.tile.rows / (16 * plan.tile_warps()); }
 
 Exprs settled(const Exprs& values) {
   Vars variables;
@@ -34,10 +34,25 @@ Consumer::Consumer(const LoopPlan& plan, const Memory& ring, const Expr& warp)
     : plan_(plan),
       cursor_(plan, ring),
       warp_(warp),
-      sums_(make_vars(plan.sums_per_thread(), constant(0, compute_dtype(plan.dtype)), "sum")) {}
+      sums_(make_vars(plan.sums_per_thread(), constant(0, compute_dtype(plan.dtype)), "sum")),
+      turn_(0, "turn") {}
+
+Expr Consumer::warpgroup() const { return plan_.alternates ? Expr(0) : warp_ >> 2; }
+
+void Consumer::in_turn(const Expr& steps, const std::function<void()>& work) const {
+  if (!plan_.alternates) return work();
+  when((turn_ & 1) == warp_ >> 2, [&] {
+    // wgmma ignores these at first, but the compiler would keep the last tile's for it.
+    for (const Var<>& sum : sums_) sum = 0.0f;
+    // Without this wait, a stage that was filled laps ago would pass for this tile's.
+    wait_for_phase(cursor_.turn_mbarrier(warp_ >> 2), ((turn_ + 3) >> 1) & 1);
+    work();
+  }).otherwise([&] { cursor_.skip(steps); });
+  turn_ += 1;
+}
 
 Expr Consumer::first_row(int block) const {
-  return (warp_ >> 2) * (64 * blocks_per_warp(plan_)) + (warp_ & 3) * 16 + block * 64;
+  return warpgroup() * (64 * blocks_per_warp(plan_)) + (warp_ & 3) * 16 + block * 64;
 }
 
 std::vector<std::vector<Exprs>> Consumer::split_a(const Expr& address) const {
@@ -70,7 +85,7 @@ void Consumer::start_products(const Expr& keep) const {
   const int row_bytes = plan_.tile.depth * itemsize(plan_.dtype);
   const int blocks = blocks_per_warp(plan_);
   const int sums_per_block = plan_.tile.columns / 2;
-  const Expr own_rows = advance(stage.a, (warp_ >> 2) * (64 * blocks * row_bytes));
+  const Expr own_rows = advance(stage.a, warpgroup() * (64 * blocks * row_bytes));
 
   wait_for_phase(stage.full, cursor_.parity());
   const auto a_words = plan_.splits_a ? split_a(stage.a) : std::vector<std::vector<Exprs>>();
@@ -110,6 +125,9 @@ Exprs Consumer::sum_overlapped(const Expr& steps, const Chores& chores) const {
   const Var previous(cursor_.empty_mbarrier(), "previous");
   for (auto step : loop(0, steps, 1, {.unroll = 1})) {
     start_products(step);
+    if (plan_.alternates) {
+      when((step == steps - 1) & (lane_index() == 0), [&] { arrive(cursor_.turn_mbarrier((warp_ >> 2) ^ 1)); });
+    }
     wgmma_wait(1);
     when(step > 0, [&] { release(previous); });
     previous = cursor_.empty_mbarrier();
@@ -171,13 +189,17 @@ matrix::Accumulators Consumer::sum_float64(const Expr& steps) const {
       return sm80::load_shared(advance(stage.b, plan_.b_tile().offset(corner_column + line, own_k(i), more_columns)),
                                float64);
     };
-    for (int i = 0; i < 4; i += 2) {
-      std::vector<Exprs> a_fragments;
-      for (int row = 0; row < 16 * row_blocks; row += 16) {
-        a_fragments.push_back({a(row, i), a(row + 8, i), a(row, i + 1), a(row + 8, i + 1)});
+    const int count = plan_.mma_depth / 4;
+    for (int first = 0; first < 4; first += count) {
+      std::vector<Exprs> a_fragments(row_blocks);
+      for (int row = 0; row < row_blocks; ++row) {
+        for (int i = first; i < first + count; ++i) {
+          a_fragments[row].insert(a_fragments[row].end(), {a(16 * row, i), a(16 * row + 8, i)});
+        }
       }
       for (int column = 0; column < column_blocks; ++column) {
-        const Exprs b_fragment{b(8 * column, i), b(8 * column, i + 1)};
+        Exprs b_fragment;
+        for (int i = first; i < first + count; ++i) b_fragment.push_back(b(8 * column, i));
         for (int row = 0; row < row_blocks; ++row) {
           sm80::mma(float64, std::span(sums_).subspan((row * column_blocks + column) * 4, 4), a_fragments[row],
                     b_fragment);

@@ -5,7 +5,8 @@
 namespace warploom::kernel::sm90 {
 namespace {
 
-// After the stages come two mbarriers for each: one says that it is full, and one that it is empty.
+// After the stages come two mbarriers for each: one says that it is full, and one that it is empty. Two more
+// follow for the consumers' turns.
 Expr full_mbarrier_of(const LoopPlan& plan, const Expr& ring, const Expr& stage) {
   return advance(ring, plan.stages * plan.stage_bytes() + stage * 16);
 }
@@ -37,6 +38,17 @@ void RingCursor::advance() const {
   stage_ = select(wraps, 0, stage_ + 1);
 }
 
+void RingCursor::skip(const Expr& steps) const {
+  const Expr place = stage_ + steps;
+  const Expr laps = place / plan_.stages;
+  parity_ = parity_ ^ (laps & 1);
+  stage_ = place - laps * plan_.stages;
+}
+
+Expr RingCursor::turn_mbarrier(const Expr& consumer) const {
+  return sm90::advance(full_mbarrier_of(plan_, ring_, plan_.stages), consumer * 8);
+}
+
 void Producer::load(const Expr& steps, const std::function<void(const Expr&, const Stage&)>& copy) const {
   for (auto step : loop(0, steps, 1, {.unroll = 1})) {
     wait_for_phase(cursor_.empty_mbarrier(), cursor_.parity() ^ 1);
@@ -57,8 +69,12 @@ void MainLoop::run(const std::function<void(const Producer&)>& produce,
   when(local_id() < plan_.stages, [&] {
     const Expr full = full_mbarrier_of(plan_, ring_.address(), local_id());
     init_mbarrier(full, plan_.loading_threads);
-    init_mbarrier(full + 8, plan_.consumer_warps() * plan_.cluster);
+    init_mbarrier(full + 8, plan_.tile_warps() * plan_.cluster);
   });
+  if (plan_.alternates) {
+    when(local_id() < 2,
+         [&] { init_mbarrier(RingCursor(plan_, ring_).turn_mbarrier(local_id()), plan_.tile_warps()); });
+  }
   publish_mbarriers(plan_.cluster);
   await_earlier_kernels();
 

@@ -82,6 +82,10 @@ struct LoopPlan {
   /// With planes: the steps are added up in groups of 32, and then the groups, so that the error grows more slowly with
   /// k. That takes a third set of sums.
   bool groups_steps = false;
+  /// The two consumers take whole tiles in turn, instead of half of each, so that one finishes its tile while the other
+  /// multiplies. For 128 rows and up to 192 columns, without planes or float64. See `Consumer::in_turn`.
+  bool alternates = false;
+  int mma_depth = 8;
   auto operator<=>(const LoopPlan&) const = default;
 
   OperandTile a_tile() const {
@@ -94,7 +98,9 @@ struct LoopPlan {
   int shared_bytes() const { return stages * stage_bytes() + 1024; }
   /// The consumers are the workgroup's first warps.
   int consumer_warps() const { return tile.rows == 64 ? 4 : 8; }
-  int sums_per_thread() const { return tile.rows * tile.columns / (32 * consumer_warps()); }
+  /// Those that share a tile.
+  int tile_warps() const { return alternates ? 4 : consumer_warps(); }
+  int sums_per_thread() const { return tile.rows * tile.columns / (32 * tile_warps()); }
 };
 
 /// Addresses in shared memory.
@@ -113,6 +119,9 @@ class RingCursor {
   Expr empty_mbarrier() const;
   Expr parity() const { return parity_; }
   void advance() const;
+  void skip(const Expr& steps) const;
+  /// Where consumers alternate, the one on which this consumer is told that its turn has come.
+  Expr turn_mbarrier(const Expr& consumer) const;
 
  private:
   LoopPlan plan_;
@@ -145,10 +154,12 @@ class Consumer {
   /// of 16: lane l has rows l / 4 and l / 4 + 8 of each block, and columns 2 * (l % 4) and the next of every 8.
   /// In float64 the sums are float64, a warp holds 32 rows of half the columns, and there are no chores.
   matrix::Accumulators multiply(const Expr& steps, const Chores& chores = {}) const;
+  /// Runs `work`, which multiplies one tile of `steps` and finishes it, unless that tile is the other consumer's.
+  void in_turn(const Expr& steps, const std::function<void()>& work) const;
 
   /// From 0 to `consumer_warps()`.
   const Expr& warp() const { return warp_; }
-  /// The first row of one of this warp's blocks, of which there are two in a tile of 256 rows, and otherwise one.
+  /// The first row of one of this warp's blocks, of which there are two where a consumer has 128 rows, or else one.
   Expr first_row(int block) const;
 
  private:
@@ -162,11 +173,15 @@ class Consumer {
   /// For each plane and each 16 of k, this thread's four words of a.
   std::vector<std::vector<Exprs>> split_a(const Expr& address) const;
   void release(const Expr& empty_mbarrier) const;
+  /// Among those that share a tile.
+  Expr warpgroup() const;
 
   LoopPlan plan_;
   RingCursor cursor_;
   Expr warp_;
   Vars sums_;
+  /// The tiles that both consumers have passed.
+  Var<int> turn_;
 };
 
 class MainLoop {

@@ -65,6 +65,7 @@ Expr stored_word(const Values& values, int index, DType dtype) {
 
 /// Those that a consumer's sums leave for a held tile.
 int spare_registers(const LoopPlan& loop) {
+  if (loop.alternates) return 0;
   constexpr int for_values = 192;
   return for_values -
          loop.sums_per_thread() * (loop.groups_steps ? 3
@@ -108,7 +109,7 @@ void fill_shared_memory(LoopPlan& loop, StorePlan& store, const DeviceInfo& devi
   loop.stages = std::min(spare() / loop.stage_bytes(), most_stages);
   if (store.route != Route::tma) return;
   const int buffer_bytes = store.shared_bytes(loop);
-  const int boxes = loop.tile.rows / loop.consumer_warps() / box_rows * boxes_across(store, loop);
+  const int boxes = loop.tile.rows / loop.tile_warps() / box_rows * boxes_across(store, loop);
   const int wanted_buffers = short_tiles ? boxes : std::min(boxes, 2);
   while (loop.stages > (short_tiles ? 3 : 4) && 1 + spare() / buffer_bytes < wanted_buffers) --loop.stages;
   store.buffers = std::min(1 + spare() / buffer_bytes, boxes);
@@ -138,7 +139,7 @@ void TileStore::append(Arguments& arguments, const Array& out, const StorePlan& 
 }
 
 int TileStore::piece_count() const {
-  const int rows = loop_.tile.rows / loop_.consumer_warps();
+  const int rows = loop_.tile.rows / loop_.tile_warps();
   return plan_.route == Route::tma ? rows / box_rows * boxes_across(plan_, loop_) : rows / unaligned_rows;
 }
 
@@ -154,16 +155,40 @@ Expr TileStore::word(int index) const {
   return activates_late() ? stored_word(held_, index, plan_.matrix.dtype) : held_[index].get();
 }
 
-void TileStore::put(const Consumer& consumer, const matrix::Tile& tile, const matrix::Accumulators& values) const {
-  matrix::Accumulators finished = values;
-  if (plan_.activation != Activation::none && !activates_late()) {
-    for (Expr& value : finished.values) value = matrix::activate_for(plan_.matrix.dtype, value, plan_.activation);
+matrix::Accumulators TileStore::activated(matrix::Accumulators values) const {
+  if (plan_.activation == Activation::none || activates_late()) return values;
+  for (Expr& value : values.values) value = matrix::activate_for(plan_.matrix.dtype, value, plan_.activation);
+  return values;
+}
+
+void TileStore::put_by_boxes(const Consumer& consumer, const matrix::Accumulators& values,
+                             const Finisher& finisher) const {
+  const int across = boxes_across(plan_, loop_);
+  const int columns = values.column_count() / across;
+  const int words = box_row_bytes(plan_, loop_) / 16;
+  for (int piece = 0; piece < piece_count(); ++piece) {
+    const int first_row = piece / across * 2;
+    matrix::Accumulators slice = values.column_slice(piece % across * columns, columns);
+    slice.rows = {values.rows[first_row], values.rows[first_row + 1]};
+    slice.values = Exprs(&slice.at(first_row, 0), &slice.at(first_row, 0) + 2 * columns);
+    const Exprs results = activated(finisher(slice)).values;
+    for (int i = 0; i < 2 * words; ++i) {
+      held_[((first_row + i / words) * across + piece % across) * words + i % words] =
+          stored_word(results, i, plan_.matrix.dtype);
+    }
+    store_box(consumer, piece);
   }
-  if (plan_.route == Route::direct) return matrix_.store(tile, finished);
+}
+
+void TileStore::put(const Consumer& consumer, const matrix::Tile& tile, const matrix::Accumulators& values,
+                    const Finisher& finisher) const {
+  if (plan_.route == Route::direct) return matrix_.store(tile, activated(finisher(values)));
   place_[outer] = tile.batch.outer;
   place_[inner] = tile.batch.inner;
   place_[row] = tile.row;
   place_[column] = tile.column;
+  if (plan_.route == Route::tma && loop_.alternates) return put_by_boxes(consumer, values, finisher);
+  const matrix::Accumulators finished = activated(finisher(values));
   for (int i = 0; i < static_cast<int>(held_.size()); ++i) {
     held_[i] = activates_late() ? finished.values[i] : stored_word(finished.values, i, plan_.matrix.dtype);
   }

@@ -51,13 +51,17 @@ void fill_shared_memory(LoopPlan& loop, StorePlan& store, const DeviceInfo& devi
 
 class TileStore {
  public:
+  /// Turns sums into results, before the activation. It may get a tile in slices, to spare registers.
+  using Finisher = std::function<matrix::Accumulators(const matrix::Accumulators&)>;
+
   /// Declares the parameters that `append` fills, and takes the shared memory.
   TileStore(std::string_view name, const StorePlan& plan, const LoopPlan& loop);
   static void append(Arguments& arguments, const Array& out, const StorePlan& plan, const LoopPlan& loop);
 
   /// Takes values laid out as `Consumer::multiply` gives them; on the direct route, any. What lies outside the matrix
   /// is dropped.
-  void put(const Consumer& consumer, const matrix::Tile& tile, const matrix::Accumulators& values) const;
+  void put(const Consumer& consumer, const matrix::Tile& tile, const matrix::Accumulators& values,
+           const Finisher& finisher = std::identity()) const;
   /// To be done between one `put` and the next.
   Chores chores(const Consumer& consumer) const;
   /// After the last `put`.
@@ -68,6 +72,8 @@ class TileStore {
   bool activates_late() const;
   bool defers() const;
   Expr word(int index) const;
+  matrix::Accumulators activated(matrix::Accumulators values) const;
+  void put_by_boxes(const Consumer& consumer, const matrix::Accumulators& values, const Finisher& finisher) const;
   void store_piece(const Consumer& consumer, int piece) const;
   void store_box(const Consumer& consumer, int piece) const;
   void store_rows(const Consumer& consumer, int piece) const;

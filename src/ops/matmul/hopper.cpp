@@ -104,14 +104,16 @@ void hopper_kernel(const HopperSpec& spec) {
   const auto consume = [&](const sm90::Consumer& consumer) {
     for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
       Tile tile = own_tile(index);
-      Accumulators sums = consumer.multiply(tile.steps, out.chores(consumer));
-      const bool complex = is_complex(spec.sum_dtype);
-      if (complex) {
-        sums = sums.as_complex();
-        tile.column = tile.column >> 1;
-      }
-      if (plan.planes > 1) sums = redo_where_not_finite(originals, tile, plan.tile.depth / (complex ? 2 : 1), sums);
-      out.put(consumer, grid.destination(tile), epilogue(tile, sums));
+      consumer.in_turn(tile.steps, [&] {
+        Accumulators sums = consumer.multiply(tile.steps, out.chores(consumer));
+        const bool complex = is_complex(spec.sum_dtype);
+        if (complex) {
+          sums = sums.as_complex();
+          tile.column = tile.column >> 1;
+        }
+        if (plan.planes > 1) sums = redo_where_not_finite(originals, tile, plan.tile.depth / (complex ? 2 : 1), sums);
+        out.put(consumer, grid.destination(tile), sums, [&](const Accumulators& some) { return epilogue(tile, some); });
+      });
     }
     out.finish(consumer);
   };

@@ -34,7 +34,7 @@ struct Estimate {
 /// Tiles are named rows * 1000 + columns.
 std::vector<int> tile_names(const LoopPlan& operands) {
   // With 128 columns no registers are left to load ahead, which is 3% slower on an H100.
-  if (operands.dtype == float64) return {128064, 128032};
+  if (operands.dtype == float64) return {128064, 128032, 128128};
   std::vector<int> names;
   for (const int rows : {128, 64, 256}) {
     for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
@@ -86,6 +86,7 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   const int a_element = plan.loop.splits_a ? 4 : b_element;
   const double b_loaded =
       plan.loop.b == Along::k ? b_lines : real(round_up(plan.loop.tile.columns, plan.loop.b_tile().slab_lines()));
+  if (plan.loop.dtype == float64 && columns > 64) return 1e200;
   // Slabs that straddle cache lines are fetched at a crawl, and three sets of more than 64 sums spill.
   if (needs_groups(plan.loop, sizes.k, parts) && plan.loop.sums_per_thread() > 64) return 1e200;
   if (b_loaded > columns && real(sizes.columns) > columns) return 1e200;
@@ -187,6 +188,12 @@ HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, GridSiz
 
   sizes.parts = choose_parts(ceil_div(sizes.k, chosen.plan.loop.tile.depth), chosen.parts);
   chosen.plan.loop.groups_steps = needs_groups(operands, sizes.k, sizes.parts);
+  LoopPlan& loop = chosen.plan.loop;
+  if (loop.dtype == float64) {
+    loop.mma_depth = runtime::choose("matmul.mma_depth", 8, {4, 8, 16});
+  } else if (loop.planes == 1 && loop.tile.rows == 128 && loop.tile.columns <= 192) {
+    loop.alternates = runtime::choose("matmul.alternates", 0, {0, 1}) == 1;
+  }
   // The tiles that are at work together then cover about as many rows as columns.
   sizes.band =
       runtime::choose("matmul.band_rows", 2048, {512, 1024, 2048, 4096, 8192}) / chosen.plan.cluster_tile().rows;
