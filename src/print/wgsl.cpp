@@ -55,14 +55,21 @@ class WgslPrinter final : public WgslValuePrinter {
   // Declarations.
 
   std::vector<std::string> launch_notes() override {
-    return {"The grid may use its first two axes; workgroups from args.group_count on do nothing. args.zero is 0.",
-            "An array's first element is at its `offset`, counted in elements from the start of its binding.",
-            "An array that also has a `words` binding takes the same range of the same buffer in both."};
+    std::vector<std::string> notes{
+        "The grid may use its first two axes; workgroups from args.group_count on do nothing. args.zero is 0.",
+        "An array's first element is at its `offset`, counted in elements from the start of its binding."};
+    if (std::any_of(layout_.arrays.begin(), layout_.arrays.end(), [&](const WgslArray& x) { return is_second(x); })) {
+      notes.emplace_back("An array that also has a `words` binding takes the same range of the same buffer in both.");
+    }
+    return notes;
+  }
+
+  bool is_second(const WgslArray& array) const {
+    return &array != layout_.arrays.data() && (&array - 1)->memory == array.memory;
   }
 
   std::string array_name(const WgslArray& array) const {
-    const bool is_second = &array != layout_.arrays.data() && (&array - 1)->memory == array.memory;
-    return memory_name(array.memory) + (is_second ? "words" : "");
+    return memory_name(array.memory) + (is_second(array) ? "words" : "");
   }
 
   std::string item_type(const WgslArray& array) {

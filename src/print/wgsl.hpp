@@ -14,6 +14,8 @@ struct WgslOptions {
   bool exact_halves = false;
   /// A store to one component of a vector leaves the others to other threads.
   bool component_stores = false;
+  /// One range of a buffer may be bound twice for writing.
+  bool overlapping_bindings = false;
 };
 
 /// One WGSL array over a kernel's memory. Narrow elements and int64 are seen as uint32 words.
@@ -27,8 +29,8 @@ struct WgslArray {
 
 /// How a kernel's arguments reach its WGSL: binding 0 is a uniform block, and the arrays over buffers follow in order.
 ///
-/// WGSL cannot reinterpret memory, so a buffer that needs both vectors and atomics is bound twice. One that the kernel
-/// never touches is not bound.
+/// WGSL cannot reinterpret memory, so a buffer that needs both vectors and atomics is bound twice, or without
+/// `overlapping_bindings` gives up the vectors. One that the kernel never touches is not bound.
 struct WgslLayout {
   WgslLayout(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options);
 

@@ -48,7 +48,7 @@ WgslLayout::WgslLayout(const ir::Kernel& kernel, const DeviceInfo& device, const
     return;
   }
   const std::vector<Usage> usages = find_usage(kernel);
-  int spare_bindings = device.max_buffers;
+  int spare_bindings = options.overlapping_bindings ? device.max_buffers : 0;
   for (std::size_t i = 0; i < usages.size(); ++i) {
     if (usages[i].widest > 0 && kernel.memories[i].space == ir::Space::buffer) --spare_bindings;
   }

@@ -147,3 +147,11 @@ def test_a_driver_that_is_there_but_does_not_load_says_why(tmp_path):
     listing = run(BUILD / "bin/warploom", "devices", WARPLOOM_DRIVER_PATH=str(tmp_path))
     assert str(tmp_path / "libamdhip64.so.6") in listing.stdout or missing_device("hip") is None
     assert listing.stderr == ""
+
+
+def test_exported_wgsl_binds_each_buffer_once():
+    """Browsers refuse writable bindings that overlap."""
+    x = wl.empty(1001, dtype=wl.float16, device=wl.offline_device("wgsl"))
+    source = wl.observe_plan(lambda: wl.exp(x)).launches[0].source
+    assert "atomicOr" in source
+    assert source.count("var<storage, read_write>") == 1

@@ -80,7 +80,9 @@ Adapter describe(WGPUAdapter handle) {
         adapter.enable(WGPUNativeFeature_ShaderInt64) && adapter.enable(WGPUNativeFeature_ShaderF64);
     if (is_vulkan && adapter.enable(WGPUNativeFeature_Subgroup))
       info.subgroup_width = subgroup_width(vendor, info.name);
-    adapter.options = {.exact_halves = is_vulkan && (vendor == nvidia || is_lavapipe), .component_stores = is_vulkan};
+    adapter.options = {.exact_halves = is_vulkan && (vendor == nvidia || is_lavapipe),
+                       .component_stores = is_vulkan,
+                       .overlapping_bindings = true};
   }
   // A view's window is wider than the view by up to this much at each end.
   info.max_buffer_bytes = info.max_buffer_bytes / window_alignment * window_alignment - 2 * window_alignment;
