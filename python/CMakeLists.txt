@@ -33,7 +33,7 @@ target_link_options(warploom_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disa
 # Only these are on the path of every call.
 foreach(source IN LISTS sources)
   set(level -O1)
-  if(source MATCHES "/(calls|operators)\\.cpp$")
+  if(source MATCHES "/(calls|operators|tensors)\\.cpp$")
     set(level -O2)
   endif()
   set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:${level}>)

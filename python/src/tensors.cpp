@@ -1,21 +1,14 @@
 #include "tensors.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
+#include "core/shared_library.hpp"
 
 namespace warploom::python {
 namespace {
-
-/// DLPackExchangeAPI, as far as it is used.
-struct ExchangeApi {
-  std::uint32_t major;
-  std::uint32_t minor;
-  void* previous;
-  void* owning_functions[3];
-  int (*describe)(void* tensor, nb::dlpack::dltensor* result);
-};
 
 /// The stride of an axis of length 1 means nothing, and is left out.
 std::uint64_t hash_layout(std::int64_t device, std::int64_t dtype, std::span<const std::int64_t> shape,
@@ -69,24 +62,48 @@ Array view_of(nb::handle tensor, Device device) {
 }
 
 TensorReader::TensorReader() : grad_(nb::steal(PyUnicode_InternFromString("grad"))) {
-  const nb::object capsule =
-      nb::getattr(nb::module_::import_("torch").attr("Tensor"), "__dlpack_c_exchange_api__", nb::none());
-  constexpr const char* name = "dlpack_exchange_api";
-  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return;
-  const auto* api = static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), name));
-  if (api->major == 1) describe_ = api->describe;
+  const nb::module_ torch = nb::module_::import_("torch");
+  const SharedLibrary library({nb::str(torch.attr("_C").attr("__file__")).c_str()});
+  // The newest of them.
+  if (library.find("aoti_torch_get_layout") == nullptr) return;
+  library.bind(api_.layout, "aoti_torch_get_layout");
+  library.bind(api_.dtype, "aoti_torch_get_dtype");
+  library.bind(api_.device_index, "aoti_torch_get_device_index");
+  library.bind(api_.ndim, "aoti_torch_get_dim");
+  library.bind(api_.shape, "aoti_torch_get_sizes");
+  library.bind(api_.strides, "aoti_torch_get_strides");
+  library.bind(api_.address, "aoti_torch_get_data_ptr");
+
+  // A handle points to an at::Tensor. Each Python tensor holds one, which is the word that `_cdata` gives.
+  const nb::object sample = torch.attr("Tensor")();
+  const std::span words(reinterpret_cast<void* const*>(sample.ptr()),
+                        Py_TYPE(sample.ptr())->tp_basicsize / sizeof(void*));
+  const auto found = std::ranges::find(words, PyLong_AsVoidPtr(sample.attr("_cdata").ptr()));
+  if (found == words.end()) return;
+  handle_word_ = found - words.begin();
+  tensor_type_ = nb::borrow(sample.type());
 }
 
 std::optional<TensorPlace> TensorReader::place(nb::handle tensor) const {
-  if (describe_ == nullptr) return place_from_attributes(tensor);
-  nb::dlpack::dltensor x;
-  if (describe_(tensor.ptr(), &x) != 0) {
-    PyErr_Clear();
+  if (handle_word_ == 0 || PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) == 0) {
+    return place_from_attributes(tensor);
+  }
+  void* const handle = reinterpret_cast<void**>(tensor.ptr()) + handle_word_;
+  constexpr std::int32_t strided = 0;
+  std::int32_t layout = strided;
+  if (api_.layout(handle, &layout) != 0 || layout != strided) return {};
+  std::int32_t dtype = 0;
+  std::int32_t device = 0;
+  std::int64_t ndim = 0;
+  std::int64_t* shape = nullptr;
+  std::int64_t* strides = nullptr;
+  void* address = nullptr;
+  if (api_.dtype(handle, &dtype) != 0 || api_.device_index(handle, &device) != 0 || api_.ndim(handle, &ndim) != 0 ||
+      api_.shape(handle, &shape) != 0 || api_.strides(handle, &strides) != 0 || api_.address(handle, &address) != 0) {
     return {};
   }
-  return TensorPlace{reinterpret_cast<std::intptr_t>(x.data) + static_cast<std::int64_t>(x.byte_offset),
-                     hash_layout(std::int64_t{x.device.device_type} << 32 | x.device.device_id,
-                                 x.dtype.code << 8 | x.dtype.bits, std::span(x.shape, x.ndim), x.strides)};
+  return TensorPlace{reinterpret_cast<std::intptr_t>(address),
+                     hash_layout(device, dtype, std::span(shape, ndim), strides)};
 }
 
 }  // namespace warploom::python

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <nanobind/ndarray.h>
-
 #include <optional>
 
 #include "module.hpp"
@@ -30,9 +28,22 @@ class TensorReader {
   std::optional<TensorPlace> place(nb::handle tensor) const;
 
  private:
+  /// From PyTorch's stable C interface. Each takes a tensor's handle, and returns 0 or an error.
+  template <class Result>
+  using Getter = int (*)(void* handle, Result* result);
+  struct Api {
+    Getter<std::int32_t> layout, dtype, device_index;
+    Getter<std::int64_t> ndim;
+    Getter<std::int64_t*> shape, strides;
+    Getter<void*> address;
+  };
+
   nb::object grad_;
-  /// From DLPack's C exchange API. Null in older releases of PyTorch, whose tensors are read through their attributes.
-  int (*describe_)(void* tensor, nb::dlpack::dltensor* result) = nullptr;
+  nb::object tensor_type_;
+  Api api_{};
+  /// Where a Python tensor's handle points, in words from its start. 0 in older releases of PyTorch, whose tensors are
+  /// read through their attributes.
+  std::ptrdiff_t handle_word_ = 0;
 };
 
 }  // namespace warploom::python

@@ -227,6 +227,13 @@ def move_state(trainer):
     moment.data = -moment
 
 
+def swap_parameter(trainer):
+    param = trainer.params[2]
+    other = (-param.detach()).requires_grad_()
+    other.grad = param.grad
+    torch.utils.swap_tensors(param, other)
+
+
 def transpose_gradient(trainer):
     trainer.params[2].grad = trainer.params[2].grad.T.contiguous().T
 
@@ -243,6 +250,7 @@ def add_group(trainer):
         move_parameter,
         replace_state,
         move_state,
+        swap_parameter,
         transpose_gradient,
         add_group,
         lambda trainer: trainer.optimizer.state.clear(),
@@ -265,8 +273,8 @@ def test_changes_between_steps_are_noticed(place, change):
     ours.assert_like(theirs)
 
 
-def test_without_the_exchange_api_of_recent_releases(place, monkeypatch):
-    monkeypatch.delattr(torch.Tensor, "__dlpack_c_exchange_api__", raising=False)
+def test_without_the_c_interface_of_recent_releases(place, monkeypatch):
+    monkeypatch.setattr(torch._C, "__file__", wl._core.__file__)
     test_changes_between_steps_are_noticed(place, move_state)
     test_a_parameter_that_changes_at_the_same_address(place)
     test_refusals(place)
