@@ -192,6 +192,22 @@ def test_bursts_of_one_step_find_the_same_failure(device):
         np.testing.assert_allclose(one, many, rtol=1e-2)  # roundings grow near the pole
 
 
+@pytest.mark.parametrize("span", [(0, 1), (1, 0)])
+def test_fixed_steps_take_over_the_constant_of_each_term(device, span):
+    rates = [-3, -3, 0.7, 0, 1, 1e-9, *np.linspace(-2, -1, 9)]
+
+    def f(t, y, p):
+        return [y[0] / -0.4, 1 / y[1], y[2] * -3, *(float(rate) * v for rate, v in zip(rates, y[3:]))]
+
+    times = np.linspace(*span, 4)
+    y0 = wl.full([18], 2.0, device=device)
+    solution = wl.ode.solve(f, y0, span, method="rk4", dt=0.013, t_eval=times)
+    elapsed = times - span[0]
+    expected = 2 * np.exp(np.outer(elapsed, [-2.5, 0, -3, *rates]))
+    expected[:, 1] = np.sqrt(4 + 2 * elapsed)
+    np.testing.assert_allclose(solution.ys.numpy(), expected, rtol=3e-6)
+
+
 def test_each_equation_has_its_own_tolerance():
     def solve(atol):
         def f(t, y, p):

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "ops/ode/scales.hpp"
 #include "ops/ode/stepper.hpp"
 #include "ops/ode/tables.hpp"
 #include "ops/ode/timeline.hpp"
@@ -39,6 +40,8 @@ struct Batch {
   BatchSpec spec;
   const Timeline& timeline;
   const Tables& tables;
+  /// Taken out of f, under fixed steps only.
+  const Scales& scales;
   Array y0;
   Array params;
   Solution solution;

@@ -17,6 +17,8 @@ struct FixedSpec {
   bool long_bursts = false;
   bool has_stops = false;
   int unroll = 1;
+  /// Scales::positions.
+  std::vector<int> scale_of;
   auto operator<=>(const FixedSpec&) const = default;
 };
 
@@ -50,8 +52,12 @@ struct BurstRow {
 class FixedKernel {
  public:
   explicit FixedKernel(const FixedSpec& spec) : spec_(spec), system_(spec.batch) {
-    for (int stage = 1; stage <= tableau_.stages(); ++stage) {
-      dt_factors_.push_back(scalar("dt_factor" + std::to_string(stage), spec.batch.dtype));
+    const DType dtype = spec.batch.dtype;
+    for (int i = 0; i <= std::ranges::max(spec.scale_of); ++i) {
+      scales_.push_back(i == 0 ? constant(1, dtype) : scalar("scale" + std::to_string(i), dtype));
+      for (int sum = 0; sum < tableau_.stages(); ++sum) {
+        dt_factors_.push_back(scalar("dt_factor" + std::to_string(dt_factors_.size()), dtype));
+      }
     }
   }
 
@@ -61,7 +67,14 @@ class FixedKernel {
   }
 
  private:
-  Step step(const BurstRow& burst, const Expr& number, const Exprs& factors) const {
+  Expr scaled(const Expr& x, int equation) const { return x * scales_[spec_.scale_of[equation]]; }
+
+  Step whole_step(const BurstRow& burst, const Expr& number) const {
+    return step(burst, number,
+                [&](int sum, int equation) { return dt_factors_[spec_.scale_of[equation] * tableau_.stages() + sum]; });
+  }
+
+  Step step(const BurstRow& burst, const Expr& number, const StepFactors& factors) const {
     const StageFunction f = [&](double c, const Exprs& state) {
       const Expr time = burst.time(number, c);
       const Expr early_enough = spec_.has_stops || c == 1 ? kernel::min(time, burst.latest) : time;
@@ -76,11 +89,15 @@ class FixedKernel {
     const Exprs before = read(system_.y);
     if (spec_.long_bursts) {
       for (const Expr number : loop(0, burst.steps - 1, 1, {.unroll = spec_.unroll})) {
-        assign(system_.y, step(burst, number, dt_factors_).y);
+        assign(system_.y, whole_step(burst, number).y);
       }
     }
     // Only a burst's last step can be shorter than dt.
-    Step last = step(burst, burst.steps - 1, step_factors(tableau_, system_.direction * burst.size));
+    const StepFactors factors = step_factors(tableau_, system_.direction * burst.size);
+    Step last = step(burst, burst.steps - 1, [&](int sum, int i) { return scaled(factors(sum, i), i); });
+    for (Exprs& slope : last.k) {
+      for (int i = 0; i < spec_.batch.equations; ++i) slope[i] = scaled(slope[i], i);
+    }
     assign(system_.y, before);
     return last;
   }
@@ -113,7 +130,7 @@ class FixedKernel {
 
   void find_last_finite_state(const BurstRow& burst) const {
     for (const Expr number : loop(0, burst.steps - 1, 1, {.unroll = 1})) {
-      const Step taken = step(burst, number, dt_factors_);
+      const Step taken = whole_step(burst, number);
       break_if(!all_finite(taken.y));
       assign(system_.y, taken.y);
       system_.time = burst.time(number + 1);
@@ -127,7 +144,9 @@ class FixedKernel {
   Expr bursts_ = scalar("bursts", int32);
   Expr first_output_ = scalar("first_output", int32);
   Expr closing_status_ = scalar("closing_status", int32);
-  /// The `step_factors` of dt. As arguments they take no register, so a multiply-add reads two and not three.
+  Exprs scales_;
+  /// For each scale, the `step_factors` of dt. As arguments they take no register, so a multiply-add reads two and not
+  /// three.
   Exprs dt_factors_;
 };
 
@@ -142,7 +161,7 @@ void solve_fixed(const Batch& batch) {
   const int cost = batch.spec.step_cost();
   const int burst_steps = runtime::choose("ode.burst", cost <= 1000 ? 256 : 1, {1, 256});
   const int unroll = runtime::choose("ode.unroll", cost <= 200 && device.info().is_gpu ? 8 : 1, {1, 2, 4, 8, 16});
-  const FixedSpec spec{batch.spec, burst_steps > 1, timeline.legs.size() > 1, unroll};
+  const FixedSpec spec{batch.spec, burst_steps > 1, timeline.legs.size() > 1, unroll, batch.scales.positions};
 
   const Array work = batch.make_work(std::int64_t{bursts_per_launch} * BurstRow::length + std::ssize(timeline.outputs));
   // Steps round by their place in a burst, so bursts depend on the problem alone, and launches take them whole.
@@ -168,8 +187,11 @@ void solve_fixed(const Batch& batch) {
     const std::optional<Status> outcome = grid.outcome();
     Arguments arguments = batch.arguments(work, resumes);
     arguments.insert(arguments.end(), {bursts, first_output, outcome ? code(*outcome) : running});
-    for (const double weight : leading_weights(tableau_of(timeline.method))) {
-      arguments.emplace_back(timeline.direction * timeline.dt * weight);
+    for (const double scale : batch.scales.values) {
+      if (scale != 1) arguments.emplace_back(scale);
+      for (const double weight : leading_weights(tableau_of(timeline.method))) {
+        arguments.emplace_back(timeline.direction * timeline.dt * weight * scale);
+      }
     }
     Kernel("ode_fixed", fixed_kernel).launch(device, spec, batch.workgroups(), arguments);
     if (outcome || device.info().offline) return;

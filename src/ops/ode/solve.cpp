@@ -67,7 +67,7 @@ Tolerances read_tolerances(const SolveOptions& options, int equations, DType dty
   return tolerances;
 }
 
-kernel::Function trace(const RightHandSide& f, const BatchSpec& spec, Device device, Tables& tables) {
+kernel::Function trace(const RightHandSide& f, const BatchSpec& spec, Device device, Tables& tables, Scales& scales) {
   const Tables::Collector collector(tables);
   const std::vector<kernel::ValueType> types(1 + spec.equations + spec.parameters, {.dtype = spec.dtype});
   return {device.info(), types, [&](std::span<const Expr> x) {
@@ -78,6 +78,7 @@ kernel::Function trace(const RightHandSide& f, const BatchSpec& spec, Device dev
             for (Expr& term : terms) {
               require(term.defined() && !is_complex(term.dtype()), "{}: each term that f returns must be real", op);
               term = cast(term, spec.dtype);
+              if (!tableau_of(spec.method).is_adaptive()) term = scales.take_from(term);
             }
             return terms;
           }};
@@ -148,7 +149,8 @@ Solution solve_many(const RightHandSide& f, const Array& y0, TimeSpan t_span, co
   const Tolerances tolerances = read_tolerances(options, spec.equations, dtype);
   const std::int64_t size = batch_size(spec, times, device.info());
   Tables tables(dtype);
-  spec.f = trace(f, spec, device, tables);
+  Scales scales;
+  spec.f = trace(f, spec, device, tables, scales);
 
   const Array states = as_rows(y0, systems, dtype);
   const Array params = spec.parameters > 0 ? as_rows(options.params, systems, dtype) : Array();
@@ -165,6 +167,7 @@ Solution solve_many(const RightHandSide& f, const Array& y0, TimeSpan t_span, co
     const Batch batch{spec,
                       timeline,
                       tables,
+                      scales,
                       part(states),
                       part(params),
                       each_array(solution, part),

@@ -6,9 +6,9 @@ namespace warploom::ops::ode {
 namespace {
 
 /// The sum meets y only once, since each addition to y rounds at y's size.
-Exprs advance(const Exprs& y, const Expr& factor, const WeightedSum& sum) {
+Exprs advance(const Exprs& y, const StepFactors& factors, int number, const WeightedSum& sum) {
   Exprs result;
-  for (std::size_t i = 0; i < y.size(); ++i) result.push_back(kernel::fma(factor, sum.terms[i], y[i]));
+  for (int i = 0; i < std::ssize(y); ++i) result.push_back(kernel::fma(factors(number, i), sum.terms[i], y[i]));
   return result;
 }
 
@@ -36,20 +36,18 @@ Weights leading_weights(const Tableau& tableau) {
   return leading;
 }
 
-Exprs step_factors(const Tableau& tableau, const Expr& h) {
-  Exprs factors;
-  for (const double weight : leading_weights(tableau)) factors.push_back(h * weight);
-  return factors;
+StepFactors step_factors(const Tableau& tableau, const Expr& h) {
+  return [h, weights = leading_weights(tableau)](int sum, int /*equation*/) { return h * weights[sum]; };
 }
 
 Step take_step(const Tableau& tableau, const StageFunction& f, const Exprs& y, const Exprs& slope,
-               const Exprs& factors) {
+               const StepFactors& factors) {
   Step step{.y = {}, .k = {slope}};
   for (int stage = 1; stage < tableau.stages(); ++stage) {
-    step.y = advance(y, factors[stage - 1], {tableau.a[stage], step.k});
+    step.y = advance(y, factors, stage - 1, {tableau.a[stage], step.k});
     step.k.push_back(f(tableau.c[stage], step.y));
   }
-  if (tableau.a.back() != tableau.b) step.y = advance(y, factors.back(), {tableau.b, step.k});
+  if (tableau.a.back() != tableau.b) step.y = advance(y, factors, tableau.stages() - 1, {tableau.b, step.k});
   return step;
 }
 

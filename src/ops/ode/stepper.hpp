@@ -23,12 +23,13 @@ struct Step {
 
 /// The first weight of each sum that a step adds to y: those of the stages after the first, then the solution's.
 Weights leading_weights(const Tableau& tableau);
-/// Each of them times h, which has the sign of the direction.
-Exprs step_factors(const Tableau& tableau, const Expr& h);
+/// One of them times h, which has the sign of the direction, and times any scale that f leaves out of this equation.
+using StepFactors = std::function<Expr(int sum, int equation)>;
+StepFactors step_factors(const Tableau& tableau, const Expr& h);
 
 /// `slope` is f at the start.
 Step take_step(const Tableau& tableau, const StageFunction& f, const Exprs& y, const Exprs& slope,
-               const Exprs& factors);
+               const StepFactors& factors);
 
 /// A weighted sum of slopes as factor * terms. Taking the first weight out leaves one multiply-add for each other, with
 /// a literal for its weight, and the factor joins h.

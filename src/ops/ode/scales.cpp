@@ -1,0 +1,54 @@
+#include "ops/ode/scales.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "lang/access.hpp"
+
+namespace warploom::ops::ode {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+/// Each costs an argument for every stage.
+constexpr std::size_t most_scales = 8;
+/// Keeps a step's factors and the unscaled terms far from the ends of float32's range.
+constexpr double largest_scale = 0x1p20;
+
+struct Product {
+  double scale;
+  Id rest;
+};
+
+Product as_product(Id value) {
+  lang::Trace& trace = lang::Trace::current();
+  const ir::Block& code = trace.kernel().blocks.front();
+  const auto maker = std::ranges::find_if(
+      code, [&](const ir::Instruction& each) { return !each.results.empty() && each.results.front() == value; });
+  if (maker == code.end() || (maker->op != Op::multiply && maker->op != Op::divide)) return {1, value};
+  const Id left = maker->operands[0];
+  const Id right = maker->operands[1];
+  if (const auto number = trace.constant_value(right)) {
+    return {maker->op == Op::multiply ? number->real() : 1 / number->real(), left};
+  }
+  const auto number = trace.constant_value(left);
+  return number && maker->op == Op::multiply ? Product{number->real(), right} : Product{1, value};
+}
+
+}  // namespace
+
+Expr Scales::take_from(const Expr& term) {
+  const auto [scale, rest] = as_product(lang::lower(term, term.dtype()));
+  const std::size_t position = std::ranges::find(values, scale) - values.begin();
+  const bool is_moderate = std::abs(scale) <= largest_scale && std::abs(scale) >= 1 / largest_scale;
+  if (!is_moderate || position == most_scales) {
+    positions.push_back(0);
+    return term;
+  }
+  if (position == values.size()) values.push_back(scale);
+  positions.push_back(static_cast<int>(position));
+  return lang::Access::make(term.dtype(), rest);
+}
+
+}  // namespace warploom::ops::ode
