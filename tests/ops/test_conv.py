@@ -5,7 +5,7 @@ import warploom as wl
 from cases.conv import LAST, PASSES, case
 from harness import normal, random_layout, run_case, skip_unless, uniform, windows
 
-VARIANTS = ("rows", "direct", "pointwise", "strips", "hopper", "ampere", "portable")
+VARIANTS = ("rows", "direct", "pointwise", "strips", "halo", "hopper", "ampere", "portable")
 
 
 def each_variant(call):
@@ -18,7 +18,7 @@ def each_variant(call):
         except wl.Unsupported:
             assert variant != "portable"
         except wl.InvalidArgument:
-            assert variant == "rows"  # Weight gradients have none of that name.
+            assert variant in ("rows", "halo")  # Weight gradients have none of these names.
     return results.items()
 
 

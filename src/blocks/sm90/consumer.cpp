@@ -21,6 +21,9 @@ Exprs settled(const Exprs& values) {
   return read(variables);
 }
 
+/// The four words that wgmma takes of 16 rows, from `offset` bytes into each.
+Exprs fragment(const Expr& row, int offset) { return settled(sm80::load_matrices(advance(row, offset), false)); }
+
 void do_chores(const Chores& chores, const Expr& step, const Expr& steps) {
   if (chores.count == 0) return;
   when(step < chores.count, [&] {
@@ -166,6 +169,78 @@ Exprs Consumer::sum_planes(const Expr& steps, const Chores& chores) const {
   return read(totals);
 }
 
+Exprs Consumer::sum_gathered(const Expr& steps, const Gather& a, const Chores& chores) const {
+  const int blocks = blocks_per_warp(plan_);
+  const int sums_per_block = plan_.tile.columns / 2;
+  const int count = a.slices * blocks;
+  // A step's products go in turns, each of which loads its fragments while the one before is in flight.
+  const int turn = plan_.sums_per_thread() > 96 && count > 2 ? 2 : (count + 1) / 2;
+  const Var previous(cursor_.empty_mbarrier(), "previous");
+  for (auto step : loop(0, steps, 1, {.unroll = 1})) {
+    const Stage stage = cursor_.stage();
+    const Exprs rows = a.find();
+    for (int first = 0; first < count; first += turn) {
+      const int limit = std::min(first + turn, count);
+      std::vector<Exprs> fragments;
+      for (int i = first; i < limit; ++i)
+        fragments.push_back(fragment(rows[i % blocks], i / blocks * wgmma_depth_bytes));
+      if (first == 0) wait_for_phase(stage.full, cursor_.parity());
+      wgmma_fence();
+      for (int i = first; i < limit; ++i) {
+        wgmma(plan_.dtype, std::span(sums_).subspan(i % blocks * sums_per_block, sums_per_block), fragments[i - first],
+              slice_of(plan_.b_tile(), stage.b, 0, 0, i / blocks), i < blocks ? step : Expr(1));
+      }
+      wgmma_commit();
+      if (limit == count) a.release();
+      wgmma_wait(count > 1 ? 1 : 0);
+      if (first == 0) when(step > 0, [&] { release(previous); });
+    }
+    previous = cursor_.empty_mbarrier();
+    cursor_.advance();
+    do_chores(chores, step, steps);
+  }
+  wgmma_wait(0, sums_);
+  release(previous);
+  return read(sums_);
+}
+
+Exprs Consumer::sum_gathered_planes(const Expr& steps, const Gather& a, const Chores& chores) const {
+  const int blocks = blocks_per_warp(plan_);
+  const int sums_per_block = plan_.tile.columns / 2;
+  const int count = a.slices * blocks;
+  const Vars totals = make_vars(plan_.sums_per_thread(), 0.0f, "total");
+  for (auto step : loop(0, steps, 1, {.unroll = 1})) {
+    const Stage stage = cursor_.stage();
+    const Exprs rows = a.find();
+    std::vector<Exprs> fragments;
+    for (int plane = 0; plane < plan_.planes; ++plane) {
+      for (int i = 0; i < count; ++i) {
+        fragments.push_back(fragment(rows[i % blocks], plane * a.plane_bytes + i / blocks * wgmma_depth_bytes));
+      }
+    }
+    wait_for_phase(stage.full, cursor_.parity());
+    wgmma_fence();
+    for (int order = plan_.planes - 1; order >= 0; --order) {
+      for (int plane = 0; plane <= order; ++plane) {
+        for (int i = 0; i < count; ++i) {
+          const bool starts = order == plan_.planes - 1 && plane == 0 && i < blocks;
+          wgmma(plan_.dtype, std::span(sums_).subspan(i % blocks * sums_per_block, sums_per_block),
+                fragments[plane * count + i], slice_of(plan_.b_tile(), stage.b, 0, order - plane, i / blocks),
+                starts ? 0 : 1);
+        }
+      }
+    }
+    wgmma_commit();
+    a.release();
+    wgmma_wait(0, sums_);
+    release(cursor_.empty_mbarrier());
+    cursor_.advance();
+    for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += sums_[i];
+    do_chores(chores, step, steps);
+  }
+  return read(totals);
+}
+
 matrix::Accumulators Consumer::sum_float64(const Expr& steps) const {
   constexpr int row_blocks = 2;
   const int column_blocks = plan_.tile.columns / 16;
@@ -221,6 +296,13 @@ matrix::Accumulators Consumer::multiply(const Expr& steps, const Chores& chores)
   for (int block = 0; block < blocks_per_warp(plan_); ++block) first_rows.push_back(first_row(block));
   return sm80::accumulators_of(plan_.planes == 1 ? sum_overlapped(steps, chores) : sum_planes(steps, chores),
                                first_rows, 0);
+}
+
+matrix::Accumulators Consumer::multiply(const Expr& steps, const Gather& a, const Chores& chores) const {
+  Exprs first_rows;
+  for (int block = 0; block < blocks_per_warp(plan_); ++block) first_rows.push_back(first_row(block));
+  return sm80::accumulators_of(
+      plan_.planes == 1 ? sum_gathered(steps, a, chores) : sum_gathered_planes(steps, a, chores), first_rows, 0);
 }
 
 }  // namespace warploom::kernel::sm90

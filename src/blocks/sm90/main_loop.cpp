@@ -65,7 +65,8 @@ MainLoop::MainLoop(const LoopPlan& plan) : plan_(plan) {
 }
 
 void MainLoop::run(const std::function<void(const Producer&)>& produce,
-                   const std::function<void(const Consumer&)>& consume) const {
+                   const std::function<void(const Consumer&)>& consume,
+                   const std::function<void(const Expr&)>& assist) const {
   when(local_id() < plan_.stages, [&] {
     const Expr full = full_mbarrier_of(plan_, ring_.address(), local_id());
     init_mbarrier(full, plan_.loading_threads);
@@ -87,16 +88,18 @@ void MainLoop::run(const std::function<void(const Producer&)>& produce,
   // Three warpgroups start with 168 registers a thread.
   const bool trades_registers = plan_.consumer_warps() == 8;
   const bool one_loader = plan_.loading_threads == 1;
+  const bool light_producer = one_loader && !plan_.busy_producer;
   const Expr warp = warp_index();
   when(warp >= plan_.consumer_warps(), [&] {
-    if (trades_registers) shrink_registers(one_loader ? 40 : 88);
+    if (trades_registers) shrink_registers(light_producer ? 40 : 88);
     if (one_loader) {
       when(warp == plan_.consumer_warps(), [&] { when(elect_one(), run_producer); });
+      if (assist) when(warp > plan_.consumer_warps(), [&] { assist(local_id() - 32 * (plan_.consumer_warps() + 1)); });
     } else {
       run_producer();
     }
   }).otherwise([&] {
-    if (trades_registers) grow_registers(one_loader ? 232 : 208);
+    if (trades_registers) grow_registers(light_producer ? 232 : 208);
     consume(Consumer(plan_, ring_, warp));
   });
 }

@@ -86,9 +86,14 @@ struct LoopPlan {
   /// multiplies. For 128 rows and up to 192 columns, without planes or float64. See `Consumer::in_turn`.
   bool alternates = false;
   int mma_depth = 8;
+  /// The ring holds only b, and the consumers load a into their registers from wherever a `Gather` says.
+  bool gathers_a = false;
+  /// The producer's warpgroup has 88 registers a thread, not 40, and the consumers 208, not 232.
+  bool busy_producer = false;
   auto operator<=>(const LoopPlan&) const = default;
 
   OperandTile a_tile() const {
+    if (gathers_a) return {dtype, a, 0, tile.depth};
     if (splits_a) return {float32, a, tile.rows, tile.depth};
     return {dtype, a, tile.rows, tile.depth, planes, dtype == float32};
   }
@@ -148,6 +153,18 @@ struct Chores {
   std::function<void(int)> run{};
 };
 
+/// Rows of a that lie anywhere in shared memory, at multiples of 16 bytes.
+struct Gather {
+  /// How many times 32 bytes of each step's depth are multiplied.
+  int slices = 0;
+  /// From a row in one plane to the same in the next.
+  int plane_bytes = 0;
+  /// Waits for a step's rows. For each of the warp's blocks, lane l gives the address of byte l & 16 of row l % 16.
+  std::function<Exprs()> find{};
+  /// Runs once they have been read.
+  std::function<void()> release{};
+};
+
 class Consumer {
  public:
   /// The sum over the next `steps` stages, at least 1, in float32 and in runs of 2. A warp holds whole rows, in blocks
@@ -156,6 +173,8 @@ class Consumer {
   matrix::Accumulators multiply(const Expr& steps, const Chores& chores = {}) const;
   /// Runs `work`, which multiplies one tile of `steps` and finishes it, unless that tile is the other consumer's.
   void in_turn(const Expr& steps, const std::function<void()>& work) const;
+  /// The same, for a plan that `gathers_a`.
+  matrix::Accumulators multiply(const Expr& steps, const Gather& a, const Chores& chores) const;
 
   /// From 0 to `consumer_warps()`.
   const Expr& warp() const { return warp_; }
@@ -167,6 +186,8 @@ class Consumer {
   Consumer(const LoopPlan& plan, const Memory& ring, const Expr& warp);
   Exprs sum_overlapped(const Expr& steps, const Chores& chores) const;
   Exprs sum_planes(const Expr& steps, const Chores& chores) const;
+  Exprs sum_gathered(const Expr& steps, const Gather& a, const Chores& chores) const;
+  Exprs sum_gathered_planes(const Expr& steps, const Gather& a, const Chores& chores) const;
   matrix::Accumulators sum_float64(const Expr& steps) const;
   /// Waits for the next stage and starts its products.
   void start_products(const Expr& keep) const;
@@ -190,9 +211,10 @@ class MainLoop {
   explicit MainLoop(const LoopPlan& plan);
 
   /// The last thing that a kernel does. It calls `await_earlier_kernels`, so the kernel must leave global memory alone
-  /// before it.
-  void run(const std::function<void(const Producer&)>& produce,
-           const std::function<void(const Consumer&)>& consume) const;
+  /// before it. Beside one loading thread, the last `assisting_threads` of the workgroup may `assist`.
+  void run(const std::function<void(const Producer&)>& produce, const std::function<void(const Consumer&)>& consume,
+           const std::function<void(const Expr& thread)>& assist = {}) const;
+  static constexpr int assisting_threads = 96;
 
  private:
   LoopPlan plan_;

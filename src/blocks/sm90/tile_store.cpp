@@ -71,7 +71,7 @@ int spare_registers(const LoopPlan& loop) {
          loop.sums_per_thread() * (loop.groups_steps ? 3
                                    : loop.planes > 1 ? 2
                                                      : 1) -
-         (loop.splits_a ? 24 : 0);
+         (loop.splits_a || (loop.gathers_a && loop.busy_producer) ? 24 : 0);
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ constexpr runtime::Variant<Convolution> variants[] = {
     {"direct", direct_accepts, run_direct, direct_suits},
     {"pointwise", pointwise_accepts, run_pointwise, pointwise_suits},
     {"strips", strips_accepts, run_strips},
+    {"halo", halo_accepts, run_halo, halo_suits},
     {"hopper", hopper_accepts, run_hopper, hopper_suits},
     {"ampere", ampere_accepts, run_ampere, ampere_suits},
     {"portable", always, run_portable},

@@ -36,6 +36,8 @@ struct Convolution {
   std::int64_t terms() const { return channels() * window.taps(); }
   double products() const { return static_cast<double>(y.size()) * static_cast<double>(terms()); }
   std::int64_t operand_bytes() const { return x.nbytes() + w.nbytes() + y.nbytes(); }
+  /// Whether tensor cores must take each value as three bfloat16.
+  bool splits() const { return dtype() == float32 && precision == Precision::highest; }
   DType index_dtype() const { return ops::index_dtype({x, w, y, bias}); }
 
   /// The bias under each of [group, 1, pixel, filter], if there is one.
@@ -84,6 +86,11 @@ void run_direct_weights(const Convolution& problem);
 bool strips_accepts(const Convolution& problem, const DeviceInfo& device);
 void run_strips(const Convolution& problem);
 void run_strips_weights(const Convolution& problem);
+
+/// wgmma at a stride of 1, on pixels that stay in shared memory for all taps.
+bool halo_accepts(const Convolution& problem, const DeviceInfo& device);
+bool halo_suits(const Convolution& problem, const DeviceInfo& device);
+void run_halo(const Convolution& problem);
 
 /// wgmma, fed by TMA's im2col mode.
 bool hopper_accepts(const Convolution& problem, const DeviceInfo& device);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <optional>
 
 #include "blocks/matrix/packing.hpp"
 #include "blocks/sm90/tile_store.hpp"
@@ -7,137 +6,25 @@
 #include "core/shape.hpp"
 #include "ops/conv/im2col.hpp"
 #include "ops/conv/repack.hpp"
+#include "ops/conv/tile_writer.hpp"
 #include "ops/matmul/product.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/creation.hpp"
-#include "warploom/kernel/collectives.hpp"
 #include "warploom/views.hpp"
 
-// wgmma: 16-bit and tf32 convolutions, and float32 ones on operands that are split into three bfloat16 each. Splitting
-// turns infinities into NaN, so a kernel that sees a sum that is not finite raises an alarm, and `mend` follows it.
+// wgmma: 16-bit and tf32 convolutions, and float32 ones on operands that are split into three bfloat16 each.
 namespace warploom::ops::conv {
 namespace {
 
 using namespace kernel;
 using namespace kernel::matrix;
 
-void raise_if_not_finite(const Buffer& alarm, const Accumulators& sums) {
-  when(!isfinite(tree_reduce(sums.values, std::plus<>())), [&] { alarm.store(0, 1); });
-}
-
-/// In a quad, each lane has two of every 8 columns. This trades them so that each has 8 of every 32, rounded to a
-/// 16-bit dtype, and can store 16 bytes at once.
-Accumulators in_runs_of_8(const Accumulators& sums, DType dtype) {
-  const Expr lane = sm90::lane_index() & 3;
-  Accumulators traded{.rows = sums.rows, .run = 8};
-  for (int j = 0; j < sums.column_count(); ++j) traded.columns.push_back(lane * 8 + (j / 8 * 32 + j % 8));
-  for (std::size_t first = 0; first < sums.values.size(); first += 8) {
-    Exprs words;
-    for (int i = 0; i < 8; i += 2)
-      words.push_back(pack_halves(sums.values[first + i], sums.values[first + i + 1], dtype));
-    for (const int bit : {1, 2}) {
-      const Expr upper = (lane & bit) != 0;
-      for (const int i : {0, 3 - bit}) {
-        const Expr received = shuffle_xor(select(upper, words[i], words[i + bit]), bit);
-        words[i] = select(upper, received, words[i]);
-        words[i + bit] = select(upper, words[i + bit], received);
-      }
-    }
-    for (int i = 0; i < 8; ++i) traded.values.push_back(unpack_half(words[i / 2], i % 2, dtype));
-  }
-  return traded;
-}
-
-/// w for TMA: [plane and group, tap's row, tap's column, filter, channel], or with the last two swapped.
-struct Filters {
-  Filters(const Convolution& problem, const Im2colLayout& layout) : array(permute_dims(problem.w, {0, 3, 4, 1, 2})) {
-    if (layout.folded) return;
-    // An input gradient's filters come reversed and transposed, and are read where they lie.
-    reversed = array.stride(1) < 0 || array.stride(2) < 0;
-    if (reversed) array = flip(array, {1, 2});
-    if (is_half(problem.dtype()) && problem.filters() % 64 == 0 && !suits_tma(array, 4) && suits_tma(array, 3)) {
-      along = Along::lines;
-      array = matrix_transpose(array);
-    }
-  }
-
-  /// Makes a copy where TMA needs one, or where the last tile would hang over the filters: on an H200, each missing
-  /// line took 10 ns to fill.
-  void prepare(const Convolution& problem, const Im2colLayout& layout, int tile_columns) {
-    const std::int64_t lines = round_up(problem.filters(), tile_columns);
-    if (layout.folded) {
-      const Repacking taps{round_up(problem.window.size.width, 8), layout.pixel_pitch, 0, layout.split};
-      const Array w = repack(permute_dims(problem.w, {0, 3, 1, 4, 2}), taps);
-      array = runtime::as_strided(w, {w.shape(0), w.shape(1), 1, w.shape(2), layout.channels},
-                                  {w.stride(0), w.stride(1), 0, w.stride(2), 1});
-    } else if (along == Along::k) {
-      const bool pads =
-          lines != problem.filters() && 16 * lines * problem.terms() * problem.groups() <= problem.x.size();
-      if (!pads && !layout.split && suits_tma(array, 4)) return;
-      array = repack(array, {pads ? lines : problem.filters(), round_up(layout.channels, 8), 0, layout.split});
-    }
-  }
-
-  Array array;
-  Along along = Along::k;
-  bool reversed = false;
-};
-
-class FilterOperand {
- public:
-  explicit FilterOperand(const sm90::OperandTile& tile)
-      : tile_(tile),
-        map_(tensor_map("w")),
-        groups_(scalar("groups", int32)),
-        first_row_(scalar("first_tap_row", int32)),
-        first_column_(scalar("first_tap_column", int32)),
-        direction_(scalar("tap_direction", int32)) {}
-
-  static void append(Arguments& arguments, const Filters& filters, const sm90::OperandTile& tile) {
-    const Array& w = filters.array;
-    const Dims box = tile.along == Along::k ? Dims{1, 1, 1, tile.lines, tile.depth} : Dims{1, 1, 1, tile.depth, 64};
-    arguments.emplace_back(
-        TensorMap(w, {.box = box, .swizzle_bytes = tile.swizzle_bytes(), .round_to_tf32 = tile.dtype == float32}));
-    arguments.emplace_back(w.shape(0) / tile.planes);
-    for (const int axis : {1, 2}) arguments.emplace_back(filters.reversed ? w.shape(axis) - 1 : 0);
-    arguments.emplace_back(filters.reversed ? -1 : 1);
-  }
-
-  void prefetch_map() const { sm90::prefetch_tensor_map(map_); }
-
-  void load(const Expr& destination, const Expr& mbarrier, const Expr& group, const Expr& filter,
-            const Im2colOperand::Block& block) const {
-    const Expr row = first_row_ + block.row * direction_;
-    const Expr column = first_column_ + block.column * direction_;
-    if (tile_.along == Along::k) {
-      for (int plane = 0; plane < tile_.planes; ++plane) {
-        sm90::tma_load(destination + plane * tile_.plane_bytes(), map_,
-                       {group + groups_ * plane, row, column, filter, block.channel}, mbarrier);
-      }
-      return;
-    }
-    for (int line = 0; line < tile_.lines; line += 64) {
-      sm90::tma_load(destination + line * tile_.depth * 2, map_, {group, row, column, block.channel, filter + line},
-                     mbarrier);
-    }
-  }
-
- private:
-  sm90::OperandTile tile_;
-  Expr map_, groups_, first_row_, first_column_, direction_;
-};
-
 /// The tile's rows are pixels, and its columns filters.
 struct ForwardSpec {
   sm90::LoopPlan loop;
-  /// Whether y is a matrix, which `store` writes; else `result` does.
-  bool is_matrix = false;
-  sm90::StorePlan store{};
-  ResultSpec result{};
-  EpilogueSpec epilogue{};
-  DType index_dtype = int32;
+  WriterSpec y;
   auto operator<=>(const ForwardSpec&) const = default;
 };
 
@@ -146,16 +33,8 @@ void forward_kernel(const ForwardSpec& spec) {
   const sm90::MainLoop main_loop(plan);
   const Im2colOperand x(plan.a_tile());
   const FilterOperand w(plan.b_tile());
-  std::optional<sm90::TileStore> store;
-  std::optional<Result> result;
-  if (spec.is_matrix) {
-    store.emplace("y", spec.store, plan);
-  } else {
-    result.emplace(spec.result, false, spec.index_dtype);
-  }
-  const Epilogue epilogue(spec.epilogue, float32, spec.index_dtype);
+  const TileWriter y(spec.y, plan);
   const TileGrid grid(plan.tile);
-  const Buffer alarm = plan.planes > 1 ? output("alarm", int32) : Buffer{};
   when(local_id() == 0, [&] {
     x.prefetch_map();
     w.prefetch_map();
@@ -166,7 +45,7 @@ void forward_kernel(const ForwardSpec& spec) {
       const Tile tile = grid.tile(index);
       const Im2colOperand::Corner corner = x.corner(tile.row);
       producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
-        const Im2colOperand::Block block = x.block(step);
+        const TermBlock block = x.block(step);
         sm90::arrive_expecting(stage.full, plan.stage_bytes());
         x.load(stage.a, stage.full, tile.batch.outer, corner, block);
         w.load(stage.b, stage.full, tile.batch.outer, tile.column, block);
@@ -176,16 +55,9 @@ void forward_kernel(const ForwardSpec& spec) {
   const auto consume = [&](const sm90::Consumer& consumer) {
     for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
       const Tile tile = grid.tile(index);
-      const Accumulators sums = consumer.multiply(tile.steps, store ? store->chores(consumer) : sm90::Chores{});
-      if (plan.planes > 1) raise_if_not_finite(alarm, sums);
-      if (store) {
-        store->put(consumer, tile, epilogue(tile, sums));
-      } else {
-        const Accumulators values = epilogue(tile, sums);
-        result->store(tile, spec.result.vector == 8 ? in_runs_of_8(values, spec.result.dtype) : values);
-      }
+      y.put(consumer, tile, consumer.multiply(tile.steps, y.chores(consumer)));
     }
-    if (store) store->finish(consumer);
+    y.finish(consumer);
   };
   main_loop.run(produce, consume);
 }
@@ -211,7 +83,7 @@ void weights_kernel(const WeightsSpec& spec) {
   const auto produce = [&](const sm90::Producer& producer) {
     for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
       const Tile tile = grid.tile(index);
-      std::vector<Im2colOperand::Block> blocks;
+      std::vector<TermBlock> blocks;
       for (int slab = 0; slab < plan.tile.columns / 64; ++slab) {
         blocks.push_back(x.block(min(tile.column / 64 + slab, last_block)));
       }
@@ -278,10 +150,6 @@ void choose_tile(sm90::LoopPlan& plan, GridSizes& sizes, std::int64_t possible_p
   if (possible_parts > 1) sizes.parts = usable_parts(steps, runtime::choose("conv.parts", parts, {parts, 1, 2, 3}));
 }
 
-bool splits(const Convolution& problem) {
-  return problem.dtype() == float32 && problem.precision == Precision::highest;
-}
-
 /// Channels in a step of the forward kernel: 128 bytes, unless half as many waste much less.
 int forward_depth(const Convolution& problem) {
   if (problem.dtype() == float32) return 32;
@@ -323,54 +191,35 @@ bool hopper_accepts(const Convolution& problem, const DeviceInfo& device) {
 bool hopper_suits(const Convolution& problem, const DeviceInfo& /*device*/) {
   if (spare_bytes(problem) < 0) return false;
   // Splitting takes a pass over the operands and four more launches.
-  return !splits(problem) || (problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 2e8);
+  return !problem.splits() || (problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 2e8);
 }
 
 void run_hopper(const Convolution& problem) {
   const DeviceInfo& device = problem.device().info();
-  const bool split = splits(problem);
+  const bool split = problem.splits();
   const int depth = forward_depth(problem);
   const Im2colLayout layout(problem, split, depth);
-  const Array alarm = split ? zeros({1}, {int32, problem.device()}) : Array{};
-  Filters filters(problem, layout);
+  Filters filters = layout.folded ? Filters::folded(problem, layout.pixel_pitch) : Filters::of(problem);
 
-  ForwardSpec spec{{.dtype = split ? bfloat16 : problem.dtype(),
-                    .tile = {.depth = depth},
-                    .b = filters.along,
-                    .planes = split ? split_planes : 1}};
+  sm90::LoopPlan loop{.dtype = split ? bfloat16 : problem.dtype(),
+                      .tile = {.depth = depth},
+                      .b = filters.along,
+                      .planes = split ? split_planes : 1};
   GridSizes sizes{.outer_batches = problem.groups(),
                   .rows = problem.pixels(),
                   .columns = problem.filters(),
                   .k = layout.window.taps() * round_up(layout.channels, depth)};
-  choose_tile(spec.loop, sizes, 1, device);
-  filters.prepare(problem, layout, spec.loop.tile.columns);
-
-  const Finish finish{.bias = problem.bias_matrices()};
-  const Array y = pixel_matrices(problem.y);
-  spec.is_matrix = y.defined();
-  spec.index_dtype = problem.index_dtype();
-  spec.epilogue = EpilogueSpec::of(finish, 2);
-  if (spec.is_matrix) {
-    spec.store = sm90::StorePlan::of(y, spec.index_dtype);
-  } else {
-    const bool trades =
-        is_half(problem.y.dtype()) && spec.loop.tile.columns % 32 == 0 && vector_along(problem.y, 2, 8) == 8;
-    spec.result = {.dtype = problem.y.dtype(), .vector = trades ? 8 : vector_along(problem.y, 2, 2)};
-  }
-  sm90::fill_shared_memory(spec.loop, spec.store, device);
+  choose_tile(loop, sizes, 1, device);
+  if (!layout.folded) filters.prepare(problem, loop.tile.columns, round_up(layout.channels, depth));
+  ForwardSpec spec{loop, WriterSpec::of(problem, loop.tile)};
+  sm90::fill_shared_memory(spec.loop, spec.y.store, device);
 
   Arguments arguments;
   arguments.reserve(96);
   Im2colOperand::append(arguments, problem, layout, spec.loop.a_tile());
   FilterOperand::append(arguments, filters, spec.loop.b_tile());
-  if (spec.is_matrix) {
-    sm90::TileStore::append(arguments, y, spec.store, spec.loop);
-  } else {
-    Result::append(arguments, problem.y, false);
-  }
-  Epilogue::append(arguments, finish, float32);
+  const Array alarm = TileWriter::append(arguments, problem, spec.y, spec.loop);
   TileGrid::append(arguments, sizes, spec.loop.tile);
-  if (split) arguments.emplace_back(alarm);
   Kernel("conv_hopper", forward_kernel)
       .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(spec.loop.tile)),
               arguments);

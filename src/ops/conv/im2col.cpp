@@ -76,15 +76,6 @@ Array Im2colLayout::images(const Convolution& problem) const {
   return reshape(x, {x.shape(0), image.height, image.width, -1});
 }
 
-bool suits_tma(const Array& x, int axis) {
-  if (runtime::alignment(x) < 16 || (x.shape(axis) > 1 && x.stride(axis) != 1)) return false;
-  for (int other = 0; other < x.ndim(); ++other) {
-    if (other == axis || x.shape(other) == 1) continue;
-    if (x.stride(other) <= 0 || x.stride(other) * itemsize(x.dtype()) % 16 != 0) return false;
-  }
-  return true;
-}
-
 Im2colOperand::Im2colOperand(const sm90::OperandTile& tile)
     : tile_(tile),
       map_(tensor_map("x")),
@@ -133,14 +124,14 @@ Im2colOperand::Corner Im2colOperand::corner(const Expr& pixel) const {
   return {image, row * axes_[0].stride - axes_[0].padding, column * axes_[1].stride - axes_[1].padding};
 }
 
-Im2colOperand::Block Im2colOperand::block(const Expr& index) const {
+TermBlock Im2colOperand::block(const Expr& index) const {
   const auto [tap, in_tap] = blocks_per_tap_.divide(index);
   const auto [row, column] = taps_across_.divide(tap);
   return {row, column, in_tap * channels_per_copy(tile_)};
 }
 
 void Im2colOperand::load(const Expr& destination, const Expr& mbarrier, const Expr& group, const Corner& corner,
-                         const Block& block) const {
+                         const TermBlock& block) const {
   for (int plane = 0; plane < tile_.planes; ++plane) {
     native({.text = "{ .reg .b16 across, down; cvt.u16.u32 across, %7; cvt.u16.u32 down, %8; "
                     "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "

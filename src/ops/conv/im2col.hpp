@@ -1,7 +1,6 @@
 #pragma once
 
-#include "blocks/sm90/main_loop.hpp"
-#include "ops/conv/unfolding.hpp"
+#include "ops/conv/filters.hpp"
 
 // Feeding Hopper's main loop with windows. TMA's im2col mode copies one tap of many consecutive pixels at a time, and
 // supplies the padding.
@@ -33,9 +32,6 @@ struct Im2colLayout {
   Array images(const Convolution& problem) const;
 };
 
-/// Whether TMA can read x with this axis innermost.
-bool suits_tma(const Array& x, int axis);
-
 class Im2colOperand {
  public:
   /// Declares the parameters that `append` fills.
@@ -48,13 +44,10 @@ class Im2colOperand {
   using Corner = std::array<Expr, 3>;
   Corner corner(const Expr& pixel) const;
   /// The `index`th block of terms: taps in row-major order, and within each, the channels of one copy.
-  struct Block {
-    Expr row, column, channel;
-  };
-  Block block(const Expr& index) const;
+  TermBlock block(const Expr& index) const;
   /// Starts a copy for each plane.
   void load(const Expr& destination, const Expr& mbarrier, const Expr& group, const Corner& corner,
-            const Block& block) const;
+            const TermBlock& block) const;
   void prefetch_map() const { kernel::sm90::prefetch_tensor_map(map_); }
 
  private:

@@ -1,0 +1,442 @@
+#include <algorithm>
+
+#include "blocks/matrix/packing.hpp"
+#include "core/shape.hpp"
+#include "ops/conv/filters.hpp"
+#include "ops/conv/repack.hpp"
+#include "ops/conv/tile_writer.hpp"
+#include "runtime/choice.hpp"
+#include "warploom/views.hpp"
+
+// At a stride of 1, the taps of a tile's pixels all meet the same stretch of x: those pixels and a halo around them,
+// counted in row-major order. Three warps bring a block of its channels into shared memory once, from any memory order,
+// and split float32 on the way. For each tap, every lane points ldmatrix at the pixel that its row meets, or at zeros.
+namespace warploom::ops::conv {
+namespace {
+
+using namespace kernel;
+using namespace kernel::matrix;
+using sm90::advance;
+
+constexpr int loaders = sm90::MainLoop::assisting_threads;
+constexpr int slice_bytes = 32;
+constexpr int most_slots = 4;
+/// Before the slots: a row of zeros at each of the 8 places in the banks, and each slot's two mbarriers.
+constexpr int zero_bytes = 384;
+constexpr int header_bytes = 512;
+
+struct HaloSpec {
+  sm90::LoopPlan loop;
+  /// Of 32 bytes in each plane, in a block of channels.
+  int slices = 0;
+  DType dtype = float16;
+  /// The channels that are loaded together into registers; 0 where cp.async copies them.
+  int vector = 0;
+  /// A stretch serves one row of the window, not all of them.
+  bool by_rows = false;
+  int shared_bytes = 0;
+  WriterSpec y{};
+  auto operator<=>(const HaloSpec&) const = default;
+
+  int block_channels() const { return slices * slice_bytes / itemsize(loop.dtype); }
+  /// An odd multiple of 16, so that 8 neighbours lie in different banks.
+  int pixel_bytes() const { return loop.planes * slices * slice_bytes + 16; }
+};
+
+/// The ring of slots that hold stretches.
+class Slots {
+ public:
+  explicit Slots(int shared_bytes)
+      : memory_(shared_memory(uint32, shared_bytes / 4, {.name = "halos", .alignment = 128})),
+        count_(scalar("slots", int32)),
+        bytes_(scalar("slot_bytes", int32)),
+        slot_(0, "slot"),
+        parity_(0, "slot_parity") {}
+
+  void initialise(int consumer_warps) const {
+    when(local_id() < zero_bytes / 4, [&] { memory_.store(local_id(), 0); });
+    when(local_id() < most_slots, [&] {
+      sm90::init_mbarrier(mbarriers(local_id()), loaders);
+      sm90::init_mbarrier(mbarriers(local_id()) + 8, consumer_warps);
+    });
+  }
+
+  const Memory& memory() const { return memory_; }
+  /// Of the current slot, in bytes.
+  Expr offset() const { return slot_ * bytes_ + header_bytes; }
+  Expr full() const { return mbarriers(slot_); }
+  Expr empty() const { return full() + 8; }
+  void wait_until_full() const { sm90::wait_for_phase(full(), parity_); }
+  void wait_until_empty() const { sm90::wait_for_phase(empty(), parity_ ^ 1); }
+  void next() const {
+    const Expr wraps = slot_ == count_ - 1;
+    parity_ = select(wraps, parity_ ^ 1, parity_);
+    slot_ = select(wraps, 0, slot_ + 1);
+  }
+
+ private:
+  Expr mbarriers(const Expr& slot) const { return advance(memory_.address(), slot * 16 + zero_bytes); }
+
+  Memory memory_;
+  Expr count_, bytes_;
+  Var<int> slot_, parity_;
+};
+
+/// Steps go through the blocks of channels, and within each through the taps in row-major order.
+class Halo {
+ public:
+  explicit Halo(const HaloSpec& spec)
+      : spec_(spec),
+        slots_(spec.shared_bytes),
+        x_("x", input("x", spec.dtype), spec.y.index_dtype),
+        sources_("x_pixels", false),
+        results_("result_pixels", false),
+        channels_(scalar("channels", int32)),
+        reach_(scalar("reach", int32)),
+        down_("height"),
+        across_("width") {
+    slots_.initialise(spec.loop.consumer_warps());
+  }
+
+  static void append(Arguments& arguments, const Convolution& problem, const Array& x, std::int64_t reach) {
+    const Window& window = problem.window;
+    Tensor::append(arguments, x);
+    Numbering::append(arguments, problem.images(), extent(x), false);
+    Numbering::append(arguments, problem.images(), extent(problem.y), false);
+    arguments.insert(arguments.end(), {x.shape(2), reach});
+    for (int axis = 0; axis < 2; ++axis) {
+      Divisor::append(arguments, window.size[axis], int32);
+      arguments.insert(arguments.end(), {extent(x)[axis], window.padding[axis], window.dilation[axis]});
+    }
+  }
+
+  TermBlock block(const Expr& step) const {
+    const auto [rows, column] = across_.taps.divide(step);
+    const auto [block, row] = down_.taps.divide(rows);
+    return {row, column, block * spec_.block_channels()};
+  }
+
+  /// What each of the `loaders` does for a tile.
+  void load(const Tile& tile, const Expr& thread) const {
+    const Expr start = corner(tile.row).index;
+    const Expr count = corner(tile.row + (spec_.loop.tile.rows - 1)).index - start + reach_;
+    for (auto channel : loop(0, channels_, spec_.block_channels(), {.unroll = 1})) {
+      for (auto row : loop(0, spec_.by_rows ? down_.taps.value() : constant(1, int32), 1, {.unroll = 1})) {
+        const Stretch stretch{tile.batch.outer, channel, start + row * down_.dilation * across_.length, count};
+        if (spec_.vector == 0) {
+          copy(stretch, thread);
+        } else {
+          convert(stretch, thread);
+        }
+        slots_.next();
+      }
+    }
+  }
+
+  Accumulators multiply(const sm90::Consumer& consumer, const Tile& tile, const sm90::Chores& chores) const {
+    const Expr start = corner(tile.row).index;
+    const Expr lane = sm90::lane_index();
+    std::vector<Corner> corners;
+    Exprs offsets;
+    for (int block = 0; block < spec_.loop.tile.rows / 128; ++block) {
+      corners.push_back(corner(tile.row + consumer.first_row(block) + (lane & 15)));
+      offsets.push_back((corners[block].index - start) * spec_.pixel_bytes() + (lane & 16));
+    }
+    const Var<int> row(0, "tap_row"), column(0, "tap_column");
+    const auto starts_stretch = [&] { return spec_.by_rows ? column == 0 : (row | column) == 0; };
+    const Vars addresses = make_vars(static_cast<int>(corners.size()), constant(0, uint32), "address");
+    const auto aim = [&] {
+      const Expr down = row * down_.dilation;
+      const Expr across = column * across_.dilation;
+      const Expr tap =
+          (spec_.by_rows ? across : down * across_.length + across) * spec_.pixel_bytes() + slots_.offset();
+      for (std::size_t i = 0; i < corners.size(); ++i) {
+        const Expr inside = down_.holds(corners[i].top + down) & across_.holds(corners[i].left + across);
+        addresses[i] =
+            advance(slots_.memory().address(), (offsets[i] + tap) & select(inside, constant(-1, int32), 112));
+      }
+      sm90::settle(addresses);
+    };
+    aim();
+
+    const auto find = [&] {
+      when(starts_stretch(), [&] { slots_.wait_until_full(); });
+      return read(addresses);
+    };
+    const auto release = [&] {
+      const Expr wraps = column == across_.taps.value() - 1;
+      row = select(wraps, select(row == down_.taps.value() - 1, 0, row + 1), row);
+      column = select(wraps, 0, column + 1);
+      when(starts_stretch(), [&] {
+        when(lane == 0, [&] { sm90::arrive(slots_.empty()); });
+        slots_.next();
+      });
+      aim();
+    };
+    return consumer.multiply(tile.steps, {spec_.slices, spec_.slices * slice_bytes, find, release}, chores);
+  }
+
+ private:
+  struct Axis {
+    explicit Axis(const std::string& name)
+        : taps(name + "_taps", int32),
+          length(scalar(name, int32)),
+          padding(scalar(name + "_padding", int32)),
+          dilation(scalar(name + "_dilation", int32)) {}
+    Expr holds(const Expr& position) const { return cast(position, uint32) < cast(length, uint32); }
+
+    Divisor taps;
+    Expr length, padding, dilation;
+  };
+  /// A window's first tap, and its number among the pixels of x as if it lay inside. That rises with the result's.
+  struct Corner {
+    Expr top, left, index;
+  };
+  struct Stretch {
+    Expr group, channel, start, count;
+  };
+
+  Corner corner(const Expr& pixel) const {
+    const auto [image, row, column] = results_.place(min(pixel, results_.count() - 1));
+    const Expr top = row - down_.padding;
+    const Expr left = column - across_.padding;
+    return {top, left, (image * down_.length + top) * across_.length + left};
+  }
+
+  /// No tap reads what lies beyond the ends of x, so any pixel will do there.
+  Expr source(const Stretch& stretch, const Expr& i) const {
+    return min(max(stretch.start + i, 0), sources_.count() - 1);
+  }
+
+  /// For x whose pixels lie at one stride.
+  void copy(const Stretch& stretch, const Expr& thread) const {
+    const int chunks = 2 * spec_.slices;
+    const Expr channel = stretch.channel + thread % chunks * 8;
+    const Expr exists = channel < channels_;
+    const Expr first =
+        x_.buffer().address() + cast(x_.offset(0, stretch.group) + select(exists, channel, 0), int64) * 2;
+    const Expr slot = advance(slots_.memory().address(), slots_.offset() + thread % chunks * 16);
+    slots_.wait_until_empty();
+    for (auto i : loop(thread / chunks, stretch.count, loaders / chunks, {.unroll = 4})) {
+      sm80::copy_async(advance(slot, i * spec_.pixel_bytes()),
+                       first + cast(x_.offset(4, source(stretch, i)), int64) * 2,
+                       select(exists, constant(16, int32), 0));
+    }
+    native({.text = "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];", .inputs = {slots_.full()}});
+  }
+
+  /// Each thread takes whole pixels, whose channels must not run backward.
+  void convert(const Stretch& stretch, const Expr& thread) const {
+    const Expr remaining = channels_ - stretch.channel;
+    for (auto i : loop(thread, stretch.count, loaders, {.unroll = 1})) {
+      const Expr first = x_.offset(0, stretch.group) + x_.offset(1, sources_.place(source(stretch, i))) +
+                         x_.offset(2, stretch.channel);
+      const Expr last = first + x_.offset(2, remaining - spec_.vector);
+      Vars loaded;
+      for (Expr index = first; std::ssize(loaded) < spec_.block_channels();
+           index = min(index + x_.offset(2, spec_.vector), last)) {
+        for (const Expr& value : x_.buffer().load_vector(index, spec_.vector))
+          loaded.emplace_back(widen(value), "loaded");
+      }
+      // Waiting only here keeps all the loads in flight together.
+      sm90::settle(loaded);
+      slots_.wait_until_empty();
+      Exprs values;
+      for (int k = 0; k < spec_.block_channels(); ++k) values.push_back(select(remaining > k, loaded[k], 0));
+      const Expr destination = (slots_.offset() + i * spec_.pixel_bytes()) >> 2;
+      const int per_chunk = 16 / itemsize(spec_.loop.dtype);
+      for (int chunk = 0; chunk < 2 * spec_.slices; ++chunk) {
+        for (int plane = 0; plane < spec_.loop.planes; ++plane) {
+          slots_.memory().store_vector(destination + (plane * 2 * spec_.slices + chunk) * 4,
+                                       take_plane(std::span(values).subspan(chunk * per_chunk, per_chunk)));
+        }
+      }
+    }
+    slots_.wait_until_empty();
+    sm90::arrive(slots_.full());
+  }
+
+  /// Rounds values to what the tensor cores take, and leaves in them what that misses.
+  Exprs take_plane(std::span<Expr> values) const {
+    const DType dtype = spec_.loop.dtype;
+    Exprs words;
+    for (std::size_t i = 0; i < 4; ++i) {
+      if (dtype == float32) {
+        words.push_back(sm80::round_to_tf32(values[i]));
+        continue;
+      }
+      words.push_back(pack_halves(values[2 * i], values[2 * i + 1], dtype));
+      for (const int half : {0, 1}) values[2 * i + half] = values[2 * i + half] - unpack_half(words[i], half, dtype);
+    }
+    return words;
+  }
+
+  const HaloSpec& spec_;
+  Slots slots_;
+  Tensor x_;
+  Numbering sources_, results_;
+  Expr channels_;
+  /// The pixels from a window's first tap to the last that its stretch serves.
+  Expr reach_;
+  Axis down_, across_;
+};
+
+void halo_kernel(const HaloSpec& spec) {
+  const sm90::LoopPlan& plan = spec.loop;
+  const sm90::MainLoop main_loop(plan);
+  const FilterOperand w(plan.b_tile());
+  const TileWriter y(spec.y, plan);
+  const TileGrid grid(plan.tile);
+  const Halo x(spec);
+  when(local_id() == 0, [&] { w.prefetch_map(); });
+
+  const auto produce = [&](const sm90::Producer& producer) {
+    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
+      const Tile tile = grid.tile(index);
+      producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
+        sm90::arrive_expecting(stage.full, plan.stage_bytes());
+        w.load(stage.b, stage.full, tile.batch.outer, tile.column, x.block(step));
+      });
+    }
+  };
+  const auto consume = [&](const sm90::Consumer& consumer) {
+    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
+      const Tile tile = grid.tile(index);
+      y.put(consumer, tile, x.multiply(consumer, tile, y.chores(consumer)));
+    }
+    y.finish(consumer);
+  };
+  const auto assist = [&](const Expr& thread) {
+    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) x.load(grid.tile(index), thread);
+    native({.text = "cp.async.wait_all;"});
+  };
+  main_loop.run(produce, consume, assist);
+}
+
+std::int64_t reach_of(const Convolution& problem, bool by_rows) {
+  return (by_rows ? 0 : (problem.window.reach(0) - 1) * problem.x.shape(4)) + problem.window.reach(1);
+}
+
+/// Enough for any tile's stretch, which also spans the pixels of x at which no window starts.
+std::int64_t slot_bytes(const Convolution& problem, const HaloSpec& spec) {
+  const Size2d from = extent(problem.x), to = extent(problem.y);
+  const std::int64_t steps = spec.loop.tile.rows - 1;
+  const std::int64_t pixels =
+      steps + std::min(ceil_div(steps, to.width), problem.images() * to.height - 1) * (from.width - to.width) +
+      std::min(ceil_div(steps, to.height * to.width), problem.images() - 1) * (from.height - to.height) * from.width +
+      reach_of(problem, spec.by_rows);
+  return round_up(pixels * spec.pixel_bytes(), 128);
+}
+
+/// Two slots leave room for four stages, and for the store's buffers.
+bool fits(const Convolution& problem, const HaloSpec& spec, const DeviceInfo& device) {
+  return 2 * slot_bytes(problem, spec) + 4 * spec.loop.stage_bytes() + (36 << 10) <= device.max_shared_bytes;
+}
+
+/// The block of channels that wastes least, counting a step's own cost as half a slice.
+int slices_for(const Convolution& problem) {
+  const int per_slice = problem.dtype() == float32 && !problem.splits() ? 8 : 16;
+  const auto cost = [&](int slices) { return ceil_div(problem.channels(), slices * per_slice) * (2 * slices + 1); };
+  const auto cheaper = [&](int a, int b) { return cost(a) < cost(b); };
+  return problem.splits() ? std::min({2, 1}, cheaper) : std::min({4, 3, 2, 1}, cheaper);
+}
+
+HaloSpec spec_for(const Convolution& problem, int slices, int rows, int columns, const DeviceInfo& device) {
+  const DType dtype = problem.splits() ? bfloat16 : problem.dtype();
+  HaloSpec spec{.loop = {.dtype = dtype,
+                         .tile = {rows, columns, (slices > 2 ? 128 : 64) / itemsize(dtype)},
+                         .planes = problem.splits() ? split_planes : 1,
+                         .gathers_a = true},
+                .slices = slices,
+                .dtype = problem.dtype()};
+  spec.by_rows = !fits(problem, spec, device);
+  return spec;
+}
+
+/// Clocks, by a rough model: a step waits for the tensor cores, for shared memory, or for its own latency.
+double time_of(const Convolution& problem, const HaloSpec& spec, const DeviceInfo& device) {
+  const TileShape& tile = spec.loop.tile;
+  const double products = spec.slices * tile.rows / 64.0 * spec.loop.planes * (spec.loop.planes + 1) / 2;
+  const double step = std::max(products * (0.47 * tile.columns + 8), 200.0) + 0.3 * spec.loop.planes * tile.columns;
+  const auto steps = static_cast<double>(ceil_div(problem.channels(), spec.block_channels()) * problem.window.taps());
+  const std::int64_t tiles =
+      problem.groups() * ceil_div(problem.pixels(), tile.rows) * ceil_div(problem.filters(), tile.columns);
+  return static_cast<double>(ceil_div(tiles, device.compute_units)) * (steps * step + 600);
+}
+
+/// Tiles are named rows * 1000 + columns.
+HaloSpec plan_halo(const Convolution& problem, const DeviceInfo& device) {
+  const int slices = slices_for(problem);
+  const auto spec_of = [&](int name) { return spec_for(problem, slices, name / 1000, name % 1000, device); };
+  std::vector<int> names;
+  for (const int rows : {256, 128}) {
+    const int widest = !problem.splits() ? 128 * 256 / rows : rows == 128 ? 160 : 48;
+    for (int columns = widest; columns > 0; columns -= 16) {
+      const int name = rows * 1000 + columns;
+      if (fits(problem, spec_of(name), device)) names.push_back(name);
+    }
+  }
+  const int best = std::ranges::min(names, {}, [&](int name) { return time_of(problem, spec_of(name), device); });
+  return spec_of(runtime::choose("conv.tile", best, names));
+}
+
+/// Whether cp.async can copy x: 16-bit pixels of whole chunks, at one stride.
+bool is_copyable(const Array& x) {
+  return is_half(x.dtype()) && vector_along(x, 2, 8) == 8 && x.shape(4) > 1 && pixel_matrices(x).defined();
+}
+
+}  // namespace
+
+bool halo_accepts(const Convolution& problem, const DeviceInfo& device) {
+  const Size2d from = extent(problem.x), to = extent(problem.y);
+  const Window& window = problem.window;
+  return device.capabilities.warpgroup_mma && problem.sum_dtype() == float32 && window.stride == Size2d(1) &&
+         to.height <= from.height && to.width <= from.width && std::abs(window.padding.width) < 1 << 20 &&
+         (problem.images() * from.height + std::abs(window.padding.height) + window.reach(0)) * from.width < 1 << 30 &&
+         fits(problem, spec_for(problem, slices_for(problem), 128, 16, device), device);
+}
+
+bool halo_suits(const Convolution& /*problem*/, const DeviceInfo& /*device*/) { return false; }
+
+void run_halo(const Convolution& problem) {
+  const DeviceInfo& device = problem.device().info();
+  HaloSpec spec = plan_halo(problem, device);
+  const TileShape tile = spec.loop.tile;
+  const std::int64_t blocks = ceil_div(problem.channels(), spec.block_channels());
+  Filters filters = Filters::of(problem);
+  filters.prepare(problem, tile.columns, (blocks - 1) * spec.block_channels() + tile.depth);
+  spec.loop.b = filters.along;
+
+  Array x = problem.x;
+  if (x.stride(2) < 0 ||
+      (is_half(x.dtype()) && !is_copyable(x) && runtime::choose("conv.repacks", is_channels_last(x), {0, 1}) == 1)) {
+    x = permute_dims(repack(permute_dims(x, {1, 3, 4, 0, 2}), {x.shape(0), round_up(x.shape(2), 8)}), {3, 0, 4, 1, 2});
+  }
+  if (!is_copyable(x)) spec.vector = vector_along(x, 2, 16 / itemsize(x.dtype()));
+  spec.loop.busy_producer = spec.vector != 0;
+  spec.y = WriterSpec::of(problem, tile);
+  if (index_dtype({x}) == int64) spec.y.index_dtype = int64;
+
+  const std::int64_t slot = slot_bytes(problem, spec);
+  const int wanted = static_cast<int>(std::max<std::int64_t>(2 * slot, 112 << 10)) + header_bytes;
+  sm90::fill_shared_memory(spec.loop, spec.y.store, device, wanted);
+  spec.shared_bytes = device.max_shared_bytes - spec.loop.shared_bytes() - spec.y.store.shared_bytes(spec.loop);
+
+  const GridSizes sizes{.outer_batches = problem.groups(),
+                        .rows = problem.pixels(),
+                        .columns = problem.filters(),
+                        .k = blocks * problem.window.taps() * tile.depth};
+  Arguments arguments;
+  arguments.reserve(96);
+  FilterOperand::append(arguments, filters, spec.loop.b_tile());
+  const Array alarm = TileWriter::append(arguments, problem, spec.y, spec.loop);
+  TileGrid::append(arguments, sizes, tile);
+  arguments.insert(arguments.end(),
+                   {std::min<std::int64_t>((spec.shared_bytes - header_bytes) / slot, most_slots), slot});
+  Halo::append(arguments, problem, x, reach_of(problem, spec.by_rows));
+  Kernel("conv_halo", halo_kernel)
+      .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(tile)), arguments);
+  if (alarm.defined()) mend(problem, alarm);
+}
+
+}  // namespace warploom::ops::conv
