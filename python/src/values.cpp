@@ -16,7 +16,6 @@ struct DTypeObject {
 nb::handle dtype_objects[std::size(all_dtypes)];
 
 std::optional<DType> dtype_named(std::string_view name) {
-  if (name.starts_with("torch.")) name.remove_prefix(std::strlen("torch."));
   try {
     return parse_dtype(name);
   } catch (const Error&) {

@@ -1,11 +1,11 @@
 // Finding devices by name, and the default one.
 #include <algorithm>
-#include <cctype>
 
 #include "api/backends.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "core/text.hpp"
 #include "runtime/context.hpp"
 #include "runtime/offline.hpp"
 #include "warploom/plan.hpp"
@@ -62,13 +62,10 @@ Device made_to_order(const std::string& name, const std::function<std::unique_pt
 /// "family:detail", in any letter case.
 struct Name {
   explicit Name(std::string_view text) {
-    std::string lower;
-    for (const unsigned char c : text) {
-      if (std::isspace(c) == 0) lower += static_cast<char>(std::tolower(c));
-    }
+    const std::string lower = lower_case(text);
     const std::size_t colon = lower.find(':');
-    family = lower.substr(0, colon);
-    if (colon != std::string::npos) detail = lower.substr(colon + 1);
+    family = trimmed(lower.substr(0, colon));
+    if (colon != std::string::npos) detail = trimmed(lower.substr(colon + 1));
   }
   std::string family, detail;
 };
@@ -145,8 +142,12 @@ void set_default_device(Device device) { inventory().default_device = &device.co
 
 Device offline_device(std::string_view target) {
   const Name name(target);
-  const runtime::SourceTarget& language = find_named(api::source_targets(), name.family, "target");
-  return made_to_order(fmt::format("offline:{}{}{}", name.family, name.detail.empty() ? "" : ":", name.detail),
+  const runtime::SourceTarget& language =
+      find_named(api::source_targets(), name.family == "webgpu" ? "wgsl" : name.family, "target");
+  // It goes into a compiler's options.
+  require(name.detail.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_:+-") == std::string::npos,
+          "'{}' is not an architecture; write one such as sm_80 or gfx90a", name.detail);
+  return made_to_order(fmt::format("offline:{}{}{}", language.name, name.detail.empty() ? "" : ":", name.detail),
                        [&] { return runtime::make_offline_driver(language, name.detail); });
 }
 

@@ -1,10 +1,10 @@
 #include "api/problems.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "core/require.hpp"
+#include "core/text.hpp"
 #include "warploom/random.hpp"
 
 namespace warploom {
@@ -18,14 +18,10 @@ using registry::Problem;
 using registry::Value;
 using Kind = Parameter::Kind;
 
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  while (!text.empty()) {
-    const std::string_view part = text.substr(0, text.find(separator));
-    if (!part.empty()) parts.emplace_back(part);
-    text.remove_prefix(std::min(text.size(), part.size() + 1));
-  }
-  return parts;
+/// The lengths of "512x512" or "64:int32".
+std::optional<std::vector<std::int64_t>> lengths_in(std::string_view form) {
+  const std::string_view shape = form.substr(0, form.find(':'));
+  return shape.find_first_of("+-") == std::string_view::npos ? parse_integers(shape) : std::nullopt;
 }
 
 bool takes_arrays(const Parameter& parameter) { return parameter.kind <= Kind::arrays && parameter.name != "out"; }
@@ -115,15 +111,12 @@ std::string describe_value(const Value& value) {
 }  // namespace
 
 ArrayForm registry::parse_form(std::string_view text) {
-  const std::size_t colon = text.find(':');
-  ArrayForm form{Shape()};
-  for (const std::string& part : split(text.substr(0, colon), 'x')) {
-    std::int64_t length = -1;
-    const char* const end = std::from_chars(part.data(), part.data() + part.size(), length).ptr;
-    require(length >= 0 && *end == '\0', "a shape looks like 512x512 or 64:int32, not \"{}\"", text);
-    form.shape.push_back(length);
-  }
-  if (colon != std::string_view::npos) form.dtype = parse_dtype(text.substr(colon + 1));
+  const auto lengths = lengths_in(text);
+  require(lengths.has_value(), "a shape looks like 4096x512 or 64:int32, with no marks inside a number; got \"{}\"",
+          text);
+  ArrayForm form{Shape(*lengths)};
+  if (const std::size_t colon = text.find(':'); colon != std::string_view::npos)
+    form.dtype = parse_dtype(text.substr(colon + 1));
   return form;
 }
 
@@ -132,16 +125,17 @@ Problem registry::parse_problem(const Op& op, const std::vector<std::string>& as
   for (const std::string& assignment : assignments) {
     const std::size_t equals = assignment.find('=');
     require(equals != std::string::npos, "{}: a parameter is given as KEY=VALUE, not \"{}\"", op.name(), assignment);
-    const Parameter& parameter = op.parameters()[op.position(assignment.substr(0, equals))];
+    const Parameter& parameter = op.parameters()[op.position(trimmed(assignment.substr(0, equals)))];
     require(parameter.name != "out", "{}: `out` has no use here", op.name());
     require(!gives(problem, parameter.name), "{}: {} is given twice", op.name(), parameter.name);
-    const std::string text = assignment.substr(equals + 1);
-    const bool looks_like_shape = text.substr(0, text.find(':')).find_first_not_of("0123456789x") == std::string::npos;
-    if (!takes_arrays(parameter) || (parameter.kind == Kind::operand && !looks_like_shape)) {
+    const std::string_view text = std::string_view(assignment).substr(equals + 1);
+    // To an operand, "2,5" may as well be a number with a decimal comma.
+    const bool is_shape = lengths_in(text) && !(text.find(',') < text.find_first_of("(["));
+    if (!takes_arrays(parameter) || (parameter.kind == Kind::operand && !is_shape)) {
       problem.parameters.emplace_back(parameter.name, parse_value(parameter, text));
       continue;
     }
-    for (const std::string& form : parameter.kind == Kind::arrays ? split(text, ',') : std::vector{text}) {
+    for (const std::string_view form : parameter.kind == Kind::arrays ? split(text, ",") : std::vector{text}) {
       problem.shapes.push_back(parse_form(form));
       problem.shapes.back().parameter = parameter.name;
     }
@@ -152,7 +146,8 @@ Problem registry::parse_problem(const Op& op, const std::vector<std::string>& as
 namespace api {
 
 Problem completed(const Op& op, Problem problem) {
-  const Problem example = registry::parse_problem(op, split(op.definition().example, ' '));
+  const std::vector<std::string_view> assignments = split(op.definition().example, " ");
+  const Problem example = registry::parse_problem(op, {assignments.begin(), assignments.end()});
   name_forms(op, problem);
   add_example_forms(op, example, problem);
   for (ArrayForm& form : problem.shapes) {

@@ -1,11 +1,11 @@
 #include "warploom/source_kernel.hpp"
 
 #include <algorithm>
-#include <cctype>
 
 #include "api/problems.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
+#include "core/text.hpp"
 #include "lang/trace.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
@@ -98,9 +98,10 @@ bool is_plain_call(const Call& call) {
 }  // namespace
 
 SourceKernel::SourceKernel(std::string name, Sources sources, const SourceKernelOptions& options) {
-  const auto is_letter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  require(!name.empty() && std::all_of(name.begin(), name.end(), is_letter),
-          "SourceKernel: the name must be that of the entry point; got '{}'", name);
+  // Drivers name files after it.
+  require(
+      !name.empty() && lower_case(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos,
+      "SourceKernel: the name must be that of the entry point; got '{}'", name);
   require(!sources.empty(), "{}: there is no source", name);
   require(options.workgroup_size > 0, "{}: workgroup_size must be positive; got {}", name, options.workgroup_size);
   for (const auto& [target, text] : sources) {

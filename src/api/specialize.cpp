@@ -6,6 +6,7 @@
 #include "api/problems.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
+#include "print/comment.hpp"
 #include "runtime/planned_launch.hpp"
 #include "runtime/view.hpp"
 #include "warploom/capture.hpp"
@@ -41,7 +42,8 @@ class Buffers {
     std::string text = "// Buffers, aligned to 256 bytes:\n";
     for (const std::uintptr_t id : order_) {
       const Buffer& buffer = buffers_.at(id);
-      text += fmt::format("//   {}: {} bytes; {}\n", buffer.name, round_up(buffer.bytes, 256), buffer.role);
+      text += print::comment(fmt::format("  {}: {} bytes; {}", buffer.name, round_up(buffer.bytes, 256), buffer.role)) +
+              "\n";
     }
     return text;
   }
@@ -90,10 +92,12 @@ std::string with_values(const PlannedLaunch& launch, const Buffers& buffers) {
   at += heading.size();
   for (const PlannedArgument& argument : launch.arguments) {
     const std::string value = argument.kind == Kind::number ? api::describe(argument.value) : buffers.place(argument);
-    at = source.find('\n', at);
-    if (at == std::string::npos) break;
-    source.insert(at, " = " + value);
-    at = source.find('\n', at) + 1;
+    const std::size_t end = source.find('\n', at);
+    // Hand-written source may have the heading without the list.
+    if (end == std::string::npos || source.compare(at, 3, "// ") != 0) break;
+    const std::string line = print::comment(fmt::format("{} = {}", source.substr(at + 3, end - at - 3), value));
+    source.replace(at, end - at, line);
+    at += line.size() + 1;
   }
   return source;
 }
@@ -156,7 +160,7 @@ Plan Specialization::plan(std::string_view target) const {
   for (std::size_t i = 0; i < plan.launches.size(); ++i) {
     PlannedLaunch& launch = plan.launches[i];
     launch.source =
-        fmt::format("// {}\n// Launch {} of {}. Workgroups: {}.\n{}{}", api::describe(call), i + 1,
+        fmt::format("{}\n// Launch {} of {}. Workgroups: {}.\n{}{}", print::comment(api::describe(call)), i + 1,
                     plan.launches.size(), launch.workgroups, buffers.listing(), with_values(launch, buffers));
   }
   return plan;
@@ -165,7 +169,7 @@ Plan Specialization::plan(std::string_view target) const {
 std::string Specialization::source(std::string_view target) const {
   std::string text;
   for (const PlannedLaunch& launch : plan(target).launches) text += (text.empty() ? "" : "\n") + launch.source;
-  return text.empty() ? fmt::format("// {} launches no kernel for these arguments.\n", op_->name()) : text;
+  return text.empty() ? print::comment(op_->name() + " launches no kernel for these arguments.") + "\n" : text;
 }
 
 Metadata Specialization::metadata() const {

@@ -2,8 +2,10 @@
 
 #include "cli/commands.hpp"
 #include "core/require.hpp"
+#include "core/text.hpp"
 
 namespace warploom::cli {
+namespace {
 
 using registry::Parameter;
 using Kind = Parameter::Kind;
@@ -12,17 +14,7 @@ bool takes_arrays(const Parameter& parameter) {
   return parameter.kind == Kind::array || parameter.kind == Kind::operand || parameter.kind == Kind::arrays;
 }
 
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts(1);
-  for (const char c : text) {
-    if (c == separator) {
-      parts.emplace_back();
-    } else {
-      parts.back() += c;
-    }
-  }
-  return parts;
-}
+}  // namespace
 
 TypedArguments::TypedArguments(const registry::Op& op) : op_(op), texts_(op.parameters().size()) {}
 
@@ -30,12 +22,13 @@ std::pair<int, std::vector<std::string>> TypedArguments::parse(std::string_view 
   const std::size_t equals = assignment.find('=');
   require<UsageError>(equals != std::string_view::npos, "{}: a parameter is given as KEY=VALUE, not \"{}\"", op_.name(),
                       assignment);
-  const std::string_view name = assignment.substr(0, equals), value = assignment.substr(equals + 1);
+  const std::string_view name = trimmed(assignment.substr(0, equals)), value = assignment.substr(equals + 1);
   require<UsageError>(name != "out", "{}: `out` has no use here", op_.name());
   try {
     const int position = op_.position(name);
-    const bool is_list = op_.parameters()[position].kind == Kind::arrays;
-    return {position, is_list ? split(value, ',') : std::vector{std::string(value)}};
+    if (op_.parameters()[position].kind != Kind::arrays) return {position, {std::string(value)}};
+    const std::vector<std::string_view> paths = split(value, ",");
+    return {position, {paths.begin(), paths.end()}};
   } catch (const InvalidArgument& error) {
     throw UsageError(error.what());
   }

@@ -35,7 +35,4 @@ class TypedArguments {
   std::vector<std::vector<std::string>> texts_;
 };
 
-bool takes_arrays(const registry::Parameter& parameter);
-std::vector<std::string> split(std::string_view text, char separator);
-
 }  // namespace warploom::cli

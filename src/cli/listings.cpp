@@ -4,6 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
 #include "core/require.hpp"
+#include "core/text.hpp"
 #include "warploom/specialize.hpp"
 
 namespace warploom::cli {
@@ -82,7 +83,9 @@ void show_devices(const CommonOptions& common) {
 void list_ops(const CommonOptions& common, const std::vector<std::string>& patterns) {
   std::vector<std::string> names = registry::names();
   std::erase_if(names, [&](const std::string& name) {
-    const auto in_name = [&](const std::string& pattern) { return name.find(pattern) != std::string::npos; };
+    const auto in_name = [&](const std::string& pattern) {
+      return lower_case(name).find(lower_case(pattern)) != std::string::npos;
+    };
     return !patterns.empty() && std::none_of(patterns.begin(), patterns.end(), in_name);
   });
   if (names.empty()) throw UsageError("list: no op's name contains that");

@@ -1,9 +1,9 @@
 #include "warploom/dtype.hpp"
 
 #include <algorithm>
-#include <cctype>
 
 #include "core/require.hpp"
+#include "core/text.hpp"
 
 namespace warploom {
 namespace {
@@ -16,6 +16,11 @@ constexpr Names names[] = {{"bool", "bool_"},     {"int8", "i8"},     {"uint8", 
                            {"int32", "i32"},      {"uint32", "u32"},  {"int64", "i64"},   {"float16", "f16"},
                            {"bfloat16", "bf16"},  {"float32", "f32"}, {"float64", "f64"}, {"complex64", "c64"},
                            {"complex128", "c128"}};
+
+/// "float" and "int" are not among them, as their widths differ from one library to the next.
+constexpr std::pair<std::string_view, DType> other_names[] = {{"half", float16},   {"fp16", float16},
+                                                              {"single", float32}, {"fp32", float32},
+                                                              {"double", float64}, {"fp64", float64}};
 
 }  // namespace
 
@@ -33,8 +38,13 @@ DType promote_types(DType a, DType b) {
 std::string_view to_string(DType dtype) { return names[static_cast<int>(dtype)].full; }
 
 DType parse_dtype(std::string_view name) {
-  std::string lower(name);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  std::string lower = lower_case(trimmed(name));
+  for (const std::string_view module : {"torch.", "numpy.", "np.", "wl."}) {
+    if (lower.starts_with(module)) lower.erase(0, module.size());
+  }
+  for (const auto& [spelling, dtype] : other_names) {
+    if (lower == spelling) return dtype;
+  }
   std::string known;
   for (const DType dtype : all_dtypes) {
     const Names& spellings = names[static_cast<int>(dtype)];

@@ -6,6 +6,8 @@
 #include <limits>
 
 #include "core/require.hpp"
+#include "core/text.hpp"
+#include "print/comment.hpp"
 
 namespace warploom::print {
 namespace {
@@ -19,10 +21,8 @@ constexpr std::size_t longest_name = 48;
 /// Lower-case letters, digits and single underscores, starting with a letter.
 std::string identifier(std::string_view text, std::string_view otherwise) {
   std::string name;
-  for (const char c : text.substr(0, longest_name)) {
-    if (c >= 'A' && c <= 'Z') {
-      name += static_cast<char>(c - 'A' + 'a');
-    } else if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9' && !name.empty())) {
+  for (const char c : lower_case(text.substr(0, longest_name))) {
+    if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9' && !name.empty())) {
       name += c;
     } else if (!name.empty() && name.back() != '_') {
       name += '_';
@@ -30,12 +30,6 @@ std::string identifier(std::string_view text, std::string_view otherwise) {
   }
   if (name.ends_with('_')) name.pop_back();
   return name.empty() ? std::string(otherwise) : name;
-}
-
-/// Without what could end or continue a line comment; '?' starts the trigraph for a backslash.
-std::string comment_text(std::string text) {
-  std::replace_if(text.begin(), text.end(), [](char c) { return c < ' ' || c > '~' || c == '\\' || c == '?'; }, ' ');
-  return text;
 }
 
 const char* binary_operator(Op op, DType dtype) {
@@ -197,7 +191,7 @@ void Printer::control(const ir::Instruction& instruction) {
     case Op::break_if:
       return line(fmt::format("if ({}) {{ break; }}", bare(operands[0])));
     case Op::comment:
-      return line("// " + comment_text(kernel_.comments[instruction.target]));
+      return line(comment(kernel_.comments[instruction.target]));
     case Op::branch: {
       const std::string condition = bare(operands[0]);
       settle();

@@ -1,10 +1,9 @@
 // Signatures and calls of ops by name.
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 #include <cmath>
 
 #include "core/require.hpp"
+#include "core/text.hpp"
 #include "runtime/op_entry.hpp"
 #include "warploom/registry.hpp"
 
@@ -16,51 +15,11 @@ using Kind = Parameter::Kind;
 constexpr std::string_view kind_names[] = {"array",  "operand", "arrays", "bool",  "int",   "float",
                                            "number", "ints",    "str",    "dtype", "device"};
 
-std::string_view trimmed(std::string_view text, std::string_view padding = " \t") {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(padding)));
-  return text.substr(0, text.find_last_not_of(padding) + 1);
-}
-
-/// Splits at separators outside brackets, and drops empty pieces.
-std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> pieces;
-  int depth = 0;
-  std::size_t start = 0;
-  for (std::size_t i = 0; i <= text.size(); ++i) {
-    const char c = i < text.size() ? text[i] : separators[0];
-    depth += static_cast<int>(c == '(' || c == '[') - static_cast<int>(c == ')' || c == ']');
-    if (separators.find(c) == std::string_view::npos || (depth > 0 && i < text.size())) continue;
-    if (const std::string_view piece = trimmed(text.substr(start, i - start)); !piece.empty()) pieces.push_back(piece);
-    start = i + 1;
-  }
-  return pieces;
-}
-
-template <class T>
-std::optional<T> read_number(std::string_view text) {
-  if (text.starts_with('+')) text.remove_prefix(1);
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
-}
-
 std::optional<Scalar> read_scalar(const std::string& lower) {
   if (lower == "true" || lower == "false") return lower == "true";
-  if (const auto integer = read_number<std::int64_t>(lower)) return *integer;
-  if (const auto real = read_number<double>(lower)) return *real;
+  if (const auto integer = parse_number<std::int64_t>(lower)) return *integer;
+  if (const auto real = parse_number<double>(lower)) return *real;
   return std::nullopt;
-}
-
-std::optional<std::vector<std::int64_t>> read_ints(std::string text) {
-  std::replace_if(
-      text.begin(), text.end(), [](char c) { return std::string_view("()[]").find(c) != std::string_view::npos; }, ' ');
-  std::vector<std::int64_t> values;
-  for (const std::string_view piece : split(text, ", x;")) {
-    const auto value = read_number<std::int64_t>(piece);
-    if (!value) return std::nullopt;
-    values.push_back(*value);
-  }
-  return values;
 }
 
 bool is_of_kind(const Value& value, Kind kind) {
@@ -131,8 +90,7 @@ const T& held(const Call& call, std::string_view name) {
 
 Value parse_value(const Parameter& parameter, std::string_view text) {
   text = trimmed(text);
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string lower = lower_case(text);
   // A string such as reduction=none is a word, not Python's None.
   if (text == "None" || (lower == "none" && parameter.kind != Kind::string)) return {};
   Value value;
@@ -140,7 +98,12 @@ Value parse_value(const Parameter& parameter, std::string_view text) {
   if (parameter.kind == Kind::dtype) return parse_dtype(text);
   if (parameter.kind == Kind::device) return Device(text);
   if (parameter.kind == Kind::ints) {
-    if (auto values = read_ints(lower)) value = *std::move(values);
+    auto values = parse_integers(text);
+    require(values.has_value(), "'{}' takes integers such as 4096 or 2,3, with no marks inside a number; got '{}'",
+            parameter.name, text);
+    value = *std::move(values);
+  } else if (parameter.kind == Kind::boolean) {
+    if (const std::optional<bool> is_on = parse_switch(text)) value = Scalar(*is_on);
   } else if (const std::optional<Scalar> number = read_scalar(lower)) {
     value = *number;
   }

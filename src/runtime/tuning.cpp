@@ -9,6 +9,7 @@
 #include "core/hash.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "core/text.hpp"
 #include "runtime/disk_cache.hpp"
 #include "runtime/op_entry.hpp"
 
@@ -20,8 +21,10 @@ using Plans = std::vector<TunedPlan>;
 constexpr double far = std::numeric_limits<double>::infinity();
 
 std::optional<std::vector<std::string>> find_tuned_ops() {
-  if (environment("WARPLOOM_TUNING") == "off") return std::vector<std::string>();
-  return read_tuned_ops(tuning_directory());
+  const std::string setting = environment("WARPLOOM_TUNING");
+  const std::optional<bool> is_on = setting.empty() ? true : parse_switch(setting);
+  if (!is_on) warn(fmt::format("ignoring WARPLOOM_TUNING={}: it must be on or off", setting));
+  return is_on.value_or(true) ? read_tuned_ops(tuning_directory()) : std::vector<std::string>();
 }
 
 struct Loaded {
