@@ -31,8 +31,9 @@ CacheInfo cache_info() {
     ++info.kernels;
     info.kernel_bytes += static_cast<std::int64_t>(bytes);
   }
-  for (const fs::directory_entry& entry : fs::directory_iterator(runtime::tuning_directory(), absent))
-    info.tuning_files.push_back(entry.path().string());
+  for (const fs::directory_entry& entry : fs::directory_iterator(runtime::tuning_directory(), absent)) {
+    if (entry.path().extension() == ".json") info.tuning_files.push_back(entry.path().string());
+  }
   std::sort(info.tuning_files.begin(), info.tuning_files.end());
   return info;
 }

@@ -4,7 +4,7 @@
 
 #include "cli/output.hpp"
 #include "core/require.hpp"
-#include "io/npy_rows.hpp"
+#include "io/npy.hpp"
 #include "warploom/io.hpp"
 #include "warploom/search.hpp"
 
@@ -24,9 +24,9 @@ registry::Results stream_knn(const TypedArguments& arguments) {
   const registry::Call call =
       arguments.to_call([](const std::string&) { return true; }, [](const std::string&) { return empty({0}); });
   const std::string& path = arguments.text("base");
-  const io::NpyHeader base = io::describe_npy(path);
-  require(base.shape.size() == 2, "knn: base must be [rows, dimension]; {} has the shape {}", path, base.shape);
-  const std::int64_t rows = base.shape[0], k = call.integer("k");
+  const io::NpyReader base(path);
+  require(base.shape().size() == 2, "knn: base must be [rows, dimension]; {} has the shape {}", path, base.shape());
+  const std::int64_t rows = base.shape()[0], k = call.integer("k");
   require(k >= 0 && k <= rows, "knn: k must be from 0 to the number of rows in the base, {}; got {}", rows, k);
 
   Progress::show("reading " + arguments.text("queries"));
@@ -39,13 +39,13 @@ registry::Results stream_knn(const TypedArguments& arguments) {
   search::StreamingSearch search(queries, k, {call.string("metric"), mask});
 
   const Device device = queries.device();
-  const std::int64_t row_bytes = std::max<std::int64_t>(base.shape[1] * itemsize(base.dtype), 1);
+  const std::int64_t row_bytes = std::max<std::int64_t>(base.shape()[1] * itemsize(base.dtype()), 1);
   const std::int64_t piece = std::max<std::int64_t>(piece_bytes(device.info()) / row_bytes, 1);
   // Even an empty base is fed, to be checked against the queries.
   for (std::int64_t first = 0; first == 0 || first < rows; first += piece) {
     Progress::show(fmt::format("searching {} on {}: {} of {} rows ({}%)", path, device, first, rows,
                                100 * first / std::max<std::int64_t>(rows, 1)));
-    const Array next = io::load_rows(path, first, std::min(piece, rows - first), device);
+    const Array next = base.read_rows(first, std::min(piece, rows - first), device);
     // Waiting here keeps the host at most one piece ahead of the device.
     synchronize(device);
     search.feed(next);

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <cstdio>
 #include <functional>
 
@@ -82,7 +83,7 @@ class CommandLine {
     }
     choose_device();
     chosen_();
-    if (std::fflush(stdout) != 0) throw FileError("the output cannot be written");
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw FileError("the output cannot be written");
     return 0;
   }
 
@@ -143,6 +144,7 @@ int report(const std::exception& error, int status) {
 
 int main(int count, char** arguments) {
   using namespace warploom::cli;
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes then gives a message, and leaves nothing behind
   try {
     return CommandLine().run(count, arguments);
   } catch (const UsageError& error) {

@@ -1,21 +1,21 @@
 #include <algorithm>
-#include <cstdlib>
+#include <filesystem>
+#include <list>
+#include <set>
 
 #include "cli/arguments.hpp"
 #include "cli/commands.hpp"
 #include "cli/knn.hpp"
 #include "cli/output.hpp"
 #include "core/require.hpp"
+#include "core/text.hpp"
+#include "io/npy.hpp"
 #include "warploom/io.hpp"
 
 namespace warploom::cli {
 namespace {
 
-bool names_file(const std::string& text) {
-  char* end = nullptr;
-  std::strtod(text.c_str(), &end);
-  return end == text.c_str() || *end != '\0';
-}
+bool names_file(const std::string& text) { return !parse_number<double>(trimmed(text)); }
 
 std::string format_element(const Array& element) {
   const Scalar value = element.item();
@@ -53,10 +53,25 @@ void check_outputs(const registry::Op& op, const std::vector<std::string>& outpu
   const std::size_t results = std::max<std::size_t>(op.result_names().size(), 1);
   require<UsageError>(outputs.empty() || outputs.size() == results, "{}: give one -o for each result: {}{}, not {}",
                       op.name(), results, names.empty() ? "" : names + ")", outputs.size());
+  // A path that cannot be written should not come to light after an hour's work.
+  std::set<std::filesystem::path> targets;
   for (const std::string& path : outputs) {
-    require<UsageError>(std::count(outputs.begin(), outputs.end(), path) == 1, "{}: two results would go to {}",
-                        op.name(), path);
+    const StagedFile trial(path);
+    require<UsageError>(
+        targets.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(trial.target()))).second,
+        "{}: two results would go to {}", op.name(), path);
   }
+}
+
+/// None is replaced until all are on the disk.
+void save_all(const std::vector<std::string>& paths, const registry::Results& results) {
+  std::list<StagedFile> files;
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    Progress::show("writing " + paths[i]);
+    io::write_npy(files.emplace_back(paths[i]), results.at(i));
+    files.back().finish();
+  }
+  for (StagedFile& file : files) file.commit();
 }
 
 registry::Results load_and_run(const registry::Op& op, const TypedArguments& arguments) {
@@ -77,10 +92,7 @@ registry::Results compute(const registry::Op& op, const RunOptions& options) {
   const Progress progress;
   const registry::Results results = op.name() == "search.knn" ? stream_knn(arguments) : load_and_run(op, arguments);
   synchronize();  // what only the device can see is raised before any file is written
-  for (std::size_t i = 0; i < options.outputs.size(); ++i) {
-    Progress::show("writing " + options.outputs[i]);
-    save(options.outputs[i], results.at(i));
-  }
+  save_all(options.outputs, results);
   return results;
 }
 

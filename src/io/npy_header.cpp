@@ -7,28 +7,30 @@
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
+#include "core/text.hpp"
+#include "io/formats.hpp"
 
 namespace warploom::io {
 namespace {
 
 constexpr char native_order = std::endian::native == std::endian::little ? '<' : '>';
 
-struct TypeCode {
-  std::string_view code;
-  DType dtype;
-};
 /// The first code of each dtype is the one that is written.
-constexpr TypeCode type_codes[] = {{"b1", bool_},   {"i1", int8},    {"u1", uint8},     {"i2", int16},
-                                   {"i4", int32},   {"u4", uint32},  {"i8", int64},     {"f2", float16},
-                                   {"f4", float32}, {"f8", float64}, {"c8", complex64}, {"c16", complex128},
-                                   {"u2", int32},   {"u8", int64}};
-
-/// Files may hold anything, and messages go to terminals.
-std::string printable(std::string_view text) {
-  std::string shown(text.substr(0, 24));
-  std::replace_if(shown.begin(), shown.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
-  return shown;
-}
+constexpr TypeCode type_codes[] = {{"b1", {bool_}},
+                                   {"?", {bool_}},
+                                   {"i1", {int8}},
+                                   {"u1", {uint8}},
+                                   {"i2", {int16}},
+                                   {"i4", {int32}},
+                                   {"u4", {uint32}},
+                                   {"i8", {int64}},
+                                   {"f2", {float16}},
+                                   {"f4", {float32}},
+                                   {"f8", {float64}},
+                                   {"c8", {complex64}},
+                                   {"c16", {complex128}},
+                                   {"u2", {int32, Foreign::uint16}},
+                                   {"u8", {int64, Foreign::uint64}}};
 
 [[noreturn]] void refuse_type(std::string_view code) {
   if (code.starts_with('O')) fail<FileError>("holds pickled Python objects, which are never loaded");
@@ -36,7 +38,7 @@ std::string printable(std::string_view text) {
   if (code.starts_with('M') || code.starts_with('m')) {
     fail<FileError>("holds dates or durations; save them as int64");
   }
-  if (code.starts_with('V')) {
+  if (code.starts_with('V') || code == "f1") {
     fail<FileError>("holds raw bytes, as NumPy saves bfloat16 and float8; save it as float32, or as .safetensors");
   }
   if (code == "f12" || code == "f16" || code == "c24" || code == "c32") {
@@ -45,18 +47,13 @@ std::string printable(std::string_view text) {
   fail<FileError>("has the unknown element type '{}'", printable(code));
 }
 
-void read_type(std::string_view code, NpyHeader& header) {
-  if (!code.empty() && std::string_view("<>|=").find(code[0]) != std::string_view::npos) {
-    header.swapped = (code[0] == '<' || code[0] == '>') && code[0] != native_order;
-    code.remove_prefix(1);
-  }
-  if (code == "?") code = "b1";
-  const auto* known = std::find_if(std::begin(type_codes), std::end(type_codes),
-                                   [&](const TypeCode& type) { return type.code == code; });
+StoredType read_type(std::string_view code) {
+  const bool has_order = code.find_first_of("<>|=") == 0;
+  const bool swapped = code.find_first_of("<>") == 0 && code[0] != native_order;
+  code.remove_prefix(has_order ? 1 : 0);
+  const auto* known = std::ranges::find(type_codes, code, &TypeCode::code);
   if (known == std::end(type_codes)) refuse_type(code);
-  header.dtype = known->dtype;
-  header.itemsize = code == "u2" ? 2 : itemsize(known->dtype);
-  header.is_unsigned = code[0] == 'u';
+  return {known->type.dtype, known->type.foreign, swapped};
 }
 
 /// Reads the few Python literals that a header is made of.
@@ -121,7 +118,7 @@ class Reader {
   void skip_space() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size())); }
 
   [[noreturn]] void malformed(std::string_view expected) const {
-    fail<FileError>("has a malformed header: expected {} at \"{}\"", expected, printable(rest_));
+    fail<FileError>("has a malformed header: expected {} at \"{}\"", expected, printable(rest_.substr(0, 24)));
   }
 
   std::string_view rest_;
@@ -139,7 +136,7 @@ NpyHeader parse_npy_header(std::string_view text) {
     reader.expect(":");
     if (key == "descr" && !std::exchange(has_type, true)) {
       require<FileError>(!reader.take("["), "holds records with named fields; save each field as an array of its own");
-      read_type(reader.string(), header);
+      header.type = read_type(reader.string());
     } else if (key == "fortran_order" && !std::exchange(has_order, true)) {
       header.fortran_order = reader.boolean();
     } else if (key == "shape" && !std::exchange(has_shape, true)) {
@@ -158,8 +155,7 @@ NpyHeader parse_npy_header(std::string_view text) {
 }
 
 std::string format_npy_header(DType dtype, const Shape& shape, bool fortran_order) {
-  const auto* type = std::find_if(std::begin(type_codes), std::end(type_codes),
-                                  [&](const TypeCode& known) { return known.dtype == dtype; });
+  const auto* type = std::ranges::find(type_codes, dtype, [](const TypeCode& known) { return known.type.dtype; });
   ensure(type != std::end(type_codes), "NumPy has no such dtype");
   std::string lengths;
   for (const std::int64_t length : shape) lengths += fmt::format("{}{}", lengths.empty() ? "" : ", ", length);

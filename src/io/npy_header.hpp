@@ -3,22 +3,13 @@
 #include <string>
 #include <string_view>
 
-#include "warploom/dims.hpp"
-#include "warploom/dtype.hpp"
+#include "io/elements.hpp"
 
 // The text at the start of a .npy file: a Python dict that describes the data after it.
 namespace warploom::io {
 
-inline constexpr std::string_view npy_magic = "\x93NUMPY";
-
 struct NpyHeader {
-  /// What the elements are loaded as.
-  DType dtype = float32;
-  /// Of an element in the file: less than the dtype's for uint16.
-  int itemsize = 4;
-  bool is_unsigned = false;
-  /// Its bytes are in the opposite order to this machine's.
-  bool swapped = false;
+  StoredType type;
   bool fortran_order = false;
   Shape shape;
 };

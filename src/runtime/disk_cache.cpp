@@ -55,8 +55,7 @@ void write_entry(const fs::path& path, const std::string& binary) {
   static std::atomic<unsigned> written{0};
   try {
     fs::create_directories(path.parent_path());
-    const std::string bytes = hex(fingerprint(binary)) + binary;
-    replace_file(path.string(), [&](std::FILE* file) { std::fwrite(bytes.data(), 1, bytes.size(), file); }, false);
+    replace_file(path.string(), hex(fingerprint(binary)) + binary, false);
     // Listing the folder costs more than a write, so only every so often.
     if (written++ % 256 == 0) evict_oldest(path.parent_path());
   } catch (const std::runtime_error& error) {

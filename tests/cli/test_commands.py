@@ -27,6 +27,7 @@ def test_devices(warploom):
 def test_list(warploom):
     assert [op["name"] for op in json.loads(warploom("list --json").stdout)] == wl.registry.names()
     assert len(warploom("list").stdout.splitlines()) == len(wl.registry.names())
+    assert "optim.AdamW" in warploom("list adamw").stdout
     assert "axis: int = -1" in warploom("list softmax").stdout
 
 
@@ -38,6 +39,7 @@ def test_list(warploom):
         ("subtract -1.5 x.npy", [[-2.5, -3.5, -4.5], [-5.5, -6.5, -7.5]]),
         ("concat x.npy x.npy -p axis=1", [[1, 2, 3, 1, 2, 3], [4, 5, 6, 4, 5, 6]]),
         ("take -p indices=labels.npy x.npy -p axis=1", [[3, 1], [6, 4]]),
+        ("sum x.npy -p axis=(0,1) -p keepdims=Yes", [[21]]),
         ("ones -p shape=2 -p dtype=int8", [1, 1]),
     ],
 )
@@ -77,7 +79,11 @@ def test_run_shows_results_that_are_not_saved(warploom):
         ("run add x.npy labels.npy -o y.npy", 1, "[2, 3]"),
         ("run take x.npy labels.npy -p axis=0 -o y.npy", 1, "take"),
         ("run sum x.npy -o absent/y.npy", 1, "absent/y.npy"),
-        ("source sum --target cuda --shape 3,4", 2, "512x512"),
+        ("run cross_entropy x.npy labels.npy -o y.npy -o ./y.npy", 2, "two results would go to ./y.npy"),
+        ("run cross_entropy x.npy labels.npy -o y.npy -o absent/z.npy", 1, "absent/z.npy"),
+        ("run sum absent.npy -o .", 1, "it is a folder"),
+        ("run ones -p shape=1,000 -o y.npy", 2, "no marks inside a number"),
+        ("source sum --target cuda --shape 3by4", 2, "4096x512"),
         ("source sum --target cuda --dtype float8", 2, "float8"),
         ("source sum --target fortran", 2, "fortran"),
         ("check --shape 3", 2, "name the ops"),

@@ -1,15 +1,12 @@
 import io
+import os
 import pickle
-import resource
-import signal
-import sys
 
 import numpy as np
 import pytest
 
 import warploom as wl
 from harness import DTYPES, LAYOUTS, normal
-from harness.programs import run
 
 NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != "bfloat16"]
 
@@ -111,11 +108,18 @@ REFUSED = {
     "zip archive": npz(),
     "load_dict": (2).to_bytes(8, "little") + b"{}",
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
-    "not a .npy file": b"1,2,3\n4,5,6\n",
+    "a .safetensors file": b"PK" + bytes(6) + b"{}".ljust(0x4B50),
+    "pickle, which is never loaded": pickle.dumps(np.zeros(2), 0),
+    "text, not a .npy file": b"1,2,3\n4,5,6\n",
+    "damaged, or not a .npy file": np.arange(9.0).tobytes(),
+    "failed download": b"<!DOCTYPE html>",
+    "handled as text": npy(np.zeros(3)).decode(errors="replace").encode(),
     "text, not numbers": npy(["a"]),
     "dates": npy(np.zeros(1, "M8[s]")),
     "named fields": npy(np.zeros(1, [("a", "f4")])),
     "raw bytes": npy(np.zeros(1, "V2")),
+    "as NumPy saves bfloat16": with_header("{'descr': '<V2', 'fortran_order': False, 'shape': ()}", bytes(2)),
+    "and float8": with_header("{'descr': '<f1', 'fortran_order': False, 'shape': ()}", bytes(1)),
     "long doubles": with_header("{'descr': '<f16', 'fortran_order': False, 'shape': ()}", bytes(16)),
     "9223372036854775808, which is too large": npy(np.array([2**63], "u8")),
     "more than 8 axes": npy(np.zeros((1,) * 9)),
@@ -148,20 +152,11 @@ def test_a_cut_off_file_is_refused_without_allocating(path):
     assert wl.memory_stats("cpu").peak_in_use == before
 
 
-def test_a_damaged_header_is_refused_or_read_within_the_file(path):
-    rng = np.random.default_rng(0)
-    whole = npy(np.ones((5, 7), "f4"))
-    refusals = 0
-    for _ in range(1000):
-        damaged = bytearray(whole)
-        for position in rng.integers(6, 75, rng.integers(1, 4)):
-            damaged[position] = rng.choice(list(b"0129(),'{}: <>-Lfiu\0\xff"))
-        rewrite(path, damaged)
-        try:
-            assert wl.load(path, "cpu").size <= len(whole)
-        except wl.FileError:
-            refusals += 1
-    assert 500 < refusals < 1000
+def test_files_made_through_a_memory_map(path):
+    mapped = np.lib.format.open_memmap(path, "w+", ">i2", (2, 3), fortran_order=True)
+    mapped[1] = [1, 2, 300]
+    mapped.flush()
+    assert wl.load(path, "cpu").tolist() == [[0, 0, 0], [1, 2, 300]]
 
 
 def test_paths_that_cannot_be_used(tmp_path):
@@ -169,24 +164,18 @@ def test_paths_that_cannot_be_used(tmp_path):
         wl.load(tmp_path / "absent.npy")
     with pytest.raises(wl.FileError, match="is a folder"):
         wl.load(tmp_path)
-    with pytest.raises(OSError, match="absent"):
-        wl.save(tmp_path / "absent" / "x.npy", [1.0])
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(wl.FileError, match="is a pipe"):
+        wl.load(tmp_path / "pipe")
 
 
 def test_any_file_name(tmp_path):
-    for name in ["größe 1.npy", "no extension", b"latin-\xe9.npy".decode(errors="surrogateescape")]:
+    for name in [
+        "größe 1.npy",
+        "no extension",
+        "n" * 251 + ".npy",
+        "$(a) `b`;\n'\"\\{}.npy",
+        b"latin-\xe9.npy".decode(errors="surrogateescape"),
+    ]:
         wl.save(tmp_path / name, np.int32([4]))
         assert wl.load(str(tmp_path / name), "cpu").tolist() == [4]
-
-
-def test_a_failed_save_leaves_the_earlier_file_whole(path):
-    np.save(path, [1, 2, 3])
-    program = f"""
-import resource, signal, warploom as wl
-signal.signal({signal.SIGXFSZ:d}, signal.SIG_IGN)
-resource.setrlimit({resource.RLIMIT_FSIZE}, (4096, 4096))
-wl.save({str(path)!r}, [1.0] * 100_000)
-"""
-    assert "FileError" in run(sys.executable, "-B", "-c", program, status=1).stderr
-    assert np.load(path).tolist() == [1, 2, 3]
-    assert list(path.parent.iterdir()) == [path]

@@ -370,12 +370,12 @@ class TestCheckpoints:
         "spoil, message",
         [
             (lambda data: data[:-1], "damaged: its arrays take"),
-            (lambda data: data[:40], "damaged, or no safetensors file"),
+            (lambda data: data[:40], "cut off inside its header"),
             (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "damaged: its checksum"),
             (lambda data: data.replace(b'beta1":"0.9"', b'beta1":"0.8"'), "damaged: its checksum"),
             (lambda data: data.replace(b'"version":"1"', b'"version":"2"'), "format version 2, newer than the 1"),
             (lambda data: data.replace(b"warploom.optim", b"something.else"), "not an optimizer's checkpoint"),
-            (lambda data: data.replace(b"{", b"[", 1), "damaged header"),
+            (lambda data: data.replace(b":{", b":[", 1), "damaged header"),
         ],
     )
     def test_a_bad_file_changes_nothing(self, tmp_path, spoil, message):

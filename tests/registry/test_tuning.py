@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness.programs import run
+from harness.programs import ROOT, run
 
 # The default variant of `negative` dawdles and another is wrong, so the built-in one wins by any clock.
 VARIANTS = """
@@ -61,8 +61,28 @@ def test_later_processes_take_it_for_calls_that_are_near(tuned):
 def test_it_yields_to_a_forced_plan_and_can_be_turned_off(file):
     cache = file.parents[1]
     assert script(cache, "with wl.forced_plan({'negative.variant': 'wrong'}): print(variant(1000))").stdout == "wrong\n"
-    assert script(cache, "print(variant(1000))", tuning="off").stdout == "slow\n"
+    for word in ("off", "False"):
+        assert script(cache, "print(variant(1000))", tuning=word).stdout == "slow\n"
     assert script(cache, "print(variant(1000)); wl.clear_tuning(); print(variant(1000))").stdout == "builtin\nslow\n"
+
+
+def test_a_file_of_release_0_1_is_still_taken(file):
+    stored = json.loads((ROOT / "tests/io/stored/0.1/tuning.json").read_text())
+    file.write_text(json.dumps(stored | {"driver": json.loads(file.read_text())["driver"]}))
+    text = """
+wl.registry.add(lambda x, *options: wl.sum(x, *options), name="other", variant_of="sum")
+print(variant(1000), *(wl.explain(wl.sum, wl.empty((20, 30), dtype="f16"), axis).choices[0].value for axis in (0, 1)))
+"""
+    result = script(file.parents[1], text)
+    assert (result.stdout, result.stderr) == ("builtin builtin other\n", "")
+
+
+def test_a_file_that_was_edited_by_hand(file):
+    contents = json.loads(file.read_text())
+    contents["plans"][0]["choices"]["elementwise.threads"] = 256
+    file.write_text("// mine\n" + json.dumps(contents, indent="\t"), encoding="utf-8-sig", newline="\r\n")
+    result = script(file.parents[1], "print(variant(1000))")
+    assert (result.stdout, result.stderr) == ("builtin\n", "")
 
 
 def test_a_choice_that_is_no_longer_a_candidate_is_passed_over(file):
@@ -75,9 +95,11 @@ def test_a_choice_that_is_no_longer_a_candidate_is_passed_over(file):
 @pytest.mark.parametrize(
     ("spoil", "warning"),
     [
-        (lambda text: text[: len(text) // 2], "it is damaged"),
+        (lambda text: text.replace('"format": 1', '"format" 1'), "parse error at line 4"),
+        (lambda text: text.replace("1000", "1e300"), "a length for negative is not a whole number"),
+        (lambda text: text + " " * 2**22, "the most is 4194304"),
         (lambda text: json.dumps(json.loads(text) | {"plans": [{"op": 3}]}), "it is damaged"),
-        (lambda text: json.dumps(json.loads(text) | {"format": 0}), "another version"),
+        (lambda text: json.dumps(json.loads(text) | {"format": 2}), "another version"),
         (lambda text: json.dumps(json.loads(text) | {"driver": "0.1"}), "for the driver '0.1'"),
     ],
 )

@@ -3,10 +3,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include <charconv>
-
 #include "core/require.hpp"
-#include "runtime/view.hpp"
+#include "core/text.hpp"
 
 namespace warploom::ops::optim {
 namespace {
@@ -31,27 +29,26 @@ class Checksum {
       if (key != "checksum") add(fmt::format("{}={}", key, value));
     }
   }
-  void add_array(const std::string& name, std::span<const std::byte> bytes) {
+  /// `stream` gives its sink the array's bytes, in as many parts as it likes.
+  void add_array(const std::string& name, const std::function<void(const io::ByteSink&)>& stream) {
     add(name);
-    add(bytes);
+    XXH64_state_t state;
+    XXH64_reset(&state, hash_);
+    stream([&](std::span<const std::byte> bytes) { XXH64_update(&state, bytes.data(), bytes.size()); });
+    hash_ = XXH64_digest(&state);
   }
   std::string text() const { return fmt::format("{:016x}", hash_); }
 
  private:
-  template <class Bytes>
-  void add(const Bytes& bytes) {
-    hash_ = XXH64(bytes.data(), bytes.size(), hash_);
-  }
+  void add(std::string_view text) { hash_ = XXH64(text.data(), text.size(), hash_); }
   std::uint64_t hash_ = 0;
 };
 
 template <class Number>
-Number parse_number(const std::string& path, std::string_view key, std::string_view text) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  require<FileError>(error == std::errc() && end == text.data() + text.size(), "load: {} is damaged: its {} is '{}'",
-                     path, key, text);
-  return value;
+Number read_number(const std::string& path, std::string_view key, std::string_view text) {
+  const std::optional<Number> value = parse_number<Number>(text);
+  require<FileError>(value.has_value(), "load: {} is damaged: its {} is '{}'", path, printable(key), printable(text));
+  return *value;
 }
 
 }  // namespace
@@ -67,10 +64,11 @@ void write_checkpoint(const std::string& path, const std::vector<Array>& params,
       metadata[fmt::format("groups.{}.{}", group, keyword)] = fmt::format("{}", value);
     }
   }
-  // The checksum precedes the data in the file. Fetching each array twice keeps only one at a time on the host.
+  // The checksum precedes the data in the file. Fetching each array twice keeps no copy on the host.
   const NamedArrays arrays = named_arrays(params, state);
   Checksum checksum(metadata);
-  for (const auto& [name, array] : arrays) checksum.add_array(name, io::host_bytes(array));
+  for (const auto& [name, array] : arrays)
+    checksum.add_array(name, [&](const io::ByteSink& sink) { io::write_elements(array, array.dtype(), sink); });
   metadata["checksum"] = checksum.text();
   io::write_safetensors("save", path, arrays, metadata);
 }
@@ -84,19 +82,14 @@ Checkpoint::Checkpoint(const std::string& path) : path_(path), file_("load", pat
     require<FileError>(metadata.contains(key), "load: {} is damaged: it has no {}", path, key);
     return metadata.at(key);
   };
-  const int version = parse_number<int>(path, "version", text("version"));
+  const int version = read_number<int>(path, "version", text("version"));
   require<FileError>(version <= format_version,
                      "load: {} has format version {}, newer than the {} that this release reads; upgrade Warploom",
                      path, version, format_version);
-
-  Checksum checksum(metadata);
-  for (const auto& [name, entry] : file_.entries()) checksum.add_array(name, file_.read(entry));
-  require<FileError>(checksum.text() == text("checksum"),
-                     "load: {} is damaged: its checksum is {}, but its contents give {}", path, text("checksum"),
-                     checksum.text());
+  require<FileError>(version >= 1, "load: {} is damaged: its version is {}", path, version);
 
   header_.optimizer = text("optimizer");
-  header_.seed = parse_number<std::uint32_t>(path, "seed", text("seed"));
+  header_.seed = read_number<std::uint32_t>(path, "seed", text("seed"));
   for (int group = 0; metadata.contains(fmt::format("groups.{}.size", group)); ++group) {
     const std::string prefix = fmt::format("groups.{}.", group);
     auto& settings = header_.settings.emplace_back();
@@ -104,12 +97,19 @@ Checkpoint::Checkpoint(const std::string& path) : path_(path), file_("load", pat
          ++entry) {
       const auto& [key, value] = *entry;
       if (key == prefix + "size") {
-        header_.group_sizes.push_back(parse_number<int>(path, key, value));
+        header_.group_sizes.push_back(read_number<int>(path, key, value));
       } else {
-        settings[key.substr(prefix.size())] = parse_number<double>(path, key, value);
+        settings[key.substr(prefix.size())] = read_number<double>(path, key, value);
       }
     }
   }
+
+  Checksum checksum(metadata);
+  for (const auto& [name, entry] : file_.entries())
+    checksum.add_array(name, [&](const io::ByteSink& sink) { file_.read(entry, sink); });
+  require<FileError>(checksum.text() == text("checksum"),
+                     "load: {} is damaged: its checksum is {}, but its contents give {}", path,
+                     printable(text("checksum")), checksum.text());
 }
 
 void Checkpoint::read_into(const std::vector<Array>& params, const StateDict& state) const {
@@ -118,22 +118,15 @@ void Checkpoint::read_into(const std::vector<Array>& params, const StateDict& st
   for (const auto& [name, array] : arrays) {
     require<FileError>(entries.contains(name), "load: {} is for other arrays: it lacks '{}'", path_, name);
     const auto& entry = entries.at(name);
-    require<FileError>(entry.dtype == array.dtype() && entry.shape == array.shape(),
+    require<FileError>(entry.type.dtype == array.dtype() && entry.shape == array.shape(),
                        "load: {} is for other arrays: its '{}' is {} {}, but this optimizer's is {} {}", path_, name,
-                       entry.dtype, entry.shape, array.dtype(), array.shape());
+                       entry.type.dtype, entry.shape, array.dtype(), array.shape());
   }
   for (const auto& [name, entry] : entries) {
     require<FileError>(arrays.contains(name), "load: {} is for other arrays: this optimizer keeps no '{}'", path_,
                        name);
   }
-  for (const auto& [name, array] : arrays) {
-    const std::vector<std::byte> bytes = file_.read(entries.at(name));
-    if (array.is_contiguous()) {
-      runtime::upload(array, bytes);
-    } else {
-      array.assign(Array::from_bytes(bytes, array.shape(), array.dtype(), array.device()));
-    }
-  }
+  for (const auto& [name, array] : arrays) file_.read(entries.at(name), array);
 }
 
 }  // namespace warploom::ops::optim
