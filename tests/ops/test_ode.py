@@ -208,6 +208,34 @@ def test_fixed_steps_take_over_the_constant_of_each_term(device, span):
     np.testing.assert_allclose(solution.ys.numpy(), expected, rtol=3e-6)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_loop_over_the_stages_takes_the_same_steps(device, method):
+    def driven(t, y, p):
+        return [y[1], wl.where(t < 1, t, -1) - 3 * y[0]]
+
+    def solve(stage_loop):
+        with wl.forced_plan({"ode.stage_loop": stage_loop}):
+            y0 = wl.asarray([[1, 0], [0, 5]], device=device)
+            dt = 0.05 if method == "rk4" else None
+            return wl.ode.solve(driven, y0, (0, 3), method=method, dt=dt, t_eval=[0.4, 3], tstops=[1])
+
+    looped, inlined = solve(1), solve(0)
+    assert looped.steps.tolist() == inlined.steps.tolist()
+    np.testing.assert_allclose(looped.ys.numpy(), inlined.ys.numpy(), atol=1e-5)
+
+
+def test_costly_functions_are_not_repeated_in_the_source():
+    def sines(equations, **options):
+        def f(t, y, p):
+            return [wl.sin(y[i - 1]) for i in range(equations)]
+
+        y0 = wl.empty([equations], device=wl.offline_device("cuda:sm_90a"))
+        return wl.observe_plan(lambda: wl.ode.solve(f, y0, (0, 1), **options)).launches[0].source.count("sinf(")
+
+    assert sines(16) == 2 * 16
+    assert sines(16, method="rk4", dt=0.1) == 16
+
+
 def test_each_equation_has_its_own_tolerance():
     def solve(atol):
         def f(t, y, p):

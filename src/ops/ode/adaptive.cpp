@@ -83,9 +83,6 @@ class AdaptiveKernel {
   Expr bounded(const Expr& size) const { return kernel::min(kernel::max(size, smallest_step()), max_step_); }
 
   Expr stop() const { return spec_.has_stops ? leg_end_.get() : end_; }
-  Exprs f(const Expr& time, const Exprs& state) const {
-    return system_.f(spec_.has_stops ? kernel::max(kernel::min(time, latest_), earliest_) : time, state);
-  }
 
   void load_leg() const {
     if (!spec_.has_stops) return;
@@ -98,23 +95,24 @@ class AdaptiveKernel {
     if (spec_.batch.has_outputs) output_time_ = system_.load(outputs_start_ + system_.next_output);
   }
 
-  /// Hairer's rule: the step whose error would be about 1% of the tolerance, going by one Euler step.
-  Expr first_step(const Exprs& y, const Exprs& slope) const {
-    const Exprs scale = scales(y, y);
-    const auto mean_square = [&](const Exprs& values, const Expr& factor = 1) {
-      return scaled_squares(values, scale, factor) * (1.0 / equations_);
-    };
-    const Expr size = mean_square(y);
-    const Expr speed = mean_square(slope);
+  Expr mean_square(const Exprs& values, const Exprs& y, const Expr& factor = 1) const {
+    return scaled_squares(values, scales(y, y), factor) * (1.0 / equations_);
+  }
+
+  /// The length of an Euler step that changes y by about 1%.
+  Expr trial_step(const Exprs& y, const Exprs& slope) const {
+    const Expr size = mean_square(y, y);
+    const Expr speed = mean_square(slope, y);
     const Expr guess = rough_power(0.01, size * approximate_reciprocal(speed), 0.5);
     const Expr is_usable = (size >= 1e-10) & (speed >= 1e-10) & isfinite(size + speed);
-    const Expr trial = kernel::min(select(is_usable, guess, 1e-6), stop() - system_.time);
+    return kernel::min(select(is_usable, guess, 1e-6), stop() - system_.time);
+  }
 
-    Exprs probe;
-    for (int i = 0; i < equations_; ++i) probe.push_back(fma(system_.direction * trial, slope[i], y[i]));
-    Exprs change = f(system_.time + trial, probe);
+  /// Hairer's rule: the step whose error would be about 1% of the tolerance, going by the slope after a trial step.
+  Expr first_step(const Exprs& y, const Exprs& slope, const Expr& trial, Exprs change) const {
     for (int i = 0; i < equations_; ++i) change[i] = change[i] - slope[i];
-    const Expr bend = mean_square(change, approximate_reciprocal(trial));
+    const Expr speed = mean_square(slope, y);
+    const Expr bend = mean_square(change, y, approximate_reciprocal(trial));
     const Expr fastest = kernel::max(speed, bend);
     const Expr suited = select(fastest <= 1e-30, kernel::max(trial * 1e-3, 1e-6),
                                rough_power(std::pow(0.01, control::exponent), fastest, -control::exponent / 2));
@@ -124,11 +122,18 @@ class AdaptiveKernel {
   void start() const {
     load_leg();
     const Exprs y = read(system_.y);
-    const Exprs slope = f(system_.time, y);
+    const auto next = [&](std::span<const Exprs> known) {
+      if (known.empty()) return Point{system_.time, y};
+      size_ = trial_step(y, known[0]);
+      Point probe{system_.time + size_, {}};
+      for (int i = 0; i < equations_; ++i) probe.state.push_back(fma(system_.direction * size_, known[0][i], y[i]));
+      return probe;
+    };
+    std::vector<Exprs> slopes;
+    evaluate_in_turn(f_, spec_.batch.inlining, 2, y, next, slopes);
+    const Exprs& slope = slopes[0];
     assign(slope_, slope);
-    size_ = dt_;
-    when(dt_ == 0, [&] { size_ = first_step(y, slope); });
-    size_ = bounded(size_);
+    size_ = bounded(select(dt_ == 0, first_step(y, slope, size_, slopes[1]), dt_));
     system_.status = select(system_.time >= end_, code(Status::done),
                             select(all_finite(y) & all_finite(slope), running, code(Status::not_finite)));
   }
@@ -177,10 +182,8 @@ class AdaptiveKernel {
     const Expr size = (target().capabilities.exact_fma ? to : opaque(to)) - from;
     const Expr h = system_.direction * size;
     const Exprs y = read(system_.y);
-    const StageFunction stage = [&](double c, const Exprs& state) {
-      return f(c == 1 ? to : fma(size, c, from), state);
-    };
-    const Step step = take_step(tableau_, stage, y, read(slope_), step_factors(tableau_, h));
+    const auto time = [&](double c) { return c == 1 ? to : fma(size, c, from); };
+    const Step step = take_step(tableau_, {f_, spec_.batch.inlining, time, step_factors(tableau_, h)}, y, read(slope_));
 
     // The error's mean square, times the number of equations.
     const WeightedSum estimate(tableau_.error, step.k);
@@ -231,7 +234,7 @@ class AdaptiveKernel {
     when((to >= leg_end_) & (to < end_), [&] {
       leg_ += 1;
       load_leg();
-      assign(slope_, f(to, step.y));
+      assign(slope_, f_({to, step.y}));
       // A step that was cut short to land says little about the next.
       size_ = kernel::max(size_, wanted);
     });
@@ -242,6 +245,9 @@ class AdaptiveKernel {
   DType dtype_ = spec_.batch.dtype;
   int equations_ = spec_.batch.equations;
   System system_;
+  Slope f_ = [this](const Point& at) {
+    return system_.f(spec_.has_stops ? kernel::max(kernel::min(at.time, latest_), earliest_) : at.time, at.state);
+  };
 
   Expr end_ = scalar("end", dtype_);
   Expr dt_ = scalar("dt", dtype_);

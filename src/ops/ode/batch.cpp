@@ -12,7 +12,7 @@ using namespace kernel;
 
 int BatchSpec::step_cost() const {
   const int stages = tableau_of(method).stages();
-  return stages * (f.instruction_count() + equations * stages / 2);
+  return stages * (f_cost + equations * stages / 2);
 }
 
 Array Batch::make_work(std::int64_t length) const {
@@ -61,6 +61,8 @@ System::System(const BatchSpec& spec)
       time(constant(0, spec.dtype), "now"),
       spec_(spec) {
   set_workgroup_size(spec.threads);
+  // Left to itself, ptxas may answer a system that does not fit with 32 registers and ten times the spills.
+  if (spec.equations * itemsize(spec.dtype) > 96) set_resident_workgroups(1);
   index = global_id();
   y0_.declare("initial", spec.dtype);
   if (spec.parameters > 0) params_.declare("params", spec.dtype);
@@ -134,10 +136,6 @@ void System::emit(const Exprs& state) const {
   const Expr first = index * ys_system_stride_ + next_output * ys_time_stride_;
   for (int i = 0; i < spec_.equations; ++i) ys_.store(first + i, state[i]);
   next_output += 1;
-}
-
-void assign(const Vars& variables, const Exprs& values) {
-  for (std::size_t i = 0; i < variables.size(); ++i) variables[i] = values[i];
 }
 
 Expr all_finite(const Exprs& values) {

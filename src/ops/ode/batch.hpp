@@ -2,9 +2,9 @@
 
 #include <chrono>
 
-#include "ops/ode/scales.hpp"
 #include "ops/ode/stepper.hpp"
 #include "ops/ode/tables.hpp"
+#include "ops/ode/terms.hpp"
 #include "ops/ode/timeline.hpp"
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/function.hpp"
@@ -29,6 +29,9 @@ struct BatchSpec {
   int parameters = 0;
   bool has_outputs = false;
   int threads = 0;
+  /// Roughly the instructions in f.
+  int f_cost = 0;
+  Inlining inlining = Inlining::each_time;
   auto operator<=>(const BatchSpec&) const = default;
 
   /// Roughly the instructions in one step.
@@ -113,7 +116,6 @@ class System {
   Expr ys_system_stride_, ys_time_stride_, initial_outputs_, outputs_;
 };
 
-void assign(const kernel::Vars& variables, const Exprs& values);
 Expr all_finite(const Exprs& values);
 
 /// Sizes launches to take about a tenth of a second: far below a display driver's watchdog, and soon enough for Ctrl-C.

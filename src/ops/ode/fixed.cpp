@@ -75,13 +75,13 @@ class FixedKernel {
   }
 
   Step step(const BurstRow& burst, const Expr& number, const StepFactors& factors) const {
-    const StageFunction f = [&](double c, const Exprs& state) {
-      const Expr time = burst.time(number, c);
-      const Expr early_enough = spec_.has_stops || c == 1 ? kernel::min(time, burst.latest) : time;
-      return system_.f(spec_.has_stops ? kernel::max(early_enough, burst.earliest) : early_enough, state);
+    const auto time = [&](double c) {
+      const Expr exact = burst.time(number, c);
+      const Expr early_enough = spec_.has_stops || c == 1 ? kernel::min(exact, burst.latest) : exact;
+      return spec_.has_stops ? kernel::max(early_enough, burst.earliest) : early_enough;
     };
-    const Exprs y = read(system_.y);
-    return take_step(tableau_, f, y, f(0, y), factors);
+    const Slope f = [&](const Point& at) { return system_.f(at.time, at.state); };
+    return take_step(tableau_, {f, spec_.batch.inlining, time, factors}, read(system_.y));
   }
 
   /// Leaves the system's state as it was, and gives the burst's last step.
@@ -159,7 +159,7 @@ void solve_fixed(const Batch& batch) {
   const Device device = batch.device();
   // Beside a costly step, a test after each is nothing, and long bursts would need a second copy of its code.
   const int cost = batch.spec.step_cost();
-  const int burst_steps = runtime::choose("ode.burst", cost <= 1000 ? 256 : 1, {1, 256});
+  const int burst_steps = runtime::choose("ode.burst", cost <= 1000 ? 256 : 1, {1, 256, 1024});
   const int unroll = runtime::choose("ode.unroll", cost <= 200 && device.info().is_gpu ? 8 : 1, {1, 2, 4, 8, 16});
   const FixedSpec spec{batch.spec, burst_steps > 1, timeline.legs.size() > 1, unroll, batch.scales.positions};
 

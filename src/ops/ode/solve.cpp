@@ -67,21 +67,22 @@ Tolerances read_tolerances(const SolveOptions& options, int equations, DType dty
   return tolerances;
 }
 
-kernel::Function trace(const RightHandSide& f, const BatchSpec& spec, Device device, Tables& tables, Scales& scales) {
+void trace(const RightHandSide& f, BatchSpec& spec, Device device, Tables& tables, Scales& scales) {
   const Tables::Collector collector(tables);
   const std::vector<kernel::ValueType> types(1 + spec.equations + spec.parameters, {.dtype = spec.dtype});
-  return {device.info(), types, [&](std::span<const Expr> x) {
-            Exprs terms = f(x[0], x.subspan(1, spec.equations), x.subspan(1 + spec.equations));
-            require(std::ssize(terms) == spec.equations,
-                    "{}: f returned {} terms for a state of {}; return a list with one derivative for each y[i]", op,
-                    terms.size(), spec.equations);
-            for (Expr& term : terms) {
-              require(term.defined() && !is_complex(term.dtype()), "{}: each term that f returns must be real", op);
-              term = cast(term, spec.dtype);
-              if (!tableau_of(spec.method).is_adaptive()) term = scales.take_from(term);
-            }
-            return terms;
-          }};
+  spec.f = {device.info(), types, [&](std::span<const Expr> x) {
+              Exprs terms = f(x[0], x.subspan(1, spec.equations), x.subspan(1 + spec.equations));
+              require(std::ssize(terms) == spec.equations,
+                      "{}: f returned {} terms for a state of {}; return a list with one derivative for each y[i]", op,
+                      terms.size(), spec.equations);
+              for (Expr& term : terms) {
+                require(term.defined() && !is_complex(term.dtype()), "{}: each term that f returns must be real", op);
+                term = cast(term, spec.dtype);
+                if (!tableau_of(spec.method).is_adaptive()) term = scales.take_from(term);
+              }
+              spec.f_cost = traced_cost();
+              return terms;
+            }};
 }
 
 int choose_threads(const DeviceInfo& info, std::int64_t systems) {
@@ -89,6 +90,12 @@ int choose_threads(const DeviceInfo& info, std::int64_t systems) {
   // On an H200, 64 threads were 3% faster than 128 for adaptive steps, whose warps end at different times.
   const int preferred = info.is_gpu ? 64 : systems >= 512 ? 256 : 32;
   return runtime::choose("ode.threads", preferred, {32, 64, 128, 256});
+}
+
+Inlining choose_inlining(const BatchSpec& spec, const DeviceInfo& info) {
+  // Compilers take seconds over eight copies of a costly f, and beside such an f a loop over the stages costs little.
+  const bool is_costly = !info.capabilities.host_memory && spec.f_cost > std::max(250, 8 * spec.equations);
+  return runtime::choose("ode.stage_loop", is_costly, {0, 1}) != 0 ? Inlining::once : Inlining::each_time;
 }
 
 /// The elements that one argument of a kernel may span, which int32 can also index.
@@ -150,7 +157,8 @@ Solution solve_many(const RightHandSide& f, const Array& y0, TimeSpan t_span, co
   const std::int64_t size = batch_size(spec, times, device.info());
   Tables tables(dtype);
   Scales scales;
-  spec.f = trace(f, spec, device, tables, scales);
+  trace(f, spec, device, tables, scales);
+  spec.inlining = choose_inlining(spec, device.info());
 
   const Array states = as_rows(y0, systems, dtype);
   const Array params = spec.parameters > 0 ? as_rows(options.params, systems, dtype) : Array();

@@ -5,6 +5,8 @@
 namespace warploom::ops::ode {
 namespace {
 
+using namespace kernel;
+
 /// The sum meets y only once, since each addition to y rounds at y's size.
 Exprs advance(const Exprs& y, const StepFactors& factors, int number, const WeightedSum& sum) {
   Exprs result;
@@ -13,6 +15,10 @@ Exprs advance(const Exprs& y, const StepFactors& factors, int number, const Weig
 }
 
 }  // namespace
+
+void assign(const Vars& variables, const Exprs& values) {
+  for (std::size_t i = 0; i < variables.size(); ++i) variables[i] = values[i];
+}
 
 WeightedSum::WeightedSum(const Weights& weights, std::span<const Exprs> k) {
   for (std::size_t stage = 0; stage < weights.size(); ++stage) {
@@ -40,14 +46,48 @@ StepFactors step_factors(const Tableau& tableau, const Expr& h) {
   return [h, weights = leading_weights(tableau)](int sum, int /*equation*/) { return h * weights[sum]; };
 }
 
-Step take_step(const Tableau& tableau, const StageFunction& f, const Exprs& y, const Exprs& slope,
-               const StepFactors& factors) {
-  Step step{.y = {}, .k = {slope}};
-  for (int stage = 1; stage < tableau.stages(); ++stage) {
-    step.y = advance(y, factors, stage - 1, {tableau.a[stage], step.k});
-    step.k.push_back(f(tableau.c[stage], step.y));
+Point evaluate_in_turn(const Slope& f, Inlining inlining, int count, const Exprs& like,
+                       const std::function<Point(std::span<const Exprs>)>& next, std::vector<Exprs>& slopes) {
+  if (inlining == Inlining::each_time) {
+    Point point;
+    for (int turn = 0; turn < count; ++turn) slopes.push_back(f(point = next(slopes)));
+    return point;
   }
-  if (tableau.a.back() != tableau.b) step.y = advance(y, factors, tableau.stages() - 1, {tableau.b, step.k});
+  const Expr zero = constant(0, like.front().dtype());
+  const auto make_state = [&](std::string_view name) { return make_vars(static_cast<int>(like.size()), zero, name); };
+  const Var<> time(zero, "stage_time");
+  const Vars state = make_state("stage");
+  std::vector<Vars> results;
+  for (int turn = 0; turn < count; ++turn) results.push_back(make_state("stage_slope"));
+  const Vars& latest = results.back();
+  for (const Expr current : loop(0, count, 1, {.unroll = 1})) {
+    for (int turn = 0; turn < count; ++turn) {
+      when(current == turn, [&] {
+        if (turn > 0) assign(results[turn - 1], read(latest));
+        std::vector<Exprs> known = slopes;
+        for (int earlier = 0; earlier < turn; ++earlier) known.push_back(read(results[earlier]));
+        const Point point = next(known);
+        time = point.time;
+        assign(state, point.state);
+      });
+    }
+    assign(latest, f({time, read(state)}));
+  }
+  for (const Vars& result : results) slopes.push_back(read(result));
+  return {time, read(state)};
+}
+
+Step take_step(const Tableau& tableau, const Stages& stages, const Exprs& y, const Exprs& slope) {
+  Step step;
+  if (!slope.empty()) step.k.push_back(slope);
+  const auto next = [&](std::span<const Exprs> k) {
+    const int stage = static_cast<int>(k.size());
+    return Point{stages.time(tableau.c[stage]),
+                 stage == 0 ? y : advance(y, stages.factors, stage - 1, {tableau.a[stage], k})};
+  };
+  const int count = tableau.stages() - static_cast<int>(step.k.size());
+  step.y = evaluate_in_turn(stages.f, stages.inlining, count, y, next, step.k).state;
+  if (tableau.a.back() != tableau.b) step.y = advance(y, stages.factors, tableau.stages() - 1, {tableau.b, step.k});
   return step;
 }
 

@@ -4,15 +4,29 @@
 #include <span>
 
 #include "ops/ode/tableau.hpp"
-#include "warploom/kernel/value.hpp"
+#include "warploom/kernel/control.hpp"
 
 // One step of any explicit Runge-Kutta method, on a state held in a thread's registers.
 namespace warploom::ops::ode {
 
 using kernel::Exprs;
 
-/// f at the fraction `c` of the step.
-using StageFunction = std::function<Exprs(double c, const Exprs& y)>;
+void assign(const kernel::Vars& variables, const Exprs& values);
+
+/// Where f is evaluated.
+struct Point {
+  Expr time;
+  Exprs state;
+};
+using Slope = std::function<Exprs(const Point&)>;
+
+/// Whether f's code is repeated for each evaluation, or stands once in a loop over them.
+enum class Inlining : std::uint8_t { each_time, once };
+
+/// Adds f at `count` points to `slopes`. Each point follows from the slopes before it. Returns the last.
+/// `like` is any state.
+Point evaluate_in_turn(const Slope& f, Inlining inlining, int count, const Exprs& like,
+                       const std::function<Point(std::span<const Exprs> slopes)>& next, std::vector<Exprs>& slopes);
 
 struct Step {
   /// The new state.
@@ -27,9 +41,17 @@ Weights leading_weights(const Tableau& tableau);
 using StepFactors = std::function<Expr(int sum, int equation)>;
 StepFactors step_factors(const Tableau& tableau, const Expr& h);
 
-/// `slope` is f at the start.
-Step take_step(const Tableau& tableau, const StageFunction& f, const Exprs& y, const Exprs& slope,
-               const StepFactors& factors);
+/// How a kernel evaluates the stages of a step.
+struct Stages {
+  Slope f;
+  Inlining inlining = Inlining::each_time;
+  /// The time at the fraction `c` of the step.
+  std::function<Expr(double c)> time;
+  StepFactors factors;
+};
+
+/// `slope` is f at the start, or empty if that is not yet known.
+Step take_step(const Tableau& tableau, const Stages& stages, const Exprs& y, const Exprs& slope = {});
 
 /// A weighted sum of slopes as factor * terms. Taking the first weight out leaves one multiply-add for each other, with
 /// a literal for its weight, and the factor joins h.

@@ -1,4 +1,4 @@
-#include "ops/ode/scales.hpp"
+#include "ops/ode/terms.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -36,7 +36,23 @@ Product as_product(Id value) {
   return number && maker->op == Op::multiply ? Product{number->real(), right} : Product{1, value};
 }
 
+int cost_of(const ir::Instruction& instruction) {
+  if (instruction.op <= Op::group_count) return 0;
+  if (instruction.op != Op::intrinsic) return instruction.op == Op::divide ? 8 : 1;
+  using enum ir::Intrinsic;
+  const auto function = static_cast<ir::Intrinsic>(instruction.bits);
+  if (function == sin || function == cos || function == pow || function == atan2 || function == fmod) return 50;
+  if (function == sqrt || function == rsqrt) return 8;
+  return function <= is_nan ? 1 : 15;
+}
+
 }  // namespace
+
+int traced_cost() {
+  int cost = 0;
+  ir::for_each_instruction(lang::Trace::current().kernel(), [&](const auto& each) { cost += cost_of(each); });
+  return cost;
+}
 
 Expr Scales::take_from(const Expr& term) {
   const auto [scale, rest] = as_product(lang::lower(term, term.dtype()));
