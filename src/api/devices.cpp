@@ -1,4 +1,6 @@
 // Finding devices by name, and the default one.
+#include <pthread.h>
+
 #include <algorithm>
 
 #include "api/backends.hpp"
@@ -29,8 +31,21 @@ struct Inventory {
   std::atomic<Context*> default_device = nullptr;
 };
 
+/// Of the back ends that have been started, only cpu works in a forked child.
+void abandon_drivers(const Inventory& all) {
+  for (const auto& [backend, found] : all.discovered) {
+    if (backend == "cpu") continue;
+    for (const Device device : found.devices) device.context().abandon_driver();
+  }
+}
+
 Inventory& inventory() {
-  static auto* const instance = new Inventory;
+  static Inventory* const instance = [] {
+    pthread_atfork(nullptr, nullptr, [] {
+      if (instance != nullptr) abandon_drivers(*instance);
+    });
+    return new Inventory;
+  }();
   return *instance;
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "runtime/forked.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 
@@ -56,7 +57,7 @@ void Context::after_wait() {
   std::string raised;
   const std::lock_guard lock(faults_mutex_);
   for (auto& [message, fault] : faults_) {
-    if (!std::exchange(fault.was_lent, false) || info_.offline) continue;
+    if (!fault.was_lent.exchange(false) || info_.offline) continue;
     const Allocation& flag = fault.flag.view().storage->allocation();
     std::int32_t value = 0;
     driver_->download(flag, 0, std::as_writable_bytes(std::span(&value, 1)));
@@ -79,10 +80,19 @@ Array Context::fault_flag(std::string_view message) {
     const Array flag = empty_strided({1}, {1}, int32, Device(*this));
     upload(flag, std::as_bytes(std::span(&zero, 1)));
     lock.lock();
-    found = faults_.try_emplace(std::string(message), Fault{flag}).first;
+    found = faults_.try_emplace(std::string(message), flag).first;
   }
-  found->second.was_lent = true;
-  return found->second.flag;
+  // Marked only once the launch has been queued, or another thread's wait could clear the mark too soon.
+  Fault& fault = found->second;
+  return Array(std::shared_ptr<const View>(&fault.flag.view(), [&fault](const View*) { fault.was_lent = true; }));
+}
+
+void Context::abandon_driver() {
+  // Even destroying the old one could hang.
+  [[maybe_unused]] const Driver* const left = driver_.release();
+  driver_ = make_forked_driver(name_, info_);
+  pool_.set_driver(*driver_);
+  kernels_.set_driver(*driver_);
 }
 
 void Context::defer(std::function<void()> deleter) {

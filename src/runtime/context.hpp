@@ -31,7 +31,11 @@ class Context {
   void defer(std::function<void()> deleter);
   void run_due_deleters();
 
+  /// The first wait after the returned array has gone reads the flag.
   Array fault_flag(std::string_view message);
+
+  /// For the only thread of a forked child. From here on the device refuses all work.
+  void abandon_driver();
 
  private:
   struct Deferred {
@@ -51,8 +55,9 @@ class Context {
   std::atomic<bool> has_deferred_ = false;
 
   struct Fault {
+    explicit Fault(Array zero) : flag(std::move(zero)) {}
     Array flag;
-    bool was_lent = false;
+    std::atomic<bool> was_lent = false;
   };
   std::mutex faults_mutex_;
   std::map<std::string, Fault, std::less<>> faults_;

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <filesystem>
 #include <fstream>
-#include <iterator>
 #include <optional>
 #include <vector>
 
@@ -25,12 +24,14 @@ std::string hex(const Fingerprint& hash) { return fmt::format("{:016x}{:016x}", 
 /// An entry is its binary's fingerprint in hex, then the binary.
 std::optional<std::string> read_entry(const fs::path& path) {
   constexpr std::size_t header = 32;
-  std::ifstream file(path, std::ios::binary);
-  const std::string bytes(std::istreambuf_iterator<char>(file), {});
+  std::error_code error;
+  const std::uintmax_t size = fs::file_size(path, error);
+  if (error || size > size_limit) return std::nullopt;
+  std::string bytes(size, '\0');
+  std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
   if (bytes.size() < header || !bytes.starts_with(hex(fingerprint(std::string_view(bytes).substr(header)))))
     return std::nullopt;
-  std::error_code ignored;
-  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  fs::last_write_time(path, fs::file_time_type::clock::now(), error);
   return bytes.substr(header);
 }
 
@@ -41,8 +42,12 @@ void evict_oldest(const fs::path& folder) {
     fs::path path;
   };
   std::vector<File> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder))
-    files.push_back({entry.last_write_time(), entry.file_size(), entry.path()});
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    // Other processes rename and remove files meanwhile.
+    std::error_code gone;
+    const File file{entry.last_write_time(gone), entry.file_size(gone), entry.path()};
+    if (!gone) files.push_back(file);
+  }
   std::sort(files.begin(), files.end(), [](const File& a, const File& b) { return a.used > b.used; });
   std::uintmax_t total = 0;
   for (const File& file : files) {

@@ -32,12 +32,12 @@ std::shared_ptr<const CompiledKernel> KernelCache::get(const kernel::AnyKernel& 
 
 std::shared_ptr<const CompiledKernel> KernelCache::compile(const kernel::AnyKernel& kernel, const void* spec) {
   const auto start = std::chrono::steady_clock::now();
-  const lang::TracedKernel traced = lang::trace_kernel(kernel.name(), driver_.info(), [&] { kernel.trace(spec); });
+  const lang::TracedKernel traced = lang::trace_kernel(kernel.name(), driver_->info(), [&] { kernel.trace(spec); });
   const ir::Kernel& code = traced.code;
 
   auto compiled = std::make_shared<CompiledKernel>();
   compiled->name = code.name;
-  compiled->program = driver_.compile(code);
+  compiled->program = driver_->compile(code);
   compiled->cluster_size = code.cluster_size;
   compiled->follows_pointers = std::any_of(code.memories.begin(), code.memories.end(),
                                            [](const ir::Memory& memory) { return memory.space == ir::Space::pointer; });
@@ -49,7 +49,7 @@ std::shared_ptr<const CompiledKernel> KernelCache::compile(const kernel::AnyKern
 
   if (logging()) {
     const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
-    log_line(fmt::format("compiled {} for {} in {:.1f} ms", code.name, driver_.info().name, elapsed.count()));
+    log_line(fmt::format("compiled {} for {} in {:.1f} ms", code.name, driver_->info().name, elapsed.count()));
   }
   return compiled;
 }

@@ -30,7 +30,8 @@ class KernelCache {
  public:
   static constexpr std::size_t capacity = 4096;
 
-  explicit KernelCache(Driver& driver) : driver_(driver) {}
+  explicit KernelCache(Driver& driver) : driver_(&driver) {}
+  void set_driver(Driver& driver) { driver_ = &driver; }
   std::shared_ptr<const CompiledKernel> get(const kernel::AnyKernel& kernel, const void* spec);
 
  private:
@@ -50,7 +51,7 @@ class KernelCache {
 
   std::shared_ptr<const CompiledKernel> compile(const kernel::AnyKernel& kernel, const void* spec);
 
-  Driver& driver_;
+  Driver* driver_;
   std::mutex mutex_;
   std::map<Key, Entry> entries_;
   std::uint64_t clock_ = 0;

@@ -25,9 +25,10 @@ Allocation MemoryPool::take(std::int64_t bytes) {
   {
     const std::lock_guard lock(mutex_);
     for (auto bin = cached_.lower_bound(bytes); bin != cached_.end() && bin->first <= size_class(bytes); ++bin) {
-      if (bin->second.empty()) continue;
-      const Allocation allocation = bin->second.back();
-      bin->second.pop_back();
+      std::vector<Allocation>& buffers = bin->second.buffers;
+      if (buffers.empty()) continue;
+      const Allocation allocation = buffers.back();
+      buffers.pop_back();
       stats_.cached -= allocation.bytes;
       count_in_use(allocation.bytes);
       return allocation;
@@ -45,17 +46,17 @@ Allocation MemoryPool::take(std::int64_t bytes) {
 
 Allocation MemoryPool::allocate(std::int64_t bytes) {
   try {
-    return driver_.allocate(size_class(bytes));
+    return driver_->allocate(size_class(bytes));
   } catch (const OutOfMemory&) {
     trim();
   }
   try {
-    return driver_.allocate(bytes);
+    return driver_->allocate(bytes);
   } catch (const OutOfMemory& error) {
     // WebGPU does not tell a device's size.
-    const std::int64_t size = driver_.info().memory_bytes;
+    const std::int64_t size = driver_->info().memory_bytes;
     fail<OutOfMemory>("out of memory on {}: {} bytes were asked for, with {}{} in use by arrays ({})",
-                      driver_.info().name, bytes, stats().in_use, size > 0 ? fmt::format(" of its {}", size) : "",
+                      driver_->info().name, bytes, stats().in_use, size > 0 ? fmt::format(" of its {}", size) : "",
                       error.what());
   }
 }
@@ -68,7 +69,9 @@ void MemoryPool::count_in_use(std::int64_t bytes) {
 
 void MemoryPool::give_back(const Allocation& allocation) {
   const std::lock_guard lock(mutex_);
-  cached_[allocation.bytes].push_back(allocation);
+  Bin& bin = cached_[allocation.bytes];
+  bin.buffers.push_back(allocation);
+  bin.last_used = ++clock_;
   stats_.in_use -= allocation.bytes;
   stats_.cached += allocation.bytes;
 }
@@ -77,14 +80,18 @@ void MemoryPool::trim(std::int64_t keep) {
   std::vector<Allocation> released;
   {
     const std::lock_guard lock(mutex_);
-    for (auto bin = cached_.rbegin(); bin != cached_.rend() && stats_.cached > keep; ++bin) {
-      for (; !bin->second.empty() && stats_.cached > keep; bin->second.pop_back()) {
-        released.push_back(bin->second.back());
-        stats_.cached -= bin->first;
+    const auto older = [](const auto& a, const auto& b) { return a.second.last_used < b.second.last_used; };
+    while (stats_.cached > keep) {
+      const auto oldest = std::min_element(cached_.begin(), cached_.end(), older);
+      std::vector<Allocation>& buffers = oldest->second.buffers;
+      for (; !buffers.empty() && stats_.cached > keep; buffers.pop_back()) {
+        released.push_back(buffers.back());
+        stats_.cached -= oldest->first;
       }
+      if (buffers.empty()) cached_.erase(oldest);
     }
   }
-  for (const Allocation& allocation : released) driver_.release(allocation);
+  for (const Allocation& allocation : released) driver_->release(allocation);
 }
 
 MemoryStats MemoryPool::stats() const {

@@ -14,11 +14,12 @@ namespace {
 
 thread_local Recording* current_recording = nullptr;
 
-std::function<void()> join_launches(Driver& driver, std::vector<RecordedLaunch> launches) {
-  if (auto* builder = dynamic_cast<GraphBuilder*>(&driver)) {
+std::function<void()> join_launches(Context& context, std::vector<RecordedLaunch> launches) {
+  if (auto* builder = dynamic_cast<GraphBuilder*>(&context.driver())) {
     if (std::function<void()> graph = builder->build_graph(launches)) return graph;
   }
-  return [&driver, launches = std::move(launches)] {
+  return [&context, launches = std::move(launches)] {
+    Driver& driver = context.driver();
     for (const RecordedLaunch& launch : launches) driver.launch(*launch.program, launch.workgroups, launch.arguments);
   };
 }
@@ -78,7 +79,7 @@ void Recording::build_steps() {
   Context* context = nullptr;
   std::vector<RecordedLaunch> run;
   const auto end_run = [&] {
-    if (!run.empty()) steps_.push_back(join_launches(context->driver(), std::exchange(run, {})));
+    if (!run.empty()) steps_.push_back(join_launches(*context, std::exchange(run, {})));
   };
   for (auto& event : std::exchange(events_, {})) {
     if (auto* launch = std::get_if<DeviceLaunch>(&event)) {
@@ -100,8 +101,8 @@ void Recording::build_steps() {
 }
 
 void Recording::replay() const {
-  for (const auto& [device, message] : faults_) fault_flag(device, message);
   for (const Step& step : steps_) step();
+  for (const auto& [device, message] : faults_) fault_flag(device, message);
 }
 
 PausedRecording::PausedRecording() : paused_(std::exchange(current_recording, nullptr)) {}

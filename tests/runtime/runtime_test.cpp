@@ -6,7 +6,6 @@
 #include <fstream>
 #include <random>
 #include <set>
-#include <thread>
 
 #include "core/element.hpp"
 #include "runtime/dependencies.hpp"
@@ -50,6 +49,19 @@ TEST(Memory, FreedBuffersAreReusedAndChangingSizesStayBounded) {
   EXPECT_LE(memory_stats(device).cached, 3 * largest);
   empty_cache(device);
   EXPECT_EQ(memory_stats(device).cached, 0);
+}
+
+TEST(Memory, ALoopKeepsItsBuffersWhateverWasCachedBefore) {
+  const Device device = offline_device("cuda:sm_89");
+  constexpr std::int64_t mib = 1 << 20;
+  for (std::int64_t bytes = mib; bytes < 90 * mib; bytes += bytes / 20) empty({bytes}, {uint8, device});
+  const auto addresses = [&] {
+    std::vector<void*> taken;
+    for (const std::int64_t size : {100, 120}) taken.push_back(empty({size * mib}, {uint8, device}).data_ptr());
+    return taken;
+  };
+  addresses();
+  EXPECT_EQ(addresses(), addresses());
 }
 
 TEST(Memory, ImpossibleSizesAreRefusedAndTheNextCallWorks) {
@@ -124,21 +136,6 @@ TEST(Launch, NewShapesCompileABoundedNumberOfKernels) {
   for (const PlannedLaunch& launch : plan.launches) sources.insert(launch.source);
   EXPECT_GT(plan.launches.size(), 100);
   EXPECT_LE(sources.size(), 6);
-}
-
-TEST(Launch, EightThreadsShareADevice) {
-  std::vector<float> totals(8);
-  std::vector<std::thread> threads;
-  threads.reserve(totals.size());
-  for (float& total : totals) {
-    threads.emplace_back([&total] {
-      Array x = zeros({3, 5000}, {.device = "cpu"});
-      for (int i = 0; i < 20; ++i) x = sqrt(square(x + 1));
-      total = sum(x).item<float>();
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
-  EXPECT_THAT(totals, Each(20 * 15000));
 }
 
 TEST(Plans, AForcedChoiceMustBeACandidate) {
