@@ -29,6 +29,8 @@ set_target_properties(warploom_python PROPERTIES
 # A RUNPATH would hide the interpreter's RPATH. Under conda we would then load the system's older libstdc++, on which
 # PyTorch cannot be imported.
 target_link_options(warploom_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
+# For daemon threads; see gil.cpp.
+target_link_options(warploom_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--wrap=__gxx_personality_v0>)
 
 # Only these are on the path of every call.
 foreach(source IN LISTS sources)

@@ -12,7 +12,6 @@ namespace warploom::python {
 namespace {
 
 using namespace nb::literals;
-using Waits = nb::call_guard<nb::gil_scoped_release>;
 
 nb::handle array_class;
 

@@ -20,7 +20,7 @@ void bind_capture(nb::module_& module) {
           "__call__",
           [](const CapturedFunction& self) {
             {
-              const nb::gil_scoped_release released;
+              const ReleasedGil released;
               self.graph();
             }
             return self.result;

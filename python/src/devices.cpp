@@ -10,7 +10,6 @@ namespace warploom::python {
 namespace {
 
 using namespace nb::literals;
-using Waits = nb::call_guard<nb::gil_scoped_release>;
 
 /// Shows a struct as "Name(field=value, ...)", from its properties.
 nb::str describe(nb::handle self) {
@@ -77,7 +76,7 @@ void def_on_device(nb::module_& module, const char* name, Result (*function)(Opt
       name,
       [function](DeviceLike device) {
         const OptionalDevice chosen = to_optional_device(device);
-        const nb::gil_scoped_release release;
+        const ReleasedGil release;
         return function(chosen);
       },
       "device"_a = nb::none(), doc);
@@ -124,7 +123,8 @@ void bind_devices(nb::module_& module) {
       "absent_backends",
       [] {
         nb::typed<nb::dict, std::string, std::string> reasons;
-        for (const AbsentBackend& backend : absent_backends()) reasons[backend.name.c_str()] = backend.reason;
+        for (const AbsentBackend& backend : without_gil(absent_backends))
+          reasons[backend.name.c_str()] = backend.reason;
         return reasons;
       },
       "For each back end without a device: why, and what to install.");
@@ -140,10 +140,8 @@ void bind_devices(nb::module_& module) {
   def_on_device(module, "empty_cache", empty_cache, "Gives the pool's unused memory back to the driver.");
 
   nb::class_<Scope>(module, "Scope", "A setting that holds for this thread inside a `with` block.")
-      .def("__enter__", [](Scope& self) { self.guards.push_back(self.make_guard()); })
-      .def("__exit__", [](Scope& self, const nb::args& /*exception*/) {
-        if (!self.guards.empty()) self.guards.pop_back();
-      });
+      .def("__enter__", &Scope::enter)
+      .def("__exit__", [](const Scope& self, const nb::args& /*exception*/) { self.exit(); });
   module.def(
       "stream",
       [](nb::handle handle, DeviceLike device) {

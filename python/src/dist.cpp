@@ -38,7 +38,6 @@ std::vector<Array> shared_arrays(nb::handle arrays) {
 
 void bind_dist(nb::module_& module) {
   using namespace nb::literals;
-  using Waits = nb::call_guard<nb::gil_scoped_release>;
   nb::module_ dist = module.def_submodule("dist", "Several processes working together, on MPI and NCCL.");
   nb::class_<Group>(dist, "Group", "The processes of one job. Every rank makes the same calls in the same order.")
       .def_prop_ro("rank", &Group::rank)

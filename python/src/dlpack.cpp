@@ -144,9 +144,8 @@ nb::object make_capsule(const Array& x, std::uint64_t flags) {
 
 void release_in_python(const std::function<void()>& release) noexcept {
   if (!nb::is_alive() || Py_IsInitialized() == 0) return;
-  const PyGILState_STATE state = PyGILState_Ensure();
+  const AcquiredGil gil;
   release();
-  PyGILState_Release(state);
 }
 
 Array from_dlpack(nb::handle tensor) {

@@ -21,10 +21,4 @@ nb::object to_numpy(const Array& x);
 /// Runs `release` from any thread with the GIL held, unless the interpreter has gone, and its objects with it.
 void release_in_python(const std::function<void()>& release) noexcept;
 
-template <class Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release release;
-  return work();
-}
-
 }  // namespace warploom::python

@@ -85,7 +85,7 @@ nb::object call(nb::pointer_and_handle<FusedFunction> self, const nb::args& posi
     }
   }
   const FusedTraces::Definition definition = [&](std::span<const Expr> elements) {
-    const nb::gil_scoped_acquire gil;
+    const AcquiredGil gil;
     return trace(fused, function, elements);
   };
   std::vector<Array> results = without_gil([&] { return fused.traces.call(definition, operands, outputs); });

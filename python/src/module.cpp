@@ -12,6 +12,7 @@ NB_MODULE(_core, module) {
   module.attr("__name__") = "warploom";
   module.attr("__version__") = WARPLOOM_VERSION;
 
+  watch_forks_and_exit();
   bind_errors(module);
   bind_dtypes(module);
   bind_devices(module);

@@ -4,10 +4,11 @@
 
 #include <span>
 
+#include "gil.hpp"
 #include "warploom/array.hpp"
 
 // What every binding shares. Array, Device, DType, Dims and Scalar can all be parameters and results of bound
-// functions. Release the GIL (`nb::call_guard<nb::gil_scoped_release>()`) around whatever may wait or compile.
+// functions. Release the GIL (gil.hpp) around whatever may wait or compile.
 namespace nb = nanobind;
 
 namespace warploom::registry {

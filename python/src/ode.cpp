@@ -49,7 +49,7 @@ Operand to_tolerance(nb::handle object) {
 /// Also the place where Ctrl-C gets through.
 ode::Progress to_progress(nb::handle callback) {
   return [callback](double fraction) {
-    const nb::gil_scoped_acquire gil;
+    const AcquiredGil gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (!callback.is_none()) callback(fraction);
   };
@@ -84,7 +84,7 @@ nb::object call_traced(nb::handle f, const Expr& t, std::span<const Expr> y, std
 
 ode::RightHandSide to_right_hand_side(nb::handle f) {
   return [f](const Expr& t, std::span<const Expr> y, std::span<const Expr> p) {
-    const nb::gil_scoped_acquire gil;
+    const AcquiredGil gil;
     const nb::object result = call_traced(f, t, y, p);
     constexpr std::string_view context = "ode.solve: f's result";
     if (if_expr(result) != nullptr || if_scalar(result)) return std::vector{to_expr(context, result)};
@@ -99,7 +99,7 @@ ode::RightHandSide to_right_hand_side(nb::handle f) {
 
 ode::ArrayFunction to_array_function(std::string_view op, nb::handle f) {
   return [op, f](double t, const Array& y) {
-    const nb::gil_scoped_acquire gil;
+    const AcquiredGil gil;
     const nb::object result = f(t, wrap(y));
     require<ArgumentTypeError>(is_array_like(result), "{}: f must return an array, not {}", op,
                                nb::inst_name(result).c_str());

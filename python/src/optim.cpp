@@ -6,6 +6,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <mutex>
+
 #include "exchange.hpp"
 #include "warploom/optim.hpp"
 
@@ -13,10 +15,21 @@ namespace warploom::python {
 namespace {
 
 using namespace nb::literals;
-using optim::Optimizer;
 using optim::Settings;
 using optim::StateDict;
-using Waits = nb::call_guard<nb::gil_scoped_release>;
+
+/// Without the GIL, nothing else would keep Python's threads to one at a time.
+struct Optimizer : optim::Optimizer {
+  using optim::Optimizer::Optimizer;
+  std::mutex mutex;
+};
+
+template <class Work>
+auto alone(Optimizer& self, const Work& work) {
+  const ReleasedGil released;
+  const std::lock_guard lock(self.mutex);
+  return work();
+}
 
 /// One of our arrays stays where it is, for the op to check; anything else goes to the device.
 Array array_for(nb::handle object, Device device) {
@@ -44,7 +57,7 @@ void step(Optimizer& self, const nb::iterable& grads, nb::handle grad_scale, std
     const std::optional<Scalar> number = if_scalar(grad_scale);
     options.grad_scale = number ? Operand(*number) : Operand(array_for(grad_scale, device));
   }
-  without_gil([&] { self.step(arrays, options); });
+  alone(self, [&] { self.step(arrays, options); });
 }
 
 void bind_optimizer(nb::module_& module) {
@@ -73,17 +86,22 @@ void bind_optimizer(nb::module_& module) {
           },
           Waits())
       .def("step", step, "grads"_a, "grad_scale"_a.none(), "max_grad_norm"_a.none(), "skip_nonfinite"_a)
-      .def("set_lr", &Optimizer::set_lr, Waits())
-      .def("settings", [](const Optimizer& self, std::size_t group) { return self.settings().at(group); })
-      .def("update_settings", &Optimizer::update_settings, Waits())
-      .def("grad_norm", [](const Optimizer& self) { return if_defined(self.grad_norm()); })
-      .def("skipped", [](const Optimizer& self) { return if_defined(self.skipped()); })
-      .def("state_dict", &Optimizer::state_dict)
-      .def("load_state_dict", &Optimizer::load_state_dict, Waits())
+      .def("set_lr", [](Optimizer& self, double lr) { alone(self, [&] { self.set_lr(lr); }); })
+      .def("settings",
+           [](Optimizer& self, std::size_t group) { return alone(self, [&] { return self.settings().at(group); }); })
+      .def("update_settings",
+           [](Optimizer& self, int group, const Settings& changes) {
+             alone(self, [&] { self.update_settings(group, changes); });
+           })
+      .def("grad_norm", [](Optimizer& self) { return if_defined(alone(self, [&] { return self.grad_norm(); })); })
+      .def("skipped", [](Optimizer& self) { return if_defined(alone(self, [&] { return self.skipped(); })); })
+      .def("state_dict", [](Optimizer& self) { return alone(self, [&] { return self.state_dict(); }); })
+      .def("load_state_dict",
+           [](Optimizer& self, const StateDict& state) { alone(self, [&] { self.load_state_dict(state); }); })
       .def("save",
-           [](const Optimizer& self, nb::handle path) { without_gil([&, name = to_path(path)] { self.save(name); }); })
+           [](Optimizer& self, nb::handle path) { alone(self, [&, name = to_path(path)] { self.save(name); }); })
       .def("load",
-           [](Optimizer& self, nb::handle path) { without_gil([&, name = to_path(path)] { self.load(name); }); });
+           [](Optimizer& self, nb::handle path) { alone(self, [&, name = to_path(path)] { self.load(name); }); });
 }
 
 void bind_safetensors(nb::module_& module) {

@@ -75,7 +75,7 @@ void bind_plans(nb::module_& module) {
       "choices"_a, "Inside `with`, this thread's ops take these choices: {\"matmul\": \"portable\"}.");
   module.def("offline_device", offline_device, "target"_a,
              "A device on which ops plan and print their kernels, but run nothing: \"cuda:sm_90a\", \"wgsl\".");
-  module.def("compile_offline", compile_offline, "device"_a, "source"_a, nb::call_guard<nb::gil_scoped_release>(),
+  module.def("compile_offline", compile_offline, "device"_a, "source"_a, Waits(),
              "Compiles source for an offline device with the vendor's run-time compiler, and returns its log.");
 }
 

@@ -2,14 +2,15 @@
 
 #include <functional>
 #include <memory>
-#include <vector>
 
 namespace warploom::python {
 
 /// A context manager that keeps a C++ guard alive from `__enter__` to `__exit__`.
 struct Scope {
   std::function<std::shared_ptr<void>()> make_guard;
-  std::vector<std::shared_ptr<void>> guards{};
+
+  void enter() const;
+  void exit() const;
 };
 
 }  // namespace warploom::python

@@ -58,7 +58,7 @@ void bind_search(nb::module_& module) {
           },
           "queries"_a, "k"_a, nb::kw_only(), "mask"_a = nb::none(),
           "Each query's k best scores, and their rows' indices.")
-      .def("__len__", &Index::size, nb::call_guard<nb::gil_scoped_release>())
+      .def("__len__", &Index::size, Waits())
       .def_prop_ro("dimension", &Index::dimension)
       .def_prop_ro("metric", &Index::metric)
       .def_prop_ro("dtype", &Index::dtype)

@@ -91,16 +91,15 @@ void bind_metadata(nb::module_& module) {
 }  // namespace
 
 void bind_specialization(nb::module_& module, nb::class_<Op>& op) {
-  using Released = nb::call_guard<nb::gil_scoped_release>;
   bind_metadata(module);
   nb::class_<Specialization>(module, "Specialization", "An op's kernels for one problem.")
       .def_prop_ro("metadata", [](const Specialization& self) { return without_gil([&] { return self.metadata(); }); })
-      .def("plan", &Specialization::plan, "target"_a = "", Released(),
+      .def("plan", &Specialization::plan, "target"_a = "", Waits(),
            "The choices and launches. Each launch's source compiles alone.")
-      .def("source", &Specialization::source, "target"_a = "", Released(),
+      .def("source", &Specialization::source, "target"_a = "", Waits(),
            "Each launch's source for cuda, hip, opencl, wgsl or metal, headed by its grid, buffers and arguments.");
   op.def_prop_ro("metadata", [](const Op& self) { return without_gil([&] { return self.metadata(); }); })
-      .def("source", &Op::source, "target"_a, Released(), "The source of a typical call; see `specialize`.")
+      .def("source", &Op::source, "target"_a, Waits(), "The source of a typical call; see `specialize`.")
       .def(
           "specialize",
           [](const Op& self, const nb::kwargs& keywords) {

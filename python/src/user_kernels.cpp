@@ -21,13 +21,11 @@ using registry::Results;
 class Callback {
  public:
   explicit Callback(nb::object function)
-      : function_(new nb::object(std::move(function)), [](const nb::object* held) {
-          const nb::gil_scoped_acquire gil;
-          delete held;
-        }) {}
+      : function_(new nb::object(std::move(function)),
+                  [](const nb::object* held) { release_in_python([held] { delete held; }); }) {}
 
   Results run(const Call& call) const {
-    const nb::gil_scoped_acquire gil;
+    const AcquiredGil gil;
     const nb::object returned = invoke(call);
     if (const Array* array = if_array(returned)) return {*array};
     Results results;
@@ -41,7 +39,7 @@ class Callback {
   }
 
   bool test(const Call& call) const {
-    const nb::gil_scoped_acquire gil;
+    const AcquiredGil gil;
     return static_cast<bool>(nb::bool_(invoke(call)));
   }
 

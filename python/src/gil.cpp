@@ -1,0 +1,116 @@
+#include "gil.hpp"
+
+#include <unwind.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <thread>
+
+namespace warploom::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace std::chrono_literals;
+
+/// The low half counts the threads that run our code without the GIL; the high half, those that keep others out.
+std::atomic<std::uint64_t> gate = 0;
+constexpr std::uint64_t closed = std::uint64_t{1} << 32;
+/// A thread may be waiting for another process, which in turn waits for this one.
+constexpr auto longest_wait = 10s;
+
+thread_local bool is_inside = false;
+thread_local bool has_closed_gate = false;
+std::atomic<std::thread::id> exiting_thread;
+
+/// Returns whether this thread was inside before.
+bool set_inside(bool inside) {
+  if (inside == is_inside) return inside;
+  is_inside = inside;
+  if (!inside) {
+    --gate;
+    return true;
+  }
+  while (gate++ >= closed && !has_closed_gate) {
+    --gate;
+    while (gate >= closed) std::this_thread::sleep_for(1ms);
+  }
+  return false;
+}
+
+/// Afterwards no other thread holds one of our locks, or is in a driver that the exit is about to take apart.
+void close_gate() {
+  has_closed_gate = true;
+  gate += closed;
+  const auto deadline = std::chrono::steady_clock::now() + longest_wait;
+  while (gate % closed != 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(100us);
+}
+
+void open_gate() {
+  has_closed_gate = false;
+  gate -= closed;
+}
+
+void open_gate_in_child() {
+  has_closed_gate = false;
+  gate = 0;
+}
+
+[[noreturn]] void sleep_until_exit() {
+  while (true) std::this_thread::sleep_for(1h);
+}
+
+bool is_left_behind() {
+  const std::thread::id exiting = exiting_thread;
+  return exiting != std::thread::id() && exiting != std::this_thread::get_id() && Py_IsInitialized() == 0;
+}
+
+}  // namespace
+
+#ifdef __linux__
+// Before Python 3.14, a daemon thread that asks for the GIL during the exit is ended with pthread_exit. That unwinds
+// its stack, and our destructors would touch Python's objects without the GIL. The linker's --wrap sends the unwinding
+// of each of this module's frames through here, where such a thread sleeps instead, as it does in later versions.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" {
+using Personality = _Unwind_Reason_Code(int, _Unwind_Action, std::uint64_t, _Unwind_Exception*, _Unwind_Context*);
+__attribute__((visibility("default"))) Personality __real___gxx_personality_v0;
+
+_Unwind_Reason_Code __wrap___gxx_personality_v0(int version, _Unwind_Action actions, std::uint64_t kind,
+                                                _Unwind_Exception* exception, _Unwind_Context* context) {
+  if ((actions & _UA_FORCE_UNWIND) != 0) sleep_until_exit();
+  return __real___gxx_personality_v0(version, actions, kind, exception, context);
+}
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+#endif
+
+ReleasedGil::ReleasedGil() : state_(PyEval_SaveThread()), was_inside_(set_inside(true)) {}
+
+ReleasedGil::~ReleasedGil() {
+  set_inside(was_inside_);
+  PyEval_RestoreThread(state_);
+}
+
+AcquiredGil::AcquiredGil() : was_inside_(set_inside(false)) {
+  if (is_left_behind()) sleep_until_exit();
+  state_ = PyGILState_Ensure();
+}
+
+AcquiredGil::~AcquiredGil() {
+  PyGILState_Release(state_);
+  set_inside(was_inside_);
+}
+
+void watch_forks_and_exit() {
+  using namespace nb::literals;
+  nb::module_::import_("os").attr("register_at_fork")("before"_a = nb::cpp_function(close_gate),
+                                                      "after_in_parent"_a = nb::cpp_function(open_gate),
+                                                      "after_in_child"_a = nb::cpp_function(open_gate_in_child));
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function([] { exiting_thread = std::this_thread::get_id(); }));
+  // This runs once the interpreter has gone, since its own exit handlers may still need other threads.
+  Py_AtExit(close_gate);
+}
+
+}  // namespace warploom::python
