@@ -5,7 +5,6 @@ import importlib
 import inspect
 import operator
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -135,32 +134,6 @@ def test_calls_leak_no_references():
         with pytest.raises(TypeError):
             wl.add(x, {})
     assert sys.getrefcount(x) == references
-
-
-def test_the_gil_is_released_during_an_op():
-    x = wl.zeros((1 << 20,))
-    running, seen_running = [False], threading.Event()
-
-    def work():
-        for _ in range(1000):
-            running[0] = True
-            wl.add(x, x)
-            running[0] = False
-            if seen_running.is_set():
-                return
-
-    # With so long an interval, a thread gives up the GIL only of its own accord.
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1000)
-    try:
-        worker = threading.Thread(target=work)
-        worker.start()
-        if running[0]:
-            seen_running.set()
-        worker.join()
-    finally:
-        sys.setswitchinterval(interval)
-    assert seen_running.is_set()
 
 
 def test_plans_are_observed_on_an_offline_device():

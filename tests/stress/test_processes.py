@@ -1,0 +1,204 @@
+"""Processes that share a kernel cache, fork, are interrupted, or exit at an awkward moment."""
+
+import concurrent.futures
+
+import pytest
+
+from harness.devices import missing_compiler
+from harness.scripts import run_script
+
+
+def at_once(count, script, **environment):
+    with concurrent.futures.ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda seed: run_script(script, seed, **environment).stdout, range(count)))
+
+
+def damage(entries):
+    """Each entry in one of the ways that a crash, a disk or a person might."""
+    for position, entry in enumerate(entries):
+        content = entry.read_bytes()
+        flipped = content[:-1] + bytes([content[-1] ^ 1])
+        if position % 4 == 3:
+            entry.unlink()
+            entry.mkdir()
+        else:
+            entry.write_bytes([content[: len(content) // 2], flipped, b""][position % 4])
+
+
+def check_shared_cache(script, folder, **environment):
+    """Eight processes fill a cold cache. Later ones print the same from it: whole, damaged, and unwritable."""
+    environment["WARPLOOM_CACHE_DIR"] = str(folder)
+    (printed,) = set(at_once(8, script, **environment))
+    entries = sorted((folder / "kernels").iterdir())
+    assert len(entries) >= 4
+    assert [entry for entry in entries if entry.suffix] == []
+
+    files = [entry.stat().st_ino for entry in entries]
+    assert at_once(1, script, **environment) == [printed]
+    assert [entry.stat().st_ino for entry in sorted((folder / "kernels").iterdir())] == files
+
+    damage(entries[:4])
+    assert at_once(2, script, **environment) == [printed] * 2
+    assert all(entry.stat().st_size > 32 for entry in entries[:3])
+
+    # Permissions do not bind root, but nobody can make a folder inside a file.
+    assert at_once(1, script, **environment | {"WARPLOOM_CACHE_DIR": str(entries[0])}) == [printed]
+
+
+@pytest.mark.gpu
+def test_eight_processes_run_every_family_from_a_cold_cache(device, tmp_path):
+    if device.backend == "webgpu":
+        pytest.skip("WebGPU gives out no binaries")
+    check_shared_cache("workloads.run_all(int(sys.argv[1]))", tmp_path, WARPLOOM_DEVICE=str(device))
+
+
+def test_eight_processes_compile_into_a_cold_cache(tmp_path):
+    if reason := missing_compiler("cuda:sm_80"):
+        pytest.skip(reason)
+    script = """
+target = wl.offline_device("cuda:sm_80")
+for name in "abcd":
+    print(wl.compile_offline(target, f'extern "C" __global__ void {name}() {{}}').split("'")[1])
+"""
+    check_shared_cache(script, tmp_path)
+
+
+def skip_simulators(device):
+    if str(device).startswith("cpu:"):
+        pytest.skip("the same as on cpu")
+
+
+def test_exit_with_arrays_alive_and_work_queued(device):
+    skip_simulators(device)
+    script = """
+import numpy as np
+x = wl.asarray(np.ones(1000, "float32"))
+graph, fused, optimizer = wl.capture(lambda: x + x), wl.fuse(lambda x: x + x), wl.optim.SGD([x])
+cycle = [x, graph, fused, optimizer, wl.asarray(np.ones(3), device="cpu").__dlpack__()]
+cycle.append(cycle)
+wl.forced_plan({}).__enter__()
+
+class Late:
+    def __del__(self, fused=fused, x=x, print=print):
+        print(fused(x)[0].item())
+
+late = Late()
+for _ in range(100):
+    graph()
+"""
+    result = run_script(script, WARPLOOM_DEVICE=str(device))
+    assert (result.stdout, result.stderr) == ("2.0\n", "")
+
+
+def test_exit_with_daemon_threads_in_the_middle_of_calls(device):
+    skip_simulators(device)
+    script = """
+import itertools, threading, time
+import numpy as np
+x, host, numbers = wl.ones(1 << 16), np.ones(1 << 18), itertools.count()
+calls = [
+    lambda: (x + x).numpy(),
+    lambda: wl.asarray(host, dtype="float32"),
+    lambda: wl.fuse(lambda x: x + next(numbers))(x),
+    lambda: wl.fuse(lambda x: time.sleep(0.001) or x + x)(x),
+]
+def repeat(call, started):
+    while True:
+        call()
+        started.set()
+for call in calls:
+    started = threading.Event()
+    threading.Thread(target=repeat, args=(call, started), daemon=True).start()
+    started.wait()
+
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.05)
+
+sys.slow = Slow()
+"""
+    assert run_script(script, WARPLOOM_DEVICE=str(device)).stderr == ""
+
+
+FORK = """
+import os, signal, warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+
+def in_child(work):
+    if (child := os.fork()) == 0:
+        signal.alarm(100)
+        work()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_cpu_works_after_a_fork_among_busy_threads():
+    script = """
+import threading
+import numpy as np
+large, done = wl.ones((300, 300)), threading.Event()
+def calls():
+    assert wl.sum(large @ large * 0 + 1).item() == 90_000
+    workloads.run("fft", np.random.default_rng(), lambda: 12)
+    wl.empty_cache()
+def repeat():
+    while not done.is_set():
+        calls()
+calls()
+threads = [threading.Thread(target=repeat) for _ in range(3)]
+for thread in threads:
+    thread.start()
+try:
+    for _ in range(int(sys.argv[1])):
+        in_child(calls)
+finally:
+    done.set()
+"""
+    assert run_script(FORK + script, 10, WARPLOOM_DEVICE="cpu", WARPLOOM_CHECK="0").stderr == ""
+
+
+def test_a_driver_refuses_work_after_a_fork(device):
+    if device.backend == "cpu":
+        pytest.skip("cpu has no driver")
+    script = """
+x = wl.ones(5)
+assert (x + x).tolist() == [2] * 5
+def child():
+    for call in (lambda: x + x, lambda: wl.exp(x), x.numpy, lambda: wl.empty(1 << 20), wl.synchronize):
+        try:
+            call()
+        except wl.DeviceError as error:
+            print(error, flush=True)
+    assert wl.sum(wl.ones(5, device="cpu")).item() == 5
+in_child(child)
+assert (x + x).tolist() == [2] * 5
+"""
+    lines = run_script(FORK + script, WARPLOOM_DEVICE=str(device)).stdout.splitlines()
+    assert [line.startswith(f"{device} cannot be used in a forked process") for line in lines] == [True] * 5
+
+
+def test_an_interrupt_leaves_the_device_usable(device):
+    skip_simulators(device)
+    script = """
+import os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+x = wl.ones((1000, 2))
+def calls():
+    while True:
+        (x + x).numpy()
+def endless(solve, f):
+    return lambda: solve(f, x, (0, 1e6), method="rk4", dt=0.01, step_limit=1 << 30)
+def tracing():
+    wl.fuse(lambda x: threading.Event().wait())(x)
+for work in (calls, endless(wl.ode.solve, lambda t, y, p: [y[1], -y[0]]), tracing):
+    before = wl.memory_stats().in_use
+    try:
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        work()
+    except KeyboardInterrupt:
+        print("interrupted")
+    assert wl.memory_stats().in_use == before
+assert (x + x).numpy().sum() == 4000
+"""
+    assert run_script(script, WARPLOOM_DEVICE=str(device)).stdout.split() == ["interrupted"] * 3
