@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "warploom/array.hpp"
+#include "warploom/operand.hpp"
 
 // Ops that copy elements into a new arrangement. Those that only view them are in views.hpp.
 namespace warploom {
@@ -46,5 +47,22 @@ struct TakeOptions {
 /// Gathers along an axis, which the axes of `indices` replace. Negative indices count from the end. One out of range
 /// gives zeros, and the next wait on the device throws InvalidArgument.
 Array take(const Array& x, const Array& indices, const TakeOptions& options = {});
+
+struct TakeAlongAxisOptions {
+  int axis = -1;
+  Array out{};
+};
+
+/// As `take`, with indices of each row's own, such as `topk`'s. They have as many axes as x; the others broadcast.
+Array take_along_axis(const Array& x, const Array& indices, const TakeAlongAxisOptions& options = {});
+
+struct PutOptions {
+  /// Left empty, the indices count x's elements in row-major order.
+  std::optional<int> axis{};
+};
+
+/// Writes `values`, broadcast and cast, to the elements that `take` would read, and returns x. Of equal indices the
+/// last wins. One out of range writes nothing, and the next wait on the device throws InvalidArgument.
+Array put(const Array& x, const Array& indices, const Operand& values, const PutOptions& options = {});
 
 }  // namespace warploom

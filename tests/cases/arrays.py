@@ -61,6 +61,8 @@ def views():
     yield Case("flip", [x], np.flip)
     yield Case("flip", [x, (0, -1)], np.flip)
     yield Case("sliding_window_view", [x, 2, 2], window)
+    yield Case("sliding_window_view", [x, (2, 3), (0, -1)], window)
+    yield Case("sliding_window_view", [normal((4, 5)), (2, 3)], window)
 
 
 def numpy_maker(function):
@@ -127,6 +129,30 @@ def manipulation():
     yield Case("take", [x, integers(0)], np.take, {"axis": 1})
 
 
+def put_reference(x, indices, values, axis=None):
+    result = np.array(x, order="C")
+    (result.reshape(-1) if axis is None else result)[(slice(None),) * ((axis or 0) % x.ndim) + (indices,)] = values
+    return result
+
+
+def indexed():
+    for dtype in SIZES:
+        for axis, layout in ((0, "contiguous"), (0, "offset"), (1, "reversed"), (-1, "contiguous"), (None, "padded")):
+            x, chosen = normal((6, 7, 16), dtype, layout=layout), integers((2, 5), "int64", low=-6, high=6)
+            values = normal(np.take(np.empty((6, 7, 16)), np.zeros((2, 5), int), axis).shape, dtype)
+            full = (dtype, axis) not in (("float32", 0), ("uint8", -1))
+            yield Case("put", [x, chosen, values], put_reference, {"axis": axis}, mutates=[0], full=full)
+            yield Case("put", [x, chosen, 1], put_reference, {"axis": axis}, mutates=[0], full=dtype != "uint8" or full)
+        for axis, shape in ((-1, (6, 7, 3)), (1, (1, 9, 16)), (0, (2, 7, 1))):
+            x, chosen = normal((6, 7, 16), dtype), integers(shape, "int64", low=-6, high=6)
+            yield Case("take_along_axis", [x, chosen, axis], np.take_along_axis, full=(dtype, axis) != ("float32", -1))
+    for dtype in INTEGERS:
+        repeated = integers(1300, dtype, high=100, layout="strided")
+        yield Case("put", [normal(100), repeated, normal(1300)], put_reference, mutates=[0], full=True)
+    yield Case("take_along_axis", [normal((1, 5)), integers((3, 2), high=5), 1], np.take_along_axis, full=True)
+    yield Case("take_along_axis", [normal((3, 5)), integers((3, 0)), 1], np.take_along_axis)
+
+
 def cases():
-    for group in (casts, copies, views, creation, manipulation):
+    for group in (casts, copies, views, creation, manipulation, indexed):
         yield from group()

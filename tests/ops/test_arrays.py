@@ -110,7 +110,7 @@ def test_random_numbers_have_their_distributions(device):
         # Kolmogorov and Smirnov's statistic, at the 1% level.
         assert abs(np.sort(quantiles) - np.arange(count) / count).max() < 1.63 / math.sqrt(count)
     assert abs(np.corrcoef(normals[::2], normals[1::2])[0, 1]) < 0.02
-    counts = np.bincount(wl.random.integers(count, 0, 7, seed=1).numpy())
+    counts = np.bincount(wl.random.integers(count, high=7, seed=1).numpy())
     # Chi-squared with 6 degrees of freedom, likewise.
     assert ((counts - count / 7) ** 2).sum() / (count / 7) < 16.8
 
@@ -146,7 +146,7 @@ def ones(shape, dtype="float32"):
         (lambda: wl.random.uniform(3, low=1, high=1), "uniform: low must be below high"),
         (lambda: wl.random.uniform(3, dtype="int32"), "uniform: .*int32; use random.integers"),
         (lambda: wl.random.normal(3, std=-1), "normal: .*-1"),
-        (lambda: wl.random.integers(3, 0, 257, dtype="uint8"), "integers: the value 256 does not fit uint8"),
+        (lambda: wl.random.integers(3, high=257, dtype="uint8"), "integers: the value 256 does not fit uint8"),
         (lambda: wl.concat([]), "concat: needs at least one array"),
         (lambda: wl.concat([ones((2, 3)), ones((2, 4))]), r"concat: array 0 is \[2, 3\] and array 1 is \[2, 4\]"),
         (lambda: wl.concat([ones(3)], axis=1), "concat: .*axis 1"),

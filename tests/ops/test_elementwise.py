@@ -44,7 +44,9 @@ def kept_edges(dtype):
 
 def test_every_elementwise_op_has_a_row():
     def takes_operands(name):
-        return "operand" in wl.registry.get(name).signature and name != "axpy" and not name.startswith("ode.")
+        return (
+            "operand" in wl.registry.get(name).signature and name not in ("axpy", "put") and not name.startswith("ode.")
+        )
 
     assert set(filter(takes_operands, wl.registry.names())) == set(ROW_NAMED)
 
@@ -255,7 +257,7 @@ def test_past_the_grid_limit_of_one_axis(device):
 def test_past_int32_indices(device):
     size = 2**31 + 5
     skip_unless(device, lambda info: min(info.max_buffer_bytes, info.memory_bytes // 4) > size)
-    x = wl.random.integers(size, 0, 100, seed=1, dtype="uint8")
+    x = wl.random.integers(size, high=100, seed=1, dtype="uint8")
     for part in (slice(0, 9), slice(-9, None)):
         assert np.array_equal((x + 1)[part].numpy(), x[part].numpy() + 1)
     assert np.array_equal(wl.take(x, wl.arange(size - 9, size)).numpy(), x[-9:].numpy())

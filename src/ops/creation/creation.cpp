@@ -5,6 +5,7 @@
 
 #include "blocks/math/floats.hpp"
 #include "core/require.hpp"
+#include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/common/numbers.hpp"
 #include "ops/creation/generate.hpp"
@@ -124,17 +125,20 @@ bool is_finite(Scalar value) { return std::isfinite(value.real()) && std::isfini
 Array zeros(const Shape& shape, const CreationOptions& options) {
   const runtime::OpEntry entry("zeros", shape, options.dtype, options.device);
   if (entry) return entry.result();
+  element_count("zeros", shape);
   return fill(empty(shape, options), false);
 }
 Array ones(const Shape& shape, const CreationOptions& options) {
   const runtime::OpEntry entry("ones", shape, options.dtype, options.device);
   if (entry) return entry.result();
+  element_count("ones", shape);
   return fill(empty(shape, options), true);
 }
 
 Array full(const Shape& shape, Scalar value, const CreationOptions& options) {
   const runtime::OpEntry entry("full", shape, value, options.dtype, options.device);
   if (entry) return entry.result();
+  element_count("full", shape);
   return fill(empty(shape, {options.dtype.value_or(value.default_dtype()), options.device}), value);
 }
 

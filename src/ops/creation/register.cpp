@@ -109,7 +109,7 @@ void register_random(runtime::OpTable& table) {
                  },
              .example = "shape=1048576 seed=0"});
   table.add({.name = "random.integers",
-             .signature = "shape: ints, low: int, high: int, *, seed: int = None, " + tail,
+             .signature = "shape: ints, *, low: int = 0, high: int, seed: int = None, " + tail,
              .summary = "Uniform random integers in [low, high); a seed gives the same on every device.",
              .run =
                  [](const Call& call) {

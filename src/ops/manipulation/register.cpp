@@ -1,3 +1,5 @@
+#include "core/require.hpp"
+#include "core/shape.hpp"
 #include "ops/families.hpp"
 #include "warploom/manipulation.hpp"
 #include "warploom/views.hpp"
@@ -10,6 +12,19 @@ using registry::Results;
 
 std::optional<int> optional_axis(const Call& call) {
   return call.has("axis") ? std::optional(call.small_integer("axis")) : std::nullopt;
+}
+
+Array sliding_windows(const Array& x, const Call& call) {
+  constexpr std::string_view op = "sliding_window_view";
+  const Shape window = call.dims("window_shape");
+  require(!call.has("axis") || call.dims("axis").size() == window.size(),
+          "{}: window_shape {} needs an axis for each length", op, window);
+  Array view = x;
+  for (int i = 0; i < window.size(); ++i) {
+    const std::int64_t axis = call.has("axis") ? call.ints("axis")[i] : i - window.size();
+    view = sliding_window_view(view, window[i], normalize_axis(op, axis, x.ndim()));
+  }
+  return view;
 }
 
 void register_views(runtime::OpTable& table) {
@@ -39,11 +54,9 @@ void register_views(runtime::OpTable& table) {
       [](const Array& x, const Call& call) { return call.has("axis") ? squeeze(x, call.dims("axis")) : squeeze(x); });
   add("flip", ", axis: ints = None", "A view with every axis reversed, or the given ones.", "x=64x16",
       [](const Array& x, const Call& call) { return call.has("axis") ? flip(x, call.dims("axis")) : flip(x); });
-  add("sliding_window_view", ", window: int, axis: int = -1",
-      "A view with a last axis that runs over each window along the axis.", "x=1024 window=8",
-      [](const Array& x, const Call& call) {
-        return sliding_window_view(x, call.integer("window"), call.small_integer("axis"));
-      });
+  add("sliding_window_view", ", window_shape: ints, axis: ints = None",
+      "A view with new last axes that run over each window along the given axes, by default the last.",
+      "x=1024 window_shape=8", sliding_windows);
 }
 
 }  // namespace
@@ -86,6 +99,26 @@ void register_manipulation(runtime::OpTable& table) {
                        take(call.array("x"), call.array("indices"), {optional_axis(call), call.array("out")})};
                  },
              .example = "x=4096x256 indices=1024:int64 axis=0"});
+  table.add({.name = "take_along_axis",
+             .signature = "x: array, indices: array, axis: int = -1, *, out: array = None",
+             .summary = "Gathers along an axis with indices of each row's own, such as those of topk.",
+             .run =
+                 [](const Call& call) {
+                   return Results{take_along_axis(call.array("x"), call.array("indices"),
+                                                  {call.small_integer("axis"), call.array("out")})};
+                 },
+             .example = "x=4096x256 indices=4096x16:int64"});
+  table.add(
+      {.name = "put",
+       .signature = "x: array, indices: array, values: operand, axis: int = None",
+       .summary = "Writes values, in place, to the elements that take would read. Of equal indices the last wins.",
+       .run =
+           [](const Call& call) {
+             const auto* array = std::get_if<Array>(&call.value("values"));
+             const Operand values = array != nullptr ? Operand(*array) : Operand(call.number("values"));
+             return Results{put(call.array("x"), call.array("indices"), values, {optional_axis(call)})};
+           },
+       .example = "x=4096x256 indices=1024:int64 values=1024x256 axis=0"});
 }
 
 }  // namespace warploom::ops

@@ -1,0 +1,266 @@
+#include <algorithm>
+
+#include "core/require.hpp"
+#include "core/shape.hpp"
+#include "ops/common/arrays.hpp"
+#include "ops/common/layout.hpp"
+#include "runtime/op_entry.hpp"
+#include "runtime/view.hpp"
+#include "warploom/copy.hpp"
+#include "warploom/creation.hpp"
+#include "warploom/kernel/language.hpp"
+#include "warploom/manipulation.hpp"
+#include "warploom/views.hpp"
+
+// take and put: elements move between indexed places in x and a dense array. They move as raw words, so every dtype of
+// one size shares a kernel, and contiguous rows move 16 bytes at a time.
+namespace warploom {
+namespace {
+
+using namespace kernel;
+
+enum class Direction : std::uint8_t {
+  take,
+  put,
+  /// Of equal indices, only the one that `claim_kernel` chose writes.
+  put_claimed,
+};
+
+struct MoveSpec {
+  Direction direction = Direction::take;
+  DType word = uint32;
+  /// Neighbouring words that one thread moves.
+  int words = 1;
+  DType indices = int32;
+  DType index_dtype = int32;
+  int rank_class = 1;
+  int threads = 256;
+  auto operator<=>(const MoveSpec&) const = default;
+};
+
+/// Counted from the start, in a dtype that keeps one out of range so.
+Expr load_index(const Buffer& indices, const Expr& position, const Expr& length) {
+  const bool fits_int32 = indices.dtype() != int64 && indices.dtype() != uint32;
+  const Expr given = cast(indices[position], fits_int32 ? length.dtype() : int64);
+  return select(given < 0, given + length, given);
+}
+
+void move_kernel(const MoveSpec& spec) {
+  set_workgroup_size(spec.threads);
+  const bool takes = spec.direction == Direction::take;
+  const Buffer x = takes ? input("x", spec.word) : output("x", spec.word);
+  const Buffer indices = input("indices", spec.indices);
+  const Buffer dense = takes ? output("out", spec.word) : input("values", spec.word);
+  const Buffer fault = output("fault", int32);
+  const Expr size = scalar("size", spec.index_dtype);
+  const Expr length = scalar("length", spec.index_dtype);
+  const Expr stride = scalar("stride", spec.index_dtype);
+  const ops::Indexer indexer("out", spec.rank_class, 2, spec.index_dtype);
+  const Buffer claims = spec.direction == Direction::put_claimed ? input("claims", int32) : Buffer();
+
+  const Expr position = global_id(spec.index_dtype);
+  when(position < size, [&] {
+    const Exprs offsets = indexer.offsets(position);
+    const Expr index = load_index(indices, offsets[1], length);
+    when((index >= 0) & (index < length), [&] {
+      const Expr along = cast(index, spec.index_dtype);
+      const Expr place = offsets[0] + along * stride;
+      const auto write = [&] { x.store_vector(place, dense.load_vector(position * spec.words, spec.words)); };
+      if (takes) {
+        dense.store_vector(position * spec.words, x.load_vector(place, spec.words));
+      } else if (spec.direction == Direction::put) {
+        write();
+      } else {
+        when(claims[along] == offsets[1], write);
+      }
+    }).otherwise([&] {
+      if (takes) dense.store_vector(position * spec.words, Exprs(spec.words, constant(0, spec.word)));
+      fault.store(0, 1);
+    });
+  });
+}
+
+struct ClaimSpec {
+  DType indices = int32;
+  DType index_dtype = int32;
+  auto operator<=>(const ClaimSpec&) const = default;
+};
+
+constexpr int claim_threads = 256;
+
+/// Leaves in `claims`, for each place, the last position in `indices` that names it.
+void claim_kernel(const ClaimSpec& spec) {
+  set_workgroup_size(claim_threads);
+  const Buffer indices = input("indices", spec.indices);
+  const Buffer claims = output("claims", int32);
+  const Expr count = scalar("count", int32);
+  const Expr length = scalar("length", spec.index_dtype);
+  const Expr position = global_id();
+  when(position < count, [&] {
+    const Expr index = load_index(indices, position, length);
+    when((index >= 0) & (index < length), [&] { claims.atomic(Atomic::max, cast(index, spec.index_dtype), position); });
+  });
+}
+
+/// Over the dense array: x's strides in bytes, then those of the indices, whose axes stand in place of x's `axis`.
+ops::Layout replacing_layout(const Array& x, const Array& indices, int axis, const Shape& shape) {
+  ops::Layout layout = {shape, {Strides::filled(shape.size(), 0), Strides::filled(shape.size(), 0)}};
+  for (int i = 0; i < x.ndim(); ++i) {
+    if (i != axis && x.shape(i) > 1)
+      layout.strides[0][i < axis ? i : i + indices.ndim() - 1] = x.stride(i) * itemsize(x.dtype());
+  }
+  for (int i = 0; i < indices.ndim(); ++i) layout.strides[1][axis + i] = indices.stride(i);
+  return layout;
+}
+
+/// Makes the layout count runs of as many bytes as one thread can move, and returns that size.
+int merge_into_runs(ops::Layout& layout, const Array& x, std::int64_t stride_bytes) {
+  const int element = itemsize(x.dtype());
+  layout.merge_axes();
+  const int last = layout.shape.size() - 1;
+  if (layout.strides[0][last] != element || layout.strides[1][last] != 0) return element;
+  std::int64_t misalignment = runtime::alignment(x) | stride_bytes | layout.shape[last] * element;
+  for (int i = 0; i < last; ++i) misalignment |= layout.strides[0][i];
+  misalignment |= std::max(x.device().info().vector_bytes, 4);
+  const int run_bytes = std::max(element, static_cast<int>(misalignment & -misalignment));
+  layout.shape[last] /= run_bytes / element;
+  layout.strides[0][last] = run_bytes;
+  return run_bytes;
+}
+
+struct Move {
+  std::string_view op;
+  Direction direction = Direction::take;
+  Array x;
+  int axis = 0;
+  Array indices;
+  Array dense;
+  ops::Layout layout;
+  Array claims{};
+};
+
+void launch(Move move) {
+  const Array& x = move.x;
+  const Device device = x.device();
+  const std::int64_t stride_bytes = x.shape(move.axis) > 1 ? x.stride(move.axis) * itemsize(x.dtype()) : 0;
+  const int run_bytes = merge_into_runs(move.layout, x, stride_bytes);
+  const DType word = run_bytes >= 4 ? uint32 : run_bytes == 2 ? int16 : uint8;
+  for (std::int64_t& stride : move.layout.strides[0]) stride /= itemsize(word);
+
+  constexpr std::int64_t int32_reach = (std::int64_t{1} << 31) - (1 << 24);
+  const bool small = std::max(x.view().end - x.view().begin, move.dense.nbytes()) / itemsize(word) < int32_reach;
+  const MoveSpec spec = {
+      .direction = move.direction,
+      .word = word,
+      .words = run_bytes / itemsize(word),
+      .indices = move.indices.dtype(),
+      .index_dtype = small ? ops::index_dtype({x, move.indices}) : int64,
+      .rank_class = move.layout.rank_class(),
+      .threads = std::min(device.info().vector_bytes == 0 ? 1024 : 256, device.info().max_workgroup_size)};
+  const std::int64_t size = move.dense.nbytes() / run_bytes;
+  const Array fault = runtime::fault_flag(device, std::string(move.op) + ": an index was out of range for its axis");
+  Arguments arguments = {x, move.indices, move.dense, fault, size, x.shape(move.axis), stride_bytes / itemsize(word)};
+  ops::Indexer::append(arguments, move.layout, spec.rank_class, spec.index_dtype);
+  if (move.claims.defined()) arguments.emplace_back(move.claims);
+  Kernel(move.direction == Direction::take ? "take" : "put", move_kernel)
+      .launch(device, spec, ceil_div(size, spec.threads), arguments);
+}
+
+void check_indices(std::string_view op, const Array& x, int axis, const Array& indices) {
+  ops::common_device(op, {x, indices});
+  require(is_integer(indices.dtype()), "{}: the indices must be integers, not {}", op, indices.dtype());
+  require(x.shape(axis) > 0 || indices.size() == 0, "{}: x is {}, and no index fits an empty axis", op, x.shape());
+}
+
+/// x's shape, with that of the indices in place of `axis`.
+Shape indexed_shape(std::string_view op, const Array& x, int axis, const Array& indices) {
+  check_indices(op, x, axis, indices);
+  require(x.ndim() - 1 + indices.ndim() <= max_ndim,
+          "{}: x is {} and the indices are {}; the result may have only {} axes", op, x.shape(), indices.shape(),
+          max_ndim);
+  Shape shape = x.shape();
+  shape.erase(axis);
+  for (int i = 0; i < indices.ndim(); ++i) shape.insert(axis + i, indices.shape(i));
+  return shape;
+}
+
+/// A borrowed complex array may be aligned only as its parts are.
+Array aligned(const Array& x) { return runtime::alignment(x) < itemsize(x.dtype()) ? copy(x) : x; }
+
+Array claim_places(const Array& indices, std::int64_t length) {
+  Array claims = zeros({length}, {int32, indices.device()});
+  Kernel("put_claims", claim_kernel)
+      .launch(indices.device(), {indices.dtype(), ops::index_dtype({claims, indices})},
+              ceil_div(indices.size(), claim_threads), {indices, claims, indices.size(), length});
+  return claims;
+}
+
+}  // namespace
+
+Array take(const Array& x, const Array& indices, const TakeOptions& options) {
+  const runtime::OpEntry entry("take", x, indices, options.axis, options.out);
+  if (entry) return entry.result();
+  const int axis = options.axis ? normalize_axis("take", *options.axis, x.ndim()) : 0;
+  const Array source = aligned(options.axis ? x : reshape(x, {x.size()}));
+  const Shape shape = indexed_shape("take", source, axis, indices);
+  const ops::Output result("take", options.out, shape, x.dtype(), x.device(), {source, indices},
+                           ops::Output::Layout::row_major);
+  if (result.array().size() > 0) {
+    launch({"take", Direction::take, source, axis, indices, result.array(),
+            replacing_layout(source, indices, axis, shape)});
+  }
+  return result.finish();
+}
+
+Array take_along_axis(const Array& x, const Array& indices, const TakeAlongAxisOptions& options) {
+  constexpr std::string_view op = "take_along_axis";
+  const runtime::OpEntry entry(op, x, indices, options.axis, options.out);
+  if (entry) return entry.result();
+  const int axis = normalize_axis(op, options.axis, x.ndim());
+  check_indices(op, x, axis, indices);
+  require(indices.ndim() == x.ndim(), "{}: x is {} and the indices are {}; they must have as many axes", op, x.shape(),
+          indices.shape());
+  Shape others = x.shape();
+  others[axis] = 1;
+  const Shape shape = broadcast_shapes(op, others, indices.shape());
+  const ops::Output result(op, options.out, shape, x.dtype(), x.device(), {x, indices}, ops::Output::Layout::row_major);
+  if (result.array().size() == 0) return result.finish();
+
+  const Array source = aligned(x);
+  ops::Layout layout = {shape, {source.strides(), broadcast_strides(op, indices.shape(), indices.strides(), shape)}};
+  for (int i = 0; i < x.ndim(); ++i) layout.strides[0][i] *= others[i] == 1 ? 0 : itemsize(x.dtype());
+  launch({op, Direction::take, source, axis, indices, result.array(), layout});
+  return result.finish();
+}
+
+Array put(const Array& x, const Array& indices, const Operand& values, const PutOptions& options) {
+  const runtime::OpEntry entry("put", x, indices, values, options.axis);
+  if (entry) return entry.result();
+  ops::common_device("put", {x, values.array()});
+  ops::require_writable("put", x);
+  const int axis = options.axis ? normalize_axis("put", *options.axis, x.ndim()) : 0;
+  const Array target = aligned(options.axis ? x : reshape(x, {x.size()}));
+  const Shape shape = indexed_shape("put", target, axis, indices);
+  require(indices.size() < 1 << 30, "put: there may be under 2^30 indices, not {}", indices.size());
+
+  const Array dense = empty(shape, {x.dtype(), x.device()});
+  bool values_differ = false;  // between indices
+  if (values.is_array()) {
+    const Strides strides = broadcast_strides("put", values.array().shape(), values.array().strides(), shape);
+    for (int i = axis; i < axis + indices.ndim(); ++i) values_differ |= strides[i] != 0 && shape[i] > 1;
+    dense.assign(values.array());
+  } else {
+    dense.assign(values.number());
+  }
+  if (dense.size() == 0) return x;
+
+  // Row-major, so that an index's offset is its position in their order.
+  const Array listed = runtime::may_overlap(indices, x) ? copy(indices) : ops::contiguous(indices);
+  launch({"put", values_differ ? Direction::put_claimed : Direction::put, target, axis, listed, dense,
+          replacing_layout(target, listed, axis, shape),
+          values_differ ? claim_places(listed, target.shape(axis)) : Array()});
+  if (!runtime::may_overlap(target, x)) x.assign(reshape(target, x.shape()));
+  return x;
+}
+
+}  // namespace warploom
