@@ -65,9 +65,6 @@ class Stubs(StubGen):
             self.write_ln("__version__: str")
         elif inspect.ismethoddescriptor(value) and type(value).__name__ == "wrapper_descriptor":
             self.put_slot(name, parent)
-        elif isinstance(value, property) and inspect.isbuiltin(value.fget):
-            self.write_ln("@property")
-            self.put_op(value.fget, name, signature=f"(self) -> {ARRAY}")
         elif inspect.isbuiltin(function := getattr(value, "__func__", value)) and name != "__new__":
             self.put_op(function, name)
         else:
@@ -79,13 +76,13 @@ class Stubs(StubGen):
             signature = SPECIAL_SLOTS.get(name, f"(self{other}, /) -> {owner.__module__}.{owner.__qualname__}")
             self.write_ln(f"def {name}{self.simplify_types(signature)}: ...")
 
-    def put_op(self, function, name: str, signature: str = "") -> None:
+    def put_op(self, function, name: str) -> None:
         op = sys.modules["warploom"].registry.get(f"{function.__module__}.{function.__name__}".partition(".")[2])
         if op.result_names:
             self.write_ln(self.simplify_types(f"class {result_type(op)}(typing.NamedTuple):"))
             for result in op.result_names:
                 self.write_ln(self.simplify_types(f"    {result}: {ARRAY}"))
-        self.write_ln(f"def {name}{self.simplify_types(signature or op_signature(op, method=self.depth > 0))}:")
+        self.write_ln(f"def {name}{self.simplify_types(op_signature(op, method=self.depth > 0))}:")
         self.write(self.format_docstr(op.summary, self.depth + 1) + "\n")
 
 
@@ -95,7 +92,7 @@ def write_stub(module: ModuleType, path: Path) -> None:
     # In annotations `bool` is Python's, not the dtype of that name.
     text = re.sub(r"(: |-> |\[)bool\b", r"\1builtins.bool", stubs.get())
     # mypy would object to these stubs themselves: an array's == gives an array, and the like.
-    path.write_text("# mypy: ignore-errors\nimport builtins\n" + text, encoding="utf-8")
+    path.write_text("# mypy: ignore-errors\n" + text + "\nimport builtins\n", encoding="utf-8")
 
 
 def main() -> None:

@@ -6,6 +6,7 @@
 #include "exchange.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/manipulation.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::python {
@@ -31,6 +32,12 @@ nb::object item(const Array& x) {
   return wrap(without_gil([&] { return x.item(); }));
 }
 
+nb::bool_ truth(const Array& x) {
+  require(x.size() == 1, "bool: an array of shape {} is neither true nor false; use x.any() or x.all(), or wl.where",
+          x.shape());
+  return nb::bool_(item(x));
+}
+
 /// Both x.reshape(2, 3) and x.reshape((2, 3)).
 Dims spread_dims(const char* op, const nb::args& arguments) {
   const auto dims = if_dims(arguments.size() == 1 ? arguments[0] : nb::handle(arguments));
@@ -40,14 +47,30 @@ Dims spread_dims(const char* op, const nb::args& arguments) {
   return *dims;
 }
 
+/// What NumPy's summary shows of x, with one more element in the middle of each long axis to stand for the rest.
+Array edges_of(Array x, std::int64_t edge) {
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    const std::int64_t length = x.shape(axis);
+    if (length > 2 * edge + 1) x = concat({x.slice(axis, 0, edge + 1), x.slice(axis, length - edge)}, {axis});
+  }
+  return x;
+}
+
 nb::str describe(const Array& x) {
   const std::string device = x.device().str();
   if (x.device().info().offline) {
     return nb::str("Array(shape={}, dtype={}, device={!r})").format(x.shape(), x.dtype(), device.c_str());
   }
-  const nb::object values =
-      nb::module_::import_("numpy").attr("array2string")(to_numpy(x), "separator"_a = ", ", "prefix"_a = "Array(");
-  return nb::str("Array({}, dtype={}, device={!r})").format(values, x.dtype(), device.c_str());
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  const nb::object options = numpy.attr("get_printoptions")();
+  const bool is_summary = nb::int_(x.size()) > options["threshold"];
+  const auto edge = nb::cast<int>(options["edgeitems"]);
+  const nb::object values = numpy.attr("array2string")(
+      to_numpy(is_summary ? without_gil([&] { return edges_of(x, edge); }) : x),
+      "threshold"_a = is_summary ? 0 : x.size(), "separator"_a = ", ", "prefix"_a = "Array(");
+  const bool shows_shape = is_summary || (x.size() == 0 && x.ndim() > 1);
+  const nb::str shape = nb::str(shows_shape ? " shape={}," : "").format(x.shape());
+  return nb::str("Array({},{} dtype={}, device={!r})").format(values, shape, x.dtype(), device.c_str());
 }
 
 nb::object export_dlpack(const Array& x, std::optional<std::intptr_t> stream,
@@ -69,6 +92,7 @@ void def_properties(nb::class_<Array>& array) {
       .def_prop_ro("ndim", &Array::ndim)
       .def_prop_ro("size", &Array::size)
       .def_prop_ro("nbytes", &Array::nbytes)
+      .def_prop_ro("itemsize", [](const Array& x) { return itemsize(x.dtype()); })
       .def_prop_ro("dtype", &Array::dtype)
       .def_prop_ro("device", &Array::device)
       .def_prop_ro("T", &Array::T, "The axes reversed, as a view.")
@@ -89,6 +113,13 @@ void def_properties(nb::class_<Array>& array) {
             return builtins["map"](self.attr("__getitem__"), builtins["range"](nb::len(self)));
           },
           nb::sig("def __iter__(self) -> collections.abc.Iterator[Array]"))
+      .def(
+          "__reversed__", [](const Array& x) { return nb::iter(wrap(flip(x, 0))); },
+          nb::sig("def __reversed__(self) -> collections.abc.Iterator[Array]"))
+      .def("__contains__",
+           [](nb::handle self, nb::handle value) {
+             return is_operand(value) && nb::bool_(self.attr("__eq__")(value).attr("any")());
+           })
       .def("__repr__", describe);
 }
 
@@ -103,11 +134,15 @@ void def_views(nb::class_<Array>& array) {
           "A view where strides allow, else a copy. One length may be -1.")
       .def(
           "view",
-          [](const Array& x, DType dtype) {
+          [](const Array& x, const nb::args& arguments) {
+            const auto named = arguments.size() == 1 ? if_dtype(arguments[0]) : std::nullopt;
+            require<ArgumentTypeError>(named.has_value(), "view: takes a dtype; for another shape, use reshape");
+            const DType dtype = *named;
             require(itemsize(dtype) == itemsize(x.dtype()), "view: {} and {} differ in size", x.dtype(), dtype);
             return runtime::reinterpret(x, dtype, x.shape(), x.strides());
           },
-          "dtype"_a, "The same bits, as another dtype of the same size.")
+          nb::sig("def view(self, dtype: warploom.DType | str, /) -> Array"),
+          "The same bits, as another dtype of the same size.")
       .def(
           "as_strided",
           [](const Array& x, const Shape& shape, const Strides& strides, std::int64_t offset) {
@@ -121,6 +156,7 @@ void def_views(nb::class_<Array>& array) {
 
 void def_conversions(nb::class_<Array>& array) {
   const auto to = [](const Array& x, DeviceLike device) {
+    require<ArgumentTypeError>(!if_dtype(device), "to: takes a device; for another dtype, use astype");
     const Device destination = to_device(device);
     return without_gil([&] { return x.to(destination); });
   };
@@ -145,7 +181,7 @@ void def_conversions(nb::class_<Array>& array) {
       .def(
           "tolist", [](const Array& x) { return to_numpy(x).attr("tolist")(); },
           nb::sig("def tolist(self) -> typing.Any"), "Waits, and copies to nested lists.")
-      .def("__bool__", [](const Array& x) { return nb::bool_(item(x)); })
+      .def("__bool__", truth)
       .def("__int__", [](const Array& x) { return nb::int_(item(x)); })
       .def("__float__", [](const Array& x) { return nb::float_(item(x)); })
       .def("__complex__", [](const Array& x) { return nb::handle(&PyComplex_Type)(item(x)); })

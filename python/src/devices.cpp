@@ -5,20 +5,12 @@
 #include "core/require.hpp"
 #include "module.hpp"
 #include "scope.hpp"
+#include "struct_repr.hpp"
 
 namespace warploom::python {
 namespace {
 
 using namespace nb::literals;
-
-/// Shows a struct as "Name(field=value, ...)", from its properties.
-nb::str describe(nb::handle self) {
-  nb::list fields;
-  for (const nb::handle name : self.type().attr("__dict__")) {
-    if (nb::str(name).c_str()[0] != '_') fields.append(nb::str("{}={!r}").format(name, self.attr(name)));
-  }
-  return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(fields));
-}
 
 /// A raw handle, or a PyTorch or CuPy stream.
 void* stream_handle(nb::handle stream) {
@@ -42,7 +34,7 @@ void bind_info(nb::module_& module) {
       .def_ro("warp_mma", &Capabilities::warp_mma)
       .def_ro("warpgroup_mma", &Capabilities::warpgroup_mma)
       .def_ro("host_memory", &Capabilities::host_memory)
-      .def("__repr__", describe);
+      .def("__repr__", describe_fields);
   nb::class_<DeviceInfo>(module, "DeviceInfo", "A device's name, memory, limits and capabilities.")
       .def_ro("name", &DeviceInfo::name)
       .def_ro("backend", &DeviceInfo::backend)
@@ -61,12 +53,12 @@ void bind_info(nb::module_& module) {
       .def_ro("vector_bytes", &DeviceInfo::vector_bytes)
       .def_ro("max_loop_iterations", &DeviceInfo::max_loop_iterations)
       .def_ro("capabilities", &DeviceInfo::capabilities)
-      .def("__repr__", describe);
+      .def("__repr__", describe_fields);
   nb::class_<MemoryStats>(module, "MemoryStats", "Bytes in a device's memory pool.")
       .def_ro("in_use", &MemoryStats::in_use)
       .def_ro("cached", &MemoryStats::cached)
       .def_ro("peak_in_use", &MemoryStats::peak_in_use)
-      .def("__repr__", describe);
+      .def("__repr__", describe_fields);
 }
 
 /// Binds a function of an optional device, which runs without the GIL.

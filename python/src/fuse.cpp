@@ -111,7 +111,11 @@ void bind_fuse(nb::module_& module) {
   nb::class_<FusedFunction>(module, "Fused", "What `fuse` returns.", nb::dynamic_attr())
       .def("__call__", call, "args"_a, "out"_a = nb::none(), "kwargs"_a,
            nb::sig("def __call__(self, *args: typing.Any, out: typing.Any = None, **kwargs: typing.Any) -> typing.Any"),
-           "Takes arrays, which broadcast, and numbers. `out` is an array, or a tuple with one for each result.");
+           "Takes arrays, which broadcast, and numbers. `out` is an array, or a tuple with one for each result.")
+      .def("__repr__",
+           [](const FusedFunction& self) { return nb::str("<fused function {}>").format(self.name.c_str()); })
+      // By name, as functions are.
+      .def("__reduce__", [](nb::handle self) { return nb::getattr(self, "__qualname__", nb::str("<fused>")); });
   module.def("fuse", fuse, "function"_a, nb::sig("def fuse(function: typing.Callable[..., typing.Any]) -> Fused"),
              "Makes one kernel of a function of elementwise ops, with one result or several; it may end in one "
              "reduction.\n\nThe function is traced once for each device and list of dtypes, so what it captures is "

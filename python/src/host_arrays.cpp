@@ -8,6 +8,7 @@
 #include "core/require.hpp"
 #include "exchange.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/manipulation.hpp"
 
 namespace warploom::python {
 namespace {
@@ -128,6 +129,17 @@ Array convert(const Array& x, DType dtype, Device device, std::optional<bool> co
   });
 }
 
+/// The items of a list or tuple, if all are Arrays.
+std::vector<Array> listed_arrays(nb::handle object) {
+  std::vector<Array> arrays;
+  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return arrays;
+  for (const nb::handle item : object) {
+    if (if_array(item) == nullptr) return {};
+    arrays.push_back(*if_array(item));
+  }
+  return arrays;
+}
+
 }  // namespace
 
 bool is_array_like(nb::handle object) {
@@ -138,6 +150,10 @@ bool is_array_like(nb::handle object) {
 Array asarray(nb::handle object, const AsArrayOptions& options) {
   if (const Array* x = if_array(object)) {
     return convert(*x, options.dtype.value_or(x->dtype()), options.device.value_or(x->device()), options.copy);
+  }
+  if (const std::vector<Array> arrays = listed_arrays(object); !arrays.empty() && options.copy != false) {
+    const Array x = without_gil([&] { return stack(arrays); });
+    return convert(x, options.dtype.value_or(x.dtype()), options.device.value_or(x.device()), {});
   }
   if (is_ndarray(object) || !(nb::hasattr(object, "__dlpack__") || PyCapsule_CheckExact(object.ptr()))) {
     return from_host(object, options);

@@ -1,9 +1,13 @@
-// x[key]: integers, slices, ... and None give a view; one array of integers among them gathers.
+// x[key]: integers, slices, ... and None give a view; arrays of integers among them take or put.
 #include "calls.hpp"
 #include "core/require.hpp"
 #include "exchange.hpp"
+#include "ops/common/arrays.hpp"
 #include "runtime/view.hpp"
-#include "warploom/registry.hpp"
+#include "warploom/elementwise.hpp"
+#include "warploom/fuse.hpp"
+#include "warploom/manipulation.hpp"
+#include "warploom/math.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::python {
@@ -11,15 +15,19 @@ namespace {
 
 struct Selection {
   Array view;
-  /// Still to be gathered along `axis`, if defined.
-  Array indices{};
+  /// Still to be applied to the view's axes from `axis` on: integers for one axis each, or one mask.
+  std::vector<Array> indices{};
   int axis = 0;
+
+  bool is_mask() const { return !indices.empty() && indices[0].dtype() == bool_; }
 };
 
 bool is_integer_key(nb::handle item) {
   const auto number = if_scalar(item);
   return number && number->kind() == Scalar::Kind::integer;
 }
+
+bool is_placeholder(nb::handle item) { return item.is(Py_Ellipsis) || item.is_none(); }
 
 Array slice(const Array& x, int axis, nb::handle key) {
   Py_ssize_t start = 0, stop = 0, step = 0;
@@ -34,26 +42,34 @@ Array index_array(nb::handle item, Device device) {
                              "index: expected integers, slices, ..., None or an array of integers, not {}",
                              Py_TYPE(item.ptr())->tp_name);
   const bool empty_list = PyList_Check(item.ptr()) && nb::len(item) == 0;
-  return asarray(item, {.dtype = empty_list ? std::optional(int64) : std::nullopt, .device = device});
+  Array indices = asarray(item, {.dtype = empty_list ? std::optional(int64) : std::nullopt, .device = device});
+  require<ArgumentTypeError>(is_integer(indices.dtype()) || indices.dtype() == bool_,
+                             "index: an array must hold integers or bools, not {}", indices.dtype());
+  return indices;
 }
+
+int axes_indexed_by(const Array& indices) { return indices.dtype() == bool_ ? indices.ndim() : 1; }
 
 Selection select(const Array& x, nb::handle key) {
   const nb::tuple items = PyTuple_Check(key.ptr()) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
+  Selection result{x};
   int indexed = 0, ellipses = 0;
   for (const nb::handle item : items) {
     ellipses += item.is(Py_Ellipsis) ? 1 : 0;
-    indexed += item.is(Py_Ellipsis) || item.is_none() ? 0 : 1;
+    if (is_placeholder(item)) continue;
+    const bool is_basic = PySlice_Check(item.ptr()) || is_integer_key(item);
+    indexed += is_basic ? 1 : axes_indexed_by(result.indices.emplace_back(index_array(item, x.device())));
   }
   require<IndexOutOfRange>(ellipses <= 1, "index: only one ... is allowed");
   require<IndexOutOfRange>(indexed <= x.ndim(), "index: {} indices are too many for shape {}", indexed, x.shape());
 
-  Selection result{x};
   int axis = 0;
-  // NumPy moves the gathered axes to the front if anything stands between the array and an integer.
+  Dims array_axes;
+  // NumPy moves the indexed axes to the front if anything stands between the arrays and integers.
   int runs = 0;
   bool in_run = false;
   for (const nb::handle item : items) {
-    const bool gathers = !item.is(Py_Ellipsis) && !item.is_none() && !PySlice_Check(item.ptr());
+    const bool gathers = !is_placeholder(item) && !PySlice_Check(item.ptr());
     runs += gathers && !in_run ? 1 : 0;
     in_run = gathers;
     if (item.is(Py_Ellipsis)) {
@@ -68,51 +84,101 @@ Selection select(const Array& x, nb::handle key) {
                                length);
       result.view = result.view.select(axis, index);
     } else {
-      require<Unsupported>(!result.indices.defined(), "index: only one axis may be indexed by an array");
-      result.indices = index_array(item, x.device());
-      result.axis = axis++;
+      const Array& indices = result.indices[array_axes.size()];
+      require<Unsupported>(indices.dtype() != bool_ || result.indices.size() == 1,
+                           "index: a mask cannot stand beside another array");
+      array_axes.push_back(axis);
+      axis += axes_indexed_by(indices);
     }
   }
-  if (result.indices.defined() && runs > 1) result = {moveaxis(result.view, result.axis, 0), result.indices, 0};
+  if (array_axes.empty()) return result;
+  if (runs == 1 || result.is_mask()) {
+    result.axis = static_cast<int>(array_axes[0]);
+    return result;
+  }
+  for (int i = 0; i < array_axes.size(); ++i) result.view = moveaxis(result.view, static_cast<int>(array_axes[i]), i);
   return result;
 }
 
-template <class... Objects>
-nb::object call(const char* name, nb::handle keywords, const Objects&... objects) {
-  PyObject* const arguments[] = {objects.ptr()...};
-  const std::size_t named = keywords.is_valid() ? nb::len(keywords) : 0;
-  return call_op(registry::get(name), arguments, sizeof...(objects) - named, keywords.ptr());
+/// The same selection with one array of indices, into the indexed axes joined as one. Joining may copy the view.
+Selection joined(const Selection& selection) {
+  // An index outside its own axis must not land inside the joined one.
+  static const auto* const append = new auto(fuse(
+      [](const Expr& outer, const Expr& outer_length, const Expr& inner, const Expr& inner_length) {
+        const Expr i = cast(outer, int64), j = cast(inner, int64);
+        const Expr row = where(i < 0, i + outer_length, i), column = where(j < 0, j + inner_length, j);
+        const Expr inside = (row >= 0) & (row < outer_length) & (column >= 0) & (column < inner_length);
+        return where(inside, row * inner_length + column, outer_length * inner_length);
+      },
+      "index"));
+  const auto& [view, indices, axis] = selection;
+  Shape shape = view.shape();
+  Array flat = indices[0];
+  for (std::size_t i = 1; i < indices.size(); ++i) {
+    flat = (*append)(flat, shape[axis], indices[i], shape[axis + 1]);
+    shape[axis] *= shape[axis + 1];
+    shape.erase(axis + 1);
+  }
+  return {reshape(view, shape), {flat}, axis};
+}
+
+Array without_leading_ones(Array x, int ndim) {
+  while (x.ndim() > ndim && x.shape(0) == 1) x = x.select(0, 0);
+  return x;
+}
+
+void assign_through_mask(const Selection& selection, const Array& value) {
+  const Array& view = selection.view;
+  Array mask = selection.indices[0];
+  for (int i = 0; i < mask.ndim(); ++i) {
+    require<IndexOutOfRange>(mask.shape(i) == view.shape(selection.axis + i),
+                             "index: a mask of shape {} does not fit {} at axis {}", mask.shape(), view.shape(),
+                             selection.axis);
+  }
+  require<Unsupported>(value.size() == 1,
+                       "index: through a mask only one number can be assigned, not {}; use where(mask, values, x)",
+                       value.shape());
+  while (selection.axis + mask.ndim() < view.ndim()) mask = expand_dims(mask, mask.ndim());
+  where(mask, reshape(value, {}).astype(view.dtype()), view, {.out = view});
+}
+
+void assign_through_indices(const Selection& selection, const Operand& value) {
+  ops::require_writable("index", selection.view);
+  const auto [target, indices, axis] = joined(selection);
+  const int ndim = target.ndim() - 1 + indices[0].ndim();
+  put(target, indices[0], value.is_array() ? without_leading_ones(value.array(), ndim) : value, {axis});
+  if (!runtime::may_overlap(target, selection.view)) selection.view.assign(reshape(target, selection.view.shape()));
 }
 
 }  // namespace
 
 nb::object get_item(const Array& x, nb::handle key) {
-  const auto [view, indices, axis] = select(x, key);
-  if (!indices.defined()) return wrap(view);
-  require<Unsupported>(indices.dtype() != bool_,
-                       "index: a mask would make the result's shape depend on its data; use where(mask, x, other)");
-  return call("take", nb::make_tuple("axis"), wrap(view), wrap(indices), nb::int_(axis));
+  const Selection selection = select(x, key);
+  if (selection.indices.empty()) return wrap(selection.view);
+  require<Unsupported>(!selection.is_mask(),
+                       "index: a mask would make the result's shape depend on its data; use where(mask, x, other), or "
+                       "wait for the indices with x[mask.numpy().nonzero()]");
+  return wrap(without_gil([&] {
+    const auto [source, indices, axis] = joined(selection);
+    return take(source, indices[0], {axis});
+  }));
 }
 
 void set_item(const Array& x, nb::handle key, nb::handle value) {
-  const auto [view, mask, axis] = select(x, key);
-  const auto number = if_scalar(value);
-  if (!mask.defined()) {
-    if (number) return without_gil([&, &view = view] { view.assign(*number); });
-    Array source = if_array(value) != nullptr ? *if_array(value) : asarray(value, {x.dtype(), x.device()});
-    while (source.ndim() > view.ndim() && source.shape(0) == 1) source = source.select(0, 0);
-    return without_gil([&, &view = view] { view.assign(source); });
+  const Selection selection = select(x, key);
+  const Array& view = selection.view;
+  if (const auto number = if_scalar(value); number && !selection.is_mask()) {
+    return without_gil([&] {
+      if (selection.indices.empty()) return view.assign(*number);
+      assign_through_indices(selection, *number);
+    });
   }
-  require<Unsupported>(mask.dtype() == bool_ && number && axis == 0 && !PyTuple_Check(key.ptr()),
-                       "index: the only assignment through an array is x[mask] = number");
-  Array aligned = mask;
-  while (aligned.ndim() < x.ndim()) aligned = expand_dims(aligned, aligned.ndim());
-  for (int i = 0; i < mask.ndim(); ++i) {
-    require<IndexOutOfRange>(i < x.ndim() && mask.shape(i) == x.shape(i), "index: a mask of shape {} does not fit {}",
-                             mask.shape(), x.shape());
-  }
-  const nb::object target = wrap(x);
-  call("where", nb::make_tuple("out"), wrap(aligned), wrap(asarray(value, {x.dtype(), x.device()})), target, target);
+  const Array source = if_array(value) != nullptr ? *if_array(value) : asarray(value, {x.dtype(), x.device()});
+  without_gil([&] {
+    if (selection.indices.empty()) return view.assign(without_leading_ones(source, view.ndim()));
+    if (selection.is_mask()) return assign_through_mask(selection, source);
+    assign_through_indices(selection, source);
+  });
 }
 
 }  // namespace warploom::python

@@ -74,15 +74,8 @@ void bind_functions(nb::module_& module) {
     const char* const own_name = name.c_str() + (dot + 1);
     if (!nb::hasattr(home, own_name)) home.attr(own_name) = make_function(registry::get(name), home.attr("__name__"));
   }
-
-  const nb::handle array = nb::type<Array>();
-  for (const char* name : {"sum", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all", "abs", "clip",
-                           "conj", "squeeze", "fill"}) {
-    if (nb::hasattr(module, name)) array.attr(name) = nb::steal(PyInstanceMethod_New(module.attr(name).ptr()));
-  }
-  for (const char* name : {"real", "imag"}) {
-    if (nb::hasattr(module, name)) array.attr(name) = nb::handle(&PyProperty_Type)(module.attr(name));
-  }
+  module.attr("fft").attr("__doc__") = "Fourier transforms and convolution, of any length.";
+  module.attr("random").attr("__doc__") = "Random numbers that depend only on a seed, the same on every device.";
 }
 
 void bind_registry(nb::module_& module) {
@@ -119,6 +112,7 @@ void bind_registry(nb::module_& module) {
 
 void bind_ops(nb::module_& module) {
   bind_functions(module);
+  bind_methods(module);
   nb::module_ registry = module.def_submodule("registry", "Ops by name.");
   bind_registry(registry);
   bind_trials(module);

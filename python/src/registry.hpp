@@ -11,6 +11,7 @@ registry::Value to_value(const registry::Op& op, std::string_view parameter, nb:
 nb::object wrap_value(const registry::Value& value);
 
 void bind_specialization(nb::module_& registry, nb::class_<registry::Op>& op);
+void bind_methods(nb::module_& module);
 void bind_trials(nb::module_& module);
 void bind_user_kernels(nb::module_& module, nb::module_& registry);
 

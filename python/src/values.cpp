@@ -2,9 +2,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <cmath>
 #include <cstring>
 
+#include "core/require.hpp"
 #include "module.hpp"
+#include "struct_repr.hpp"
 
 namespace warploom::python {
 namespace {
@@ -35,6 +38,57 @@ bool is_numpy_number(nb::handle object) {
   if (std::strncmp(Py_TYPE(object.ptr())->tp_name, "numpy.", 6) != 0) return false;
   const nb::module_ numpy = nb::module_::import_("numpy");
   return nb::isinstance(object, nb::make_tuple(numpy.attr("number"), numpy.attr("bool_")));
+}
+
+struct FloatInfo {
+  int bits;
+  double eps;
+  double max;
+  double smallest_normal;
+};
+
+struct IntegerInfo {
+  int bits;
+  std::int64_t min;
+  std::int64_t max;
+};
+
+FloatInfo float_info(DType dtype) {
+  const DType real = real_dtype(dtype);
+  require(!is_integer(real) && real != bool_, "finfo: {} is not floating point; use iinfo", dtype);
+  const int bits = 8 * itemsize(real);
+  const int exponent_bits = real == float16 ? 5 : real == float64 ? 11 : 8;
+  const int greatest_exponent = (1 << (exponent_bits - 1)) - 1;
+  const double eps = std::ldexp(1, exponent_bits + 1 - bits);
+  return {bits, eps, std::ldexp(2 - eps, greatest_exponent), std::ldexp(1, 1 - greatest_exponent)};
+}
+
+IntegerInfo integer_info(DType dtype) {
+  require(is_integer(dtype), "iinfo: {} is not an integer dtype", dtype);
+  const int bits = 8 * itemsize(dtype);
+  const bool is_signed = dtype != uint8 && dtype != uint32;
+  const auto max = static_cast<std::int64_t>(~std::uint64_t{0} >> (64 - bits + (is_signed ? 1 : 0)));
+  return {bits, is_signed ? -max - 1 : 0, max};
+}
+
+void bind_limits(nb::module_& module) {
+  nb::class_<FloatInfo>(module, "finfo", "The limits of a floating-point dtype, or of a complex one's parts.")
+      .def(
+          "__init__", [](FloatInfo* self, DType dtype) { new (self) FloatInfo(float_info(dtype)); }, nb::arg("dtype"))
+      .def_ro("bits", &FloatInfo::bits)
+      .def_ro("eps", &FloatInfo::eps)
+      .def_ro("max", &FloatInfo::max)
+      .def_prop_ro("min", [](const FloatInfo& self) { return -self.max; })
+      .def_ro("smallest_normal", &FloatInfo::smallest_normal)
+      .def("__repr__", describe_fields);
+  nb::class_<IntegerInfo>(module, "iinfo", "The limits of an integer dtype.")
+      .def(
+          "__init__", [](IntegerInfo* self, DType dtype) { new (self) IntegerInfo(integer_info(dtype)); },
+          nb::arg("dtype"))
+      .def_ro("bits", &IntegerInfo::bits)
+      .def_ro("min", &IntegerInfo::min)
+      .def_ro("max", &IntegerInfo::max)
+      .def("__repr__", describe_fields);
 }
 
 }  // namespace
@@ -122,6 +176,13 @@ void bind_dtypes(nb::module_& module) {
   nb::class_<DTypeObject>(module, "DType", "The type of an array's elements.", nb::is_final())
       .def_prop_ro("name", name)
       .def_prop_ro("itemsize", [](DTypeObject self) { return itemsize(self.dtype); })
+      .def_prop_ro(
+          "dtype",
+          [=](DTypeObject self) {
+            if (self.dtype == bfloat16) throw nb::attribute_error("NumPy has no bfloat16");
+            return nb::module_::import_("numpy").attr("dtype")(name(self));
+          },
+          "NumPy's dtype of this name, through which NumPy's functions accept ours.")
       .def("__str__", name)
       .def("__repr__", [=](DTypeObject self) { return "warploom." + name(self); })
       .def("__reduce__", name)
@@ -134,6 +195,7 @@ void bind_dtypes(nb::module_& module) {
     dtype_objects[static_cast<int>(dtype)] = nb::cast(DTypeObject{dtype}).release();
     module.attr(name({dtype}).c_str()) = wrap(dtype);
   }
+  bind_limits(module);
   module.def("promote_types", promote_types, nb::arg("a"), nb::arg("b"),
              "The dtype of a + b: PyTorch's promotion, and NumPy's where PyTorch has none.");
 }

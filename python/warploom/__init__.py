@@ -1,15 +1,27 @@
 """Warploom: GPU compute kernels, written once, for CUDA, HIP, OpenCL, WebGPU and the CPU."""
 
 import importlib as _importlib
-import importlib.util as _importlib_util
-import types as _types
+import typing as _typing
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 
+from . import _hints
 from ._core import *  # noqa: F403
 from ._core import __version__ as __version__
 
+newaxis = None
 
-def __getattr__(name: str) -> _types.ModuleType:
-    """Submodules written in Python are imported on first use: `warploom.torch` needs PyTorch."""
-    if not name.isidentifier() or name.startswith("_") or _importlib_util.find_spec(f"{__name__}.{name}") is None:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _importlib.import_module(f"{__name__}.{name}")
+if _typing.TYPE_CHECKING:
+    from . import optim as optim
+else:  # where a type checker saw this, it would accept any name
+
+    def __getattr__(name):
+        """Submodules written in Python are imported on first use: `warploom.torch` needs PyTorch."""
+        if name in ("optim", "torch"):
+            return _importlib.import_module(f"{__name__}.{name}")
+        _hints.missing_function(name)
+
+    random.__getattr__ = _hints.missing_random_function  # noqa: F405
+    Array.__getattr__ = _hints.missing_method  # noqa: F405

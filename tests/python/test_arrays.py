@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
-from harness import DTYPES, normal
+from harness import DTYPES, INTEGERS, normal
 from harness.programs import run
 
 
@@ -108,6 +108,79 @@ def test_conversions_to_python():
         bool(wl.asarray([1, 2], device="cpu"))
 
 
+def test_sequence_protocols():
+    x = wl.asarray([[1, 2], [3, 4]], device="cpu")
+    assert 3 in x and 5 not in x and "a" not in x
+    assert [row.tolist() for row in reversed(x)] == [[3, 4], [1, 2]]
+
+
+def test_a_large_array_prints_from_its_edges():
+    huge = wl.broadcast_to(wl.arange(9, device="cpu"), (2**40, 9))
+    rows = np.array2string(np.broadcast_to(np.arange(9), (2**40, 9)), separator=", ", prefix="Array(")
+    assert repr(huge) == f"Array({rows}, shape=({2**40}, 9), dtype=int64, device='cpu')"
+    assert "shape=(0, 3)" in repr(wl.zeros((0, 3), device="cpu"))
+
+
+def test_a_list_of_arrays_is_stacked_where_they_lie():
+    x = wl.asarray([wl.ones(2, "bfloat16", "cpu:narrow")] * 3)
+    assert (x.shape, x.dtype, x.device) == ((3, 2), wl.bfloat16, "cpu:narrow")
+
+
+def test_real_and_imag_are_views():
+    z = wl.asarray([1 + 2j, 3 + 4j], device="cpu")[::-1]
+    z.real[0], z.imag[1] = 7, 8
+    assert z.tolist() == [7 + 4j, 1 + 8j]
+    assert z.real.imag.tolist() == [0, 0] and z[:0].imag.shape == (0,)
+
+
+def test_numpys_reductions_and_dtype_arguments_take_ours():
+    values = np.array([[60000, 30000], [2, 60000]], "float16")
+    x = wl.asarray(values, device="cpu")
+    for function, keywords in (np.sum, {}), (np.mean, {"axis": 0}), (np.var, {}), (np.std, {"ddof": 1, "axis": 1}):
+        expected = function(values, dtype=wl.float32, **keywords)
+        np.testing.assert_allclose(function(x, dtype=np.float32, **keywords).numpy(), expected, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [*INTEGERS, "float16", "float32", "float64", "complex64"])
+def test_limits_of_dtypes(dtype):
+    kind, more = ("iinfo", []) if dtype in INTEGERS else ("finfo", ["eps", "smallest_normal"])
+    ours, numpys = getattr(wl, kind)(dtype), getattr(np, kind)(dtype)
+    assert all(getattr(ours, name) == getattr(numpys, name) for name in ["bits", "min", "max", *more])
+
+
+def test_limits_of_bfloat16():
+    assert (wl.finfo(wl.bfloat16).eps, wl.finfo(wl.bfloat16).max) == (2**-7, 2.0**128 - 2.0**120)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda x: wl.array, "use wl.asarray"),
+        (lambda x: wl.rfft, "use wl.fft.rfft"),
+        (lambda x: wl.random.randn, "use wl.random.normal"),
+        (lambda x: x.flatten, "use x.reshape"),
+        (lambda x: x.cuda, "use x.to"),
+        (lambda x: x.exp, "use wl.exp"),
+        (lambda x: x.to(wl.float16), "use astype"),
+        (lambda x: x.view(2, 1), "use reshape"),
+        (lambda x: x and x, "use x.any"),
+        (lambda x: wl.random.integers(0, 10, 20), "too many"),
+    ],
+)
+def test_other_libraries_habits_get_advice(mistake, advice):
+    with pytest.raises((AttributeError, wl.InvalidArgument), match=advice):
+        mistake(wl.ones(2, device="cpu"))
+
+
+@wl.fuse
+def halve(x):
+    return x / 2
+
+
+def test_a_fused_function_pickles_by_name():
+    assert pickle.loads(pickle.dumps(halve)) is halve is copy.deepcopy(halve)
+
+
 def test_copies_and_pickles_do_not_share():
     x = wl.asarray([1, 2], "bfloat16", "cpu")
     for other in (x.copy(), copy.copy(x), copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
@@ -149,12 +222,45 @@ def test_an_array_of_integers_gathers(key):
     np.testing.assert_array_equal(wl.asarray(values, device="cpu")[key].numpy(), values[key], strict=True)
 
 
+def test_arrays_of_integers_read_and_write_as_numpys_do(device):
+    rng = np.random.default_rng(0)
+    values = np.arange(120, dtype="int32").reshape(4, 5, 6).transpose(1, 0, 2)
+    x = wl.permute_dims(wl.arange(120, dtype="int32").reshape(4, 5, 6), (1, 0, 2))
+    for step in range(100 if device.backend == "cpu" else 4):
+        choices = [[rng.integers(-n, n, (2, 1)), rng.integers(-n, n, 3), 1, slice(None, None, -2)] for n in x.shape]
+        key = tuple(choice[rng.integers(4)] for choice in choices)
+        np.testing.assert_array_equal(x[key].numpy(), values[key], str(key), strict=True)
+        x[key] = values[key] = step if step % 2 else rng.integers(0, 99, values[key].shape)
+        np.testing.assert_array_equal(x.numpy(), values, str(key))
+
+
+def test_an_index_out_of_range_stays_out_of_the_next_row():
+    x = wl.zeros((2, 3), device="cpu")
+    for rows, columns in ([0], [3]), ([1], [-4]), ([-3], [0]), ([2**62], [0]):
+        x[rows, columns] = 1
+        with pytest.raises(wl.InvalidArgument, match="put: an index was out of range"):
+            wl.synchronize("cpu")
+    assert not x.any()
+
+
+def test_an_assignment_may_overlap_its_indices_and_values():
+    x = wl.asarray([2, 0, 1], device="cpu")
+    x[x] = x[::-1]
+    assert x.tolist() == [0, 2, 1]
+    x[[0, 0, 2]] += 10
+    assert x.tolist() == [10, 2, 11]
+
+
 def test_assignment_through_a_mask():
     x = wl.asarray([[1, -2], [-3, 4]], "int8", "cpu")
     x[x < 0] = 0
     assert x.tolist() == [[1, 0], [0, 4]]
     x[[True, False]] = 9
     assert x.tolist() == [[9, 9], [0, 4]]
+    x[:, [False, True]] = x.min()
+    assert x.tolist() == [[9, 0], [0, 0]]
+    with pytest.raises(wl.Unsupported, match="only one number"):
+        x[x > 0] = [1, 2]
 
 
 def test_bad_subscripts():
