@@ -57,8 +57,17 @@ if(WARPLOOM_BUILD_CLI)
 endif()
 install(FILES ${modules} warploom/py.typed DESTINATION warploom ${in_wheel})
 install(DIRECTORY ${package} DESTINATION . ${in_wheel} FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE)
+# The machine that installs the wheel need not have the libraries that it was built with.
+foreach(library fmt::fmt hwy::hwy)
+  get_target_property(type ${library} TYPE)
+  if(type STREQUAL SHARED_LIBRARY)
+    install(FILES $<TARGET_FILE:${library}> DESTINATION warploom/lib RENAME $<TARGET_SONAME_FILE_NAME:${library}>
+            ${in_wheel})
+  endif()
+endforeach()
 if(SKBUILD)
-  # dlopen then finds NVRTC in NVIDIA's wheels for CUDA 13 and 12.
+  # dlopen then finds NVRTC in NVIDIA's wheels for CUDA 13 and 12, and still what a conda environment has.
   set_target_properties(warploom PROPERTIES
-    INSTALL_RPATH "${origin}/../../nvidia/cu13/lib;${origin}/../../nvidia/cuda_nvrtc/lib")
+    INSTALL_RPATH "${origin};${origin}/../../nvidia/cu13/lib;${origin}/../../nvidia/cuda_nvrtc/lib")
+  target_link_options(warploom PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
 endif()
