@@ -84,35 +84,56 @@ struct DirectTile {
   DirectSpec spec;
 };
 
+/// Whether an l2 distance's square may have overflowed or underflowed.
+Expr is_extreme(const Expr& distance) {
+  return math::is_infinite(distance) | !math::reaches(distance, distance.dtype() == float32 ? 0x1p-51 : 0x1p-481);
+}
+
 void direct_kernel(const DirectSpec& spec) {
   const PortableLoop main_loop(spec.plan);
   const DirectTile direct(spec);
+  const Buffer extremes = spec.metric == Metric::l2 ? output("extremes", int32) : Buffer();
+  const Var found(constant(0, int32), "found_extremes");
   direct.visit(group_id(), [&](const Tile& tile) {
     Accumulators sums = main_loop.multiply(tile, strided_loader(direct.queries, {}), strided_loader(direct.base, {}),
                                            [](const Expr& a, const Expr& b, const Expr& sum) {
                                              const Expr difference = a - b;
                                              return fma(difference, difference, sum);
                                            });
-    for (Expr& sum : sums.values) sum = spec.metric == Metric::l2 ? intrinsic(Intrinsic::sqrt, sum) : sum;
+    if (spec.metric == Metric::l2) {
+      // The bits of sums order as the sums do, and NaN lies beyond one end or the other.
+      Exprs bits;
+      for (const Expr& sum : sums.values) bits.push_back(math::bits_of(sum));
+      const math::Format& format = math::format_of(sums.values[0]);
+      const Expr least = tree_reduce(bits, [](const Expr& a, const Expr& b) { return min(a, b); });
+      const Expr most = tree_reduce(bits, [](const Expr& a, const Expr& b) { return max(a, b); });
+      found = select((least < format.bits(format.pick(0x1p-100, 0x1p-960))) | (most >= format.bits(math::infinity)), 1,
+                     found);
+      for (Expr& sum : sums.values) sum = intrinsic(Intrinsic::sqrt, sum);
+    }
     direct.out.store(tile, sums);
   });
+  if (spec.metric != Metric::l2) return;
+  const Expr count = workgroup_sum(found);
+  when(local_id() == 0, [&] { extremes.store(group_id(), count); });
 }
 
-/// Computes again, with scaling, the l2 distances whose squares may have overflowed or underflowed.
+/// Computes the extreme distances again, with scaling, where the direct kernel's workgroup has found any.
 void mend_kernel(const DirectSpec& spec) {
   const DirectTile direct(spec);
+  const Buffer extremes = input("extremes", int32);
   const Expr slabs = scalar("slabs", int32);
   const TileShape& shape = spec.plan.tile;
   direct.visit(group_id() / slabs, [&](const Tile& tile) {
     const Expr first = group_id() % slabs * workgroup_size() + local_id();
-    for (auto position : loop(first, shape.rows * shape.columns, slabs * workgroup_size(), {.unroll = 1})) {
+    const Expr limit = select(extremes[group_id() / slabs] != 0, shape.rows * shape.columns, 0);
+    for (auto position : loop(first, limit, slabs * workgroup_size(), {.unroll = 1})) {
       const Expr row = tile.row + position / shape.columns;
       const Expr column = tile.column + position % shape.columns;
       when((row < direct.out.rows()) & (column < direct.out.columns()), [&] {
         const Expr place = direct.out.row_offset(row) + column;
         const Expr distance = direct.out.buffer()[place];
-        const bool narrow = distance.dtype() == float32;
-        when(math::is_infinite(distance) | !math::reaches(distance, narrow ? 0x1p-51 : 0x1p-481), [&] {
+        when(is_extreme(distance), [&] {
           const auto element = [&](const Matrix& x, const Expr& line, const Expr& k) {
             return cast(x.load(x.row_offset(line) + x.column_offset(k), 1)[0], distance.dtype());
           };
@@ -152,6 +173,7 @@ void run_direct(const Distances& problem, const Array& flags) {
   const std::int64_t tiles = ceil_div(rows, plan.tile.rows) * ceil_div(columns, plan.tile.columns);
   const std::int64_t workgroups =
       flags.defined() ? std::min<std::int64_t>(tiles, 4 * device.info().compute_units) : tiles;
+  if (problem.metric == Metric::l2) arguments.emplace_back(empty({workgroups}, {int32, device}));
   Kernel("pairwise_direct", direct_kernel).launch(device, spec, workgroups, arguments);
   if (problem.metric != Metric::l2) return;
 

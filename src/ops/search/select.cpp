@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "blocks/math/floats.hpp"
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
-#include "ops/search/shortlist.hpp"
+#include "ops/search/radix.hpp"
+#include "ops/search/values.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/views.hpp"
 
@@ -29,15 +29,6 @@ struct SelectSpec {
   auto operator<=>(const SelectSpec&) const = default;
 };
 using Source = SelectSpec::Source;
-
-Expr key_of_value(const Expr& stored, bool largest) {
-  const Expr value = widen(stored);
-  const DType dtype = key_dtype(value.dtype());
-  const Expr key = is_floating(value.dtype()) ? select(math::is_nan(value), greatest(dtype), to_ordered(value))
-                   : value.dtype() == uint32  ? bitcast(value ^ 0x80000000U, int32)
-                                              : cast(value, dtype);
-  return largest ? -1 - key : key;
-}
 
 void select_kernel(const SelectSpec& spec) {
   set_workgroup_size(spec.threads);
@@ -224,12 +215,22 @@ void merge_runs(Ranking runs, const Ranking& best) {
 
 void select_values(const Array& x, bool largest, const Ranking& best) {
   const DeviceInfo& device = x.device().info();
-  const bool sorts_all = best.keys.shape(1) > Shortlist::longest(device);
-  const std::int64_t batch = sorts_all ? std::max<std::int64_t>(scratch_budget(device) / 16 / x.shape(1), 1) : 1 << 24;
+  const std::int64_t length = x.shape(1), k = best.keys.shape(1);
+  const bool sorts_all = k > Shortlist::longest(device);
+  const bool suits_radix = 4 * k <= 3 * length && (sorts_all || (k > 128 && length > 512));
+  const bool by_radix = length <= ValueRows::longest && runtime::choose("topk.radix", suits_radix, {0, 1}) != 0;
+  const std::int64_t listed = by_radix ? k : sorts_all ? length : 0;
+  const std::int64_t batch = listed > 0 ? std::max<std::int64_t>(scratch_budget(device) / 16 / listed, 1) : 1 << 24;
   for (std::int64_t first = 0; first < x.shape(0); first += batch) {
+    const Array rows = x.slice(0, first, first + batch);
     const Ranking out = best.rows(first, batch);
-    const Source source = largest ? Source::largest_values : Source::smallest_values;
-    merge_runs(select_parts(source, x.slice(0, first, first + batch), {}, out), out);
+    if (by_radix) {
+      const Ranking unsorted = best.like(out.keys.shape());
+      select_unsorted(rows, largest, unsorted);
+      merge_runs(select_parts(Source::entries, unsorted.keys, unsorted.indices, out), out);
+    } else {
+      merge_runs(select_parts(largest ? Source::largest_values : Source::smallest_values, rows, {}, out), out);
+    }
   }
 }
 

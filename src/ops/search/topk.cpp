@@ -2,7 +2,9 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/search/network.hpp"
 #include "ops/search/select.hpp"
+#include "runtime/choice.hpp"
 #include "runtime/op_entry.hpp"
 #include "warploom/kernel/language.hpp"
 #include "warploom/search.hpp"
@@ -12,6 +14,7 @@ namespace warploom {
 namespace {
 
 using namespace kernel;
+using namespace ops::search;
 
 struct GatherSpec {
   DType dtype;
@@ -38,6 +41,35 @@ void gather_kernel(const GatherSpec& spec) {
   });
 }
 
+struct Selection {
+  /// [rows, length].
+  Array x;
+  std::int64_t k;
+  bool largest;
+  Array values, indices;
+};
+
+void select_and_gather(const Selection& selection) {
+  const auto& [x, k, largest, values, indices] = selection;
+  const std::int64_t rows = x.shape(0);
+  const DType index_dtype = ops::index_dtype({x, indices});
+  const auto best = Ranking::allocate({rows, k}, key_dtype(x.dtype()), index_dtype, x.device());
+  select_values(x, largest, best);
+  Kernel("topk_gather", gather_kernel)
+      .launch(x.device(), {x.dtype(), index_dtype}, ceil_div(values.size(), 256),
+              {x, best.indices, values, indices, rows == 1 ? 0 : x.stride(0), x.shape(1) == 1 ? 0 : x.stride(1), k,
+               values.size()});
+}
+
+constexpr runtime::Variant<Selection> variants[] = {
+    {"network", [](const Selection& selection, const DeviceInfo&) { return network_accepts(selection.x, selection.k); },
+     [](const Selection& selection) {
+       const auto& [x, k, largest, values, indices] = selection;
+       topk_by_network(x, largest, reshape(values, {-1, k}), reshape(indices, {-1, k}));
+     },
+     [](const Selection& selection, const DeviceInfo&) { return network_suits(selection.x, selection.k); }},
+    {"lists", [](const Selection&, const DeviceInfo&) { return true; }, select_and_gather}};
+
 }  // namespace
 
 Topk topk(const Array& x, std::int64_t k, const TopkOptions& options) {
@@ -57,15 +89,8 @@ Topk topk(const Array& x, std::int64_t k, const TopkOptions& options) {
   const Array values = empty(shape, {x.dtype(), device});
   const Array indices = empty(shape, {int64, device});
   if (values.size() > 0) {
-    const Array matrix = reshape(moved, {-1, length});
-    const std::int64_t rows = matrix.shape(0);
-    const DType index_dtype = ops::index_dtype({matrix});
-    const auto best = ops::search::Ranking::allocate({rows, k}, ops::search::key_dtype(x.dtype()), index_dtype, device);
-    ops::search::select_values(matrix, options.largest, best);
-    Kernel("topk_gather", gather_kernel)
-        .launch(device, {x.dtype(), index_dtype}, ceil_div(values.size(), 256),
-                {matrix, best.indices, values, indices, rows == 1 ? 0 : matrix.stride(0),
-                 length == 1 ? 0 : matrix.stride(1), k, values.size()});
+    runtime::dispatch("topk", device, variants,
+                      Selection{reshape(moved, {-1, length}), k, options.largest, values, indices});
   }
   return {moveaxis(values, -1, axis), moveaxis(indices, -1, axis)};
 }
