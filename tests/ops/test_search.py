@@ -99,11 +99,16 @@ def test_hard_data(device, make, metric):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("loop", ["hopper", "ampere", "portable"])
+@pytest.mark.parametrize("loop", ["hopper", "ampere", "portable", "streamed", "in_place"])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("metric", ["l2", "dot", "cosine"])
 def test_hard_data_on_each_main_loop(device, metric, dtype, loop):
-    needs = {"hopper": "warpgroup_mma", "ampere": "warp_mma"}.get(loop)
+    needs = {"hopper": "warpgroup_mma", "in_place": "warpgroup_mma", "ampere": "warp_mma", "streamed": "warp_mma"}.get(
+        loop
+    )
+    plan = {"knn": loop} if loop in ("streamed", "in_place") else FILTERED | {"knn.filter": loop}
+    if loop == "in_place" and (metric != "dot" or dtype == "float32"):
+        pytest.skip("only for dot products with 16-bit rows")
     if needs and not getattr(device.info.capabilities, needs):
         pytest.skip(f"needs {needs}")
     for make in [lambda *data: data, *HARD_DATA]:
@@ -113,7 +118,7 @@ def test_hard_data_on_each_main_loop(device, metric, dtype, loop):
             direct = wl.search.knn(queries, base, 10, metric)
         assert_exact([x[:4] for x in direct], queries[:4], base, 10, metric)
         for tiles in (1, 4):
-            with wl.forced_plan(FILTERED | {"knn.filter": loop, "knn.tiles": tiles}):
+            with wl.forced_plan(plan | {"knn.tiles": tiles}):
                 assert_same(wl.search.knn(queries, base, 10, metric), direct)
 
 

@@ -133,6 +133,10 @@ Exprs Consumer::sum_overlapped(const Expr& steps, const Chores& chores) const {
     }
     wgmma_wait(1);
     when(step > 0, [&] { release(previous); });
+    if (chores.read_stage) {
+      chores.read_stage(cursor_.stage());
+      sync_warp();
+    }
     previous = cursor_.empty_mbarrier();
     cursor_.advance();
     do_chores(chores, step, steps);

@@ -151,6 +151,8 @@ struct Chores {
   int count = 0;
   /// Each runs once, in order: one in each step, and all that remain in the last.
   std::function<void(int)> run{};
+  /// Without planes: runs in every step, and must have finished its loads from the stage when it returns.
+  std::function<void(const Stage&)> read_stage{};
 };
 
 /// Rows of a that lie anywhere in shared memory, at multiples of 16 bytes.

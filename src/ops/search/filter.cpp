@@ -7,8 +7,8 @@
 #include "blocks/sm80/main_loop.hpp"
 #include "blocks/sm90/tma_operand.hpp"
 #include "core/shape.hpp"
-#include "ops/search/summarize.hpp"
 #include "runtime/choice.hpp"
+#include "warploom/copy.hpp"
 #include "warploom/kernel/matrix/portable_loop.hpp"
 #include "warploom/matmul.hpp"
 #include "warploom/views.hpp"
@@ -17,11 +17,6 @@ namespace warploom::ops::search {
 namespace {
 
 using namespace kernel::matrix;
-
-struct Filtering {
-  const Scan& scan;
-  const Sketch& sketch;
-};
 
 /// As the main loops take their operands.
 Array as_batch(const Array& x) { return expand_dims(expand_dims(x)); }
@@ -33,47 +28,52 @@ std::int64_t largest_group(const Scan& scan) {
   return static_cast<std::int64_t>(std::min({std::sqrt(8 * ratio), ratio / 4, 256.0}));
 }
 
-/// For a main loop whose threads each hold `columns` of a tile.
-Grouping plan_groups(const Scan& scan, TileShape tile, int columns, int run, int cell) {
+}  // namespace
+
+Grouping plan_groups(const Scan& scan, TileShape tile, int columns, int run, int cell, int tasks) {
   const DeviceInfo& device = scan.base.device().info();
   const std::int64_t tile_count =
       ceil_div(scan.queries.shape(0), tile.rows) * ceil_div(scan.base.shape(0), tile.columns);
   const int most = most_cells * cell / columns;
   std::int64_t tiles =
-      std::min({largest_group(scan) / columns, tile_count / (4 * device.compute_units), std::int64_t{most}});
+      std::min({largest_group(scan) / columns, tile_count / (tasks * device.compute_units), std::int64_t{most}});
   if (device.max_loop_iterations > 0) {
     tiles = std::min(tiles, device.max_loop_iterations / (ceil_div(scan.base.shape(1), tile.depth) + 4));
   }
   const int preferred = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(tiles, 1))));
   return {tile.columns / columns, run, cell,
-          columns * runtime::choose("knn.tiles", preferred, {preferred, 1, 2, 4, most})};
+          columns * runtime::choose("knn.tiles", preferred,
+                                    {preferred, 1, 2, 4, std::min(8, most), std::min(16, most), most})};
 }
 
-/// Takes the queries in batches whose summaries fit the scratch budget. `launch` gets a batch's sketch, the
-/// Summarizer's arguments and the count of blocks.
 void run_batches(const Filtering& filtering, const Grouping& grouping,
-                 const std::function<void(const Array& queries, const Arguments&, std::int64_t blocks)>& launch) {
+                 const std::function<void(const FilterBatch&)>& launch) {
   const auto& [whole, sketch] = filtering;
   const Device device = whole.base.device();
   const std::int64_t blocks = ceil_div(whole.base.shape(0), grouping.block()), groups = blocks * grouping.lanes;
   const std::int64_t bytes_each = 4 * groups * Summaries::planes + 2 * whole.base.shape(1);
   const std::int64_t fitting = std::max<std::int64_t>(scratch_budget(device.info()) / bytes_each, 1);
   const std::int64_t batch = fitting < 256 ? fitting : fitting / 256 * 256;
+  const Array measures = empty({blocks, 2}, {int32, device});
+  if (!sketch.measures.defined()) fill(measures, 0);
   for (std::int64_t first = 0; first < whole.queries.shape(0); first += batch) {
     const Scan scan = whole.batch(first, batch);
     const QuerySketch queries = sketch_queries(scan.queries, sketch, scan.metric);
-    const Summaries summaries{empty({scan.queries.shape(0), int{Summaries::planes}, groups}, {int32, device}),
+    const std::int64_t count = scan.queries.shape(0);
+    const Summaries summaries{empty({count, int{Summaries::planes}, groups}, {int32, device}), measures, queries.terms,
                               grouping};
-    Arguments arguments;
-    Summarizer::append(arguments, queries, sketch, scan.mask, summaries);
-    launch(as_batch(queries.rows), arguments, blocks);
+    FilterBatch own{queries.rows, count, blocks, {}};
+    Summarizer::append(own.arguments, sketch, scan.mask, summaries);
+    launch(own);
     scan_survivors(scan, summaries);
   }
 }
 
-SummarySpec summary_spec(const Scan& scan, TileShape tile, const Grouping& grouping) {
-  return {ranking_of(scan.metric), masking_of(scan.mask), tile.columns, grouping.cell};
+SummarySpec summary_spec(const Scan& scan, TileShape tile, const Grouping& grouping, bool measured) {
+  return {ranking_of(scan.metric), masking_of(scan.mask), tile.columns, grouping.cell, measured};
 }
+
+namespace {
 
 // In all three kernels, neighbouring workgroups take the same block of the base, and so share it in the L2 cache.
 
@@ -82,6 +82,25 @@ struct HopperSpec {
   SummarySpec summary;
   auto operator<=>(const HopperSpec&) const = default;
 };
+
+/// The greatest sum of squares among this thread's pieces of a stage's rows, of which eight neighbours take one. The
+/// `shares` workgroups that multiply these rows by other queries take turns. The maximum drops NaN.
+Expr greatest_squares(const sm90::LoopPlan& plan, const Expr& tile, const Expr& share, const Expr& shares) {
+  const int turn = 32 * plan.consumer_warps() * 16;
+  const Var greatest(0.0f, "greatest_squares");
+  for (auto offset : loop(share * turn, plan.b_tile().bytes(), shares * turn, {.unroll = 1})) {
+    const Exprs words = native({.text = "ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];",
+                                .results = {uint32, uint32, uint32, uint32},
+                                .inputs = {sm90::advance(tile, offset + local_id() * 16)}});
+    Expr squares = constant(0, float32);
+    for (int i = 0; i < 8; ++i) {
+      const Expr value = unpack_half(words[i / 2], i % 2, plan.dtype);
+      squares = fma(value, value, squares);
+    }
+    greatest = max(greatest, squares);
+  }
+  return greatest;
+}
 
 void hopper_kernel(const HopperSpec& spec) {
   const sm90::LoopPlan& plan = spec.loop;
@@ -92,9 +111,8 @@ void hopper_kernel(const HopperSpec& spec) {
   const Expr query_tiles = scalar("query_tiles", int32);
   const Expr task_count = scalar("task_count", int32);
   const Expr steps = scalar("steps", int32);
-  const auto first_query = [&](const Expr& task) {
-    return (task % query_tiles * plan.cluster + group_id() % plan.cluster) * plan.tile.rows;
-  };
+  const auto share = [&](const Expr& task) { return task % query_tiles * plan.cluster + group_id() % plan.cluster; };
+  const auto first_query = [&](const Expr& task) { return share(task) * plan.tile.rows; };
 
   const auto produce = [&](const sm90::Producer& producer) {
     for (auto task : sm90::resident_tiles(plan, task_count)) {
@@ -114,9 +132,24 @@ void hopper_kernel(const HopperSpec& spec) {
     for (const int row : {0, 8}) layout.rows.push_back(consumer.first_row(0) + (lane >> 2) + row);
     for (int j = 0; j < plan.tile.columns / 4; ++j) layout.columns.push_back((lane & 3) * 2 + (j / 2 * 8 + j % 2));
     for (auto task : sm90::resident_tiles(plan, task_count)) {
-      summarizer.summarize(
-          first_query(task), task / query_tiles, layout.row_count(),
-          [&](const Expr&) { return consumer.multiply(steps); }, layout);
+      const Var longest(0.0f, "longest_squares");
+      const auto multiply = [&](const Expr& /*first_column*/) {
+        if (spec.summary.measured) return consumer.multiply(steps);
+        const Vars squares = make_vars(1, 0.0f, "squares");
+        const Accumulators products =
+            consumer.multiply(steps, {.read_stage = [&](const sm90::Stage& stage) {
+                                squares[0] += greatest_squares(plan, stage.b, share(task), query_tiles * plan.cluster);
+                                sm90::settle(squares);
+                              }});
+        for (const int gap : {1, 2, 4}) squares[0] += shuffle_xor(squares[0], gap);
+        longest = max(longest, squares[0]);
+        return products;
+      };
+      summarizer.summarize(first_query(task), task / query_tiles, layout.row_count(), multiply, layout);
+      if (!spec.summary.measured) {
+        const Measures rows = measure_unchanged(longest);
+        summarizer.raise_measures(task / query_tiles, rows.length, rows.loss);
+      }
     }
   };
   main_loop.run(produce, consume);
@@ -133,15 +166,18 @@ void run_hopper(const Filtering& filtering) {
   loop.cluster = runtime::choose("knn.cluster", pairs_up ? 2 : 1, {1, 2});
   const int cell = runtime::choose("knn.cell", columns == 64 ? 4 : 8, {4, 8, 16});
   const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, cell);
-  const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping)};
+  const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping, sketch.measures.defined())};
 
-  run_batches(filtering, grouping, [&](const Array& queries, Arguments arguments, std::int64_t blocks) {
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    const Array queries = as_batch(batch.queries);
+    Arguments arguments = batch.arguments;
     const std::int64_t query_tiles = ceil_div(queries.shape(2), loop.tile.rows * loop.cluster);
     sm90::TmaOperand::append(arguments, queries, loop.a_tile());
     sm90::TmaOperand::append(arguments, as_batch(filtering.sketch.rows), loop.b_tile(), loop.cluster);
-    arguments.insert(arguments.end(), {query_tiles, query_tiles * blocks, ceil_div(queries.shape(3), loop.tile.depth)});
+    arguments.insert(arguments.end(),
+                     {query_tiles, query_tiles * batch.blocks, ceil_div(queries.shape(3), loop.tile.depth)});
     Kernel("knn_filter_hopper", hopper_kernel)
-        .launch(device, spec, sm90::resident_workgroups(loop, device.info(), query_tiles * blocks), arguments);
+        .launch(device, spec, sm90::resident_workgroups(loop, device.info(), query_tiles * batch.blocks), arguments);
   });
 }
 
@@ -176,10 +212,12 @@ void run_blocks(const Kernel<BlockSpec<Plan>>& kernel, const Filtering& filterin
   const BlockSpec<Plan> spec{loop,
                              summary_spec(filtering.scan, loop.tile, grouping),
                              {.dtype = base.dtype(), .dense = true, .vector = vector}};
-  run_batches(filtering, grouping, [&](const Array& queries, Arguments arguments, std::int64_t blocks) {
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    const Array queries = as_batch(batch.queries);
+    Arguments arguments = batch.arguments;
     Matrix::append(arguments, queries);
     Matrix::append(arguments, base);
-    kernel.launch(base.device(), spec, ceil_div(queries.shape(2), loop.tile.rows) * blocks, arguments);
+    kernel.launch(base.device(), spec, ceil_div(queries.shape(2), loop.tile.rows) * batch.blocks, arguments);
   });
 }
 
@@ -244,14 +282,16 @@ void run_host(const Filtering& filtering) {
   const Scan& scan = filtering.scan;
   const int columns = host_tile.columns / host_lanes;
   const Grouping grouping = plan_groups(scan, host_tile, columns, 1, columns);
-  run_batches(filtering, grouping, [&](const Array& queries, const Arguments& common, std::int64_t blocks) {
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    const Array queries = as_batch(batch.queries);
+    const std::int64_t blocks = batch.blocks;
     const Array wide_queries = queries.astype(float32);
     const std::int64_t rows = (1 << 20) / std::max(queries.shape(2), queries.shape(3));
     const std::int64_t step = std::max<std::int64_t>(rows / grouping.block(), 1);
     for (std::int64_t block = 0; block < blocks; block += step) {
       const std::int64_t first = block * grouping.block();
       const Array base = filtering.sketch.rows.slice(0, first, first + step * grouping.block()).astype(float32);
-      Arguments arguments = common;
+      Arguments arguments = batch.arguments;
       Matrix::append(arguments, matmul(wide_queries, base.T()));
       arguments.insert(arguments.end(), {block, first});
       Kernel("knn_filter_host", host_kernel)
@@ -278,6 +318,14 @@ bool filter_suits(const Scan& scan, bool sketched) {
   const std::int64_t fewest = std::max<std::int64_t>(passes * (scans_several_queries(scan) ? 4 : 1) + 1, 2);
   return queries >= fewest && rows >= 32 * scan.best.keys.shape(1) && queries * rows >= (1 << 17);
 }
+
+bool in_place_accepts(const Scan& scan) {
+  // A tile that is longer than the base would hold undefined rows.
+  return filter_accepts(scan) && scan.metric == Metric::dot && sketches_in_place(scan.base) &&
+         scan.base.shape(0) >= 256 && scan.base.device().info().capabilities.warpgroup_mma;
+}
+
+void filter_in_place_and_scan(const Scan& scan) { run_hopper({scan, {.rows = scan.base}}); }
 
 void filter_and_scan(const Scan& scan, const Sketch& sketch) {
   static constexpr runtime::Variant<Filtering> variants[] = {

@@ -6,6 +6,7 @@
 
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
+#include "ops/search/bounds.hpp"
 #include "ops/search/score.hpp"
 #include "runtime/choice.hpp"
 
@@ -108,9 +109,10 @@ Entry as_bound(const Entry& bar, Metric metric) {
 /// other cells and groups whose bounds pass that bar.
 void scan_survivors_kernel(const ScanSpec& spec) {
   const Worker worker(spec);
-  const Buffer words = input("summaries", int32);
+  Bounds bounds(spec.score.masked);
   const Groups groups;
   sm90::await_earlier_kernels();
+  bounds.start(worker.query);
 
   const Shortlist& list = worker.lists[0];
   const DType keys_dtype = worker.keys.dtype();
@@ -119,16 +121,9 @@ void scan_survivors_kernel(const ScanSpec& spec) {
     Expr present, group, estimate, best, rest, task;
   };
   const auto load_summary = [&](const Expr& group) {
-    const auto word = [&](int plane) {
-      return words.load((worker.query * int{Summaries::planes} + plane) * worker.length + min(group, worker.last - 1));
-    };
-    const Expr rest = word(Summaries::rest_bound);
-    return Summary{.present = group < worker.last,
-                   .group = group,
-                   .estimate = word(Summaries::estimate),
-                   .best = word(Summaries::best_bound),
-                   .rest = rest & -most_cells,
-                   .task = group * most_cells + (rest & (most_cells - 1))};
+    const Expr inside = min(group, worker.last - 1);
+    const Bounds::Group found = bounds.load(inside, inside >> groups.lanes);
+    return Summary{group < worker.last, group, found.estimate, found.best, found.rest, group * most_cells + found.cell};
   };
   const auto load_summaries = [&](const Expr& first) {
     std::vector<Summary> summaries;
@@ -296,9 +291,12 @@ void scan_survivors(const Scan& scan, const Summaries& summaries) {
   const std::int64_t batch =
       std::max<std::int64_t>(scratch_budget(device) / (16 * k * ceil_div(groups, part_length)), 1);
   for (std::int64_t first = 0; first < queries; first += batch) {
+    Arguments arguments;
+    Bounds::append(arguments, batch < queries ? summaries.batch(first, batch) : summaries);
+    arguments.insert(arguments.end(),
+                     {log(grouping.lanes), log(grouping.run), log(grouping.cell), log(grouping.group)});
     run_parts(Kernel("knn_scan_survivors", scan_survivors_kernel), spec, scan.batch(first, batch), groups, part_length,
-              {summaries.words.slice(0, first, first + batch), log(grouping.lanes), log(grouping.run),
-               log(grouping.cell), log(grouping.group)});
+              arguments);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "ops/elementwise/map.hpp"
 #include "ops/search/filter.hpp"
 #include "ops/search/score.hpp"
+#include "ops/search/streamed.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/recording.hpp"
 #include "warploom/copy.hpp"
@@ -22,9 +23,19 @@ struct Visit {
   Chunk& chunk;
   /// The chunk's own, or one that lasts for this search.
   std::optional<Sketch>& sketch;
+
+  bool sketched() const { return sketch.has_value() || chunk.keeps_sketch; }
 };
 
 constexpr runtime::Variant<Visit> variants[] = {
+    {"streamed", [](const Visit& visit, const DeviceInfo&) { return streamed_accepts(visit.scan); },
+     [](const Visit& visit) { stream_and_scan(visit.scan); },
+     [](const Visit& visit, const DeviceInfo&) { return false && !visit.sketched() && streamed_suits(visit.scan); }},
+    {"in_place", [](const Visit& visit, const DeviceInfo&) { return in_place_accepts(visit.scan); },
+     [](const Visit& visit) { filter_in_place_and_scan(visit.scan); },
+     [](const Visit& visit, const DeviceInfo&) {
+       return false && !visit.sketched() && filter_suits(visit.scan, true);
+     }},
     {"filtered", [](const Visit& visit, const DeviceInfo&) { return filter_accepts(visit.scan); },
      [](const Visit& visit) {
        if (!visit.sketch) {
@@ -35,9 +46,7 @@ constexpr runtime::Variant<Visit> variants[] = {
        }
        filter_and_scan(visit.scan, *visit.sketch);
      },
-     [](const Visit& visit, const DeviceInfo&) {
-       return filter_suits(visit.scan, visit.sketch.has_value() || visit.chunk.keeps_sketch);
-     }},
+     [](const Visit& visit, const DeviceInfo&) { return filter_suits(visit.scan, visit.sketched()); }},
     {"direct", [](const Visit&, const DeviceInfo&) { return true; }, [](const Visit& visit) { scan_all(visit.scan); }}};
 
 template <Metric metric>

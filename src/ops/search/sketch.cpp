@@ -23,7 +23,7 @@ Expr rounded(const Expr& x, DType dtype) { return unpack_half(pack_halves(x, x, 
 Expr magnitude_bits(const Expr& x) { return bitcast(x, int32) & INT32_MAX; }
 
 /// The power of two, with an exponent of at most `limit` in size, that brings a float32 with these bits to 2^`goal`.
-Expr scale_to(const Expr& bits, int goal, int limit) {
+Expr scale_to(const Expr& bits, const Expr& goal, int limit) {
   return bitcast((min(max(goal + 127 - (bits >> 23), -limit), limit) + 127) << 23, float32);
 }
 
@@ -48,6 +48,7 @@ void frame_kernel(const FrameSpec& spec) {
   const Expr samples = scalar("samples", int32);
   const Expr stride = scalar("sample_stride", int32);
   const Expr dimension = scalar("dimension", int32);
+  const Expr exponent = scalar("exponent", int32);
   sm90::await_earlier_kernels();
 
   const Var spread(0.0f, "spread");
@@ -61,10 +62,10 @@ void frame_kernel(const FrameSpec& spec) {
     for (const Expr& value : values) spread = max(spread, cast(math::magnitude(value - centre), float32));
     frame.store(column, centre);
   }
-  // That leaves float16 room for rows 64 times as large, and full precision for those 2^24 times as small.
+  // An exponent of 9 leaves float16 room for rows 64 times as large, and full precision for those 2^24 times as small.
   const Expr widest = workgroup_reduce(spread, greater_of);
   when(local_id() == 0,
-       [&] { frame.store(dimension, select(widest == 0, 1, scale_to(magnitude_bits(widest), 9, 30))); });
+       [&] { frame.store(dimension, select(widest == 0, 1, scale_to(magnitude_bits(widest), exponent, 30))); });
 }
 
 struct RowsSpec {
@@ -76,10 +77,6 @@ struct RowsSpec {
 
   int stretch() const { return std::max(Sketch::shortest_stretch, walk.rows_per_pass()); }
   bool counts_nonzeros() const { return metric == Metric::cosine || planes == 2; }
-};
-
-struct Measures {
-  Expr weight, length, loss;
 };
 
 /// A row with a NaN ranks last whatever its value, and so adds nothing to the bounds.
@@ -193,8 +190,17 @@ struct QueriesSpec {
   bool framed;
   DType frame_dtype;
   Metric metric;
+  int fragment_run;
   auto operator<=>(const QueriesSpec&) const = default;
 };
+
+/// Where an element lies among mma's fragments, if each lane of a quad takes `run` neighbouring columns in turn.
+Expr fragment_place(const Expr& query, const Expr& column, const Expr& pitch, int run) {
+  const Expr in_run = column % run;
+  const Expr slice = column / (4 * run) * (run / 4) + in_run / 4;
+  const Expr lane = query % 8 * 4 + column / run % 4;
+  return query / 16 * 16 * pitch + (slice * 32 + lane) * 8 + (in_run & 2) * 2 + query / 8 % 2 * 2 + in_run % 2;
+}
 
 /// A workgroup for each query, which has a scale of its own.
 void queries_kernel(const QueriesSpec& spec) {
@@ -205,6 +211,7 @@ void queries_kernel(const QueriesSpec& spec) {
   const Buffer terms = output("terms", float32);
   const Expr stride = scalar("stride", int32);
   const Expr dimension = scalar("dimension", int32);
+  const Expr pitch = scalar("pitch", int32);
   const Expr gamma = scalar("gamma", float32);
   sm90::await_earlier_kernels();
 
@@ -224,11 +231,17 @@ void queries_kernel(const QueriesSpec& spec) {
   const Expr too_large = peak >= std::bit_cast<std::int32_t>(0x1p60F);
   const Expr scale = scale_to(peak, 7, 60);
 
+  const auto place = [&](const Expr& column) {
+    return spec.fragment_run > 0 ? fragment_place(group_id(), column, pitch, spec.fragment_run)
+                                 : group_id() * pitch + column;
+  };
+  if (spec.fragment_run > 0)
+    when(dimension + local_id() < pitch, [&] { copy.store(place(dimension + local_id()), 0); });
   const Vars sums = make_vars(2, 0.0f, "sum");
   for (auto column : loop(local_id(), dimension, workgroup_size())) {
     const Expr value = select(too_large, 0, opaque(cast(opaque(element(column)) * cast(scale, spec.dtype), float32)));
     const Expr kept = rounded(value, spec.sketch_dtype);
-    copy.store(group_id() * ((dimension + 7) & ~7) + column, kept);
+    copy.store(place(column), kept);
     sums[0] += value * value;
     sums[1] += (value - kept) * (value - kept);
   }
@@ -262,13 +275,24 @@ void queries_kernel(const QueriesSpec& spec) {
 
 }  // namespace
 
-Array fit_frame(const Array& rows, Metric metric) {
+Array fit_frame(const Array& rows, Metric metric, int exponent) {
   const Array frame = empty({rows.shape(1) + 1}, {compute_dtype(rows.dtype()), rows.device()});
   const std::int64_t samples = std::min<std::int64_t>(rows.shape(0), frame_samples);
   Kernel("search_fit_frame", frame_kernel)
       .launch(rows.device(), {rows.dtype(), is_distance(metric)}, 1,
-              {rows, frame, samples, rows.shape(0) / samples * row_stride(rows), rows.shape(1)});
+              {rows, frame, samples, rows.shape(0) / samples * row_stride(rows), rows.shape(1), exponent});
   return frame;
+}
+
+Measures measure_unchanged(const Expr& squares) {
+  return measure({{}, Metric::dot, 0}, squares, constant(0, float32), 0);
+}
+
+Measures measure_rounded(Metric metric, const Expr& squares, const Expr& nonzeros, const Expr& dimension) {
+  // An element loses at most 2^-11 of itself, or 2^-25 where it is subnormal. In a longer row it could overflow.
+  const Expr lost_squares = squares * 0x1p-22 + select(squares > 0, cast(dimension, float32) * 0x1p-50, 0);
+  const Expr overflows = squares >= largest_half * largest_half;
+  return measure({{}, metric, 1}, select(overflows, math::infinity, squares), lost_squares, nonzeros);
 }
 
 // That leaves NaN among the filter's values, which CUDA's maximum is known to drop.
@@ -292,16 +316,19 @@ Sketch split_rows(const Array& rows, const Array& frame) {
 QuerySketch sketch_queries(const Array& queries, const Sketch& base, Metric metric) {
   const Device device = queries.device();
   const std::int64_t count = queries.shape(0), dimension = queries.shape(1);
-  const QuerySketch sketch{aligned_rows(count, dimension, base.rows.dtype(), device),
+  const QuerySketch sketch{base.fragment_run > 0
+                               ? empty({round_up(count, 64), round_up(dimension, 32)}, {float16, device})
+                               : aligned_rows(count, dimension, base.rows.dtype(), device),
                            empty({count, int{Term::count}}, {float32, device})};
   // The relative error of the filter's sum, the exact one and the lengths together.
   const double gamma = 3 * static_cast<double>(dimension + 32) * 0x1p-23;
   const bool framed = base.frame.defined();
   Arguments arguments{queries};
   if (framed) arguments.emplace_back(base.frame);
-  arguments.insert(arguments.end(), {sketch.rows, sketch.terms, row_stride(queries), dimension, gamma});
-  const QueriesSpec spec{queries.dtype(), base.rows.dtype(), framed, framed ? base.frame.dtype() : float32,
-                         ranking_of(metric)};
+  arguments.insert(arguments.end(),
+                   {sketch.rows, sketch.terms, row_stride(queries), dimension, sketch.rows.stride(0), gamma});
+  const QueriesSpec spec{queries.dtype(),    sketch.rows.dtype(), framed, framed ? base.frame.dtype() : float32,
+                         ranking_of(metric), base.fragment_run};
   Kernel("search_sketch_queries", queries_kernel).launch(device, spec, count, arguments);
   return sketch;
 }

@@ -2,15 +2,21 @@
 
 #include <algorithm>
 
-#include "blocks/math/floats.hpp"
-
 namespace warploom::ops::search {
 namespace {
 
 using matrix::Accumulators;
 
-/// The value of a row that is masked or past the end.
-constexpr float absent = -0x1p126F;
+constexpr float absent = Summaries::absent;
+
+Accumulators with_weights(Accumulators values, const Exprs& weights, const Exprs& scales) {
+  for (int i = 0; i < values.row_count(); ++i) {
+    for (int j = 0; j < static_cast<int>(weights.size()); ++j) {
+      values.at(i, j) = scales.empty() ? values.at(i, j) * weights[j] : fma(scales[i], weights[j], values.at(i, j));
+    }
+  }
+  return values;
+}
 
 }  // namespace
 
@@ -32,24 +38,26 @@ struct Summarizer::Leaders {
 Summarizer::Summarizer(const SummarySpec& spec)
     : spec_(spec),
       terms_(input("terms", float32)),
-      measures_(input("measures", float32)),
-      words_(output("summaries", int32)) {
+      words_(output("summaries", int32)),
+      block_measures_(output("block_measures", int32)) {
   query_count_ = scalar("query_count", int32);
   row_count_ = scalar("row_count", int32);
   group_count_ = scalar("group_count", int32);
   block_rows_ = scalar("block_rows", int32);
-  log_stretch_ = scalar("log_stretch", int32);
-  if (spec.metric != Metric::dot) weights_ = input("weights", float32);
+  if (spec.measured) {
+    measures_ = input("measures", float32);
+    log_stretch_ = scalar("log_stretch", int32);
+    if (spec.metric != Metric::dot) weights_ = input("weights", float32);
+  }
   if (spec.masking == Masking::none) return;
   mask_ = input("mask", bool_);
   mask_stride_ = scalar("mask_stride", int32);
 }
 
-void Summarizer::append(Arguments& arguments, const QuerySketch& queries, const Sketch& base, const Array& mask,
-                        const Summaries& summaries) {
-  arguments.insert(arguments.end(),
-                   {queries.terms, base.measures, summaries.words, queries.rows.shape(0), base.rows.shape(0),
-                    summaries.words.shape(2), summaries.grouping.block(), base.log_stretch});
+void Summarizer::append(Arguments& arguments, const Sketch& base, const Array& mask, const Summaries& summaries) {
+  arguments.insert(arguments.end(), {summaries.terms, summaries.words, summaries.measures, summaries.words.shape(0),
+                                     base.rows.shape(0), summaries.words.shape(2), summaries.grouping.block()});
+  if (base.measures.defined()) arguments.insert(arguments.end(), {base.measures, base.log_stretch});
   if (base.weights.defined()) arguments.emplace_back(base.weights);
   if (mask.defined()) arguments.insert(arguments.end(), {mask, row_stride(mask)});
 }
@@ -61,7 +69,7 @@ Loop Summarizer::tiles(const Expr& block) const {
 
 Exprs Summarizer::load_weights(const Expr& first_column, const Accumulators& layout) const {
   Exprs weights;
-  for (int j = 0; spec_.metric != Metric::dot && j < layout.column_count(); j += layout.run) {
+  for (int j = 0; spec_.measured && spec_.metric != Metric::dot && j < layout.column_count(); j += layout.run) {
     const Expr place = first_column + layout.columns[j];
     const Exprs run = layout.run == 1 ? Exprs{weights_.load(place)} : weights_.load_vector(place, layout.run);
     weights.insert(weights.end(), run.begin(), run.end());
@@ -111,7 +119,7 @@ void Summarizer::summarize(const Expr& first_query, const Expr& block, int row_c
 
   for (auto first_column : tiles(block)) {
     std::vector<Exprs> measures;
-    for (int column = 0; column < spec_.tile_columns; column += Sketch::shortest_stretch) {
+    for (int column = 0; spec_.measured && column < spec_.tile_columns; column += Sketch::shortest_stretch) {
       measures.push_back(measures_.load_vector(2 * ((first_column + column) >> log_stretch_), 2));
     }
     Exprs weights = load_weights(first_column, layout);
@@ -127,15 +135,7 @@ void Summarizer::summarize(const Expr& first_query, const Expr& block, int row_c
     group = block * (spec_.tile_columns / values.column_count()) + values.columns[0] / values.run;
     for (int i = 0; i < row_count; ++i) leaders[i].query = first_query + values.rows[i];
 
-    const auto weighted = [&] {
-      Accumulators result = values;
-      for (int i = 0; i < row_count; ++i) {
-        for (int j = 0; j < static_cast<int>(weights.size()); ++j) {
-          result.at(i, j) = scales.empty() ? values.at(i, j) * weights[j] : fma(scales[i], weights[j], values.at(i, j));
-        }
-      }
-      return result;
-    };
+    const auto weighted = [&] { return with_weights(values, weights, scales); };
     const auto add = [&](const Accumulators& tile) {
       for (int j = 0; j < tile.column_count(); j += spec_.cell) {
         for (int i = 0; i < row_count; ++i) {
@@ -151,35 +151,32 @@ void Summarizer::summarize(const Expr& first_query, const Expr& block, int row_c
     }
     first_cell += values.column_count() / spec_.cell;
   }
-  for (const Leaders& own : leaders)
-    when(own.query < query_count_, [&] { store(own.query, group, own, length, loss); });
+  for (const Leaders& own : leaders) {
+    when(own.query < query_count_, [&] {
+      const auto put = [&](int plane, const Expr& word) {
+        words_.store((own.query * int{Summaries::planes} + plane) * group_count_ + group, word);
+      };
+      put(Summaries::best, -to_ordered(own.best));
+      put(Summaries::rest, (-to_ordered(own.rest) & -most_cells) | own.cell);
+    });
+  }
+  if (!spec_.measured) return;
+  when((first_query == 0) & (local_id() == 0),
+       [&] { block_measures_.store_vector(2 * block, Exprs{bitcast(length, int32), bitcast(loss, int32)}); });
 }
 
-void Summarizer::store(const Expr& query, const Expr& group, const Leaders& leaders, const Expr& length,
-                       const Expr& loss) const {
-  const Exprs terms = terms_.load_vector(query * int{Term::count}, Term::count);
-  const auto is = [&](int kind) { return terms[Term::kind] == kind; };
-  const Expr error =
-      (terms[Term::per_length] + terms[Term::per_square] * length) * length + terms[Term::per_loss] * loss;
-  const Expr unknown =
-      is(Term::unmeasured) | (loss >= Sketch::unmeasured) | math::reaches(error * terms[Term::unit], 0x1p100);
-  const Expr all_tie = is(Term::all_zero) | is(Term::all_nan);
+Accumulators Summarizer::weighted(const Expr& first_query, const Accumulators& products, const Exprs& weights) const {
+  return with_weights(products, weights, load_scales(first_query, products));
+}
 
-  const auto unless_masked = [&](const Expr& value, const Expr& word) {
-    return spec_.masking == Masking::none ? word : select(value == absent, masked_bound, word);
-  };
-  const auto bound = [&](const Expr& value) {
-    const Expr most = max(opaque(value + error) * terms[Term::unit] + terms[Term::offset], -0x1p120);
-    const Expr measured = select(unknown | math::reaches(most, 0x1p121), unknown_bound, -to_ordered(most));
-    return unless_masked(value,
-                         select(all_tie, select(is(Term::all_nan), constant(nan_key(int32), int32), 0), measured));
-  };
-  const auto put = [&](int plane, const Expr& word) {
-    words_.store((query * int{Summaries::planes} + plane) * group_count_ + group, word);
-  };
-  put(Summaries::estimate, unless_masked(leaders.best, select(all_tie, 0, -to_ordered(leaders.best))));
-  put(Summaries::best_bound, bound(leaders.best));
-  put(Summaries::rest_bound, (bound(leaders.rest) & -most_cells) | leaders.cell);
+// Neither is negative, so their bits order as they do.
+void Summarizer::raise_measures(const Expr& block, const Expr& length, const Expr& loss) const {
+  Exprs most{bitcast(length, int32), bitcast(loss, int32)};
+  for (int gap = 1; gap < target().subgroup_width; gap *= 2) {
+    for (Expr& bits : most) bits = max(bits, shuffle_xor(bits, gap));
+  }
+  const Expr lane = local_id() & (target().subgroup_width - 1);
+  when(lane < 2, [&] { block_measures_.atomic(Atomic::max, 2 * block + lane, select(lane == 0, most[0], most[1])); });
 }
 
 }  // namespace warploom::ops::search

@@ -17,6 +17,8 @@ struct SummarySpec {
   Masking masking;
   int tile_columns;
   int cell;
+  /// Whether the sketch has weights and measures. If not, the kernel finds them itself.
+  bool measured;
   auto operator<=>(const SummarySpec&) const = default;
 };
 
@@ -24,8 +26,7 @@ class Summarizer {
  public:
   /// Declares the parameters that `append` fills.
   explicit Summarizer(const SummarySpec& spec);
-  static void append(Arguments& arguments, const QuerySketch& queries, const Sketch& base, const Array& mask,
-                     const Summaries& summaries);
+  static void append(Arguments& arguments, const Sketch& base, const Array& mask, const Summaries& summaries);
 
   /// The first columns of a block's tiles.
   [[nodiscard]] Loop tiles(const Expr& block) const;
@@ -36,15 +37,22 @@ class Summarizer {
   void summarize(const Expr& first_query, const Expr& block, int row_count, const Multiply& multiply,
                  const matrix::Accumulators& layout = {}) const;
 
+  // These two are for kernels that measure the rows themselves.
+
+  /// `weights` are those of the thread's columns.
+  matrix::Accumulators weighted(const Expr& first_query, const matrix::Accumulators& products,
+                                const Exprs& weights) const;
+  /// Raises a block's measures to the greatest in this subgroup, all of which must call it.
+  void raise_measures(const Expr& block, const Expr& length, const Expr& loss) const;
+
  private:
   struct Leaders;
   Exprs load_weights(const Expr& first_column, const matrix::Accumulators& layout) const;
   Exprs load_scales(const Expr& first_query, const matrix::Accumulators& layout) const;
   matrix::Accumulators masked(const Expr& first_query, const Expr& first_column, matrix::Accumulators values) const;
-  void store(const Expr& query, const Expr& group, const Leaders& leaders, const Expr& length, const Expr& loss) const;
 
   SummarySpec spec_;
-  Buffer terms_, measures_, words_, weights_, mask_;
+  Buffer terms_, words_, block_measures_, measures_, weights_, mask_;
   Expr query_count_, row_count_, group_count_, block_rows_, log_stretch_, mask_stride_;
 };
 

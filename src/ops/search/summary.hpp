@@ -20,26 +20,30 @@ struct Grouping {
 
 inline constexpr int most_cells = 64;
 
-/// Three int32 for each query and group, of which the smaller is the better. The bounds are `to_ordered` of a squared
-/// distance or a negated similarity in float32. A row can equal its bound only where all rows tie, as for a query of
-/// zeros.
+/// The filter's values are the sketches' products with the rows' weights applied, and the greater is the better.
 struct Summaries {
+  /// Each is a value, negated and `to_ordered`.
   enum Plane : std::uint8_t {
-    /// Ranks the groups, with no guarantee.
-    estimate,
-    /// No row in the group scores better.
-    best_bound,
-    /// No row outside one cell scores better. That cell's number is in the low bits.
-    rest_bound,
+    /// The group's greatest.
+    best,
+    /// The greatest outside one cell, rounded up to leave the low bits for that cell's number.
+    rest,
     planes,
   };
+  /// The value of a row that is masked or past the end.
+  static constexpr float absent = -0x1p126F;
+
   /// [queries, planes, groups].
   Array words;
+  /// [blocks, 2]: the bits of the greatest length and of the greatest loss, as in a Sketch.
+  Array measures;
+  /// Those of the QuerySketch.
+  Array terms;
   Grouping grouping;
-};
 
-/// The bound that rules nothing out, and the one for rows that are all masked.
-inline constexpr std::int32_t unknown_bound = INT32_MIN;
-inline constexpr std::int32_t masked_bound = INT32_MAX - (most_cells - 1);
+  Summaries batch(std::int64_t first, std::int64_t count) const {
+    return {words.slice(0, first, first + count), measures, terms.slice(0, first, first + count), grouping};
+  }
+};
 
 }  // namespace warploom::ops::search
