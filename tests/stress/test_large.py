@@ -85,7 +85,7 @@ def test_softmax_of_many_rows(device):
     x = noise()
     want = probe(x)
     assert_rounded(probe(wl.log_softmax(x)), np.log(softmax(want)))
-    losses = wl.cross_entropy(x, wl.full(ROWS, 7, dtype="int32"), reduction="none")
+    losses = wl.cross_entropy(x, wl.full(ROWS, 7, dtype="int32"), reduction="none").loss
     assert_rounded(probe(losses), -np.log(softmax(want))[:, 7])
     y = wl.softmax(x)
     assert_rounded(probe(y), softmax(want))
