@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
+from . import _keywords
 from ._core import Array, InvalidArgument, _optim, asarray, dist
 
 __all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "ParameterGroup", "RMSprop"]
@@ -75,9 +76,10 @@ class Optimizer:
     copy. With a `group` from `wl.dist.init()`, each step first averages the gradients over its ranks.
     """
 
+    _name: ClassVar[str]
+
     def __init__(
         self,
-        name: str,
         params: Iterable[Any],
         defaults: Mapping[str, Any],
         *,
@@ -87,6 +89,7 @@ class Optimizer:
         seed: int = 0,
         group: dist.Group | None = None,
     ) -> None:
+        name = self._name
         entries = _listed(params)
         groups = entries if entries and all(isinstance(entry, Mapping) for entry in entries) else [{"params": entries}]
         if not all("params" in keywords for keywords in groups):
@@ -94,7 +97,6 @@ class Optimizer:
         if not 0 <= seed < 2**32:
             raise InvalidArgument(f"{name}: seed must be in [0, 2^32), but is {seed}")
         arrays = [[asarray(x, copy=False) for x in _listed(keywords["params"])] for keywords in groups]
-        self._name = name
         self._native = _optim.Optimizer(
             name,
             [(members, _to_settings(keywords)) for members, keywords in zip(arrays, groups)],
@@ -178,106 +180,25 @@ class Optimizer:
         return f"{self._name}({', '.join(map(repr, self.param_groups))})"
 
 
-class SGD(Optimizer):
+class SGD(_keywords.SGD, Optimizer):
     """Stochastic gradient descent, with momentum if asked. `Optimizer` describes the other keywords."""
 
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: float = 1e-3,
-        momentum: float = 0,
-        dampening: float = 0,
-        weight_decay: float = 0,
-        nesterov: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov)
-        super().__init__("SGD", params, defaults, **options)
 
-
-class Adam(Optimizer):
+class Adam(_keywords.Adam, Optimizer):
     """Adam, whose weight decay joins the gradient unless decoupled. `Optimizer` describes the other keywords."""
 
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        amsgrad: bool = False,
-        *,
-        decoupled_weight_decay: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad)
-        super().__init__("Adam", params, {**defaults, "decoupled_weight_decay": decoupled_weight_decay}, **options)
 
-
-class AdamW(Optimizer):
+class AdamW(_keywords.AdamW, Optimizer):
     """Adam with decoupled weight decay. `Optimizer` describes the other keywords."""
 
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-        amsgrad: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad)
-        super().__init__("AdamW", params, defaults, **options)
 
-
-class RMSprop(Optimizer):
+class RMSprop(_keywords.RMSprop, Optimizer):
     """RMSprop; the centered variance is clamped at 0. `Optimizer` describes the other keywords."""
 
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: float = 1e-2,
-        alpha: float = 0.99,
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        momentum: float = 0,
-        centered: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum, centered=centered)
-        super().__init__("RMSprop", params, defaults, **options)
 
-
-class Adagrad(Optimizer):
+class Adagrad(_keywords.Adagrad, Optimizer):
     """Adagrad. `Optimizer` describes the other keywords."""
 
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: float = 1e-2,
-        lr_decay: float = 0,
-        weight_decay: float = 0,
-        initial_accumulator_value: float = 0,
-        eps: float = 1e-10,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
-        super().__init__(
-            "Adagrad", params, {**defaults, "initial_accumulator_value": initial_accumulator_value}, **options
-        )
 
-
-class LAMB(Optimizer):
+class LAMB(_keywords.LAMB, Optimizer):
     """Adam's update with weight decay, scaled to each array's norm. `Optimizer` describes the other keywords."""
-
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-6,
-        weight_decay: float = 0,
-        **options: Any,
-    ) -> None:
-        super().__init__("LAMB", params, dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay), **options)

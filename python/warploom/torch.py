@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch.utils.dlpack import from_dlpack
 
+from . import _keywords
 from ._core import Array, Device, InvalidArgument, Unsupported, _optim, dist, stream
 from .optim import _to_settings
 
@@ -15,7 +16,6 @@ __all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop"]
 
 _State = dict[str, Any]
 _Settings = dict[str, float]
-_Rate = float | torch.Tensor
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -312,103 +312,24 @@ class Optimizer(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
 
-class SGD(Optimizer):
+class SGD(_keywords.SGD, Optimizer):
     """Stands in for `torch.optim.SGD`. `Optimizer` describes the other keywords."""
 
-    _name = "SGD"
 
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: _Rate = 1e-3,
-        momentum: float = 0,
-        dampening: float = 0,
-        weight_decay: float = 0,
-        nesterov: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov)
-        super().__init__(params, defaults, **options)
-
-
-class Adam(Optimizer):
+class Adam(_keywords.Adam, Optimizer):
     """Stands in for `torch.optim.Adam`. `Optimizer` describes the other keywords."""
 
-    _name = "Adam"
 
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: _Rate = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        amsgrad: bool = False,
-        *,
-        decoupled_weight_decay: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad)
-        super().__init__(params, {**defaults, "decoupled_weight_decay": decoupled_weight_decay}, **options)
-
-
-class AdamW(Optimizer):
+class AdamW(_keywords.AdamW, Optimizer):
     """Stands in for `torch.optim.AdamW`. `Optimizer` describes the other keywords."""
 
-    _name = "AdamW"
 
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: _Rate = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-        amsgrad: bool = False,
-        **options: Any,
-    ) -> None:
-        super().__init__(
-            params, dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad), **options
-        )
-
-
-class RMSprop(Optimizer):
+class RMSprop(_keywords.RMSprop, Optimizer):
     """Stands in for `torch.optim.RMSprop`. `Optimizer` describes the other keywords."""
 
-    _name = "RMSprop"
 
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: _Rate = 1e-2,
-        alpha: float = 0.99,
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        momentum: float = 0,
-        centered: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum, centered=centered)
-        super().__init__(params, defaults, **options)
-
-
-class Adagrad(Optimizer):
+class Adagrad(_keywords.Adagrad, Optimizer):
     """Stands in for `torch.optim.Adagrad`. `Optimizer` describes the other keywords."""
-
-    _name = "Adagrad"
-
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: _Rate = 1e-2,
-        lr_decay: float = 0,
-        weight_decay: float = 0,
-        initial_accumulator_value: float = 0,
-        eps: float = 1e-10,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
-        super().__init__(params, {**defaults, "initial_accumulator_value": initial_accumulator_value}, **options)
 
     def state_dict(self) -> dict[str, Any]:
         """With state for every parameter, gradient or not, as PyTorch's Adagrad expects."""
@@ -421,18 +342,5 @@ class Adagrad(Optimizer):
         return result
 
 
-class LAMB(Optimizer):
+class LAMB(_keywords.LAMB, Optimizer):
     """Adam's update with weight decay, scaled to each tensor's norm. `Optimizer` describes the other keywords."""
-
-    _name = "LAMB"
-
-    def __init__(
-        self,
-        params: Iterable[Any],
-        lr: _Rate = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-6,
-        weight_decay: float = 0,
-        **options: Any,
-    ) -> None:
-        super().__init__(params, dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay), **options)
