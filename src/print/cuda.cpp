@@ -322,11 +322,12 @@ void CudaPrinter::statement(const ir::Instruction& instruction) {
                                 index, bare(instruction.operands[1])));
     }
     default: {
-      const std::string& name = memory_name(instruction.target);
-      line(fmt::format("{0}* const {1} = ({0}*){2};", access_type(kernel().memories[instruction.target].dtype, 1), name,
-                       operand(instruction.operands[0])));
-      // Without this the compiler emits generic accesses, which it may not reorder with those to shared memory.
-      if (device().capabilities.inline_ptx) line(fmt::format("__builtin_assume(__isGlobal({}));", name));
+      // Without the conversion the compiler emits generic accesses, which it may not reorder with shared ones.
+      const std::string address = device().capabilities.inline_ptx
+                                      ? fmt::format("__cvta_global_to_generic({})", bare(instruction.operands[0]))
+                                      : operand(instruction.operands[0]);
+      line(fmt::format("{0}* const {1} = ({0}*){2};", access_type(kernel().memories[instruction.target].dtype, 1),
+                       memory_name(instruction.target), address));
     }
   }
 }
