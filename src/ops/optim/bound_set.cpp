@@ -22,23 +22,28 @@ Buffer declare_stream(const WalkSpec& spec, int stream, const std::string& name)
   return has(spec.sweep.writes, stream) ? output(name, dtype) : input(name, dtype);
 }
 
-void bisect_rows(std::span<const Exprs> rows, const Vars& found) {
-  if (rows.size() == 1) {
-    for (std::size_t i = 0; i < found.size(); ++i) found[i] = rows[0][i];
-    return;
-  }
+void bisect_rows(std::span<const Exprs> rows, const std::function<void(const Exprs&)>& found) {
+  if (rows.size() == 1) return found(rows.front());
   const std::size_t half = rows.size() / 2;
   when(group_id() < rows[half][0], [&] { bisect_rows(rows.first(half), found); }).otherwise([&] {
     bisect_rows(rows.subspan(half), found);
   });
 }
 
-/// The last of the rows whose first entry is at most this workgroup's number.
+/// The last of the rows whose first entry is at most this workgroup's number. One thread searches, since compilers turn
+/// the branches into a select for every entry of every row.
 Exprs own_row(std::span<const Exprs> rows) {
-  Vars found;
-  for (const Expr& entry : rows.front()) found.emplace_back(constant(0, entry.dtype()), "row");
-  bisect_rows(rows, found);
-  return read(found);
+  std::vector<Memory> cells;
+  for (const Expr& entry : rows.front()) cells.push_back(shared_memory(entry.dtype(), 1, {.name = "row"}));
+  when(local_id() == 0, [&] {
+    bisect_rows(rows, [&](const Exprs& row) {
+      for (std::size_t i = 0; i < row.size(); ++i) cells[i][0] = row[i];
+    });
+  });
+  barrier();
+  Exprs row;
+  for (const Memory& cell : cells) row.push_back(cell.load(0));
+  return row;
 }
 
 class BoundTile final : public Tile {
@@ -104,10 +109,10 @@ class BoundTile final : public Tile {
 
 /// A kernel grows with its slots, and software drivers compile slowly while launching costs them little.
 int choose_slots(const DeviceInfo& device) {
-  // On an H100, OpenCL is a fifth slower with 32 slots than with 16, whereas WebGPU gains from each launch saved.
-  const int most = std::clamp((device.max_buffers - other_bindings) / 2, 1, device.backend == "opencl" ? 16 : 32);
-  return runtime::choose("optim.slots", device.is_gpu ? most : std::min(most, 3),
-                         {1, std::min(most, 3), (most + 1) / 2, most});
+  const int most = std::max((device.max_buffers - other_bindings) / 2, 1);
+  const auto up_to = [&](int slots) { return std::min(slots, most); };
+  const int preferred = !device.is_gpu ? 3 : device.backend == "opencl" ? 16 : 32;
+  return runtime::choose("optim.slots", up_to(preferred), {1, up_to(3), up_to(16), up_to(32), up_to(50)});
 }
 
 class BoundSet final : public ArraySet {

@@ -74,6 +74,18 @@ void finish_run(const Sweep& sweep, const Form& form, const Stretch& stretch, Ru
   });
 }
 
+/// A run of `width` for each thread at a time, from `first` to `end`.
+void walk_runs(const Sweep& sweep, const Form& form, const Stretch& stretch, const Expr& first, const Expr& end,
+               int width, const Locate& locate, const Visitor& visit) {
+  for (const Expr base : loop(first, end, sweep.threads * width, {.unroll = 1})) {
+    const Expr i = base + local_id() * width;
+    when(i < end, [&] {
+      Run run = load_run(sweep, form, stretch, locate(i), i, width);
+      finish_run(sweep, form, stretch, run, visit);
+    });
+  }
+}
+
 }  // namespace
 
 DType Form::dtype(int stream) const {
@@ -95,15 +107,9 @@ std::string_view stream_name(int stream) {
   return names[stream];
 }
 
-void walk_singly(const Sweep& sweep, const Form& form, const Stretch& stretch, const Expr& first,
-                 const std::function<Indices(const Expr&)>& locate, const Visitor& visit) {
-  for (const Expr base : loop(first, stretch.length, sweep.threads, {.unroll = 1})) {
-    const Expr i = base + local_id();
-    when(i < stretch.length, [&] {
-      Run run = load_run(sweep, form, stretch, locate(i), i, 1);
-      finish_run(sweep, form, stretch, run, visit);
-    });
-  }
+void walk_singly(const Sweep& sweep, const Form& form, const Stretch& stretch, const Expr& first, const Locate& locate,
+                 const Visitor& visit) {
+  walk_runs(sweep, form, stretch, first, stretch.length, 1, locate, visit);
 }
 
 void walk_stretch(const Sweep& sweep, const Form& form, const Stretch& stretch, const Visitor& visit) {
@@ -115,11 +121,12 @@ void walk_stretch(const Sweep& sweep, const Form& form, const Stretch& stretch, 
     return indices;
   };
   const int width = vector_width(target(), form);
-  Expr vector_end = constant(0, int32);
-  if (width > 1) {
+  const auto whole = [&](int multiple) { return select(stretch.aligned, stretch.length & -multiple, 0); };
+  Expr done = constant(0, int32);
+  if (width > 1 && sweep.unroll > 1) {
     const int round = sweep.threads * width * sweep.unroll;
-    vector_end = select(stretch.aligned, stretch.length & -round, 0);
-    for (const Expr base : loop(0, vector_end, round, {.unroll = 1})) {
+    done = whole(round);
+    for (const Expr base : loop(0, done, round, {.unroll = 1})) {
       std::vector<Run> runs;
       for (int k = 0; k < sweep.unroll; ++k) {
         const Expr i = base + (local_id() + k * sweep.threads) * width;
@@ -128,7 +135,11 @@ void walk_stretch(const Sweep& sweep, const Form& form, const Stretch& stretch, 
       for (Run& run : runs) finish_run(sweep, form, stretch, run, visit);
     }
   }
-  walk_singly(sweep, form, stretch, vector_end, locate, visit);
+  if (width > 1) {
+    walk_runs(sweep, form, stretch, done, whole(width), width, locate, visit);
+    done = whole(width);
+  }
+  walk_singly(sweep, form, stretch, done, locate, visit);
 }
 
 }  // namespace warploom::ops::optim

@@ -109,8 +109,10 @@ int vector_width(const DeviceInfo& device, const Form& form);
 std::string_view stream_name(int stream);
 
 void walk_stretch(const Sweep& sweep, const Form& form, const Stretch& stretch, const Visitor& visit);
-/// One element a thread, from element `first`. `locate` says where an element lies in each buffer.
-void walk_singly(const Sweep& sweep, const Form& form, const Stretch& stretch, const Expr& first,
-                 const std::function<std::array<Expr, stream_count>(const Expr&)>& locate, const Visitor& visit);
+/// Where an element lies in each buffer.
+using Locate = std::function<std::array<Expr, stream_count>(const Expr& element)>;
+/// One element a thread, from element `first`.
+void walk_singly(const Sweep& sweep, const Form& form, const Stretch& stretch, const Expr& first, const Locate& locate,
+                 const Visitor& visit);
 
 }  // namespace warploom::ops::optim
