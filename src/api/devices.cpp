@@ -117,7 +117,11 @@ Device find_device(std::string_view text) {
 }
 
 Device best_device() {
-  if (const std::string chosen = environment("WARPLOOM_DEVICE"); !chosen.empty()) return Device(chosen);
+  try {
+    if (const std::string chosen = environment("WARPLOOM_DEVICE"); !chosen.empty()) return Device(chosen);
+  } catch (const InvalidArgument& error) {
+    fail("WARPLOOM_DEVICE: {}", error.what());
+  }
   for (const runtime::Backend& backend : api::backends()) {
     if (const Device* gpu = first_gpu(discover(backend).devices)) return *gpu;
   }

@@ -125,7 +125,7 @@ Problem registry::parse_problem(const Op& op, const std::vector<std::string>& as
   for (const std::string& assignment : assignments) {
     const std::size_t equals = assignment.find('=');
     require(equals != std::string::npos, "{}: a parameter is given as KEY=VALUE, not \"{}\"", op.name(), assignment);
-    const Parameter& parameter = op.parameters()[op.position(trimmed(assignment.substr(0, equals)))];
+    const Parameter& parameter = op.parameters()[op.position(assignment.substr(0, equals))];
     require(parameter.name != "out", "{}: `out` has no use here", op.name());
     require(!gives(problem, parameter.name), "{}: {} is given twice", op.name(), parameter.name);
     const std::string_view text = std::string_view(assignment).substr(equals + 1);

@@ -22,7 +22,7 @@ std::pair<int, std::vector<std::string>> TypedArguments::parse(std::string_view 
   const std::size_t equals = assignment.find('=');
   require<UsageError>(equals != std::string_view::npos, "{}: a parameter is given as KEY=VALUE, not \"{}\"", op_.name(),
                       assignment);
-  const std::string_view name = trimmed(assignment.substr(0, equals)), value = assignment.substr(equals + 1);
+  const std::string_view name = assignment.substr(0, equals), value = assignment.substr(equals + 1);
   require<UsageError>(name != "out", "{}: `out` has no use here", op_.name());
   try {
     const int position = op_.position(name);
@@ -71,7 +71,8 @@ registry::Call TypedArguments::to_call(const std::function<bool(const std::strin
       try {
         call.set(i, registry::parse_value(parameter, texts_[i][0]));
       } catch (const InvalidArgument& error) {
-        fail<UsageError>("{}: {}", op_.name(), error.what());
+        const std::string_view message = error.what();
+        fail<UsageError>("{}{}", message.starts_with(op_.name()) ? "" : op_.name() + ": ", message);
       }
     }
   }

@@ -7,6 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/knn.hpp"
 #include "cli/output.hpp"
+#include "cli/spelling.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "io/npy.hpp"
@@ -15,7 +16,10 @@
 namespace warploom::cli {
 namespace {
 
-bool names_file(const std::string& text) { return !parse_number<double>(trimmed(text)); }
+bool names_file(const std::string& text) {
+  const std::string word = lower_case(trimmed(text));
+  return !parse_number<double>(word) && word != "true" && word != "false";
+}
 
 std::string format_element(const Array& element) {
   const Scalar value = element.item();
@@ -56,6 +60,7 @@ void check_outputs(const registry::Op& op, const std::vector<std::string>& outpu
   // A path that cannot be written should not come to light after an hour's work.
   std::set<std::filesystem::path> targets;
   for (const std::string& path : outputs) {
+    require<UsageError>(path != "-", "{}: -o takes a file; without it, the values are shown", op.name());
     const StagedFile trial(path);
     require<UsageError>(
         targets.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(trial.target()))).second,
@@ -85,7 +90,7 @@ registry::Results load_and_run(const registry::Op& op, const TypedArguments& arg
 
 registry::Results compute(const registry::Op& op, const RunOptions& options) {
   TypedArguments arguments(op);
-  for (const std::string& assignment : options.parameters) arguments.set(assignment);
+  for (const std::string& assignment : options.parameters) arguments.set(respelled(op, assignment));
   arguments.set_arrays(options.inputs);
   check_outputs(op, options.outputs);
 
@@ -99,7 +104,7 @@ registry::Results compute(const registry::Op& op, const RunOptions& options) {
 }  // namespace
 
 void run_op(const CommonOptions& common, const RunOptions& options) {
-  const registry::Op& op = registry::get(options.op);
+  const registry::Op& op = typed_op(options.op);
   const registry::Results results = compute(op, options);
 
   Json json = {{"op", op.name()}, {"device", default_device().str()}, {"results", Json::array()}};

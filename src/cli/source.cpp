@@ -25,7 +25,7 @@ Json to_json(const Plan& plan) {
 }  // namespace
 
 void show_source(const CommonOptions& common, const SourceOptions& options) {
-  const registry::Op& op = registry::get(options.op);
+  const registry::Op& op = typed_op(options.op);
   registry::Problem problem = read_problem(op, options.problem);
   try {
     problem.device = options.target.empty() ? default_device() : offline_device(options.target);

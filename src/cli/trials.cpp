@@ -26,7 +26,7 @@ struct Row {
 
 std::vector<const Op*> chosen_ops(const TrialOptions& options, bool all_by_default, bool functions_only) {
   std::vector<const Op*> ops;
-  for (const std::string& name : options.ops) ops.push_back(&registry::get(name));
+  for (const std::string& name : options.ops) ops.push_back(&typed_op(name));
   if (!ops.empty()) return ops;
   require<UsageError>(options.problem.shapes.empty() && options.problem.parameters.empty(),
                       "name the ops that --shape and -p are for");

@@ -34,6 +34,9 @@ constexpr TypeCode type_codes[] = {{"BOOL", {bool_}},
                                    {"F8_E5M2FNUZ", {bfloat16, Foreign::e5m2_fnuz}},
                                    {"F8_E8M0", {bfloat16, Foreign::e8m0}}};
 
+/// The limit of the format's reference reader. Its own fields need 3.
+constexpr int max_depth = 128;
+
 /// Takes the header as a stream of events. A tree of it would take up to 70 times its size before any check was made.
 class HeaderReader final : public json::json_sax_t {
  public:
@@ -111,7 +114,7 @@ class HeaderReader final : public json::json_sax_t {
 
   bool open(Kind kind) {
     if (is_wanted(kind) && kind == Kind::list) list().emplace();
-    ++depth_;
+    require<FileError>(++depth_ <= max_depth, "has a damaged header: it nests more than {} deep", max_depth);
     return true;
   }
 

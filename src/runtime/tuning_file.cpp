@@ -46,7 +46,10 @@ Contents read_contents(const std::string& path) {
   try {
     constexpr bool allow_comments = true;
     const Json json = Json::parse(file.text(0, file.size()), nullptr, true, allow_comments);
-    require<FileError>(json.at("format") == format_version, "it is from another version of Warploom");
+    require<FileError>(json.at("format").is_number(), "it is damaged: its format is not a number");
+    require<FileError>(json.at("format") == format_version,
+                       "it is from another version of Warploom, in format {}, and this one reads {}",
+                       json.at("format").dump(), format_version);
     Contents contents{json.at("driver"), {}};
     for (const Json& entry : list(json.at("plans"))) contents.plans.push_back(plan_from(entry));
     return contents;

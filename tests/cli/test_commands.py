@@ -11,6 +11,7 @@ from harness.programs import BUILD, run
 @pytest.fixture
 def warploom(tmp_path):
     np.save(tmp_path / "x.npy", np.float32([[1, 2, 3], [4, 5, 6]]))
+    np.save(tmp_path / "ROW.npy", np.float32([1, -1]))
     np.save(tmp_path / "labels.npy", np.int32([2, 0]))
     return lambda line, status=0, **environment: run(
         BUILD / "bin/warploom", *line.split(), cwd=tmp_path, status=status, WARPLOOM_DEVICE="cpu", **environment
@@ -40,6 +41,9 @@ def test_list(warploom):
         ("concat x.npy x.npy -p axis=1", [[1, 2, 3, 1, 2, 3], [4, 5, 6, 4, 5, 6]]),
         ("take -p indices=labels.npy x.npy -p axis=1", [[3, 1], [6, 4]]),
         ("sum x.npy -p axis=(0,1) -p keepdims=Yes", [[21]]),
+        ("Sum x.npy -p Axis=1", [6, 15]),
+        ("not-equal true x.npy", [[False, True, True], [True, True, True]]),
+        ("multiply ROW.npy -p B=-inf", [-np.inf, np.inf]),
         ("ones -p shape=2 -p dtype=int8", [1, 1]),
     ],
 )
@@ -54,6 +58,17 @@ def test_run_with_several_results_on_each_device(warploom, tmp_path, device):
     assert [(result["file"], result["shape"]) for result in report["results"]] == [("a", []), ("b", [2, 3])]
     expected = np.log(np.exp([1, 2, 3]).sum()) - 2
     assert_close(np.load(tmp_path / "a"), expected, Tolerance(16, why="an exp, a sum, a log and a difference"))
+
+
+def test_words_in_any_letter_case(warploom):
+    line = "run search.knn x.npy x.npy -p k=1 -p metric=cosine"
+    assert warploom("run KNN x.npy -p K=1 -p Metric=Cosine -p Base=x.npy").stdout == warploom(line).stdout
+    assert warploom("source adamw -t OpenCL").stdout == warploom("source optim.AdamW -t opencl").stdout
+
+
+def test_a_wrong_default_device_is_blamed_on_its_variable():
+    result = run(BUILD / "bin/warploom", "run", "ones", "-p", "shape=1", status=1, WARPLOOM_DEVICE="gpu")
+    assert "WARPLOOM_DEVICE: 'gpu' is not a back end" in result.stderr
 
 
 def test_run_shows_results_that_are_not_saved(warploom):
@@ -81,6 +96,8 @@ def test_run_shows_results_that_are_not_saved(warploom):
         ("run sum x.npy -o absent/y.npy", 1, "absent/y.npy"),
         ("run cross_entropy x.npy labels.npy -o y.npy -o ./y.npy", 2, "two results would go to ./y.npy"),
         ("run cross_entropy x.npy labels.npy -o y.npy -o absent/z.npy", 1, "absent/z.npy"),
+        ("run sum x.npy -o -", 2, "-o takes a file"),
+        ("run sum x.npy -p keepdims=None -o y.npy", 2, "warploom: sum: 'keepdims' takes"),
         ("run sum absent.npy -o .", 1, "it is a folder"),
         ("run ones -p shape=1,000 -o y.npy", 2, "no marks inside a number"),
         ("source sum --target cuda --shape 3by4", 2, "4096x512"),

@@ -126,7 +126,7 @@ REFUSED = {
     "the epoch of '__metadata__' is not a string": with_header({"__metadata__": {"epoch": 3}}),
     "the shape of 'x' has what is not a whole number": with_header({"x": entry(shape=[-2])}),
     "the data_offsets of 'x' has what": with_header({"x": entry(data_offsets=[0, 2**63])}),
-    "the shape of 'deep' has what": with_header('{"deep":{"shape":' + "[" * 100_000),
+    "nests more than 128 deep": with_header('{"x":{"note":' + "[" * 100_000),
     "overflows": with_header({"x": entry(shape=[2**62, 2**62])}),
     "at most 8 axes": with_header({"x": entry(shape=[1] * 8 + [2])}),
     "takes 12 bytes, but it has 8": with_header({"x": entry(shape=[3])}),

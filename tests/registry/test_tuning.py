@@ -99,7 +99,8 @@ def test_a_choice_that_is_no_longer_a_candidate_is_passed_over(file):
         (lambda text: text.replace("1000", "1e300"), "a length for negative is not a whole number"),
         (lambda text: text + " " * 2**22, "the most is 4194304"),
         (lambda text: json.dumps(json.loads(text) | {"plans": [{"op": 3}]}), "it is damaged"),
-        (lambda text: json.dumps(json.loads(text) | {"format": 2}), "another version"),
+        (lambda text: json.dumps(json.loads(text) | {"format": 2}), "another version of Warploom, in format 2"),
+        (lambda text: json.dumps(json.loads(text) | {"format": None}), "its format is not a number"),
         (lambda text: json.dumps(json.loads(text) | {"driver": "0.1"}), "for the driver '0.1'"),
     ],
 )

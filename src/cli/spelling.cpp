@@ -1,0 +1,39 @@
+#include "cli/spelling.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+
+namespace warploom::cli {
+namespace {
+
+std::string plain(std::string_view name) {
+  std::string lower = lower_case(trimmed(name));
+  std::replace(lower.begin(), lower.end(), '-', '_');
+  return lower;
+}
+
+}  // namespace
+
+const registry::Op& typed_op(std::string_view name) {
+  const std::string wanted = plain(name);
+  for (const std::string& known : registry::names()) {
+    const std::string spelled = plain(known);
+    // Only the optimizers have capitals, so the registry finds all the others without their module.
+    if (spelled != known && (spelled == wanted || spelled.ends_with("." + wanted))) return registry::get(known);
+  }
+  return registry::get(wanted);
+}
+
+std::string respelled(const registry::Op& op, std::string_view assignment) {
+  const std::size_t equals = assignment.find('=');
+  if (equals == std::string_view::npos) return std::string(assignment);
+  const std::string key = plain(assignment.substr(0, equals));
+  const std::string_view value = trimmed(assignment.substr(equals + 1));
+  const bool is_word = std::ranges::any_of(op.parameters(), [&](const registry::Parameter& parameter) {
+    return parameter.name == key && parameter.kind == registry::Parameter::Kind::string;
+  });
+  return key + "=" + (is_word ? plain(value) : std::string(value));
+}
+
+}  // namespace warploom::cli
