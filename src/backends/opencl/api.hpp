@@ -94,6 +94,7 @@ struct Api : EntryPoints {
   Status (*migrate)(Handle queue, Count count, const Handle* buffers, Flags flags, Count, const Handle*,
                     Handle*) = entry("clEnqueueMigrateMemObjects");
   Status (*mark)(Handle queue, Count, const Handle*, Handle*) = entry("clEnqueueMarkerWithWaitList");
+  Status (*wait_for_events)(Count count, const Handle* events) = entry("clWaitForEvents");
 
   using Action = Status (*)(Handle object);
   Action flush = entry("clFlush");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <mutex>
+#include <utility>
 
 #include "backends/opencl/api.hpp"
 #include "core/require.hpp"
@@ -20,6 +21,7 @@ constexpr std::uint32_t nvidia = 0x10de;
 constexpr int launches_per_batch = 16;
 /// Launches over this much memory are worth starting at once.
 constexpr std::int64_t large_batch_bytes = 4 << 20;
+constexpr int batches_between_marks = 256;
 /// A larger upload waits for the queue, where a smaller one is copied and sent later.
 constexpr std::size_t largest_copied_upload = 1 << 20;
 constexpr std::size_t most_uploads_in_flight = 256;
@@ -187,6 +189,7 @@ class OpenClDriver final : public runtime::Driver {
     batch_launches_ = 0;
     batch_bytes_ = 0;
     check(api().flush(queue_), "start queued work");
+    if (++batches_ % batches_between_marks == 0) keep_pace();
   }
 
   void synchronize() override {
@@ -212,6 +215,14 @@ class OpenClDriver final : public runtime::Driver {
       queue_ = api().create_queue(context_, device_, 0, &status);
       check(status, "create a queue");
     });
+  }
+
+  /// Some drivers take any number of launches, and memory for each. So this waits for the mark before the new one.
+  void keep_pace() {
+    Handle made = nullptr;
+    check(api().mark(queue_, 0, nullptr, &made), "mark the queue");
+    const Owned earlier = std::exchange(last_mark_, Owned(made, api().release_event));
+    if (Handle event = earlier.get()) check(api().wait_for_events(1, &event), "finish queued work");
   }
 
   std::string build_options(const ir::Kernel& kernel) const {
@@ -264,6 +275,8 @@ class OpenClDriver final : public runtime::Driver {
   Owned cached_program(const ir::Kernel& kernel) const {
     const std::string text = source(kernel);
     const std::string options = build_options(kernel);
+    // PoCL has a cache of its own, and to give out a binary it would compile the kernel a second time.
+    if (info_.driver.starts_with("Portable Computing Language")) return from_source(kernel.name, text, options);
     Owned program(nullptr, api().release_program);
     const std::string binary = runtime::cached_binary({text, options, info_.name, info_.driver}, [&] {
       program = from_source(kernel.name, text, options);
@@ -288,6 +301,8 @@ class OpenClDriver final : public runtime::Driver {
   std::deque<Upload> uploads_;
   int batch_launches_ = 0;
   std::int64_t batch_bytes_ = 0;
+  std::int64_t batches_ = 0;
+  Owned last_mark_{nullptr, api().release_event};
 };
 
 /// `list` takes the last three arguments of OpenCL's listings, which report finding nothing as an error.
