@@ -140,8 +140,9 @@ class Arguments {
   }
 
   Device host_destination() const {
-    const OptionalDevice device = device_of_others();
-    return device ? *device : default_device();
+    if (!host_destination_) host_destination_ = device_of_others();
+    if (!host_destination_) host_destination_ = default_device();
+    return *host_destination_;
   }
 
   std::vector<Array> to_arrays(const Parameter& parameter, nb::handle object) const {
@@ -172,6 +173,8 @@ class Arguments {
   const Op& op_;
   const std::vector<Parameter>& parameters_;
   nb::handle given_[max_parameters];
+  /// Kept, or each item of a list would search the whole list.
+  mutable OptionalDevice host_destination_;
 };
 
 /// A named tuple, as in PyTorch: `topk(x, 3).indices`.

@@ -126,13 +126,14 @@ void Optimizer::set_lr(double lr) {
 const std::vector<Settings>& Optimizer::settings() const { return parts_->settings; }
 
 void Optimizer::update_settings(int group, const Settings& changes) {
-  std::vector<Settings> all = parts_->settings;
+  std::vector<Settings>& all = parts_->settings;
   const Method method = parts_->method();
   require(group >= 0 && group < std::ssize(all), "{}: there is no group {} among {}", to_string(method), group,
           all.size());
-  all[group] = changed_settings(method, all[group], changes);
-  require_same_planes(method, group, parts_->settings[group], all[group]);
-  parts_->set_settings(std::move(all));
+  Settings changed = changed_settings(method, all[group], changes);
+  require_same_planes(method, group, all[group], changed);
+  parts_->stepper.set_settings({&changed, 1}, group);
+  all[group] = std::move(changed);
 }
 
 Array Optimizer::grad_norm() const { return parts_->stepper.grad_norm(); }

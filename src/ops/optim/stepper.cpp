@@ -103,8 +103,10 @@ void Stepper::prepare_averaging() {
   packer_ = ArraySet::create(std::move(sources));
 }
 
-void Stepper::set_settings(const std::vector<Settings>& settings) {
-  const Array destination = numbers_.slice(0, int{verdict_length});
+void Stepper::set_settings(std::span<const Settings> settings, int first_group) {
+  constexpr std::int64_t count = Coefficients<double>::count;
+  const std::int64_t start = verdict_length + first_group * count;
+  const Array destination = numbers_.slice(0, start, start + std::ssize(settings) * count);
   std::vector<std::byte> bytes(destination.nbytes());
   std::byte* next = bytes.data();
   for (const Settings& group : settings) {

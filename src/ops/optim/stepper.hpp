@@ -25,8 +25,8 @@ class Stepper {
   /// For gradients that have their parameters' dtypes, lie as the state does, and overlap no parameter.
   void step(std::span<const std::int64_t> grad_addresses, const StepRequest& request);
 
-  /// The settings are valid, and keep the planes that the members have.
-  void set_settings(const std::vector<Settings>& settings);
+  /// For groups from `first_group` on. The settings are valid, and keep the planes that the members have.
+  void set_settings(std::span<const Settings> settings, int first_group = 0);
   void set_seed(std::uint32_t seed) { seed_ = seed; }
   std::uint32_t seed() const { return seed_; }
   Method method() const { return method_; }
