@@ -2,11 +2,12 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: help setup build build-all run test test-full bench lint format pack clean
+.PHONY: help setup build build-all run test test-full sanitize bench lint format pack clean
 
 ENV := . tools/env.sh &&
 PYTHON := $(ENV) "$$WARPLOOM_PYTHON"
-CONFIGURE := $(ENV) cmake --preset default --log-level=WARNING -DWARPLOOM_TOOLS_PREFIX="$$WARPLOOM_TOOLS/conda"
+CMAKE := $(ENV) cmake --log-level=WARNING -DWARPLOOM_TOOLS_PREFIX="$$WARPLOOM_TOOLS/conda"
+CONFIGURE := $(CMAKE) --preset default
 # pytest's workers must collect the same tests in the same order.
 PYTEST := export PYTHONHASHSEED=0 && $(PYTHON) -m pytest -q -n auto --timeout=600 --results=build/results.json
 CTEST := $(ENV) ctest --test-dir build --output-on-failure
@@ -37,6 +38,12 @@ test-full: build-all ## Run every test on every device
 	@$(CTEST)
 	@$(PYTEST) --full $(ARGS)
 
+sanitize: ## Run the tests on cpu under AddressSanitizer, UBSan and ThreadSanitizer
+	@tools/setup test
+	@$(CMAKE) --preset asan -DPython_EXECUTABLE="$$WARPLOOM_PYTHON" > /dev/null && cmake --build --preset asan
+	@$(CMAKE) --preset tsan > /dev/null && cmake --build --preset tsan
+	@tools/sanitize -n auto $(ARGS)
+
 bench: build-all ## Race the peers, and write build/bench.json
 	@$(PYTHON) -m bench --json build/bench.json $(ARGS)
 
@@ -52,4 +59,4 @@ pack: build-all ## Pack the build for a machine with no network
 	@tools/pack
 
 clean: ## Remove the build
-	rm -rf build dist
+	rm -rf build build-*/ dist

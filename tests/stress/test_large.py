@@ -44,7 +44,7 @@ def test_creation(device):
 
 
 def test_random_numbers_do_not_repeat_past_2_to_the_32(device):
-    x = wl.random.integers((1 << 32) + COLUMNS, 0, 256, seed=1, dtype="uint8")
+    x = wl.random.integers((1 << 32) + COLUMNS, low=0, high=256, seed=1, dtype="uint8")
     pieces = [x[start : start + COLUMNS].numpy() for start in (0, 1 << 31, 1 << 32)]
     assert len({piece.tobytes() for piece in pieces}) == 3
     assert all(abs(piece.mean() - 127.5) < 12 for piece in pieces)

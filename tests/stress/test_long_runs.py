@@ -1,0 +1,91 @@
+"""Long runs hold their memory flat, and compile a bounded number of kernels."""
+
+import json
+import sys
+
+import pytest
+
+from harness.scripts import run_script
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+MIB = 1 << 20
+START = """
+import json, os, resource
+import numpy as np
+
+def report():
+    with open("/proc/self/statm") as file:
+        resident = int(file.read().split()[1]) * resource.getpagesize()
+    pool = wl.memory_stats()
+    os.write(2, json.dumps({"resident": resident, "in_use": pool.in_use, "cached": pool.cached}).encode() + b"\\n")
+"""
+
+
+def halves(script, *arguments, device):
+    """What the script's two calls of `report()` saw, each with the count of kernels compiled until then."""
+    environment = {"WARPLOOM_DEVICE": str(device), "WARPLOOM_LOG": "1", "WARPLOOM_CHECK": "0"}
+    reports, kernels = [], 0
+    for line in run_script(START + script, *arguments, **environment).stderr.splitlines():
+        kernels += line.startswith("warploom: compiled")
+        if line.startswith("{"):
+            reports.append(json.loads(line) | {"kernels": kernels})
+    return reports
+
+
+def check_changing_shapes(device, calls, longest, most_kernels):
+    script = """
+calls, longest = map(int, sys.argv[1:])
+rng, names = np.random.default_rng(0), list(workloads.FAMILIES)
+for call in range(1, calls + 1):
+    workloads.run(names[call % len(names)], rng, lambda: int(rng.integers(1, longest + 1)), check=call % 101 == 0)
+    if call % (calls // 2) == 0:
+        report()
+"""
+    first, second = halves(script, calls, longest, device=device)
+    print(first, second)
+    new_kernels = second["kernels"] - first["kernels"]
+    assert second["kernels"] <= most_kernels
+    assert new_kernels <= first["kernels"] // 5
+    assert second["resident"] - first["resident"] < MIB + new_kernels * (MIB // 16 if device == "cpu" else MIB)
+    assert second["in_use"] - first["in_use"] < MIB // 16
+    assert second["cached"] - first["cached"] < first["cached"] // 4
+
+
+def test_changing_shapes():
+    check_changing_shapes("cpu", calls=6_000, longest=8, most_kernels=150)
+
+
+@pytest.mark.full
+def test_100_000_calls_with_changing_shapes(device):
+    if str(device) == "cpu":
+        check_changing_shapes(device, calls=100_000, longest=64, most_kernels=600)
+    elif device.info.is_gpu:
+        check_changing_shapes(device, calls=100_000, longest=4, most_kernels=120)
+    else:
+        pytest.skip("too slow without a GPU")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "call",
+    [
+        "wl.fuse(lambda x: x + n)(x)",
+        "wl.ode.solve(lambda t, y, p: [n / 1e4 - y[0]], x[:1], (0, 1), method='rk4', dt=1)",
+        "wl.fft.fft(x, n=n * 7919 % 4093 + 1)",
+    ],
+    ids=["fused functions", "right-hand sides", "transform lengths"],
+)
+def test_caches_stop_growing_when_every_call_is_new(call):
+    script = f"""
+x = wl.ones(8)
+for n in range(1, 12_001):
+    {call}
+    if n % 6_000 == 0:
+        report()
+"""
+    first, second = halves(script, device="cpu")
+    print(first, second)
+    assert second["kernels"] > first["kernels"] + 100 or "fft" in call
+    assert second["resident"] < 1.05 * first["resident"]
+    assert second["in_use"] <= 1.25 * first["in_use"]
