@@ -12,6 +12,7 @@
 #include "core/text.hpp"
 #include "io/npy.hpp"
 #include "warploom/io.hpp"
+#include "warploom/print.hpp"
 
 namespace warploom::cli {
 namespace {
@@ -19,36 +20,6 @@ namespace {
 bool names_file(const std::string& text) {
   const std::string word = lower_case(trimmed(text));
   return !parse_number<double>(word) && word != "true" && word != "false";
-}
-
-std::string format_element(const Array& element) {
-  const Scalar value = element.item();
-  const auto part = [&](double number) {
-    return real_dtype(element.dtype()) == float64 ? fmt::format("{}", number)
-                                                  : fmt::format("{}", static_cast<float>(number));
-  };
-  if (element.dtype() == bool_) return value.nonzero() ? "true" : "false";
-  if (is_integer(element.dtype())) return std::to_string(value.integer());
-  if (!is_complex(element.dtype())) return part(value.real());
-  const std::string imag = part(value.imag());
-  return part(value.real()) + (imag.starts_with('-') ? "" : "+") + imag + "j";
-}
-
-/// Nested lists; if `brief`, with the middle of each long axis left out.
-std::string format_values(const Array& x, bool brief, int depth = 1) {
-  if (x.ndim() == 0) return format_element(x);
-  const std::string separator = x.ndim() == 1 ? ", " : ",\n" + std::string(depth, ' ');
-  const std::int64_t length = x.shape(0), edge = brief ? 3 : length;
-  std::string text = "[";
-  for (std::int64_t i = 0; i < length; ++i) {
-    if (i > 0) text += separator;
-    if (i == edge && length > 2 * edge) {
-      text += "..." + separator;
-      i = length - edge;
-    }
-    text += format_values(x.select(0, i), brief, depth + 1);
-  }
-  return text + "]";
 }
 
 void check_outputs(const registry::Op& op, const std::vector<std::string>& outputs) {
@@ -118,7 +89,7 @@ void run_op(const CommonOptions& common, const RunOptions& options) {
                                {"file", saved ? Json(options.outputs[i]) : Json()}});
     if (common.json) continue;
     fmt::print("{}: {} {}\n", saved ? options.outputs[i] : name, x.dtype(), x.shape());
-    if (!saved) fmt::print("{}\n", format_values(x, x.size() > 200 || x.size() == 0));
+    if (!saved) fmt::print("{}\n", to_string(x));
   }
   if (common.json) print_json(json);
 }

@@ -12,6 +12,7 @@ from harness.programs import BUILD, ROOT, run
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "examples").glob("*/README.md"))]
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(.*)\n((?s:.*?))^```", re.MULTILINE)
 CPP_PRELUDE = """
+#include <iostream>
 #include <warploom/kernel/collectives.hpp>
 #include <warploom/kernel/language.hpp>
 #include <warploom/warploom.hpp>
