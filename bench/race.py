@@ -98,7 +98,7 @@ def _each(result: Any) -> Sequence[Any]:
 def _tensor(array: Any) -> torch.Tensor:
     if isinstance(array, wl.Array):
         array = array if array.device.backend in ("cpu", "cuda", "hip") else array.to("cpu")
-        return torch.from_dlpack(array if min(array.strides, default=0) >= 0 else array.copy())
+        return torch.from_dlpack(array)
     if isinstance(array, np.ndarray | np.generic | float | int):
         return torch.from_numpy(np.array(array))
     return array.detach() if isinstance(array, torch.Tensor) else torch.from_dlpack(array)

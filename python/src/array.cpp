@@ -1,6 +1,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
+#include <algorithm>
+
 #include "calls.hpp"
 #include "core/require.hpp"
 #include "exchange.hpp"
@@ -81,8 +83,10 @@ nb::object export_dlpack(const Array& x, std::optional<std::intptr_t> stream,
   if (moves && (copy == false || *device != dlpack_device("cpu"))) {
     throw nb::buffer_error("__dlpack__: the only other device that an array can be exported to is the host, by a copy");
   }
-  const Array exported = without_gil([&] { return moves ? x.to("cpu") : copy == true ? warploom::copy(x) : x; });
-  return to_dlpack(exported, stream, max_version && max_version->first >= 1, moves || copy == true);
+  // PyTorch aborts the process on a negative stride.
+  const bool copies = copy.value_or(std::ranges::any_of(x.strides(), [](std::int64_t stride) { return stride < 0; }));
+  const Array exported = without_gil([&] { return moves ? x.to("cpu") : copies ? warploom::copy(x) : x; });
+  return to_dlpack(exported, stream, max_version && max_version->first >= 1, moves || copies);
 }
 
 void def_properties(nb::class_<Array>& array) {
@@ -246,7 +250,8 @@ void bind_array(nb::module_& module) {
   module.def(
       "from_dlpack",
       [](nb::handle tensor, DeviceLike device, std::optional<bool> copy) {
-        return asarray(wrap(from_dlpack(tensor)), {.device = to_optional_device(device), .copy = copy});
+        return asarray(wrap(if_array(tensor) != nullptr ? *if_array(tensor) : from_dlpack(tensor)),
+                       {.device = to_optional_device(device), .copy = copy});
       },
       "x"_a, nb::kw_only(), "device"_a = nb::none(), "copy"_a = nb::none(),
       "Shares another library's tensor where it lies, strides kept.");

@@ -104,6 +104,10 @@ nb::object request_capsule(nb::handle tensor) {
     const auto stream = reinterpret_cast<std::intptr_t>(device.context().driver().current_stream());
     keywords["stream"] = stream == 0 && device.backend() == "cuda" ? cuda_legacy_default : stream;
   }
+  // PyTorch exports a lazily negated tensor, such as z.conj().imag, without its sign.
+  const nb::object is_negated = nb::getattr(tensor, "is_neg", nb::none());
+  require(is_negated.is_none() || !is_negated().is(Py_True),
+          "from_dlpack: the tensor's memory holds the negatives of its values; pass tensor.resolve_neg()");
   // PyTorch exports no tensor that autograd watches, and we have no use for its graph.
   const bool watched = nb::getattr(tensor, "requires_grad", nb::none()).is(Py_True);
   const nb::object export_tensor = (watched ? tensor.attr("detach")() : nb::borrow(tensor)).attr("__dlpack__");

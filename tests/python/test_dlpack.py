@@ -21,7 +21,7 @@ class Producer:
 @pytest.mark.parametrize("legacy", [False, True])
 def test_both_ways_keep_address_and_strides(layout, legacy):
     x = normal((3, 4, 5), layout=layout).on("cpu")
-    theirs = np.from_dlpack(x)
+    theirs = np.from_dlpack(x, copy=False)
     np.testing.assert_array_equal(theirs, x.numpy(), strict=True)
     back = wl.from_dlpack(Producer(theirs, legacy))
     assert (back.data_ptr(), back.strides) == (x.data_ptr(), x.strides)
@@ -30,7 +30,7 @@ def test_both_ways_keep_address_and_strides(layout, legacy):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(dtype):
     x = normal(5, dtype).on("cpu")
-    assert wl.from_dlpack(x).dtype == dtype
+    assert wl.from_dlpack(Producer(x)).dtype == dtype
     if dtype != "bfloat16":
         np.testing.assert_array_equal(np.from_dlpack(x), x.numpy(), strict=True)
 
@@ -71,7 +71,17 @@ def test_each_side_keeps_the_other_alive_and_then_lets_go():
     assert sys.getrefcount(values) == references
 
 
+def test_a_reversed_view_is_exported_as_a_copy_since_pytorch_aborts_on_it():
+    x = wl.arange(3, device="cpu")[::-1]
+    assert (np.from_dlpack(x).strides, np.from_dlpack(x).tolist()) == ((8,), [2, 1, 0])
+    assert wl.from_dlpack(x).data_ptr() == x.data_ptr()
+
+
 def test_refusals():
+    negated = Producer(np.ones(1))
+    negated.is_neg = lambda: True
+    with pytest.raises(wl.InvalidArgument, match="resolve_neg"):
+        wl.asarray(negated)
     with pytest.raises(wl.Unsupported, match="16 bits"):
         wl.from_dlpack(np.ones(1, "uint16"))
     with pytest.raises(TypeError, match="list has no __dlpack__"):
