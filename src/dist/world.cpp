@@ -16,9 +16,14 @@ namespace {
 
 bool started_by_launcher() {
   if (!environment("OMPI_COMM_WORLD_SIZE").empty() || !environment("PMIX_RANK").empty()) return true;
-  const std::string others = environment("PMI_SIZE");
-  require<Unsupported>(others.empty() || others == "1",
-                       "dist.init: another MPI's launcher started these {} processes; use Open MPI's mpirun", others);
+  // As a world of one, each of these processes would train alone and say nothing.
+  const auto refuse = [](const char* launcher, const std::string& size) {
+    require<Unsupported>(size.empty() || size == "1", "dist.init: {} started these {} processes; use Open MPI's mpirun",
+                         launcher, size);
+  };
+  refuse("another MPI's launcher", environment("PMI_SIZE"));
+  refuse("srun without --mpi=pmix", environment("SLURM_STEP_NUM_TASKS"));
+  if (!environment("TORCHELASTIC_RUN_ID").empty()) refuse("torchrun", environment("WORLD_SIZE"));
   return false;
 }
 

@@ -8,6 +8,7 @@ import pytest
 
 import warploom as wl
 from harness.mpi import mpirun
+from harness.programs import run
 
 
 def test_several_ranks(device):
@@ -29,6 +30,14 @@ def test_pytorch_optimizers_on_two_ranks(device):
     job = mpirun(2, sys.executable, Path(__file__).with_name("ranks.py"), device, "torch")
     assert job.returncode == 0, job.stdout + job.stderr
     assert "one_ranks_grad_scaler_stops_all" in job.stdout
+
+
+@pytest.mark.parametrize(
+    "variables", [{"PMI_SIZE": "4"}, {"SLURM_STEP_NUM_TASKS": "4"}, {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "4"}]
+)
+def test_other_launchers_are_refused_rather_than_run_as_worlds_of_one(variables):
+    result = run(sys.executable, "-c", "import warploom; warploom.dist.init()", status=1, **variables)
+    assert "started these 4 processes; use Open MPI's mpirun" in result.stderr
 
 
 def test_a_world_of_one(device):
