@@ -130,8 +130,7 @@ void def_refusals(nb::class_<T>& traced) {
     traced.def(conversion, [](const T&) -> nb::object {
       fail<ArgumentTypeError>(
           "a traced value is no Python number, as the math module, float(), int() and range() need. Write wl.exp(x) "
-          "for "
-          "math.exp(x), and so on, and x.astype(dtype) to convert");
+          "for math.exp(x), and so on, and x.astype(dtype) to convert");
     });
   }
   traced.def("__getitem__", [](const T&, nb::handle) -> nb::object {
@@ -181,7 +180,11 @@ void bind_expr(nb::module_& module) {
   // The ops are bound later.
   const auto def_method = [&](const char* name) {
     expr.def(name, [name](nb::handle self, const nb::args& arguments, const nb::kwargs& keywords) {
-      return our_function(name)(self, *arguments, **keywords);
+      // As Array's methods, these take NumPy's keywords too.
+      const nb::object dtype = keywords.attr("pop")("dtype", nb::none());
+      if (keywords.contains("ddof")) keywords["correction"] = keywords.attr("pop")("ddof");
+      return our_function(name)(dtype.is_none() ? nb::borrow(self) : self.attr("astype")(dtype), *arguments,
+                                **keywords);
     });
   };
   for (const char* name : reductions) def_method(name);

@@ -139,6 +139,7 @@ def test_numpys_reductions_and_dtype_arguments_take_ours():
     for function, keywords in (np.sum, {}), (np.mean, {"axis": 0}), (np.var, {}), (np.std, {"ddof": 1, "axis": 1}):
         expected = function(values, dtype=wl.float32, **keywords)
         np.testing.assert_allclose(function(x, dtype=np.float32, **keywords).numpy(), expected, 1e-6, strict=True)
+    assert wl.fuse(lambda x: x.std(ddof=1, dtype="float32"))(x).item() == x.std(ddof=1, dtype="float32").item()
 
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, "float16", "float32", "float64", "complex64"])
