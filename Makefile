@@ -2,7 +2,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: help setup build build-all run test test-full sanitize bench lint format pack clean
+.PHONY: help setup build build-all run test test-full sanitize bench fuzz lint format pack clean
 
 ENV := . tools/env.sh &&
 PYTHON := $(ENV) "$$WARPLOOM_PYTHON"
@@ -46,6 +46,10 @@ sanitize: ## Run the tests on cpu under AddressSanitizer, UBSan and ThreadSaniti
 
 bench: build-all ## Race the peers, and write build/bench.json
 	@$(PYTHON) -m bench --json build/bench.json $(ARGS)
+
+fuzz: build ## Fuzz the file readers under ASan and UBSan, three minutes each
+	@tools/setup fuzz
+	@tools/fuzz $(ARGS)
 
 lint: build-all ## Check format, includes, types and clang-tidy's rules
 	@tools/setup lint

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/files.hpp"
+#include "core/require.hpp"
+#include "io/npy.hpp"
+#include "ops/optim/checkpoint.hpp"
+#include "runtime/tuning.hpp"
+#include "warploom/io.hpp"
+
+// What libFuzzer and the seeded test both run. A reader may refuse a file with FileError; any other exception is a
+// fault.
+namespace warploom::fuzz {
+
+struct Target {
+  std::string_view name;
+  /// Sound files, to start from.
+  std::vector<std::string> (*seeds)();
+  /// Returns whether the file was read.
+  bool (*read)(const std::string& path, std::int64_t bytes);
+  /// Worth putting into a file.
+  std::vector<std::string> words;
+
+  bool run(std::string_view contents) const {
+    // In memory, so that no disk slows the search.
+    static const int file = memfd_create("fuzzed", 0);
+    const std::int64_t size = std::ssize(contents);
+    ensure(ftruncate(file, size) == 0 && pwrite(file, contents.data(), size, 0) == size, "the input is written");
+    try {
+      return read("/proc/self/fd/" + std::to_string(file), size);
+    } catch (const FileError&) {
+      return false;
+    }
+  }
+};
+
+/// What one of our writers puts in a file.
+inline std::string written_by(const std::function<void(const std::string&)>& write) {
+  const std::string path = std::filesystem::temp_directory_path() / fmt::format("warploom-seed-{}", getpid());
+  write(path);
+  const InputFile file(path, "the seed");
+  std::filesystem::remove(path);
+  return file.text(0, file.size());
+}
+
+inline std::string with_length(int length_bytes, const std::string& header) {
+  const std::uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), length_bytes) + header;
+}
+
+inline std::vector<std::string> npy_seeds() {
+  const std::string data(96, '\1');
+  std::vector<std::string> seeds;
+  for (const DType dtype : {bool_, int16, float32, complex128})
+    seeds.push_back(io::format_npy_header(dtype, {2, 3}, dtype == int16) + data);
+  for (const char* header : {R"({"descr":">u2","fortran_order":True,"shape":(4,0)})",
+                             "{u'descr': u'>u8', u'fortran_order': False, u'shape': (2L,), }\n"})
+    seeds.push_back(std::string("\x93NUMPY\2\0", 8) + with_length(4, header) + data);
+  return seeds;
+}
+
+inline bool read_npy(const std::string& path, std::int64_t bytes) {
+  const io::NpyReader file(path);
+  const Array x = file.read("cpu");
+  ensure(x.shape() == file.shape() && x.nbytes() <= 2 * bytes, "the array is no more than the file holds");
+  if (x.ndim() == 2) {
+    const std::int64_t first = x.shape(0) / 2, count = x.shape(0) - first;
+    ensure(file.read_rows(first, count, "cpu").shape() == Shape{count, x.shape(1)}, "the last rows can be read alone");
+  }
+  return true;
+}
+
+inline Array seed_array(const Shape& shape, DType dtype) {
+  std::size_t bytes = itemsize(dtype);
+  for (const std::int64_t length : shape) bytes *= length;
+  return Array::from_bytes(std::vector(bytes, std::byte{1}), shape, dtype, "cpu");
+}
+
+inline std::vector<std::string> safetensors_seeds() {
+  const NamedArrays arrays = {{"größe", seed_array({2, 3}, bfloat16)}, {"none", seed_array({0, 4}, bool_)}};
+  const optim::StateDict state{"SGD", {{{"step", seed_array({}, int32)}}}, {{{"lr", 0.1}}}, {1}, 7};
+  return {written_by([&](const std::string& path) { save_dict(path, arrays); }),
+          written_by(
+              [&](const std::string& path) { ops::optim::write_checkpoint(path, {seed_array({2}, float32)}, state); }),
+          with_length(8, R"({"__metadata__":null,"a":{"dtype":"F8_E4M3","shape":[2],"data_offsets":[0,2],"more":[{}]},)"
+                         R"("b":{"dtype":"U64","shape":[],"data_offsets":[2,10]}})") +
+              "0123456789"};
+}
+
+inline bool read_safetensors(const std::string& path, std::int64_t bytes) {
+  std::int64_t loaded = 0;
+  for (const auto& [name, x] : load_dict(path, "cpu")) loaded += x.nbytes();
+  ensure(loaded <= 2 * bytes, "the arrays are no more than the file holds");
+  try {
+    const ops::optim::Checkpoint checkpoint(path);
+    ensure(checkpoint.header().settings.size() == checkpoint.header().group_sizes.size(), "each group has a size");
+  } catch (const FileError&) {
+    // It is a safetensors file all the same.
+  }
+  return true;
+}
+
+inline const DeviceInfo tuned_device{.name = "a device", .driver = "1.0"};
+
+inline std::vector<std::string> tuning_seeds() {
+  const std::vector<runtime::TunedPlan> plans = {{"sum", "x=float16 axis=0", {{20, 30}}, {{"reduce.threads", "64"}}},
+                                                 {"add", "a=int8 b=int8", {{1000}, {}}, {}}};
+  return {written_by([&](const std::string& path) { runtime::write_tuning_file(path, tuned_device, plans); }),
+          R"({"format":1,"driver":"1.0",/* */"plans":[{"op":"\u00e9","form":"","shapes":[[1]],"choices":{"n":8}}]})"};
+}
+
+/// It never throws: a file that cannot be used is passed over with a warning.
+inline bool read_tuning(const std::string& path, std::int64_t /*bytes*/) {
+  try {
+    return !runtime::read_tuning_file(path, tuned_device).empty();
+  } catch (const FileError& error) {
+    throw Error(error.what());
+  }
+}
+
+inline const Target targets[] = {
+    {"npy",
+     npy_seeds,
+     read_npy,
+     {"0", "-1", "1,", "4294967296", "288230376151711744", "9223372036854775807", "True", "False", "[", "L", ">c8",
+      "|O", "'shape':(),"}},
+    {"safetensors",
+     safetensors_seeds,
+     read_safetensors,
+     {"0", "-1", "1,", "1e999", "4294967296", "9223372036854775807", "null", "[", "{", "\\ud800", "BOOL", "U16",
+      "F8_E5M2", "F8_E8M0", "FNUZ", "__metadata__"}},
+    {"tuning",
+     tuning_seeds,
+     read_tuning,
+     {"0", "-1", "1,", "1e300", "18446744073709551615", "null", "true", "[", "{", "[]", "{}", "\\ud800", "//"}}};
+
+}  // namespace warploom::fuzz
