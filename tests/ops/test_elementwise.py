@@ -121,6 +121,17 @@ def test_representable_results_are_exact(device, dtype):
         assert call("log10", device, dtype, 10.0 ** np.arange(11)).tolist() == list(range(11))
 
 
+@pytest.mark.parametrize("exponent", [0.5, -0.5, -1, -1.0, 2, 3, 1.5])
+def test_a_number_as_exponent_follows_c(device, exponent):
+    base = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -4, 4, 1e-12, 3e12, 7], np.float32)
+    with np.errstate(all="ignore"):
+        want = np.power(base.astype(np.float64), np.full(len(base), exponent))  # an array, or NumPy takes a root
+    got = (wl.asarray(base, device=device) ** exponent).numpy()
+    assert_close(got, want, Tolerance(4, why="as in the table"))
+    zeros = want == 0
+    assert (np.signbit(got[zeros]) == np.signbit(want[zeros])).all()
+
+
 @pytest.mark.parametrize("dtype", BOTH_WIDTHS)
 def test_pow_keeps_its_accuracy_up_to_overflow(device, dtype):
     rng = np.random.default_rng(0)

@@ -50,6 +50,21 @@ Expr real_floor_divide(const Expr& a, const Expr& b) {
   return select(b == 0, quotient, with_sign_of(select(rounded_up(rest, b), truncated - 1, truncated), quotient));
 }
 
+/// The usual exponents have cheap forms, and all threads take the same branch.
+Expr pow_by_number(const Expr& x, const Expr& y) {
+  const Expr squared = x * x;
+  const Var result = select(y == 2, squared, squared * x);
+  when((y != 2) & (y != 3), [&] {
+    when((magnitude(y) == 0.5) | (y == -1), [&] {
+      // Unlike a square root, this power of -0 is 0, and of -inf is inf.
+      const Expr root = magnitude(select(is_infinite(x), x, sqrt(x)));
+      result = root;
+      when(y < 0, [&] { result = 1 / select(y == -1, x, root); });
+    }).otherwise([&] { result = real_pow(x, y); });
+  });
+  return result;
+}
+
 Expr integer_pow(const Expr& base, const Expr& exponent) {
   const Var result = like(base, 1);
   const Var factor = base;
@@ -166,10 +181,7 @@ Expr pow(const Expr& base, const Expr& exponent) {
   const Expr y = type.operand(exponent);
   if (is_integer(type.dtype)) return type.result(integer_pow(x, y));
   if (is_complex(type.dtype)) return type.result(complex_pow(x, y));
-  if (exponent.firmness() != Firmness::number || exponent.literal() != nullptr) return type.result(real_pow(x, y));
-  // A number given at launch is mostly 2 or 3, and all threads take the same branch.
-  const Expr squared = x * x;
-  return type.result(unless((y != 2) & (y != 3), select(y == 2, squared, squared * x), [&] { return real_pow(x, y); }));
+  return type.result(exponent.firmness() == Firmness::number ? pow_by_number(x, y) : real_pow(x, y));
 }
 
 Expr abs(const Expr& x) {
