@@ -52,8 +52,10 @@ Strides result_strides(std::span<const Operand> inputs, const Shape& shape) {
 }
 
 bool tiles_pay(const MapProblem& problem, const DeviceInfo& /*device*/) {
-  constexpr std::int64_t shortest_side = 16;
-  return std::min(problem.layout.shape[transposed_axis(problem)], problem.layout.shape.back()) >= shortest_side;
+  const std::int64_t rows = problem.layout.shape[transposed_axis(problem)];
+  const std::int64_t columns = problem.layout.shape.back();
+  // Without tiles, short output rows and small matrices are still read through the cache at full speed.
+  return rows >= 4 && columns >= 16 && rows * columns >= 512;
 }
 
 constexpr runtime::Variant<MapProblem> variants[] = {

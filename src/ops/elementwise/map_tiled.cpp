@@ -1,6 +1,7 @@
-// The elementwise kernel for transpositions. A workgroup reads a square tile of each transposed input along that
+// The elementwise kernel for transpositions. A workgroup reads a tile of each transposed input along that
 // input's rows into shared memory, and then walks the tile along the output's rows.
 #include <algorithm>
+#include <bit>
 
 #include "core/shape.hpp"
 #include "ops/elementwise/map_plan.hpp"
@@ -12,7 +13,9 @@ namespace {
 
 using namespace kernel;
 
-constexpr int smallest_tile = 32;
+/// A tile is a square with one of these sides, or has its area where the array is narrower.
+constexpr int smallest_side = 32;
+constexpr int largest_side = 128;
 
 // A tile's columns run along the output's contiguous axis, and its rows along the transposed inputs'.
 struct TiledSpec {
@@ -23,9 +26,12 @@ struct TiledSpec {
   std::vector<int> vectors;
   DType index_dtype = int32;
   int rank_class = 1;
-  int tile = smallest_tile;
+  int rows = smallest_side;
+  int columns = smallest_side;
   int threads = 256;
   int width = 1;
+  /// `width`, or 1 if the array's edges may cut through a run.
+  int edge_width = 1;
   auto operator<=>(const TiledSpec&) const = default;
 };
 
@@ -46,22 +52,22 @@ class TiledKernel {
       column_strides_.push_back(scalar("column_stride", spec.index_dtype));
       // The odd pitch spreads a column over all banks.
       if (spec.transposed[array] != 0)
-        staged_[array] = shared_memory(staged_dtype(spec.dtypes[array]), spec.tile * (spec.tile + 1), {"tile"});
+        staged_[array] = shared_memory(staged_dtype(spec.dtypes[array]), spec.columns * (spec.rows + 1), {"tile"});
     }
     const Divisor column_tiles("column_tiles", int32);
     const Divisor row_tiles("row_tiles", int32);
     const Indexer batches("batch", spec.rank_class, arrays_, spec.index_dtype);
     const auto [rest, column] = column_tiles.divide(group_id());
     const auto [batch, row] = row_tiles.divide(rest);
-    first_row_ = cast(row, spec.index_dtype) * spec.tile;
-    first_column_ = cast(column, spec.index_dtype) * spec.tile;
+    first_row_ = cast(row, spec.index_dtype) * spec.rows;
+    first_column_ = cast(column, spec.index_dtype) * spec.columns;
     bases_ = batches.offsets(cast(batch, spec.index_dtype));
   }
 
   void trace() const {
-    when((first_row_ + spec_.tile <= rows_) & (first_column_ + spec_.tile <= columns_), [&] {
-      whole_tile();
-    }).otherwise([&] { edge_tile(); });
+    when((first_row_ + spec_.rows <= rows_) & (first_column_ + spec_.columns <= columns_), [&] {
+      walk_tile(spec_.width, false);
+    }).otherwise([&] { walk_tile(spec_.edge_width, true); });
   }
 
  private:
@@ -69,7 +75,7 @@ class TiledKernel {
     return bases_[array] + (first_row_ + row) * row_strides_[array] + (first_column_ + column) * column_strides_[array];
   }
 
-  Expr slot(const Expr& row, const Expr& column) const { return column * (spec_.tile + 1) + row; }
+  Expr slot(const Expr& row, const Expr& column) const { return column * (spec_.rows + 1) + row; }
 
   /// A run along the array's own contiguous axis.
   Exprs load(int array, const Expr& row, const Expr& column, int width) const {
@@ -103,41 +109,45 @@ class TiledKernel {
     }
   }
 
-  void whole_tile() const {
-    const int runs_per_line = spec_.tile / spec_.width;
-    const int lines_per_pass = spec_.threads / runs_per_line;
+  /// Where this thread's run starts in one pass over lines of `length`: along its line, and which line.
+  std::pair<Expr, Expr> place(int pass, int length, int width) const {
+    const int runs_per_line = length / width;
     const Expr thread = cast(local_id(), uint32);
-    const Expr along = cast(thread % runs_per_line, int32) * spec_.width;
-    const Expr line = cast(thread / runs_per_line, int32);
+    const int first = pass * spec_.threads;
+    return {(cast(thread % runs_per_line, int32) + first % runs_per_line) * width,
+            cast(thread / runs_per_line, int32) + first / runs_per_line};
+  }
+
+  void walk_tile(int width, bool is_at_edge) const {
+    const int passes = spec_.rows * spec_.columns / (width * spec_.threads);
+    const Expr rows_inside = cast(min(rows_ - first_row_, spec_.rows), int32);
+    const Expr columns_inside = cast(min(columns_ - first_column_, spec_.columns), int32);
     for (int array = 0; array < arrays_; ++array) {
       if (spec_.transposed[array] == 0) continue;
       std::vector<Exprs> runs;
-      for (int first = 0; first < spec_.tile; first += lines_per_pass)
-        runs.push_back(load(array, along, line + first, spec_.width));
-      for (int first = 0; first < spec_.tile; first += lines_per_pass)
-        stage(array, along, line + first, runs[first / lines_per_pass]);
+      for (int pass = 0; pass < passes; ++pass) {
+        const auto [row, column] = place(pass, spec_.rows, width);
+        // Past the edge the last run is read again, so that no branch comes between the loads.
+        runs.push_back(is_at_edge ? load(array, min(row, rows_inside - width), min(column, columns_inside - 1), width)
+                                  : load(array, row, column, width));
+      }
+      for (int pass = 0; pass < passes; ++pass) {
+        const auto [row, column] = place(pass, spec_.rows, width);
+        stage(array, row, column, runs[pass]);
+      }
     }
     barrier();
-    for (int first = 0; first < spec_.tile; first += lines_per_pass) finish(line + first, along, spec_.width);
-  }
-
-  void edge_tile() const {
-    const auto is_inside = [&](const Expr& row, const Expr& column) {
-      return (first_row_ + row < rows_) & (first_column_ + column < columns_);
-    };
-    const int elements = spec_.tile * spec_.tile;
-    for (const Expr i : loop(local_id(), elements, spec_.threads)) {
-      const Expr row = i % spec_.tile;
-      const Expr column = i / spec_.tile;
-      when(is_inside(row, column), [&] {
-        for (int array = 0; array < arrays_; ++array) {
-          if (spec_.transposed[array] != 0) stage(array, row, column, load(array, row, column, 1));
-        }
-      });
+    if (!is_at_edge) {
+      for (int pass = 0; pass < passes; ++pass) {
+        const auto [column, row] = place(pass, spec_.columns, width);
+        finish(row, column, width);
+      }
+      return;
     }
-    barrier();
-    for (const Expr i : loop(local_id(), elements, spec_.threads)) {
-      when(is_inside(i / spec_.tile, i % spec_.tile), [&] { finish(i / spec_.tile, i % spec_.tile, 1); });
+    const int runs_per_row = spec_.columns / width;
+    for (const Expr run : loop(local_id(), rows_inside * runs_per_row, spec_.threads)) {
+      const Expr column = cast(cast(run, uint32) % runs_per_row, int32) * width;
+      when(column < columns_inside, [&] { finish(cast(cast(run, uint32) / runs_per_row, int32), column, width); });
     }
   }
 
@@ -156,34 +166,55 @@ bool is_transposed(const MapProblem& problem, int array, int axis) {
   return array >= problem.output_count() && strides[axis] == 1 && std::abs(strides.back()) > 1;
 }
 
-int shared_bytes(const MapProblem& problem, int axis, int tile) {
+int shared_bytes(const MapProblem& problem, int axis, int rows, int columns) {
   int bytes = 0;
   for (int array = 0; array < std::ssize(problem.arrays); ++array) {
     if (is_transposed(problem, array, axis))
-      bytes += tile * (tile + 1) * itemsize(staged_dtype(problem.arrays[array].dtype()));
+      bytes += columns * (rows + 1) * itemsize(staged_dtype(problem.arrays[array].dtype()));
   }
   return bytes;
+}
+
+/// The rows and columns of a tile with a square's area, as narrow as the array is.
+std::pair<int, int> tile_shape(const MapProblem& problem, int axis, int side) {
+  const auto fitted = [&](std::int64_t length) {
+    return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<std::int64_t>(length, 4, side))));
+  };
+  const Shape& shape = problem.layout.shape;
+  const int narrow = fitted(std::min(shape[axis], shape.back()));
+  const int wide = side * side / narrow;
+  return shape[axis] < shape.back() ? std::pair{narrow, wide} : std::pair{wide, narrow};
+}
+
+bool fits_shared_memory(const MapProblem& problem, int axis, int side) {
+  const auto [rows, columns] = tile_shape(problem, axis, side);
+  return shared_bytes(problem, axis, rows, columns) <= problem.device.info().max_shared_bytes;
 }
 
 void choose_tile(TiledSpec& spec, const MapProblem& problem, int axis) {
   const DeviceInfo& device = problem.device.info();
   const Shape& shape = problem.layout.shape;
-  std::vector<int> tiles;
-  for (int tile = smallest_tile; tile <= 128 && shared_bytes(problem, axis, tile) <= device.max_shared_bytes; tile *= 2)
-    tiles.push_back(tile);
+  std::vector<int> sides;
+  for (int side = smallest_side; side <= largest_side && fits_shared_memory(problem, axis, side); side *= 2)
+    sides.push_back(side);
   spec.width = std::min(preferred_width(device, spec.dtypes), 8);
   // Runs of lone stores would spread each warp's writes over many lines.
   const bool is_aligned = allows_vectors(problem, 0, shape.size() - 1, spec.width);
   if (!is_aligned) spec.width = 1;
   // On an H100, aligned float32 moves at 2,900 GB/s in tiles of 64, and at 2,810 in tiles of 32. Unaligned rows share
   // their first and last sectors with other tiles: they move at 2,530 in tiles of 128, and at 2,100 in tiles of 64.
-  const std::int64_t side = std::min(shape[axis], shape.back());
-  int tile = side >= 1024 && !is_aligned && device.is_gpu ? 128 : side >= 64 ? 64 : smallest_tile;
-  if (problem.function.instruction_count() >= 100) tile = smallest_tile;
-  spec.tile = runtime::choose("transpose.tile", std::min(tile, tiles.back()), tiles);
+  const bool is_vast = std::min(shape[axis], shape.back()) >= 1024;
+  int side = is_vast && !is_aligned && device.is_gpu ? 128 : shape[axis] * shape.back() >= 2048 ? 64 : smallest_side;
+  if (problem.function.instruction_count() >= 100) side = smallest_side;
+  side = runtime::choose("transpose.tile", std::min(side, sides.back()), sides);
+  std::tie(spec.rows, spec.columns) = tile_shape(problem, axis, side);
+  spec.width = std::min({spec.width, spec.rows, spec.columns});
+  spec.edge_width = shape[axis] % spec.width == 0 && shape.back() % spec.width == 0 ? spec.width : 1;
   const int threads =
       runtime::choose("transpose.threads", device.vector_bytes == 0 ? 1024 : 256, {128, 256, 512, 1024});
-  spec.threads = std::min({threads, device.max_workgroup_size, spec.tile * spec.tile / spec.width});
+  // A few small runs each would leave too few bytes in flight.
+  spec.threads = std::min(
+      {threads, device.max_workgroup_size, side * side / (device.is_gpu ? std::max(8, 2 * spec.width) : spec.width)});
 }
 
 }  // namespace
@@ -197,9 +228,9 @@ int transposed_axis(const MapProblem& problem) {
   return -1;
 }
 
-bool fits_tiles(const MapProblem& problem, const DeviceInfo& device) {
+bool fits_tiles(const MapProblem& problem, const DeviceInfo& /*device*/) {
   const int axis = transposed_axis(problem);
-  return axis >= 0 && shared_bytes(problem, axis, smallest_tile) <= device.max_shared_bytes;
+  return axis >= 0 && fits_shared_memory(problem, axis, smallest_side);
 }
 
 void launch_tiled(const MapProblem& problem) {
@@ -225,8 +256,8 @@ void launch_tiled(const MapProblem& problem) {
   batches.merge_axes();
   spec.rank_class = batches.rank_class();
 
-  const std::int64_t row_tiles = ceil_div(layout.shape[axis], spec.tile);
-  const std::int64_t column_tiles = ceil_div(layout.shape[last], spec.tile);
+  const std::int64_t row_tiles = ceil_div(layout.shape[axis], spec.rows);
+  const std::int64_t column_tiles = ceil_div(layout.shape[last], spec.columns);
   Divisor::append(arguments, column_tiles, int32);
   Divisor::append(arguments, row_tiles, int32);
   Indexer::append(arguments, batches, spec.rank_class, spec.index_dtype);
