@@ -1,5 +1,7 @@
 """Casts, copies, views, creation and manipulation."""
 
+import itertools
+
 import numpy as np
 
 import warploom as wl
@@ -38,6 +40,10 @@ def copies():
         for shape in ((64, 128), (67, 131), (3, 130, 33), (1025, 2)):
             transposed = normal(shape, dtype, layout=(0, 2, 1) if len(shape) == 3 else "transposed")
             yield Case("copy", [transposed], np.copy, full=(dtype, shape) != ("float32", (67, 131)))
+        # Narrow tiles either way, and edges that fall between runs and through them.
+        for shape in ((3, 8, 1100), (2, 5, 1027), (2, 1100, 16), (5, 24, 24), (2, 72, 200), (2, 70, 200)):
+            sampled = (dtype, shape) in (("float32", (3, 8, 1100)), ("float32", (2, 72, 200)))
+            yield Case("copy", [normal(shape, dtype, layout=(0, 2, 1))], np.copy, full=not sampled)
     yield Case("copy", [normal((2,) * 8, layout=(3, 7, 0, 5, 1, 6, 2, 4))], np.copy)
     yield Case("copy", [normal((0, 3))], np.copy)
     for dtype in DTYPES:
@@ -107,6 +113,18 @@ def manipulation():
     yield Case("concat", [parts], np.concatenate, {"axis": -1})
     yield Case("concat", [parts], np.concatenate, {"axis": None}, full=True)
     yield Case("concat", [[normal(3, "int8"), normal(6, "float16")]], np.concatenate, full=True)
+    for dtype, count, unit in itertools.product(("uint8", "float16", "float32"), (2, 5, 70), (1, 2, 4)):
+        bands = [normal((9, (i * 7 + 3) % 10 * unit, 3), dtype) for i in range(count)]
+        sampled = (dtype, count, unit) in (("float16", 5, 1), ("float32", 70, 4))
+        yield Case(
+            "concat",
+            [bands],
+            np.concatenate,
+            {"axis": 1},
+            plan={"concat": "together"},
+            full=not sampled,
+            label=f"{count} by {unit}",
+        )
     for axis in (0, 1, -1):
         yield Case("stack", [[normal((3, 4))] * 3], np.stack, {"axis": axis}, full=axis != 1)
     yield Case("stack", [[normal(())] * 2], np.stack, full=True)

@@ -1,6 +1,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/manipulation/copy_parts.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/manipulation.hpp"
@@ -29,11 +30,7 @@ Array join(std::string_view op, const std::vector<Array>& arrays, int axis, cons
     if (out.defined() && runtime::may_overlap(x, out)) overlapping = x;
   }
   const ops::Output result(op, out, shape, dtype, arrays[0].device(), {overlapping}, ops::Output::Layout::any);
-  std::int64_t start = 0;
-  for (const Array& x : arrays) {
-    result.array().slice(axis, start, start + x.shape(axis)).assign(x);
-    start += x.shape(axis);
-  }
+  ops::copy_parts(arrays, axis, result.array());
   return result.finish();
 }
 
