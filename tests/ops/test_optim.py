@@ -407,3 +407,48 @@ class TestCheckpoints:
         with pytest.raises(wl.FileError, match=message):
             optimizer.load(path)
         assert (snapshot(optimizer), optimizer.lr) == before
+
+
+class TestLambHoldingItsUpdates:
+    # Arrays that fit the simulator's rings, one that does not and has two levels of norms, ragged ends and an empty one.
+    SHAPES = [(5000,), (0,), (2048, 3), (7,), (257 * 2048,), (4096,), (9, 2048), (2048,)]
+
+    @pytest.fixture(autouse=True)
+    def holding(self, device):
+        if device.backend != "cuda" and device.info.name != "simulated GPU (wide32)":
+            pytest.skip("needs warps of 32 and pointers")
+        with wl.forced_plan({"optim.lamb.hold": 1}):
+            yield
+
+    def test_it_follows_the_formula(self):
+        rng = np.random.default_rng(7)
+        references = [Reference("LAMB", w, 0.01, 0.1 * (i < 4)) for i, w in enumerate(draw(rng, self.SHAPES))]
+        params = [array(reference.weight) for reference in references]
+        params[5] = array(np.append(0, references[5].weight))[1:]
+        optimizer = wl.optim.LAMB([{"params": params[:4], "weight_decay": 0.1}, {"params": params[4:]}], lr=0.01)
+        for step in range(3):
+            grads = [None if (step + i) % 4 == 3 else g for i, g in enumerate(draw(rng, self.SHAPES))]
+            given = [None if g is None else array(2 * g) for g in grads]
+            given[6] = given[6] if step != 0 else array(2 * grads[6].T.copy()).T
+            optimizer.step(given, grad_scale=2)
+            optimizer.step([array(np.full(p.shape, np.inf)) for p in params], skip_nonfinite=True)
+            for reference, g in zip(references, grads):
+                reference.step(g)
+        assert counts(optimizer) == [reference.count for reference in references]
+        for p, reference in zip(params, references):
+            assert_follows(p, reference.weight, 3)
+
+    @pytest.mark.parametrize("options", [{}, {"stochastic_rounding": True}])
+    def test_held_and_dropped_tiles_get_the_same_bits(self, options):
+        def run(offset):
+            rng = np.random.default_rng(8)
+            shapes, dtypes = [(6144,), (4096,)], ["bfloat16", "float32"]
+            params = [array(w, dtype) for w, dtype in zip(draw(rng, shapes), dtypes)]
+            optimizer = wl.optim.LAMB(params, lr=0.01, weight_decay=0.1, **options)
+            for _ in range(2):
+                # bfloat16 gradients that are aligned to 8 bytes only are walked alike, but their tiles are dropped.
+                grads = [array(np.append(np.zeros(offset), g), "bfloat16")[offset:] for g in draw(rng, shapes)]
+                optimizer.step(grads)
+            return snapshot(optimizer)
+
+        assert run(0) == run(4)

@@ -73,7 +73,7 @@ Adapter describe(WGPUAdapter handle) {
   if (environment("WARPLOOM_WEBGPU_BASELINE") != "1") {
     const auto at_most = [](std::uint64_t limit, std::uint64_t cap) { return static_cast<int>(std::min(limit, cap)); };
     info.max_buffer_bytes = at_most(limits.maxStorageBufferBindingSize, 0x7fffffff);
-    info.max_buffers = at_most(limits.maxStorageBuffersPerShaderStage, 64);
+    info.max_buffers = at_most(limits.maxStorageBuffersPerShaderStage, 256);
     info.max_workgroup_size = at_most(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX);
     info.max_shared_bytes = static_cast<int>(limits.maxComputeWorkgroupStorageSize);
     info.capabilities.float64 =

@@ -112,7 +112,8 @@ int choose_slots(const DeviceInfo& device) {
   const int most = std::max((device.max_buffers - other_bindings) / 2, 1);
   const auto up_to = [&](int slots) { return std::min(slots, most); };
   const int preferred = !device.is_gpu ? 3 : device.backend == "opencl" ? 16 : 32;
-  return runtime::choose("optim.slots", up_to(preferred), {1, up_to(3), up_to(16), up_to(32), up_to(50)});
+  return runtime::choose("optim.slots", up_to(preferred),
+                         {1, up_to(3), up_to(16), up_to(32), up_to(50), up_to(76), up_to(125)});
 }
 
 class BoundSet final : public ArraySet {

@@ -2,8 +2,8 @@
 
 #include <limits>
 
+#include "ops/optim/norm.hpp"
 #include "ops/optim/rules.hpp"
-#include "warploom/kernel/collectives.hpp"
 #include "warploom/kernel/native.hpp"
 #include "warploom/math.hpp"
 
@@ -11,69 +11,6 @@ namespace warploom::ops::optim {
 namespace {
 
 using namespace kernel;
-
-/// A 2-norm that neither overflows nor underflows on the way: the squares are summed at three scales.
-class Norm {
- public:
-  explicit Norm(DType dtype)
-      : range_(dtype == float64 ? Range{0x1p-600, 0x1p600, 0x1p-800, 0x1p1000}
-                                : Range{0x1p-80, 0x1p100, 0x1p-80, 0x1p120}),
-        sums_(make_vars(3, constant(0, dtype), "squares")) {}
-
-  void add(const Expr& value) const {
-    const Expr x = cast(value, sums_[0].dtype());
-    const Expr scaled[] = {x, opaque(x * range_.down), opaque(x * range_.up)};
-    for (int i = 0; i < 3; ++i) sums_[i] += scaled[i] * scaled[i];
-  }
-
-  /// Over the workgroup. Several together cost the barriers of one.
-  static Exprs totals(std::initializer_list<const Norm*> norms) {
-    Exprs sums;
-    for (const Norm* norm : norms) sums.insert(sums.end(), norm->sums_.begin(), norm->sums_.end());
-    sums = team_reduce_each({workgroup_size()}, sums, [](const Expr& a, const Expr& b) { return a + b; });
-    Exprs results;
-    for (const Norm* norm : norms) results.push_back(norm->root(std::span(sums).subspan(3 * results.size())));
-    return results;
-  }
-  Expr total() const { return totals({this}).front(); }
-
- private:
-  Expr root(std::span<const Expr> sums) const {
-    const Expr large = select(sums[0] < range_.highest, sqrt(sums[0]), sqrt(sums[1]) * (1 / range_.down));
-    return select(sums[0] < range_.lowest, sqrt(sums[2]) * (1 / range_.up), large);
-  }
-
-  struct Range {
-    double down;
-    double up;
-    /// The unscaled sum is trusted between these.
-    double lowest;
-    double highest;
-  };
-  Range range_;
-  Vars sums_;
-};
-
-struct Guard {
-  Expr factor;
-  Expr skip;
-};
-
-Guard declare_guard(const PassSpec& spec, const Buffer& numbers) {
-  Guard guard{scalar("factor", spec.real), constant(false, bool_)};
-  if (spec.guard.has_scale) guard.factor = guard.factor / input("scale", spec.real)[0];
-  if (spec.guard.has_veto) guard.skip = input("veto", float32)[0] != 0;
-  if (spec.guard.judged) guard = {numbers.load(int{verdict_factor}), numbers[int{verdict_skip}] != 0};
-  return guard;
-}
-
-Coefficients<Expr> load_coefficients(const Buffer& numbers, const Expr& group, DType dtype) {
-  Coefficients<Expr> c;
-  const Expr first = int{verdict_length} + group * c.count;
-  int position = 0;
-  for (Expr* field : c.fields()) *field = cast(numbers[first + position++], dtype);
-  return c;
-}
 
 /// One thread works out an int32, and all get it.
 Expr from_first_thread(const std::function<Expr()>& compute) {
@@ -91,9 +28,6 @@ Expr current_step(const Buffer& counts, const Tile& tile) {
 /// Runs `conclude` in the last of `expected` workgroups to get here, which sees what the first thread of each has
 /// stored.
 void in_last_workgroup(const Buffer& counts, const Expr& arrivals, const Expr& expected, const Body& conclude) {
-  const auto fence = [] {
-    if (target().capabilities.inline_ptx) native({.text = "fence.acq_rel.gpu;"});
-  };
   const Expr earlier = from_first_thread([&] {
     fence();
     Expr before = counts.atomic(Atomic::add, arrivals, 1);
@@ -150,14 +84,36 @@ void store_ratio(const Buffer& norms, const Expr& first, const Expr& end, const 
     updates.add(norms[2 * i + 1]);
   }
   const Exprs totals = Norm::totals({&weights, &updates});
-  when(local_id() == 0, [&] { ratios[array] = select((totals[0] == 0) | (totals[1] == 0), 1, totals[0] / totals[1]); });
+  when(local_id() == 0, [&] { ratios[array] = Lamb::ratio(totals[0], totals[1]); });
 }
 
 Rule lamb_rule(const Coefficients<Expr>& c, const Expr& step, const Expr& ratio) {
-  return [lamb = Lamb(c, step), rate = c.lr * ratio](Element& e) { e[param] = e[param] - rate * lamb.direction(e); };
+  return [lamb = Lamb(c, step), rate = c.lr * ratio](Element& e) {
+    e[param] = Lamb::moved(e[param], lamb.direction(e), rate);
+  };
 }
 
 }  // namespace
+
+Guard declare_guard(const PassSpec& spec, const Buffer& numbers) {
+  Guard guard{scalar("factor", spec.real), constant(false, bool_)};
+  if (spec.guard.has_scale) guard.factor = guard.factor / input("scale", spec.real)[0];
+  if (spec.guard.has_veto) guard.skip = input("veto", float32)[0] != 0;
+  if (spec.guard.judged) guard = {numbers.load(int{verdict_factor}), numbers[int{verdict_skip}] != 0};
+  return guard;
+}
+
+Coefficients<Expr> load_coefficients(const Buffer& numbers, const Expr& group, DType dtype) {
+  Coefficients<Expr> c;
+  const Expr first = int{verdict_length} + group * c.count;
+  int position = 0;
+  for (Expr* field : c.fields()) *field = cast(numbers[first + position++], dtype);
+  return c;
+}
+
+void fence() {
+  if (target().capabilities.inline_ptx) native({.text = "fence.acq_rel.gpu;"});
+}
 
 void update_kernel(const PassSpec& spec) {
   const auto tile = Tile::declare(spec.walk);
@@ -180,13 +136,12 @@ void update_kernel(const PassSpec& spec) {
     const Rule rule =
         is_lamb ? lamb_rule(c, cast(step, dtype), cast(ratio, dtype)) : update_rule(spec.method, c, cast(step, dtype));
     const Expr factor = cast(guard.factor, dtype) * c.sign;
-    const Expr key = scramble(scramble(scramble(seed, 0), tile->array), step);
+    const Expr key = rounding_key(seed, tile->array, step);
     return [=](Element& e) {
       e[param] = precise_weight(e, form.param_dtype);
       if (!is_lamb) e[grad] = e[grad] * factor;
       rule(e);
-      e[master] = e[param];
-      if (form.stochastic) e[param] = round_stochastically(e[param], scramble(key, e.position), form.param_dtype);
+      settle_weight(e, form, key);
     };
   });
 
@@ -227,12 +182,9 @@ void lamb_moments_kernel(const PassSpec& spec) {
   tile->for_each(!guard.skip, [&](const Form& form) -> Visitor {
     const DType dtype = form.state_dtype();
     const Coefficients<Expr> c = load_coefficients(numbers, tile->group, dtype);
-    return [&, lamb = Lamb(c, cast(step, dtype)), factor = cast(guard.factor, dtype) * c.sign](Element& e) {
-      e[param] = precise_weight(e, form.param_dtype);
-      e[grad] = e[grad] * factor;
-      lamb.update_moments(e);
+    return [&, lamb = Lamb(c, cast(step, dtype))](Element& e) {
+      updates.add(lamb.advance(e, form, guard.factor));
       weights.add(e[param]);
-      updates.add(lamb.direction(e));
     };
   });
   const Exprs totals = Norm::totals({&weights, &updates});

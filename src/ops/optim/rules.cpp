@@ -68,29 +68,7 @@ Rule adagrad(const Numbers& c, const Expr& step) {
 
 Expr word(std::uint32_t bits) { return constant(bits, uint32); }
 
-}  // namespace
-
-Rule update_rule(Method method, const Numbers& c, const Expr& step) {
-  if (method == Method::sgd) return sgd(c, step);
-  if (method == Method::rmsprop) return rmsprop(c);
-  return method == Method::adagrad ? adagrad(c, step) : adam(c, step);
-}
-
-Lamb::Lamb(const Numbers& c, const Expr& step)
-    : c_(c), unbias1_(unbias(c.log_beta1, step)), unbias2_(unbias(c.log_beta2, step)) {}
-
-void Lamb::update_moments(Element& e) const { average_moments(e, e[grad], c_); }
-
-Expr Lamb::direction(const Element& e) const {
-  return decayed(e[first_moment] * unbias1_ / (sqrt(e[second_moment] * unbias2_) + c_.eps), e[param], c_);
-}
-
-Expr precise_weight(const Element& e, DType stored) {
-  if (!e[master].defined()) return e[param];
-  const Expr rounded = unpack_half(pack_halves(e[master], e[master], stored), 0, stored);
-  return select(rounded == e[param], e[master], e[param]);
-}
-
+/// The float32 x, moved to one of its two neighbours in `dtype` with probabilities that keep its mean.
 Expr round_stochastically(const Expr& x, const Expr& noise, DType dtype) {
   const std::uint32_t dropped = dtype == bfloat16 ? 0xffff : 0x1fff;
   const auto dither = [&](const Expr& value) {
@@ -103,12 +81,57 @@ Expr round_stochastically(const Expr& x, const Expr& noise, DType dtype) {
   return select(isfinite(x), copysign(dither(abs(x) + lift) - lift, x), x);
 }
 
-// A Weyl sequence through MurmurHash3's finaliser.
+/// Each bit depends on every bit of `key` and `counter`: a Weyl sequence through MurmurHash3's finaliser.
 Expr scramble(const Expr& key, const Expr& counter) {
   Expr x = cast(key, uint32) + cast(counter, uint32) * word(0x9e3779b9);
   x = (x ^ (x >> 16)) * word(0x85ebca6b);
   x = (x ^ (x >> 13)) * word(0xc2b2ae35);
   return x ^ (x >> 16);
+}
+
+}  // namespace
+
+Rule update_rule(Method method, const Numbers& c, const Expr& step) {
+  if (method == Method::sgd) return sgd(c, step);
+  if (method == Method::rmsprop) return rmsprop(c);
+  return method == Method::adagrad ? adagrad(c, step) : adam(c, step);
+}
+
+Lamb::Lamb(const Numbers& numbers, const Expr& step)
+    : Lamb(numbers, unbias(numbers.log_beta1, step), unbias(numbers.log_beta2, step)) {}
+
+Expr Lamb::advance(Element& e, const Form& form, const Expr& factor) const {
+  e[param] = precise_weight(e, form.param_dtype);
+  average_moments(e, e[grad] * (cast(factor, form.state_dtype()) * c.sign), c);
+  return direction(e);
+}
+
+Expr Lamb::direction(const Element& e) const {
+  const Expr quotient = e[first_moment] * unbias1 / (sqrt(e[second_moment] * unbias2) + c.eps);
+  return select(c.decay != 0, kernel::fma(c.decay, e[param], quotient), quotient);
+}
+
+Expr Lamb::ratio(const Expr& weight_norm, const Expr& direction_norm) {
+  return select((weight_norm == 0) | (direction_norm == 0), 1, weight_norm / direction_norm);
+}
+
+Expr Lamb::moved(const Expr& weight, const Expr& direction, const Expr& rate) {
+  return kernel::fma(-rate, direction, weight);
+}
+
+Expr precise_weight(const Element& e, DType stored) {
+  if (!e[master].defined()) return e[param];
+  const Expr rounded = unpack_half(pack_halves(e[master], e[master], stored), 0, stored);
+  return select(rounded == e[param], e[master], e[param]);
+}
+
+Expr rounding_key(const Expr& seed, const Expr& array, const Expr& step) {
+  return scramble(scramble(scramble(seed, 0), array), step);
+}
+
+void settle_weight(Element& e, const Form& form, const Expr& key) {
+  e[master] = e[param];
+  if (form.stochastic) e[param] = round_stochastically(e[param], scramble(key, e.position), form.param_dtype);
 }
 
 }  // namespace warploom::ops::optim

@@ -15,26 +15,31 @@ using Rule = std::function<void(Element& e)>;
 /// Not for LAMB, which takes two passes.
 Rule update_rule(Method method, const Coefficients<Expr>& c, const Expr& step);
 
-class Lamb {
- public:
-  Lamb(const Coefficients<Expr>& c, const Expr& step);
-  void update_moments(Element& e) const;
+/// What follows the moments names each of its roundings, so that all kernels get the same bits from the same moments.
+struct Lamb {
+  Lamb(const Coefficients<Expr>& numbers, const Expr& step);
+  Lamb(Coefficients<Expr> numbers, Expr first, Expr second)
+      : c(std::move(numbers)), unbias1(std::move(first)), unbias2(std::move(second)) {}
+
+  /// Updates the moments with the gradient times `factor`, leaves the precise weight, and returns the direction.
+  Expr advance(Element& e, const Form& form, const Expr& factor) const;
   /// The update before it is scaled by the learning rate and the ratio of norms.
   Expr direction(const Element& e) const;
+  static Expr ratio(const Expr& weight_norm, const Expr& direction_norm);
+  static Expr moved(const Expr& weight, const Expr& direction, const Expr& rate);
 
- private:
-  Coefficients<Expr> c_;
-  Expr unbias1_;
-  Expr unbias2_;
+  Coefficients<Expr> c;
+  Expr unbias1;
+  Expr unbias2;
 };
 
 /// The parameter at full precision. A master weight counts only while it still rounds to the 16-bit parameter, so that
 /// whatever else writes the parameter, such as loading a model, takes effect.
 Expr precise_weight(const Element& e, DType stored);
 
-/// The float32 x, moved to one of its two neighbours in `dtype` with probabilities that keep its mean.
-Expr round_stochastically(const Expr& x, const Expr& noise, DType dtype);
-/// A uint32 whose bits each depend on every bit of `key` and `counter`.
-Expr scramble(const Expr& key, const Expr& counter);
+/// What stochastic rounding draws on in one array and step.
+Expr rounding_key(const Expr& seed, const Expr& array, const Expr& step);
+/// Given the new precise weight in `e[param]`, sets what is stored there and as the master weight.
+void settle_weight(Element& e, const Form& form, const Expr& key);
 
 }  // namespace warploom::ops::optim

@@ -248,6 +248,11 @@ Array Stepper::update_lamb_moments(const Scaling& scaling) {
 }
 
 void Stepper::update(const Scaling& scaling) {
+  if (method_ == Method::lamb && HoldingLamb::accepts(*arrays_, real_) &&
+      runtime::choose("optim.lamb.hold", 0 * HoldingLamb::suits(*arrays_), {0, 1}) != 0) {
+    if (!holding_) holding_.emplace(*arrays_);
+    return holding_->step(*arrays_, counts_, numbers_, scaling.spec, scaling.arguments, seed_);
+  }
   Arguments arguments = joined({{counts_, numbers_}, scaling.arguments, {seed_}});
   Streams reads = moments | weights;
   Streams writes = weights;

@@ -6,6 +6,7 @@
 #include "ops/optim/array_set.hpp"
 #include "ops/optim/checks.hpp"
 #include "ops/optim/kernels.hpp"
+#include "ops/optim/lamb_holding.hpp"
 
 namespace warploom::ops::optim {
 
@@ -70,6 +71,7 @@ class Stepper {
   Array skipped_;
   bool measured_ = false;
   std::map<int, Array> tile_starts_;
+  std::optional<HoldingLamb> holding_;
 
   // Only with several ranks: the first plane of `packer_` takes the gradients, and lies in `buckets_`.
   dist::Group group_;

@@ -1,101 +1,15 @@
-// Where kernels can follow pointers, one launch reaches every array through three tables in device memory: a row for
-// each array, the owner of each tile, and the gradients' addresses. Only the last changes from step to step.
+// Builds the tables that table_tile.hpp describes.
 #include <algorithm>
 
 #include "ops/common/layout.hpp"
 #include "ops/optim/array_set.hpp"
+#include "ops/optim/table_tile.hpp"
 #include "runtime/recording.hpp"
 
 namespace warploom::ops::optim {
 namespace {
 
 using namespace kernel;
-
-// A row is int64: the addresses of the planes and the parameter, in the order of Stream, then these.
-enum Column : std::uint8_t { size_column = param + 1, form_and_group_column, layout_column, row_length };
-
-// A layout follows the rows: its count of axes, then from the innermost a length and the parameter's and the gradient's
-// strides. `layout_column` is where it starts, or 0 for an array that lies as its state does.
-constexpr int axis_length = 3;
-
-class TableTile final : public Tile {
- public:
-  explicit TableTile(const WalkSpec& spec) : spec_(spec), table_(input("table", int64)) {
-    const Buffer owners = input("owners", int32);
-    const Buffer grads = input("grad_addresses", int64);
-    const Exprs owner = owners.load_vector(2 * group_id(), 2);
-    array = owner[0];
-    row_ = table_.load_vector(array * int{row_length}, row_length);
-    grad_address_ = grads[array];
-    const int tile = spec.sweep.tile;
-    group = cast(row_[form_and_group_column] >> 32, int32);
-    number = group_id();
-    first_number = number - owner[1];
-    siblings = max(cast((row_[size_column] + (tile - 1)) / tile, int32), 1);
-    present = grad_address_ != no_gradient;
-    position_ = cast(owner[1], int64) * tile;
-  }
-
-  void for_each(const Expr& enabled, const MakeVisitor& make_visitor) const override {
-    const Expr length = select(enabled & present, cast(min(row_[size_column] - position_, spec_.sweep.tile), int32), 0);
-    for (std::size_t i = 0; i < spec_.forms.size(); ++i) {
-      const Form& form = spec_.forms[i];
-      const auto walk = [&] {
-        const Visitor visit = make_visitor(form);
-        const auto flat = [&] { walk_stretch(spec_.sweep, form, stretch(form, length, false), visit); };
-        if (!spec_.strided) return flat();
-        when(row_[layout_column] == 0, flat).otherwise([&] { walk_strided(form, length, visit); });
-      };
-      if (spec_.forms.size() == 1) return walk();
-      when(cast(row_[form_and_group_column], int32) == static_cast<int>(i), walk);
-    }
-  }
-
- private:
-  /// Each buffer starts at the tile, so that indices are int32 however long the array; a strided one, at the array.
-  Stretch stretch(const Form& form, const Expr& length, bool strided) const {
-    Stretch stretch{.slots = {Buffers{}}, .position = position_, .length = length};
-    const int width = vector_width(target(), form);
-    Expr misalignment = constant(0, int32);
-    for (int stream = 0; stream < stream_count; ++stream) {
-      if (!has(spec_.sweep.touches(form), stream)) continue;
-      const int bytes = itemsize(form.dtype(stream));
-      Expr address = stream == grad ? grad_address_ : row_[stream];
-      misalignment = misalignment | (cast(address, int32) & (std::min(width * bytes, 16) - 1));
-      if (!strided || stream < plane_count) address = address + position_ * bytes;
-      stretch.slots[0][stream] = buffer_at(address, form.dtype(stream), stream_name(stream));
-      stretch.starts[stream] = constant(0, int32);
-    }
-    stretch.aligned = misalignment == 0;
-    return stretch;
-  }
-
-  void walk_strided(const Form& form, const Expr& length, const Visitor& visit) const {
-    const Expr layout = cast(row_[layout_column], int32);
-    const Expr layout_end = layout + 1 + cast(table_[layout], int32) * axis_length;
-    const auto locate = [&](const Expr& i) {
-      Var<std::int64_t> rest(position_ + cast(i, int64), "rest");
-      Var<std::int64_t> param_offset(0, "param_offset");
-      Var<std::int64_t> grad_offset(0, "grad_offset");
-      for (const Expr axis : loop(layout + 1, layout_end, axis_length, {.unroll = 1})) {
-        const Expr axis_size = table_[axis];
-        const Expr outer = rest / axis_size;
-        const Expr coordinate = rest - outer * axis_size;
-        param_offset += coordinate * table_[axis + 1];
-        grad_offset += coordinate * table_[axis + 2];
-        rest = outer;
-      }
-      return std::array<Expr, stream_count>{i, i, i, i, param_offset.get(), grad_offset.get()};
-    };
-    walk_singly(spec_.sweep, form, stretch(form, length, true), constant(0, int32), locate, visit);
-  }
-
-  const WalkSpec& spec_;
-  Buffer table_;
-  Exprs row_;
-  Expr grad_address_;
-  Expr position_;
-};
 
 std::int64_t address_of(const Array& x) { return reinterpret_cast<std::intptr_t>(x.data_ptr()); }
 
@@ -226,8 +140,6 @@ class TableSet final : public ArraySet {
 };
 
 }  // namespace
-
-std::unique_ptr<Tile> table_tile(const WalkSpec& spec) { return std::make_unique<TableTile>(spec); }
 
 std::unique_ptr<ArraySet> table_set(std::vector<Member> members) {
   return std::make_unique<TableSet>(std::move(members));

@@ -125,16 +125,18 @@ void walk_stretch(const Sweep& sweep, const Form& form, const Stretch& stretch, 
   Expr done = constant(0, int32);
   if (width > 1 && sweep.unroll > 1) {
     const int round = sweep.threads * width * sweep.unroll;
-    done = whole(round);
+    done = sweep.whole_only ? constant(sweep.tile, int32) : whole(round);
     for (const Expr base : loop(0, done, round, {.unroll = 1})) {
       std::vector<Run> runs;
       for (int k = 0; k < sweep.unroll; ++k) {
         const Expr i = base + (local_id() + k * sweep.threads) * width;
         runs.push_back(load_run(sweep, form, stretch, locate(i), i, width));
+        for (int j = 0; j < width; ++j) runs.back().elements[j].lane = k * width + j;
       }
       for (Run& run : runs) finish_run(sweep, form, stretch, run, visit);
     }
   }
+  if (sweep.whole_only) return;
   if (width > 1) {
     walk_runs(sweep, form, stretch, done, whole(width), width, locate, visit);
     done = whole(width);

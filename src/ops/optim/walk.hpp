@@ -33,6 +33,9 @@ struct Sweep {
   int tile = 4096;
   /// Vectors that a thread loads from each stream before it uses the first.
   int unroll = 1;
+  /// Every tile is known to be of full length, and aligned.
+  bool whole_only = false;
+  bool streaming = false;
 
   /// The streams that it reads or writes in an array of this form.
   Streams touches(const Form& form) const { return (reads | writes) & (form.planes | streams(param, grad)); }
@@ -56,6 +59,8 @@ struct WalkSpec {
 struct Element : std::array<Expr, stream_count> {
   /// Its place in the state.
   Expr position;
+  /// Which of its thread's elements it is in a full round of `Sweep::unroll` > 1 vectors, and otherwise -1.
+  int lane = -1;
 };
 
 using Visitor = std::function<void(Element&)>;
