@@ -22,8 +22,10 @@ class HostTable {
     dtype == complex64 ? singles_.resize(2 * size) : doubles_.resize(2 * size);
   }
 
-  void set(std::int64_t index, const Root& value) {
-    dtype_ == complex64 ? set(singles_, index, value) : set(doubles_, index, value);
+  void set(std::int64_t index, const Root& value) { set(index, value.re, value.im); }
+  template <class Real>
+  void set(std::int64_t index, Real re, Real im) {
+    dtype_ == complex64 ? put(singles_, index, re, im) : put(doubles_, index, re, im);
   }
 
   Array to(Device device) const {
@@ -32,10 +34,10 @@ class HostTable {
   }
 
  private:
-  template <class Real>
-  static void set(std::vector<Real>& values, std::int64_t index, const Root& value) {
-    values[2 * index] = static_cast<Real>(value.re);
-    values[2 * index + 1] = static_cast<Real>(value.im);
+  template <class Stored, class Real>
+  static void put(std::vector<Stored>& values, std::int64_t index, Real re, Real im) {
+    values[2 * index] = static_cast<Stored>(re);
+    values[2 * index + 1] = static_cast<Stored>(im);
   }
 
   DType dtype_;
@@ -98,6 +100,27 @@ void set_twiddles(HostTable& table, int start, const std::vector<int>& radices) 
 }
 
 Root chirp(std::int64_t k, std::int64_t n) { return unit_root(k * k, 2 * n); }
+
+/// This table is as long as the signal, so it is worked out in no more precision than it needs, and half by symmetry.
+template <class Real>
+void set_chirp(HostTable& table, std::int64_t n) {
+  const int bits = RootSource::fine_bits(2 * n);
+  std::vector<std::pair<Real, Real>> parts;
+  const RootSource source(2 * n);
+  for (const Root& part : source.parts()) parts.emplace_back(part.re, part.im);
+  const Real mirror = n % 2 == 0 ? 1 : -1;
+  std::int64_t square = 0;  // modulo 2 n, since k^2 itself could overflow
+  for (std::int64_t k = 0; 2 * k <= n; ++k) {
+    const auto [coarse_re, coarse_im] = parts[(std::int64_t{1} << bits) + (square >> bits)];
+    const auto [fine_re, fine_im] = parts[square & ((std::int64_t{1} << bits) - 1)];
+    const Real re = coarse_re * fine_re - coarse_im * fine_im + coarse_re;
+    const Real im = coarse_re * fine_im + coarse_im * fine_re + coarse_im;
+    table.set(k, re, im);
+    if (k > 0) table.set(n - k, mirror * re, mirror * im);
+    square += 2 * k + 1;
+    if (square >= 2 * n) square -= 2 * n;
+  }
+}
 
 /// What Rader or Bluestein convolves with.
 Roots convolution_kernel(const TilePlan& plan) {
@@ -173,14 +196,8 @@ RootTable root_table(Device device, DType dtype, std::int64_t n) {
 
 Array chirp_table(Device device, DType dtype, std::int64_t n) {
   return cached_table(device, Table::chirp, {static_cast<int>(dtype), n}, [&] {
-    const RootSource root(2 * n);
     HostTable table(dtype, n);
-    std::int64_t square = 0;  // modulo 2 n, since k^2 itself could overflow
-    for (std::int64_t k = 0; k < n; ++k) {
-      table.set(k, root(square));
-      square += 2 * k + 1;
-      if (square >= 2 * n) square -= 2 * n;
-    }
+    dtype == complex64 ? set_chirp<double>(table, n) : set_chirp<long double>(table, n);
     return table.to(device);
   });
 }

@@ -30,6 +30,15 @@ std::int64_t largest_group(const Scan& scan) {
 
 }  // namespace
 
+// A query's k best cells are scored whole, and the filter pays for each cell. On an H100, a cell costs it as much as
+// two bytes of a row cost the exact pass.
+int plan_cell(const Scan& scan) {
+  const auto scored_bytes = static_cast<double>(scan.best.keys.shape(1) * scan.base.shape(1) * itemsize(scan.base.dtype()));
+  const auto balanced = static_cast<unsigned>(std::min(std::sqrt(2 * static_cast<double>(scan.base.shape(0)) / scored_bytes), 8.0));
+  const auto least = static_cast<unsigned>(std::max<std::int64_t>(largest_group(scan) / most_cells, 1));
+  return runtime::choose("knn.cell", static_cast<int>(std::bit_floor(std::max(balanced, least))), {1, 2, 4, 8});
+}
+
 Grouping plan_groups(const Scan& scan, TileShape tile, int columns, int run, int cell, int tasks) {
   const DeviceInfo& device = scan.base.device().info();
   const std::int64_t tile_count =
@@ -43,7 +52,7 @@ Grouping plan_groups(const Scan& scan, TileShape tile, int columns, int run, int
   const int preferred = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(tiles, 1))));
   return {tile.columns / columns, run, cell,
           columns * runtime::choose("knn.tiles", preferred,
-                                    {preferred, 1, 2, 4, std::min(8, most), std::min(16, most), most})};
+                                    {preferred, 1, std::min(2, most), std::min(4, most), std::min(8, most), std::min(16, most), most})};
 }
 
 void run_batches(const Filtering& filtering, const Grouping& grouping,
@@ -164,8 +173,7 @@ void run_hopper(const Filtering& filtering) {
   loop.stages = std::min((device.info().max_shared_bytes - loop.shared_bytes()) / loop.stage_bytes(), 8);
   const bool pairs_up = query_count > 128 && (ceil_div(query_count, 128) % 2 == 0 || query_count > 4096);
   loop.cluster = runtime::choose("knn.cluster", pairs_up ? 2 : 1, {1, 2});
-  const int cell = runtime::choose("knn.cell", columns == 64 ? 4 : 8, {4, 8, 16});
-  const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, cell);
+  const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, plan_cell(scan));
   const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping, sketch.measures.defined())};
 
   run_batches(filtering, grouping, [&](const FilterBatch& batch) {
@@ -233,7 +241,7 @@ void run_ampere(const Filtering& filtering) {
   const Scan& scan = filtering.scan;
   const TileShape tile{scan.queries.shape(0) <= 64 ? 64 : 128, largest_group(scan) < 32 ? 64 : 128, 64};
   const sm80::LoopPlan loop{.dtype = filtering.sketch.rows.dtype(), .tile = tile, .warps_down = 4, .warps_across = 1};
-  const Grouping grouping = plan_groups(scan, tile, tile.columns / 4, 2, tile.columns / 16);
+  const Grouping grouping = plan_groups(scan, tile, tile.columns / 4, 2, plan_cell(scan));
   run_blocks(Kernel("knn_filter_ampere", ampere_kernel), filtering, loop, grouping, 1);
 }
 
@@ -317,6 +325,10 @@ bool filter_suits(const Scan& scan, bool sketched) {
   const std::int64_t passes = !matrix_units ? 4 : sketched ? 0 : sketches_in_place(scan.base) ? 1 : 2;
   const std::int64_t fewest = std::max<std::int64_t>(passes * (scans_several_queries(scan) ? 4 : 1) + 1, 2);
   return queries >= fewest && rows >= 32 * scan.best.keys.shape(1) && queries * rows >= (1 << 17);
+}
+
+bool suits_one_pass(const Scan& scan) {
+  return filter_suits(scan, true) && scan.queries.shape(0) > (is_half(scan.base.dtype()) ? 2 : 4);
 }
 
 bool in_place_accepts(const Scan& scan) {

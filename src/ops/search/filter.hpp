@@ -10,6 +10,8 @@ namespace warploom::ops::search {
 /// exists.
 bool filter_accepts(const Scan& scan);
 bool filter_suits(const Scan& scan, bool sketched);
+/// The same for a filter that reads the base once, and needs no sketch.
+bool suits_one_pass(const Scan& scan);
 
 /// Multiplies the sketches on a matrix main loop, and scans the rows that survive.
 void filter_and_scan(const Scan& scan, const Sketch& sketch);
@@ -25,6 +27,8 @@ struct Filtering {
   const Sketch& sketch;
 };
 
+/// The rows in a cell, up to 8.
+int plan_cell(const Scan& scan);
 /// For a main loop whose threads each hold `columns` of a tile. It leaves each compute unit at least `tasks` blocks.
 Grouping plan_groups(const Scan& scan, matrix::TileShape tile, int columns, int run, int cell, int tasks = 4);
 SummarySpec summary_spec(const Scan& scan, matrix::TileShape tile, const Grouping& grouping, bool measured = true);

@@ -17,12 +17,7 @@ using List = std::vector<Entry>;
 
 constexpr int threads = 128;
 
-void order(Entry& a, Entry& b) {
-  const Expr kept = precedes(a, b);
-  const Entry later{select(kept, b.key, a.key), select(kept, b.index, a.index)};
-  a = {select(kept, a.key, b.key), select(kept, a.index, b.index)};
-  b = later;
-}
+void order(Entry& a, Entry& b) { swap_if(precedes(b, a), a, b); }
 
 /// Batcher's odd-even merge sort, on a power of two of entries.
 List sorted(List list) {
@@ -126,11 +121,11 @@ void network_kernel(const NetworkSpec& spec) {
 
 int list_for(std::int64_t k) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(k))); }
 
-/// Merging costs a member as much as a round, so teams grow past a cache line's width only to fill the device.
+/// Merging costs a member as much as a round, so teams grow past a sector's width only to fill the device.
 int team_for(const Array& x, std::int64_t k) {
   const DeviceInfo& device = x.device().info();
   const bool columns = x.shape(0) > 1 && std::abs(x.stride(0)) < std::abs(x.stride(1));
-  const std::int64_t wanted = std::max<std::int64_t>(device.compute_units * 1024 / x.shape(0), columns ? 1 : 8);
+  const std::int64_t wanted = std::max<std::int64_t>(device.compute_units * 1024 / x.shape(0), columns ? 1 : 8 / ValuesSpec::of(x, true).vector);
   const std::int64_t most = std::min<std::int64_t>(x.shape(1) / std::max(2 * list_for(k), 16), device.subgroup_width);
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(std::min(wanted, most), 1))));
 }
@@ -145,7 +140,7 @@ bool network_suits(const Array& x, std::int64_t k) {
   if (!device.is_gpu && device.vector_bytes > 0 && k > 8) return false;
   const std::int64_t team = team_for(x, k), each = x.shape(1) / team;
   const bool fills_device = x.shape(0) * team >= device.compute_units * (device.is_gpu ? 512 : threads);
-  return each <= 32 || (fills_device && each <= 256);
+  return each <= 32 || (fills_device && x.shape(1) <= (team == 1 ? 256 : 4096));
 }
 
 void topk_by_network(const Array& x, bool largest, const Array& values, const Array& indices) {

@@ -215,7 +215,7 @@ void take_kernel(const RadixSpec& spec) {
 std::int64_t part_length_for(const Array& x) {
   const DeviceInfo& device = x.device().info();
   const std::int64_t rounds = ceil_div(x.shape(1), round_length);
-  const std::int64_t places = std::int64_t{device.compute_units} * (device.is_gpu ? 6 : 1);
+  const std::int64_t places = std::int64_t{device.compute_units} * (device.is_gpu ? 4 : 1);
   // Below this, the launches for the passes take longer than one workgroup does.
   const bool splits = runtime::choose("topk.split", rounds > 8 && 2 * x.shape(0) <= places, {0, 1}) != 0;
   std::int64_t own_rounds = splits ? ceil_div(rounds, std::max<std::int64_t>(places / x.shape(0), 2)) : rounds;

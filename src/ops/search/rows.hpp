@@ -37,9 +37,10 @@ struct RowWalk {
   int team = 1;
   /// Rows that a team reads together; no more than it has members.
   int rows = 1;
+  /// Of the workgroup, which has no bearing on the sums.
+  int threads = 256;
   auto operator<=>(const RowWalk&) const = default;
 
-  static constexpr int threads = 256;
   static RowWalk of(const Array& x);
   int rows_per_pass() const { return threads / team * rows; }
   /// The starts of this thread's vectors.

@@ -9,6 +9,7 @@
 #include "ops/search/bounds.hpp"
 #include "ops/search/score.hpp"
 #include "runtime/choice.hpp"
+#include "warploom/copy.hpp"
 
 namespace warploom::ops::search {
 namespace {
@@ -64,8 +65,8 @@ struct Worker {
 };
 
 /// Workgroups on each of a GPU's compute units. They all run at once, which leaves the fewest lists to sort and merge:
-/// on an H100, 4 were faster than 8 for one query, and 2 faster than 3 or 6 for four.
-int resident_scans(const ScanSpec& spec) { return spec.queries == 1 ? 4 : 2; }
+/// on an H100, 4 of 256 threads beat 8 for one query, and 2 faster than 3 or 6 for four.
+int resident_scans(const ScanSpec& spec) { return (spec.queries == 1 ? 1024 : 512) / spec.score.walk.threads; }
 
 /// Takes its part in leaps that wrap around, so that a sorted base raises the bar as soon as a shuffled one.
 void scan_all_kernel(const ScanSpec& spec) {
@@ -80,6 +81,20 @@ void scan_all_kernel(const ScanSpec& spec) {
     offset = (offset + leap) % worker.part_length;
   });
   worker.finish();
+}
+
+/// Writes every key, for a k that no list can hold. A workgroup takes one pass of rows.
+void score_all_kernel(const ScanSpec& spec) {
+  const Scorer scorer(spec.score);
+  const Buffer keys = output("keys", key_dtype(spec.score.dtype));
+  sm90::await_earlier_kernels();
+  const Expr crew = (scorer.query_count() + (spec.queries - 1)) / spec.queries;
+  const Expr query = group_id() % crew * spec.queries;
+  const Expr first = group_id() / crew * spec.score.walk.rows_per_pass();
+  scorer.score(query, spec.queries, [&](const Expr& slot) { return first + slot; }, [](int) {},
+               [&](int q, const Entry& entry) {
+                 when(query + q < scorer.query_count(), [&] { keys.store((query + q) * scorer.row_count() + entry.index, entry.key); });
+               });
 }
 
 /// A Grouping inside a kernel, as logarithms.
@@ -109,6 +124,7 @@ Entry as_bound(const Entry& bar, Metric metric) {
 /// other cells and groups whose bounds pass that bar.
 void scan_survivors_kernel(const ScanSpec& spec) {
   const Worker worker(spec);
+  set_resident_workgroups(1024 / workgroup_size());
   Bounds bounds(spec.score.masked);
   const Groups groups;
   sm90::await_earlier_kernels();
@@ -116,7 +132,7 @@ void scan_survivors_kernel(const ScanSpec& spec) {
 
   const Shortlist& list = worker.lists[0];
   const DType keys_dtype = worker.keys.dtype();
-  const int offers = spec.items * RowWalk::threads;
+  const int offers = spec.items * workgroup_size();
   struct Summary {
     Expr present, group, estimate, best, rest, task;
   };
@@ -127,7 +143,7 @@ void scan_survivors_kernel(const ScanSpec& spec) {
   };
   const auto load_summaries = [&](const Expr& first) {
     std::vector<Summary> summaries;
-    for (int i = 0; i < spec.items; ++i) summaries.push_back(load_summary(first + local_id() + i * RowWalk::threads));
+    for (int i = 0; i < spec.items; ++i) summaries.push_back(load_summary(first + local_id() + i * workgroup_size()));
     return summaries;
   };
   const auto promise = [&](const Summary& summary) { return Entry{cast(summary.estimate, keys_dtype), summary.group}; };
@@ -135,7 +151,7 @@ void scan_survivors_kernel(const ScanSpec& spec) {
   const Entry none = no_entry(keys_dtype, int32);
   const Var key(none.key, "sample_key");
   const Var index(none.index, "sample_group");
-  for (auto group : loop(worker.first + local_id(), worker.last, RowWalk::threads, {.unroll = 8})) {
+  for (auto group : loop(worker.first + local_id(), worker.last, workgroup_size(), {.unroll = 8})) {
     const Entry best = better_of({key, index}, promise(load_summary(group)));
     key = best.key;
     index = best.index;
@@ -153,7 +169,7 @@ void scan_survivors_kernel(const ScanSpec& spec) {
   // group.
   const Shared<int> queues(2 * offers, {.name = "queues"});
   const Shared<int> queued(2, {.name = "queued"});
-  for (auto i : loop(local_id(), list.size(), RowWalk::threads, {.unroll = 1})) {
+  for (auto i : loop(local_id(), list.size(), workgroup_size(), {.unroll = 1})) {
     queues[i] = load_summary(list.at(i).index).task;
   }
   when(local_id() < 2, [&] { queued[local_id()] = select(local_id() == 0, list.size(), 0); });
@@ -200,8 +216,23 @@ void scan_survivors_kernel(const ScanSpec& spec) {
   worker.finish();
 }
 
-ScoreSpec score_spec(const Scan& scan) {
-  return {ranking_of(scan.metric), scan.queries.dtype(), RowWalk::of(scan.base), scan.mask.defined()};
+ScoreSpec score_spec(const Scan& scan, int threads) {
+  RowWalk walk = RowWalk::of(scan.base);
+  walk.threads = threads;
+  return {ranking_of(scan.metric), scan.queries.dtype(), walk, scan.mask.defined()};
+}
+
+/// A query's work is a chain of short steps, so where queries are many, narrow workgroups keep more of them under way.
+/// Where they are few, and each has many rows to score, wide ones do.
+int threads_for(const Scan& scan, int most) {
+  const DeviceInfo& device = scan.base.device().info();
+  if (device.subgroup_width < 32 || device.max_shared_bytes < (48 << 10)) return 256;
+  const std::int64_t k = scan.best.keys.shape(1);
+  int threads = 256;
+  while (threads > 32 && threads >= 4 * k && scan.queries.shape(0) * threads >= 1536 * device.compute_units) threads /= 2;
+  while (threads < most && threads < 8 * k && scan.queries.shape(0) * threads <= 512 * device.compute_units) threads *= 2;
+  const auto or_more = [&](int least) { return 4 * least >= k ? least : 256; };
+  return runtime::choose("knn.threads", threads, {or_more(32), or_more(64), or_more(128), 256, std::min(512, most), most});
 }
 
 /// The most rows that a workgroup may have to score, on a device that cuts long loops short.
@@ -211,7 +242,7 @@ std::int64_t most_rows(const Scan& scan, const ScanSpec& spec) {
   const RowWalk& walk = spec.score.walk;
   const std::int64_t dimension = scan.base.shape(1);
   const std::int64_t per_pass = dimension / (walk.team * walk.vector) + (scan.metric == Metric::dot ? 0 : dimension) +
-                                Shortlist::sort_iterations(spec.capacity, RowWalk::threads) + 8;
+                                Shortlist::sort_iterations(spec.capacity, walk.threads) + 8;
   return std::max<std::int64_t>(iterations * 3 / 4 / per_pass, 1) * walk.rows_per_pass();
 }
 
@@ -220,16 +251,40 @@ void run_parts(const Kernel<ScanSpec>& kernel, const ScanSpec& spec, const Scan&
                std::int64_t part_length, const Arguments& more) {
   const Device device = scan.base.device();
   const std::int64_t queries = scan.queries.shape(0), k = scan.best.keys.shape(1);
-  const std::int64_t kept = std::min<std::int64_t>(k, Shortlist::longest(device.info()));
   const std::int64_t parts = ceil_div(length, part_length);
-  const bool finishes = parts == 1 && kept == k;
-  const Ranking out = finishes ? scan.best : scan.best.like({queries, parts, kept});
+  const bool finishes = parts == 1;
+  const Ranking out = finishes ? scan.best : scan.best.like({queries, parts, k});
   Arguments arguments;
   Scorer::append(arguments, scan.queries, scan.base, scan.mask);
-  arguments.insert(arguments.end(), {out.keys, out.indices, scan.first_index, kept, length, part_length});
+  arguments.insert(arguments.end(), {out.keys, out.indices, scan.first_index, k, length, part_length});
   arguments.insert(arguments.end(), more.begin(), more.end());
   kernel.launch(device, spec, ceil_div(queries, spec.queries) * parts, arguments);
   if (!finishes) merge_runs(out, scan.best);
+}
+
+int queries_together(const Scan& scan) {
+  const std::int64_t queries = scan.queries.shape(0);
+  return queries > 1 && scans_several_queries(scan) ? runtime::choose("knn.queries", queries == 2 ? 2 : 4, {1, 2, 4}) : 1;
+}
+
+void score_and_select(const Scan& scan) {
+  const Device device = scan.base.device();
+  const std::int64_t rows = scan.base.shape(0);
+  const ScanSpec spec{score_spec(scan, 256), 0, 0, queries_together(scan)};
+  const DType dtype = scan.best.keys.dtype();
+  const std::int64_t batch = std::max<std::int64_t>(scratch_budget(device.info()) / itemsize(dtype) / rows, 1);
+  for (std::int64_t first = 0; first < scan.queries.shape(0); first += batch) {
+    const Scan part = scan.batch(first, batch);
+    const std::int64_t queries = part.queries.shape(0);
+    const Array keys = empty({queries, rows}, {dtype, device});
+    if (scan.mask.defined()) fill(keys, greatest(dtype));
+    Arguments arguments;
+    Scorer::append(arguments, part.queries, part.base, part.mask);
+    arguments.emplace_back(keys);
+    Kernel("knn_score", score_all_kernel)
+        .launch(device, spec, ceil_div(queries, spec.queries) * ceil_div(rows, spec.score.walk.rows_per_pass()), arguments);
+    select_values(keys, false, part.best, scan.first_index);
+  }
 }
 
 }  // namespace
@@ -249,28 +304,24 @@ bool scans_several_queries(const Scan& scan) {
 void scan_all(const Scan& scan) {
   const DeviceInfo& device = scan.base.device().info();
   const std::int64_t queries = scan.queries.shape(0), rows = scan.base.shape(0), k = scan.best.keys.shape(1);
-  const int longest = Shortlist::longest(device);
-  const std::int64_t kept = std::min<std::int64_t>(k, longest);
-  const ScoreSpec score = score_spec(scan);
+  if (k > Shortlist::longest(device)) return score_and_select(scan);
+  const ScoreSpec score = score_spec(scan, threads_for(scan, 256));
   const int pass = score.walk.rows_per_pass();
-  const bool shares_rows = queries > 1 && k <= 256 && scans_several_queries(scan);
-  const ScanSpec spec{score, Shortlist::capacity_for(kept, pass), 0,
-                      shares_rows ? runtime::choose("knn.queries", queries == 2 ? 2 : 4, {1, 2, 4}) : 1};
+  const ScanSpec spec{score, Shortlist::capacity_for(device, k, pass), 0, k <= 256 ? queries_together(scan) : 1};
 
-  std::int64_t part_length = longest;
-  if (k <= longest) {
-    const int per_unit =
-        runtime::choose("knn.workgroups", device.is_gpu ? resident_scans(spec) : 2, {2, 3, 4, 5, 6, 8});
-    const std::int64_t parts =
-        std::max<std::int64_t>(std::int64_t{device.compute_units} * per_unit / ceil_div(queries, spec.queries), 1);
-    part_length = round_up(std::max(ceil_div(rows, parts), 2 * k), pass);
-  }
+  const int usual = device.is_gpu ? resident_scans(spec) : 2;
+  const int per_unit = runtime::choose("knn.workgroups", usual, {usual, 2, 3, 4, 5, 6, 8, 16, 32});
+  const std::int64_t parts =
+      std::max<std::int64_t>(std::int64_t{device.compute_units} * per_unit / ceil_div(queries, spec.queries), 1);
+  std::int64_t part_length = round_up(std::max(ceil_div(rows, parts), 2 * k), pass);
+  // Keys for all rows are then the smaller, and quicker to select from.
+  if (k > 256 && part_length <= 3 * k && rows > 8 * k) return score_and_select(scan);
   part_length = std::min({part_length, most_rows(scan, spec), round_up(rows, pass)});
   const std::int64_t passes = part_length / pass;
   std::int64_t leap = passes * 5 / 8;
   while (std::gcd(leap, passes) != 1) ++leap;
   const std::int64_t batch =
-      std::max<std::int64_t>(scratch_budget(device) / (16 * kept * ceil_div(rows, part_length)), 1);
+      std::max<std::int64_t>(scratch_budget(device) / (16 * k * ceil_div(rows, part_length)), 1);
   for (std::int64_t first = 0; first < queries; first += batch) {
     run_parts(Kernel("knn_scan", scan_all_kernel), spec, scan.batch(first, batch), rows, part_length, {leap * pass});
   }
@@ -279,12 +330,13 @@ void scan_all(const Scan& scan) {
 void scan_survivors(const Scan& scan, const Summaries& summaries) {
   const DeviceInfo& device = scan.base.device().info();
   const std::int64_t queries = scan.queries.shape(0), groups = summaries.words.shape(2), k = scan.best.keys.shape(1);
-  const int longest = Shortlist::longest(device);
-  const ScanSpec spec{score_spec(scan), 2 * longest, longest / RowWalk::threads};
+  const int threads = threads_for(scan, std::min(device.max_workgroup_size, 1024));
+  const int items = Shortlist::longest(device) / std::max(threads, 256);
+  const ScanSpec spec{score_spec(scan, threads), Shortlist::capacity_for(device, k, items * threads), items};
   const Grouping& grouping = summaries.grouping;
 
   // Each part scores k cells at the least, so there are only as many as would otherwise stand idle.
-  const std::int64_t parts = std::max<std::int64_t>(2 * device.compute_units / queries, 1);
+  const std::int64_t parts = std::max<std::int64_t>(std::max(512 / threads, 1) * device.compute_units / queries, 1);
   const std::int64_t part_length = std::min(std::max(ceil_div(groups, parts), 16 * k),
                                             std::max<std::int64_t>(most_rows(scan, spec) / grouping.group, 1));
   const auto log = [](int power) { return std::countr_zero(static_cast<unsigned>(power)); };

@@ -88,7 +88,7 @@ Masking masking_of(const Array& mask) {
 }
 
 Scorer::Scorer(const ScoreSpec& spec) : spec_(spec) {
-  set_workgroup_size(RowWalk::threads);
+  set_workgroup_size(spec.walk.threads);
   queries_ = input("queries", spec.dtype);
   query_count_ = scalar("query_count", int32);
   query_stride_ = scalar("query_stride", int32);
@@ -169,8 +169,8 @@ Expr Scorer::cosine(const Exprs& sums, const Expr& query_start, const Expr& row_
   return select(undefined, nan_key(format.integer), similarity_key(ratio));
 }
 
-void Scorer::offer(std::span<const Shortlist> lists, const Expr& first_query,
-                   const std::function<Expr(const Expr&)>& row_at) const {
+void Scorer::score(const Expr& first_query, int queries, const RowAt& row_at, const std::function<void(int)>& prepare,
+                   const std::function<void(int, const Entry&)>& take) const {
   const RowWalk& walk = spec_.walk;
   const Team team{walk.team};
   Exprs rows, row_starts, query_starts;
@@ -182,14 +182,14 @@ void Scorer::offer(std::span<const Shortlist> lists, const Expr& first_query,
     // The first row stands in for the others, and stays in the cache.
     row_starts.push_back(select(wanted, row, 0) * row_stride_);
   }
-  for (int q = 0; q < std::ssize(lists); ++q)
+  for (int q = 0; q < queries; ++q)
     query_starts.push_back(min(first_query + q, query_count_ - 1) * query_stride_);
   const std::vector<Exprs> own_sums = sums(query_starts, row_starts);
   const Expr row = walk.own(rows);
   const Expr row_start = row * row_stride_;
 
-  for (std::size_t q = 0; q < lists.size(); ++q) {
-    lists[q].make_room(walk.rows_per_pass());
+  for (int q = 0; q < queries; ++q) {
+    prepare(q);
     when((team.member() < walk.rows) & (row >= 0), [&] {
       const auto difference = [&](const Expr& column) {
         return queries_[query_starts[q] + column] - cast(widen(base_[row_start + column]), spec_.dtype);
@@ -197,9 +197,14 @@ void Scorer::offer(std::span<const Shortlist> lists, const Expr& first_query,
       const Expr key = spec_.metric == Metric::dot      ? similarity_key(own_sums[q][0])
                        : spec_.metric == Metric::cosine ? cosine(own_sums[q], query_starts[q], row_start)
                                                         : distance_key(own_sums[q][0], dimension_, difference);
-      lists[q].offer(true, {key, row});
+      take(q, {key, row});
     });
   }
+}
+
+void Scorer::offer(std::span<const Shortlist> lists, const Expr& first_query, const RowAt& row_at) const {
+  score(first_query, static_cast<int>(lists.size()), row_at, [&](int q) { lists[q].make_room(spec_.walk.rows_per_pass()); },
+        [&](int q, const Entry& entry) { lists[q].offer(true, entry); });
 }
 
 }  // namespace warploom::ops::search

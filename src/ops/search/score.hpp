@@ -38,10 +38,16 @@ class Scorer {
   static void append(Arguments& arguments, const Array& queries, const Array& base, const Array& mask);
 
   const Expr& query_count() const { return query_count_; }
-  /// The whole workgroup scores the rows that `row_at` gives for `rows_per_pass` slots, and offers them to the lists of
-  /// consecutive queries. It passes over rows past the base's end, and those that the first query's mask forbids.
-  void offer(std::span<const Shortlist> lists, const Expr& first_query,
-             const std::function<Expr(const Expr& slot)>& row_at) const;
+  const Expr& row_count() const { return row_count_; }
+
+  using RowAt = std::function<Expr(const Expr& slot)>;
+  /// The whole workgroup scores the rows that `row_at` gives for `rows_per_pass` slots, for `queries` consecutive ones.
+  /// For each query all threads call `prepare`, and then some `take` an entry. It passes over rows past the base's end,
+  /// and those that the first query's mask forbids.
+  void score(const Expr& first_query, int queries, const RowAt& row_at, const std::function<void(int query)>& prepare,
+             const std::function<void(int query, const Entry&)>& take) const;
+  /// Scores them into a list for each query.
+  void offer(std::span<const Shortlist> lists, const Expr& first_query, const RowAt& row_at) const;
 
  private:
   std::vector<Exprs> sums(const Exprs& query_starts, const Exprs& row_starts) const;

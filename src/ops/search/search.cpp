@@ -28,14 +28,14 @@ struct Visit {
 };
 
 constexpr runtime::Variant<Visit> variants[] = {
-    {"streamed", [](const Visit& visit, const DeviceInfo&) { return streamed_accepts(visit.scan); },
-     [](const Visit& visit) { stream_and_scan(visit.scan); },
-     [](const Visit& visit, const DeviceInfo&) { return false && !visit.sketched() && streamed_suits(visit.scan); }},
     {"in_place", [](const Visit& visit, const DeviceInfo&) { return in_place_accepts(visit.scan); },
      [](const Visit& visit) { filter_in_place_and_scan(visit.scan); },
      [](const Visit& visit, const DeviceInfo&) {
-       return false && !visit.sketched() && filter_suits(visit.scan, true);
+       return !visit.sketched() && suits_one_pass(visit.scan);
      }},
+    {"streamed", [](const Visit& visit, const DeviceInfo&) { return streamed_accepts(visit.scan); },
+     [](const Visit& visit) { stream_and_scan(visit.scan); },
+     [](const Visit& visit, const DeviceInfo&) { return !visit.sketched() && streamed_suits(visit.scan); }},
     {"filtered", [](const Visit& visit, const DeviceInfo&) { return filter_accepts(visit.scan); },
      [](const Visit& visit) {
        if (!visit.sketch) {
@@ -52,7 +52,7 @@ constexpr runtime::Variant<Visit> variants[] = {
 template <Metric metric>
 const ElementFunction& decoder() {
   static const ElementFunction function("knn_results", [](std::span<const Expr> entry) {
-    return Exprs{score_of_key(entry[0], metric), select(entry[1] == greatest(int64), -1, entry[1])};
+    return Exprs{score_of_key(entry[0], metric), select(entry[0] == greatest(entry[0].dtype()), -1, entry[1])};
   });
   return function;
 }

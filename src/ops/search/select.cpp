@@ -43,6 +43,7 @@ void select_kernel(const SelectSpec& spec) {
   const Expr part_length = scalar("part_length", int32);
   const Expr parts = scalar("parts", int32);
   const Expr k = scalar("k", int32);
+  const Expr first_index = scalar("first_index", spec.index_dtype);
   sm90::await_earlier_kernels();
 
   const auto wide = [&](const Expr& x) { return cast(x, spec.offset_dtype); };
@@ -70,7 +71,8 @@ void select_kernel(const SelectSpec& spec) {
   if (spec.aims) {
     const Var key(none.key, "sample_key");
     const Var index(none.index, "sample_index");
-    for (auto round : loop(0, min(count, 16 * offers), offers, {.unroll = 2})) {
+    // About k * count / sample entries then pass the bar.
+    for (auto round : loop(0, min(min(count, 16 * offers), (min(count, 1 << 24) / 128 + 1) * k), offers, {.unroll = 2})) {
       Entry best{key, index};
       for (const Entry& entry : load_items(round)) best = better_of(best, entry);
       key = best.key;
@@ -83,12 +85,12 @@ void select_kernel(const SelectSpec& spec) {
     list.make_room(offers);
     for (const Entry& entry : entries) list.offer(true, entry);
   });
-  list.store(keys, indices, wide(group_id()) * wide(k), k, 0);
+  list.store(keys, indices, wide(group_id()) * wide(k), k, first_index);
 }
 
 /// One round of selection on [rows, length] values, or entries if `indices` is given. Returns the runs that are left to
 /// merge, or nothing if it could fill `best`.
-Ranking select_parts(Source source, const Array& x, const Array& indices, const Ranking& best) {
+Ranking select_parts(Source source, const Array& x, const Array& indices, const Ranking& best, std::int64_t first_index = 0) {
   const DeviceInfo& device = x.device().info();
   const std::int64_t rows = x.shape(0), length = x.shape(1), k = best.keys.shape(1);
   const int longest = Shortlist::longest(device);
@@ -96,7 +98,7 @@ Ranking select_parts(Source source, const Array& x, const Array& indices, const 
   const int usual_threads = length <= 1024 && k <= 128 && device.vector_bytes != 0 ? 32 : 256;
   const int threads = std::min(runtime::choose("topk.threads", usual_threads, {32, 64, 128, 256}), longest / items);
   const int offers = items * threads;
-  const int capacity = Shortlist::capacity_for(kept, offers);
+  const int capacity = Shortlist::capacity_for(device, kept, offers);
 
   std::int64_t part_length = longest;
   if (k <= longest) {
@@ -113,7 +115,7 @@ Ranking select_parts(Source source, const Array& x, const Array& indices, const 
   Arguments arguments{x};
   if (indices.defined()) arguments.emplace_back(indices);
   arguments.insert(arguments.end(), {out.keys, out.indices, rows == 1 ? 0 : x.stride(0), length == 1 ? 0 : x.stride(1),
-                                     length, part_length, parts, kept});
+                                     length, part_length, parts, kept, first_index});
   const SelectSpec spec{source, x.dtype(), best.indices.dtype(), index_dtype({x, out.keys}), threads, capacity, aims};
   Kernel("topk_select", select_kernel).launch(x.device(), spec, rows * parts, arguments);
   return finishes ? Ranking{} : out;
@@ -136,6 +138,7 @@ void merge_kernel(const MergeSpec& spec) {
   const Expr length = scalar("length", spec.offset_dtype);
   const Expr width = scalar("width", spec.offset_dtype);
   const Expr threads = scalar("threads", spec.offset_dtype);
+  sm90::await_earlier_kernels();
 
   const Expr thread = global_id(spec.offset_dtype);
   when(thread < threads, [&] {
@@ -204,21 +207,23 @@ std::int64_t scratch_budget(const DeviceInfo& device) {
 DType key_dtype(DType dtype) { return itemsize(dtype) == 8 ? int64 : int32; }
 
 void merge_runs(Ranking runs, const Ranking& best) {
-  const bool fits_shortlist = best.keys.shape(1) <= Shortlist::longest(best.keys.device().info());
+  // Sorting many long runs again takes longer than a launch for each level of pairs.
+  const std::int64_t k = best.keys.shape(1);
+  const bool by_list = k <= 256 && runtime::choose("topk.merge_by_list", k <= 128, {0, 1}) != 0;
   while (runs.keys.defined()) {
     const Shape flat{runs.keys.shape(0), -1};
-    runs = fits_shortlist && runs.keys.shape(1) > 2
+    runs = by_list && runs.keys.shape(1) > 2
                ? select_parts(Source::entries, reshape(runs.keys, flat), reshape(runs.indices, flat), best)
                : merge_pairs(runs, best);
   }
 }
 
-void select_values(const Array& x, bool largest, const Ranking& best) {
+void select_values(const Array& x, bool largest, const Ranking& best, std::int64_t first_index) {
   const DeviceInfo& device = x.device().info();
   const std::int64_t length = x.shape(1), k = best.keys.shape(1);
   const bool sorts_all = k > Shortlist::longest(device);
   const bool suits_radix = 4 * k <= 3 * length && (sorts_all || (k > 128 && length > 512));
-  const bool by_radix = length <= ValueRows::longest && runtime::choose("topk.radix", suits_radix, {0, 1}) != 0;
+  const bool by_radix = k <= length && length <= ValueRows::longest && runtime::choose("topk.radix", suits_radix, {0, 1}) != 0;
   const std::int64_t listed = by_radix ? k : sorts_all ? length : 0;
   const std::int64_t batch = listed > 0 ? std::max<std::int64_t>(scratch_budget(device) / 16 / listed, 1) : 1 << 24;
   for (std::int64_t first = 0; first < x.shape(0); first += batch) {
@@ -227,9 +232,9 @@ void select_values(const Array& x, bool largest, const Ranking& best) {
     if (by_radix) {
       const Ranking unsorted = best.like(out.keys.shape());
       select_unsorted(rows, largest, unsorted);
-      merge_runs(select_parts(Source::entries, unsorted.keys, unsorted.indices, out), out);
+      merge_runs(select_parts(Source::entries, unsorted.keys, unsorted.indices, out, first_index), out);
     } else {
-      merge_runs(select_parts(largest ? Source::largest_values : Source::smallest_values, rows, {}, out), out);
+      merge_runs(select_parts(largest ? Source::largest_values : Source::smallest_values, rows, {}, out, first_index), out);
     }
   }
 }

@@ -28,7 +28,7 @@ DType key_dtype(DType dtype);
 /// Fills `best`, [rows, k], from each row's runs.
 void merge_runs(Ranking runs, const Ranking& best);
 
-/// Fills `best`, [rows, k], from the values of x, [rows, length].
-void select_values(const Array& x, bool largest, const Ranking& best);
+/// Fills `best`, [rows, k], from the values of x, [rows, length]. The first of a row has the index `first_index`.
+void select_values(const Array& x, bool largest, const Ranking& best, std::int64_t first_index = 0);
 
 }  // namespace warploom::ops::search

@@ -45,6 +45,12 @@ Entry better_of(const Entry& a, const Entry& b) {
   return {select(first, a.key, b.key), select(first, a.index, b.index)};
 }
 
+void swap_if(const Expr& condition, Entry& a, Entry& b) {
+  const Entry second{select(condition, a.key, b.key), select(condition, a.index, b.index)};
+  a = {select(condition, b.key, a.key), select(condition, b.index, a.index)};
+  b = second;
+}
+
 Expr to_ordered(const Expr& x) {
   const DType integer = x.dtype() == float64 ? int64 : int32;
   const Expr bits = bitcast(x, integer);
@@ -57,8 +63,10 @@ Expr from_ordered(const Expr& key) {
 
 int Shortlist::longest(const DeviceInfo& device) { return device.max_shared_bytes >= (48 << 10) ? 1024 : 256; }
 
-int Shortlist::capacity_for(std::int64_t k, int offers) {
-  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(k + offers, 512))));
+int Shortlist::capacity_for(const DeviceInfo& device, std::int64_t k, int offers) {
+  // With no more room than that, a list whose bar stands would be sorted for every entry that passes it.
+  const std::int64_t slack = device.max_shared_bytes >= (96 << 10) ? k / 2 : 0;
+  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(k + slack + offers, 512))));
 }
 
 int Shortlist::sort_iterations(int capacity, int threads) {
@@ -79,9 +87,12 @@ Shortlist::Shortlist(DType key_dtype, DType index_dtype, int capacity, const Exp
   set_count(0);
 }
 
-void Shortlist::put(const Expr& position, const Entry& entry) const {
-  keys_.store(position, entry.key);
-  indices_.store(position, entry.index);
+/// Spreads the network's groups of four over the banks. The slot of a ^ b is the slot of a ^ the slot of b.
+Expr Shortlist::slot_of(const Expr& position) { return position ^ ((position >> 2) & 31); }
+
+void Shortlist::put_in_slot(const Expr& slot, const Entry& entry) const {
+  keys_.store(slot, entry.key);
+  indices_.store(slot, entry.index);
 }
 
 void Shortlist::set_count(const Expr& count) const {
@@ -133,29 +144,57 @@ void Shortlist::sort_if(const Expr& condition) const {
   when(condition, [&] { sort_counted(count(), true); });
 }
 
-// Batcher's bitonic network, on the least power of two that holds the entries.
-void Shortlist::sort_counted(const Expr& listed, const Expr& condition) const {
-  const Expr last = select(condition, max(listed, 1) - 1, 0);
-  const Expr length = constant(1, int32) << (32 - cast(count_leading_zeros(cast(last, uint32)), int32));
+// A thread for each entry, which counts those that precede it. That takes more work than the network, but fewer steps.
+void Shortlist::sort_by_counting(const Expr& listed) const {
+  const Entry own = at(local_id() & (capacity_ - 1));
+  const Var<int> rank(0, "rank");
+  for (auto position : loop(0, select(local_id() < listed, listed, 0), 1, {.unroll = 4})) {
+    rank += cast(precedes(at(position), own), int32);
+  }
+  barrier();
+  when(local_id() < listed, [&] { put(rank, own); });
+  barrier();
+}
+
+// Batcher's bitonic network, on the least power of two that holds the entries. A thread takes four of them, `gap`
+// apart, through two of its steps.
+void Shortlist::sort_by_network(const Expr& listed, const Expr& condition) const {
+  const auto bit_width = [](const Expr& x) { return 32 - cast(count_leading_zeros(cast(x, uint32)), int32); };
+  const Expr length = select(condition, constant(1, int32) << bit_width(max(listed, 4) - 1), 0);
   for (auto position : loop(listed + local_id(), length, workgroup_size(), {.unroll = 1})) put(position, none_);
   barrier();
-  const Var<int> half_run(1, "half_run");
-  const Var<int> gap(1, "gap");
+  const Var<int> run(2, "run");
+  const Var<int> step(1, "step");
   repeat_until([&] {
-    for (auto pair : loop(local_id(), length >> 1, workgroup_size(), {.unroll = 1})) {
-      const Expr low = pair + (pair & -gap);
-      const Entry a = at(low);
-      const Entry b = at(low + gap);
-      when(precedes(b, a) == ((pair & half_run) == 0), [&] {
-        put(low, b);
-        put(low + gap, a);
-      });
+    const Expr gap = max(step >> 1, 1);
+    const Expr gaps[] = {constant(0, int32), gap, 2 * gap, 3 * gap};
+    for (auto quad : loop(local_id(), length >> 2, workgroup_size(), {.unroll = 1})) {
+      const Expr first = quad + 3 * (quad & -gap);
+      std::vector<Entry> entries;
+      for (const Expr& offset : gaps) entries.push_back(in_slot(slot_of(first) ^ slot_of(offset)));
+      const auto disordered = [&](int i, int j) {
+        return precedes(entries[j], entries[i]) == (((first + gaps[i & 2]) & run) == 0);
+      };
+      for (const int i : {0, 1}) swap_if((step > 1) & disordered(i, i + 2), entries[i], entries[i + 2]);
+      for (const int i : {0, 2}) swap_if(disordered(i, i + 1), entries[i], entries[i + 1]);
+      for (int i = 0; i < 4; ++i) put_in_slot(slot_of(first) ^ slot_of(gaps[i]), entries[i]);
     }
     barrier();
-    half_run = select(gap == 1, 2 * half_run, half_run);
-    gap = select(gap == 1, half_run, gap >> 1);
-    return half_run >= length;
+    const Expr merged = step <= 2;
+    step = select(merged, run, step >> 2);
+    run = select(merged, 2 * run, run);
+    return run > length;
   });
+}
+
+void Shortlist::sort_counted(const Expr& listed, const Expr& condition) const {
+  if (skips_barriers()) {
+    when(listed <= std::min(workgroup_size(), 128), [&] { sort_by_counting(listed); }).otherwise([&] {
+      sort_by_network(listed, condition);
+    });
+  } else {
+    sort_by_network(listed, condition);
+  }
   when(condition & (listed >= k_), [&] {
     const Entry kth = at(k_ - 1);
     bar_key_ = kth.key;

@@ -22,6 +22,7 @@ std::int64_t greatest(DType dtype);
 Entry no_entry(DType key_dtype, DType index_dtype);
 Expr precedes(const Entry& a, const Entry& b);
 Entry better_of(const Entry& a, const Entry& b);
+void swap_if(const Expr& condition, Entry& a, Entry& b);
 
 /// An integer of the same width that orders as the real number does, with both zeros at 0; and its inverse.
 Expr to_ordered(const Expr& x);
@@ -37,7 +38,7 @@ class Shortlist {
  public:
   /// The greatest k on this device, which is also the most offers that room can be made for.
   static int longest(const DeviceInfo& device);
-  static int capacity_for(std::int64_t k, int offers);
+  static int capacity_for(const DeviceInfo& device, std::int64_t k, int offers);
   /// Loop iterations that one sort may take.
   static int sort_iterations(int capacity, int threads);
 
@@ -56,13 +57,18 @@ class Shortlist {
   Entry bar() const { return {bar_key_, bar_index_}; }
   /// These two hold after `sort`.
   Expr size() const { return most_; }
-  Entry at(const Expr& position) const { return {keys_[position], indices_[position]}; }
+  Entry at(const Expr& position) const { return in_slot(slot_of(position)); }
   /// Sorts, and writes `width` entries from `start` on, with `first_index` added to their indices.
   void store(const Buffer& keys, const Buffer& indices, const Expr& start, const Expr& width,
              const Expr& first_index) const;
 
  private:
-  void put(const Expr& position, const Entry& entry) const;
+  static Expr slot_of(const Expr& position);
+  Entry in_slot(const Expr& slot) const { return {keys_[slot], indices_[slot]}; }
+  void put_in_slot(const Expr& slot, const Entry& entry) const;
+  void put(const Expr& position, const Entry& entry) const { put_in_slot(slot_of(position), entry); }
+  void sort_by_counting(const Expr& listed) const;
+  void sort_by_network(const Expr& listed, const Expr& condition) const;
   void set_count(const Expr& count) const;
   Expr count() const;
   void sort_counted(const Expr& listed, const Expr& condition) const;

@@ -100,7 +100,7 @@ Measures measure(const RowsSpec& spec, const Expr& squares, const Expr& lost_squ
 }
 
 void rows_kernel(const RowsSpec& spec) {
-  set_workgroup_size(RowWalk::threads);
+  set_workgroup_size(spec.walk.threads);
   const RowWalk& walk = spec.walk;
   const DType dtype = compute_dtype(walk.dtype);
   const bool copies = spec.planes > 0;
@@ -162,7 +162,7 @@ void rows_kernel(const RowsSpec& spec) {
     }
   }
   if (spec.planes == 2) return;
-  const Exprs greatest = team_reduce_each({RowWalk::threads}, {longest, worst_loss}, greater_of);
+  const Exprs greatest = team_reduce_each({walk.threads}, {longest, worst_loss}, greater_of);
   when(local_id() == 0, [&] { measures.store_vector(2 * group_id(), greatest); });
 }
 
