@@ -135,6 +135,8 @@ void tune(PassSpec& spec, const DeviceInfo& device) {
       runtime::choose("fft.shortest_piece", device.vector_bytes == 0 ? 0 : line_bytes, {0, 64, 128, 256});
   if (!device.capabilities.inline_ptx) return;
   spec.resident_workgroups = resident_workgroups(plan, device);
+  spec.streaming = runtime::choose("fft.streaming", 0, {0, 1, 2, 3, 4});
+  spec.persistent = runtime::choose("fft.persistent", 0, {0, 1, 2});
 
   // Workgroups that each write a sector of the same lines keep in step as a cluster, so the lines leave the cache
   // whole.
@@ -154,7 +156,8 @@ void tune(PassSpec& spec, const DeviceInfo& device) {
 /// How many sequences ahead to fetch. On an H100, what is fetched for more than half of the compute units ahead is
 /// partly evicted before its turn.
 int prefetch_distance(const PassSpec& spec, const DeviceInfo& device) {
-  const int workgroups = device.compute_units * runtime::choose("fft.prefetch_percent", 40, {20, 30, 40, 50}) / 100;
+  const int workgroups =
+      device.compute_units * runtime::choose("fft.prefetch_percent", 40, {20, 30, 40, 50, 70, 100}) / 100;
   return std::max(1, workgroups / spec.prefetch_team) * spec.prefetch_team * spec.tile.sequences;
 }
 
@@ -211,7 +214,9 @@ void launch(Pass pass) {
   arguments.emplace_back(count);
   Indexer::append(arguments, grid, spec.rank_class, spec.index);
   if (spec.prefetch_team > 0) arguments.emplace_back(prefetch_distance(spec, device.info()));
-  const std::int64_t workgroups = round_up(ceil_div(count, spec.tile.sequences), spec.cluster);
+  std::int64_t workgroups = round_up(ceil_div(count, spec.tile.sequences), spec.cluster);
+  if (spec.persistent != 0)
+    workgroups = std::min<std::int64_t>(workgroups, device.info().compute_units * spec.resident_workgroups);
   kernel::Kernel("fft", pass_kernel).launch(device, spec, workgroups, arguments);
 }
 

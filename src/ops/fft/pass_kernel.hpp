@@ -39,6 +39,8 @@ struct PassSpec {
   int cluster = 1;
   /// If not 0, this many workgroups together ask the cache for the input of as many later ones.
   int prefetch_team = 0;
+  int streaming = 0;
+  int persistent = 0;
   auto operator<=>(const PassSpec&) const = default;
 
   int grid_operands() const;

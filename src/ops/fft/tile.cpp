@@ -111,10 +111,11 @@ int shared_bytes(const TilePlan& plan, const DeviceInfo& device) {
   return room_for_sequence(plan, device) * plan.sequences * itemsize(plan.dtype);
 }
 
-Tile::Tile(const TilePlan& plan, const TileOptions& options, const Buffer& table)
+Tile::Tile(const TilePlan& plan, const TileOptions& options, const Buffer& table, const Expr& thread)
     : plan_(plan),
       options_(options),
       table_(table),
+      thread_(thread),
       room_(room_for_sequence(plan, target())),
       shared_(shared_memory(plan.dtype, room_ * plan.sequences, {.name = "tile"})) {
   const auto cycles = [&](const Padding& padding) {
@@ -144,7 +145,7 @@ Sink Tile::holder() const {
   }};
 }
 
-Expr Tile::own_sequence() const { return place(plan_, Mapping::across, local_id()).first; }
+Expr Tile::own_sequence() const { return place(plan_, Mapping::across, thread_).first; }
 
 Values Tile::constants(int start, const Run& run) const {
   return load_spaced(table_, run.first + start, run.step, run.count);
@@ -156,7 +157,7 @@ bool Tile::coalesces(Mapping mapping, int radix) const {
 }
 
 std::vector<Tile::Task> Tile::tasks(Mapping mapping, int butterflies, int radix) const {
-  const auto [sequence, number] = place(plan_, mapping, local_id());
+  const auto [sequence, number] = place(plan_, mapping, thread_);
   std::vector<Task> tasks;
   for (int done = 0; done < butterflies; done += plan_.threads) {
     const Expr j = number + done;
@@ -187,13 +188,13 @@ void Tile::copy(const Source& source, const Sink& sink, int length) const {
     // A sequence has too few threads to cover much, so the whole workgroup walks the tile as one row.
     const int points = length * plan_.sequences;
     for (int done = 0; done < points; done += workgroup_size()) {
-      const Expr wanted = local_id() + done;
+      const Expr wanted = thread_ + done;
       const bool whole = done + workgroup_size() <= points;
       const Expr point = whole ? wanted : min(wanted, points - 1);
       moves.push_back({{point / length, point % length, 1, 1, point}, whole ? Expr() : wanted < points});
     }
   } else {
-    const auto [sequence, number] = place(plan_, mapping, local_id());
+    const auto [sequence, number] = place(plan_, mapping, thread_);
     const int rounds = length / plan_.threads;
     const Expr last = number + rounds * plan_.threads;
     if (rounds > 0) moves.push_back({{sequence, number, plan_.threads, rounds}, {}});

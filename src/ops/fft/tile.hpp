@@ -44,7 +44,7 @@ struct TileOptions {
 class Tile {
  public:
   /// `table` is the plan's `tile_table`.
-  Tile(const TilePlan& plan, const TileOptions& options, const kernel::Buffer& table);
+  Tile(const TilePlan& plan, const TileOptions& options, const kernel::Buffer& table, const Expr& thread);
   const TilePlan& plan() const { return plan_; }
 
   /// Of the plan's `stage_length`.
@@ -81,6 +81,7 @@ class Tile {
   TilePlan plan_;
   TileOptions options_;
   kernel::Buffer table_;
+  Expr thread_;
   /// The points of shared memory that each sequence may use, and the distance between held ones.
   int room_ = 0;
   int pitch_ = 0;

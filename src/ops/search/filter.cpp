@@ -33,8 +33,10 @@ std::int64_t largest_group(const Scan& scan) {
 // A query's k best cells are scored whole, and the filter pays for each cell. On an H100, a cell costs it as much as
 // two bytes of a row cost the exact pass.
 int plan_cell(const Scan& scan) {
-  const auto scored_bytes = static_cast<double>(scan.best.keys.shape(1) * scan.base.shape(1) * itemsize(scan.base.dtype()));
-  const auto balanced = static_cast<unsigned>(std::min(std::sqrt(2 * static_cast<double>(scan.base.shape(0)) / scored_bytes), 8.0));
+  const auto scored_bytes =
+      static_cast<double>(scan.best.keys.shape(1) * scan.base.shape(1) * itemsize(scan.base.dtype()));
+  const auto balanced =
+      static_cast<unsigned>(std::min(std::sqrt(2 * static_cast<double>(scan.base.shape(0)) / scored_bytes), 8.0));
   const auto least = static_cast<unsigned>(std::max<std::int64_t>(largest_group(scan) / most_cells, 1));
   return runtime::choose("knn.cell", static_cast<int>(std::bit_floor(std::max(balanced, least))), {1, 2, 4, 8});
 }
@@ -52,7 +54,8 @@ Grouping plan_groups(const Scan& scan, TileShape tile, int columns, int run, int
   const int preferred = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(tiles, 1))));
   return {tile.columns / columns, run, cell,
           columns * runtime::choose("knn.tiles", preferred,
-                                    {preferred, 1, std::min(2, most), std::min(4, most), std::min(8, most), std::min(16, most), most})};
+                                    {preferred, 1, std::min(2, most), std::min(4, most), std::min(8, most),
+                                     std::min(16, most), most})};
 }
 
 void run_batches(const Filtering& filtering, const Grouping& grouping,

@@ -125,7 +125,8 @@ int list_for(std::int64_t k) { return static_cast<int>(std::bit_ceil(static_cast
 int team_for(const Array& x, std::int64_t k) {
   const DeviceInfo& device = x.device().info();
   const bool columns = x.shape(0) > 1 && std::abs(x.stride(0)) < std::abs(x.stride(1));
-  const std::int64_t wanted = std::max<std::int64_t>(device.compute_units * 1024 / x.shape(0), columns ? 1 : 8 / ValuesSpec::of(x, true).vector);
+  const std::int64_t wanted = std::max<std::int64_t>(device.compute_units * 1024 / x.shape(0),
+                                                     columns ? 1 : 8 / ValuesSpec::of(x, true).vector);
   const std::int64_t most = std::min<std::int64_t>(x.shape(1) / std::max(2 * list_for(k), 16), device.subgroup_width);
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(std::min(wanted, most), 1))));
 }

@@ -91,10 +91,12 @@ void score_all_kernel(const ScanSpec& spec) {
   const Expr crew = (scorer.query_count() + (spec.queries - 1)) / spec.queries;
   const Expr query = group_id() % crew * spec.queries;
   const Expr first = group_id() / crew * spec.score.walk.rows_per_pass();
-  scorer.score(query, spec.queries, [&](const Expr& slot) { return first + slot; }, [](int) {},
-               [&](int q, const Entry& entry) {
-                 when(query + q < scorer.query_count(), [&] { keys.store((query + q) * scorer.row_count() + entry.index, entry.key); });
-               });
+  scorer.score(
+      query, spec.queries, [&](const Expr& slot) { return first + slot; }, [](int) {},
+      [&](int q, const Entry& entry) {
+        when(query + q < scorer.query_count(),
+             [&] { keys.store((query + q) * scorer.row_count() + entry.index, entry.key); });
+      });
 }
 
 /// A Grouping inside a kernel, as logarithms.
@@ -229,10 +231,13 @@ int threads_for(const Scan& scan, int most) {
   if (device.subgroup_width < 32 || device.max_shared_bytes < (48 << 10)) return 256;
   const std::int64_t k = scan.best.keys.shape(1);
   int threads = 256;
-  while (threads > 32 && threads >= 4 * k && scan.queries.shape(0) * threads >= 1536 * device.compute_units) threads /= 2;
-  while (threads < most && threads < 8 * k && scan.queries.shape(0) * threads <= 512 * device.compute_units) threads *= 2;
+  while (threads > 32 && threads >= 4 * k && scan.queries.shape(0) * threads >= 1536 * device.compute_units)
+    threads /= 2;
+  while (threads < most && threads < 8 * k && scan.queries.shape(0) * threads <= 512 * device.compute_units)
+    threads *= 2;
   const auto or_more = [&](int least) { return 4 * least >= k ? least : 256; };
-  return runtime::choose("knn.threads", threads, {or_more(32), or_more(64), or_more(128), 256, std::min(512, most), most});
+  return runtime::choose("knn.threads", threads,
+                         {or_more(32), or_more(64), or_more(128), 256, std::min(512, most), most});
 }
 
 /// The most rows that a workgroup may have to score, on a device that cuts long loops short.
@@ -264,7 +269,8 @@ void run_parts(const Kernel<ScanSpec>& kernel, const ScanSpec& spec, const Scan&
 
 int queries_together(const Scan& scan) {
   const std::int64_t queries = scan.queries.shape(0);
-  return queries > 1 && scans_several_queries(scan) ? runtime::choose("knn.queries", queries == 2 ? 2 : 4, {1, 2, 4}) : 1;
+  return queries > 1 && scans_several_queries(scan) ? runtime::choose("knn.queries", queries == 2 ? 2 : 4, {1, 2, 4})
+                                                    : 1;
 }
 
 void score_and_select(const Scan& scan) {
@@ -282,7 +288,8 @@ void score_and_select(const Scan& scan) {
     Scorer::append(arguments, part.queries, part.base, part.mask);
     arguments.emplace_back(keys);
     Kernel("knn_score", score_all_kernel)
-        .launch(device, spec, ceil_div(queries, spec.queries) * ceil_div(rows, spec.score.walk.rows_per_pass()), arguments);
+        .launch(device, spec, ceil_div(queries, spec.queries) * ceil_div(rows, spec.score.walk.rows_per_pass()),
+                arguments);
     select_values(keys, false, part.best, scan.first_index);
   }
 }
@@ -320,8 +327,7 @@ void scan_all(const Scan& scan) {
   const std::int64_t passes = part_length / pass;
   std::int64_t leap = passes * 5 / 8;
   while (std::gcd(leap, passes) != 1) ++leap;
-  const std::int64_t batch =
-      std::max<std::int64_t>(scratch_budget(device) / (16 * k * ceil_div(rows, part_length)), 1);
+  const std::int64_t batch = std::max<std::int64_t>(scratch_budget(device) / (16 * k * ceil_div(rows, part_length)), 1);
   for (std::int64_t first = 0; first < queries; first += batch) {
     run_parts(Kernel("knn_scan", scan_all_kernel), spec, scan.batch(first, batch), rows, part_length, {leap * pass});
   }

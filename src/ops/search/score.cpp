@@ -182,8 +182,7 @@ void Scorer::score(const Expr& first_query, int queries, const RowAt& row_at, co
     // The first row stands in for the others, and stays in the cache.
     row_starts.push_back(select(wanted, row, 0) * row_stride_);
   }
-  for (int q = 0; q < queries; ++q)
-    query_starts.push_back(min(first_query + q, query_count_ - 1) * query_stride_);
+  for (int q = 0; q < queries; ++q) query_starts.push_back(min(first_query + q, query_count_ - 1) * query_stride_);
   const std::vector<Exprs> own_sums = sums(query_starts, row_starts);
   const Expr row = walk.own(rows);
   const Expr row_start = row * row_stride_;
@@ -203,8 +202,10 @@ void Scorer::score(const Expr& first_query, int queries, const RowAt& row_at, co
 }
 
 void Scorer::offer(std::span<const Shortlist> lists, const Expr& first_query, const RowAt& row_at) const {
-  score(first_query, static_cast<int>(lists.size()), row_at, [&](int q) { lists[q].make_room(spec_.walk.rows_per_pass()); },
-        [&](int q, const Entry& entry) { lists[q].offer(true, entry); });
+  score(
+      first_query, static_cast<int>(lists.size()), row_at,
+      [&](int q) { lists[q].make_room(spec_.walk.rows_per_pass()); },
+      [&](int q, const Entry& entry) { lists[q].offer(true, entry); });
 }
 
 }  // namespace warploom::ops::search

@@ -30,9 +30,7 @@ struct Visit {
 constexpr runtime::Variant<Visit> variants[] = {
     {"in_place", [](const Visit& visit, const DeviceInfo&) { return in_place_accepts(visit.scan); },
      [](const Visit& visit) { filter_in_place_and_scan(visit.scan); },
-     [](const Visit& visit, const DeviceInfo&) {
-       return !visit.sketched() && suits_one_pass(visit.scan);
-     }},
+     [](const Visit& visit, const DeviceInfo&) { return !visit.sketched() && suits_one_pass(visit.scan); }},
     {"streamed", [](const Visit& visit, const DeviceInfo&) { return streamed_accepts(visit.scan); },
      [](const Visit& visit) { stream_and_scan(visit.scan); },
      [](const Visit& visit, const DeviceInfo&) { return !visit.sketched() && streamed_suits(visit.scan); }},

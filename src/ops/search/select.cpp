@@ -72,7 +72,8 @@ void select_kernel(const SelectSpec& spec) {
     const Var key(none.key, "sample_key");
     const Var index(none.index, "sample_index");
     // About k * count / sample entries then pass the bar.
-    for (auto round : loop(0, min(min(count, 16 * offers), (min(count, 1 << 24) / 128 + 1) * k), offers, {.unroll = 2})) {
+    for (auto round :
+         loop(0, min(min(count, 16 * offers), (min(count, 1 << 24) / 128 + 1) * k), offers, {.unroll = 2})) {
       Entry best{key, index};
       for (const Entry& entry : load_items(round)) best = better_of(best, entry);
       key = best.key;
@@ -90,7 +91,8 @@ void select_kernel(const SelectSpec& spec) {
 
 /// One round of selection on [rows, length] values, or entries if `indices` is given. Returns the runs that are left to
 /// merge, or nothing if it could fill `best`.
-Ranking select_parts(Source source, const Array& x, const Array& indices, const Ranking& best, std::int64_t first_index = 0) {
+Ranking select_parts(Source source, const Array& x, const Array& indices, const Ranking& best,
+                     std::int64_t first_index = 0) {
   const DeviceInfo& device = x.device().info();
   const std::int64_t rows = x.shape(0), length = x.shape(1), k = best.keys.shape(1);
   const int longest = Shortlist::longest(device);
@@ -223,7 +225,8 @@ void select_values(const Array& x, bool largest, const Ranking& best, std::int64
   const std::int64_t length = x.shape(1), k = best.keys.shape(1);
   const bool sorts_all = k > Shortlist::longest(device);
   const bool suits_radix = 4 * k <= 3 * length && (sorts_all || (k > 128 && length > 512));
-  const bool by_radix = k <= length && length <= ValueRows::longest && runtime::choose("topk.radix", suits_radix, {0, 1}) != 0;
+  const bool by_radix =
+      k <= length && length <= ValueRows::longest && runtime::choose("topk.radix", suits_radix, {0, 1}) != 0;
   const std::int64_t listed = by_radix ? k : sorts_all ? length : 0;
   const std::int64_t batch = listed > 0 ? std::max<std::int64_t>(scratch_budget(device) / 16 / listed, 1) : 1 << 24;
   for (std::int64_t first = 0; first < x.shape(0); first += batch) {
@@ -234,7 +237,8 @@ void select_values(const Array& x, bool largest, const Ranking& best, std::int64
       select_unsorted(rows, largest, unsorted);
       merge_runs(select_parts(Source::entries, unsorted.keys, unsorted.indices, out, first_index), out);
     } else {
-      merge_runs(select_parts(largest ? Source::largest_values : Source::smallest_values, rows, {}, out, first_index), out);
+      merge_runs(select_parts(largest ? Source::largest_values : Source::smallest_values, rows, {}, out, first_index),
+                 out);
     }
   }
 }

@@ -129,7 +129,8 @@ class Multiplier {
     for (int i = 0; i < spec_.run(); i += spec_.vector) {
       const Expr column = first + (sm80::lane_index() & 3) * spec_.run();
       const Expr inside = column + i < dimension_;
-      const Expr place = at_end ? (start + select(inside, column + i, 0)) >> shift : (start >> shift) + (column >> shift) + (i >> shift);
+      const Expr place = at_end ? (start + select(inside, column + i, 0)) >> shift
+                                : (start >> shift) + (column >> shift) + (i >> shift);
       for (const Expr& value : count == 1 ? Exprs{x.load(place)} : x.load_vector(place, count)) {
         run.push_back(at_end ? select(inside, value, 0) : value);
       }
@@ -147,7 +148,8 @@ class Multiplier {
       }
       Exprs values;
       for (int i = 0; i < spec_.run(); ++i) {
-        const Expr value = is_half(spec_.dtype) ? unpack_half(fetched[4 * index + i / 2], i % 2, spec_.dtype) : fetched[4 * index + i];
+        const Expr value =
+            is_half(spec_.dtype) ? unpack_half(fetched[4 * index + i / 2], i % 2, spec_.dtype) : fetched[4 * index + i];
         const Expr moved = centre.empty() ? value : opaque(value - centre[i]);
         if (spec_.summary.metric == Metric::cosine) sums.nonzeros[block] = select(moved != 0, 1, sums.nonzeros[block]);
         values.push_back(opaque(cast(moved * scale_, float32)));
@@ -217,7 +219,8 @@ void streamed_kernel(const StreamedSpec& spec) {
 StreamedSpec plan_tile(const Scan& scan) {
   const Array& base = scan.base;
   StreamedSpec spec{{}, base.dtype(), RowWalk::of(base).vector, 64, static_cast<int>(round_up(base.shape(1), 256))};
-  while (spec.queries > 16 && (spec.queries >= 2 * scan.queries.shape(0) || spec.shared_bytes() > base.device().info().max_shared_bytes)) {
+  while (spec.queries > 16 &&
+         (spec.queries >= 2 * scan.queries.shape(0) || spec.shared_bytes() > base.device().info().max_shared_bytes)) {
     spec.queries /= 2;
   }
   return spec;
@@ -232,7 +235,9 @@ bool streamed_accepts(const Scan& scan) {
   return spec.vector * itemsize(spec.dtype) >= 4 && spec.shared_bytes() <= device.max_shared_bytes;
 }
 
-bool streamed_suits(const Scan& scan) { return suits_one_pass(scan) && scan.queries.shape(0) <= 2 * plan_tile(scan).queries; }
+bool streamed_suits(const Scan& scan) {
+  return suits_one_pass(scan) && scan.queries.shape(0) <= 2 * plan_tile(scan).queries;
+}
 
 void stream_and_scan(const Scan& scan) {
   const Device device = scan.base.device();
@@ -245,13 +250,13 @@ void stream_and_scan(const Scan& scan) {
 
   run_batches({scan, sketch}, grouping, [&](const FilterBatch& batch) {
     const std::int64_t query_tiles = ceil_div(batch.query_count, spec.queries);
-    const std::int64_t workgroups = std::clamp<std::int64_t>(device.info().compute_units / query_tiles, 1, batch.blocks);
+    const std::int64_t workgroups =
+        std::clamp<std::int64_t>(device.info().compute_units / query_tiles, 1, batch.blocks);
     // No more warps than finish in the same number of turns, so that the last turn still keeps memory busy.
     const std::int64_t crew = ceil_div(batch.blocks, ceil_div(batch.blocks, workgroups * spec.warps()));
     Arguments arguments = batch.arguments;
-    arguments.insert(arguments.end(), {batch.queries, scan.base, frame,
-                                       batch.queries.shape(1) / 16, scan.base.shape(0), row_stride(scan.base),
-                                       scan.base.shape(1), query_tiles, batch.blocks, crew});
+    arguments.insert(arguments.end(), {batch.queries, scan.base, frame, batch.queries.shape(1) / 16, scan.base.shape(0),
+                                       row_stride(scan.base), scan.base.shape(1), query_tiles, batch.blocks, crew});
     Kernel("knn_filter_streamed", streamed_kernel).launch(device, spec, workgroups * query_tiles, arguments);
   });
 }
