@@ -49,6 +49,8 @@ def op_signature(op, method: bool) -> str:
         if parameter.keyword_only and "*" not in parameters:
             parameters.append("*")
         text = f"{parameter.name}: {KINDS.get(parameter.kind, parameter.kind)}"
+        if f"{parameter.name}: ints | str" in op.signature:
+            text += " | str"
         if not parameter.required:
             text += " | None = None" if parameter.default is None else f" = {parameter.default!r}".replace("inf", "...")
         parameters.append(text)

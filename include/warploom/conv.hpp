@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <concepts>
 #include <cstdint>
 
 #include "warploom/array.hpp"
@@ -24,13 +25,32 @@ struct Size2d {
   std::int64_t width;
 };
 
+enum class Padding : std::uint8_t {
+  /// None.
+  valid,
+  /// Enough for the result to be as large as x, at a stride of 1. Of an odd total, the greater half comes last.
+  same,
+};
+
+/// Zeros on both sides of each axis: `1`, `{1, 0}` or `Padding::same`.
+template <class Size>
+struct ConvPadding {
+  constexpr ConvPadding(std::convertible_to<Size> auto size) : size(size) {}
+  constexpr ConvPadding(std::int64_t height, std::int64_t width)
+    requires std::same_as<Size, Size2d>
+      : size(height, width) {}
+  constexpr ConvPadding(Padding padding = Padding::valid) : is_same(padding == Padding::same) {}
+
+  Size size = 0;
+  bool is_same = false;
+};
+
 template <class Size>
 struct ConvOptions {
   /// One value for each filter.
   Array bias{};
   Size stride = 1;
-  /// Zeros on both sides.
-  Size padding = 0;
+  ConvPadding<Size> padding = 0;
   Size dilation = 1;
   std::int64_t groups = 1;
   Precision precision = Precision::highest;
@@ -48,7 +68,7 @@ Array conv2d(const Array& x, const Array& w, const Conv2dOptions& options = {});
 template <class Size>
 struct ConvBackwardOptions {
   Size stride = 1;
-  Size padding = 0;
+  ConvPadding<Size> padding = 0;
   Size dilation = 1;
   std::int64_t groups = 1;
   Precision precision = Precision::highest;

@@ -4,6 +4,7 @@
 #include "core/require.hpp"
 #include "exchange.hpp"
 #include "registry.hpp"
+#include "runtime/signature.hpp"
 
 namespace warploom::python {
 
@@ -71,6 +72,8 @@ class Arguments {
       case Kind::number:
         return to_number(parameter, object);
       case Kind::ints: {
+        if (PyUnicode_Check(object.ptr()) && registry::takes_word(op_, parameter))
+          return std::string(nb::borrow<nb::str>(object).c_str());
         std::vector<std::int64_t> values;
         append_integers(parameter, object, values);
         return values;

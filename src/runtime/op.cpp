@@ -5,6 +5,7 @@
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "runtime/op_entry.hpp"
+#include "runtime/signature.hpp"
 #include "warploom/registry.hpp"
 
 namespace warploom::registry {
@@ -59,6 +60,7 @@ std::string describe(const Value& value) {
 
 /// Follows the kind of a parameter that takes None although its default is something else: "axis: int | None = 0".
 constexpr std::string_view or_none = " | None";
+constexpr std::string_view ints_or_word = "ints | str";
 
 bool takes_none(const Op& op, const Parameter& parameter) {
   if (!parameter.required && parameter.default_value.index() == 0) return true;
@@ -70,6 +72,7 @@ Parameter parse_parameter(std::string_view op, std::string_view text, bool keywo
   const std::vector<std::string_view> pieces = split(text, ":=");
   std::string_view kind_name = pieces.size() >= 2 ? pieces[1] : "";
   if (kind_name.ends_with(or_none)) kind_name.remove_suffix(or_none.size());
+  if (kind_name == ints_or_word) kind_name = "ints";
   const auto* kind = std::find(std::begin(kind_names), std::end(kind_names), kind_name);
   require(kind != std::end(kind_names) && pieces.size() <= 3,
           "{}: '{}' is not a parameter; write 'name: kind' or 'name: kind = default'", op, text);
@@ -88,6 +91,10 @@ const T& held(const Call& call, std::string_view name) {
 
 }  // namespace
 
+bool takes_word(const Op& op, const Parameter& parameter) {
+  return op.definition().signature.find(fmt::format("{}: {}", parameter.name, ints_or_word)) != std::string::npos;
+}
+
 Value parse_value(const Parameter& parameter, std::string_view text) {
   text = trimmed(text);
   const std::string lower = lower_case(text);
@@ -98,6 +105,8 @@ Value parse_value(const Parameter& parameter, std::string_view text) {
   if (parameter.kind == Kind::dtype) return parse_dtype(text);
   if (parameter.kind == Kind::device) return Device(text);
   if (parameter.kind == Kind::ints) {
+    // `Call::set` refuses a word unless the parameter takes one.
+    if (!lower.empty() && std::ranges::all_of(lower, [](char c) { return c >= 'a' && c <= 'z'; })) return lower;
     auto values = parse_integers(text);
     require(values.has_value(), "'{}' takes integers such as 4096 or 2,3, with no marks inside a number; got '{}'",
             parameter.name, text);
@@ -153,7 +162,8 @@ void Call::set(int position, Value value) {
   const Parameter& parameter = op_->parameters().at(position);
   if (parameter.kind == Kind::ints && is_of_kind(value, Kind::integer))
     value = std::vector{std::get<Scalar>(value).integer()};
-  if (value.index() == 0 ? !takes_none(*op_, parameter) : !is_of_kind(value, parameter.kind)) {
+  const auto is_word = [&] { return is_of_kind(value, Kind::string) && takes_word(*op_, parameter); };
+  if (value.index() == 0 ? !takes_none(*op_, parameter) : !is_of_kind(value, parameter.kind) && !is_word()) {
     fail("{}: '{}' takes a value of kind {}; got {}", op_->name(), parameter.name,
          kind_names[static_cast<int>(parameter.kind)], describe(value));
   }

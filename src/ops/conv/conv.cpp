@@ -49,9 +49,9 @@ struct Geometry {
 
     window = {{axes == 1 ? 1 : w[2], w.back()},
               on_both_axes(options.stride, 1),
-              on_both_axes(options.padding, 0),
+              on_both_axes(options.padding.size, 0),
               on_both_axes(options.dilation, 1)};
-    const Size2d extent = form.result_extent(window);
+    const Size2d extent = options.padding.is_same ? form.pad_to_same(window) : form.result_extent(window);
     result = {form.input()[0], w[0], extent.height, extent.width};
   }
 
@@ -70,9 +70,19 @@ struct Geometry {
 template <class Third, class Options>
 runtime::OpEntry enter(std::string_view op, const Array& first, const Array& second, const Third& third,
                        const Options& options) {
-  return runtime::OpEntry(op, first, second, third, as_ints(options.stride), as_ints(options.padding),
-                          as_ints(options.dilation), options.groups,
-                          std::string_view(options.precision == Precision::tf32 ? "tf32" : "highest"), options.out);
+  return runtime::OpEntry(op, [&] {
+    using runtime::to_value;
+    return runtime::Values{
+        to_value(first),
+        to_value(second),
+        to_value(third),
+        to_value(as_ints(options.stride)),
+        options.padding.is_same ? to_value(std::string_view("same")) : to_value(as_ints(options.padding.size)),
+        to_value(as_ints(options.dilation)),
+        to_value(options.groups),
+        to_value(std::string_view(options.precision == Precision::tf32 ? "tf32" : "highest")),
+        to_value(options.out)};
+  });
 }
 
 template <class Size>

@@ -1,3 +1,4 @@
+#include "core/require.hpp"
 #include "ops/conv/window.hpp"
 #include "ops/families.hpp"
 
@@ -11,7 +12,13 @@ template <class Options>
 Options options_of(const Call& call) {
   Options options;
   windows::read_size(call, "stride", options.stride);
-  windows::read_size(call, "padding", options.padding);
+  if (const auto* word = std::get_if<std::string>(&call.value("padding"))) {
+    require(*word == "same" || *word == "valid", R"({}: padding must be numbers, "same" or "valid"; got "{}")",
+            call.op().name(), *word);
+    options.padding.is_same = *word == "same";
+  } else {
+    windows::read_size(call, "padding", options.padding.size);
+  }
   windows::read_size(call, "dilation", options.dilation);
   options.groups = call.integer("groups");
   options.precision = parse_precision(call.op().name(), call.string("precision"));
@@ -39,7 +46,8 @@ void add_ops(runtime::OpTable& table, const std::string& name, const std::string
              Array (*forward)(const Array&, const Array&, const ConvOptions<Size>&), Gradient<Size> backward_input,
              Gradient<Size> backward_weight) {
   const std::string keywords =
-      "stride: ints = 1, padding: ints = 0, dilation: ints = 1, groups: int = 1, *, precision: str = \"highest\", "
+      "stride: ints = 1, padding: ints | str = 0, dilation: ints = 1, groups: int = 1, *, precision: str = "
+      "\"highest\", "
       "out: array = None";
   table.add(
       {.name = name,

@@ -70,7 +70,7 @@ Array Form::as_images(const Array& x) const {
 
 Dims Form::shown(Size2d size) const { return spatial_axes_ == 1 ? Dims{size.width} : Dims{size.height, size.width}; }
 
-Size2d Form::result_extent(const Window& window, bool ceil_mode) const {
+void Form::require_well_formed(const Window& window) const {
   const auto require_range = [&](std::string_view name, Size2d size, std::int64_t least) {
     require(std::min(size.height, size.width) >= least && std::max(size.height, size.width) <= longest_option,
             "{}: {} must be from {} to 2^28; got {}", op_, name, least, shown(size));
@@ -80,7 +80,19 @@ Size2d Form::result_extent(const Window& window, bool ceil_mode) const {
   require_range("padding", window.padding, 0);
   require_range("dilation", window.dilation, 1);
   require_range("the dilated window's size", {window.reach(0), window.reach(1)}, 1);
+}
 
+Size2d Form::pad_to_same(Window& window) const {
+  require_well_formed(window);
+  require(window.stride == Size2d(1), "{}: padding=\"same\" needs a stride of 1; got {}", op_, shown(window.stride));
+  const Size2d image{input_[2], input_[3]};
+  require(image.height > 0 && image.width > 0, "{}: the input may not be empty; got {}", op_, shown(image));
+  window.padding = {(window.reach(0) - 1) / 2, (window.reach(1) - 1) / 2};
+  return image;
+}
+
+Size2d Form::result_extent(const Window& window, bool ceil_mode) const {
+  require_well_formed(window);
   const Size2d image{input_[2], input_[3]};
   Size2d result;
   for (int axis = 0; axis < 2; ++axis) {

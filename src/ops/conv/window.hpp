@@ -61,6 +61,8 @@ class Form {
 
   /// The result's height and width. Refuses a window that is malformed or does not fit.
   Size2d result_extent(const Window& window, bool ceil_mode = false) const;
+  /// The same, after giving the window the padding with which the result is as large as the input.
+  Size2d pad_to_same(Window& window) const;
   void require_gradient_of(const Array& grad, const Shape& result) const;
   /// The promoted dtype, which must be real and floating.
   DType floating_dtype(ArrayList arrays) const;
@@ -69,6 +71,7 @@ class Form {
 
  private:
   Dims shown(Size2d size) const;
+  void require_well_formed(const Window& window) const;
 
   std::string_view op_;
   int spatial_axes_;
