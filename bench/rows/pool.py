@@ -27,7 +27,8 @@ def pooling(
     grad, leaf = machine.share(result), tensor.detach().requires_grad_()
     recorded = theirs(leaf, *window)
     peers = {"PyTorch": lambda: torch.autograd.grad(recorded, leaf, result, retain_graph=True)[0]}
-    return Race(lambda: ours(grad, x, *window), peers, bytes=x.nbytes + result.nbytes)
+    passes_over_x = 2 if op.startswith("max") else 1
+    return Race(lambda: ours(grad, x, *window), peers, bytes=passes_over_x * x.nbytes + result.nbytes)
 
 
 def row(

@@ -30,6 +30,9 @@ def every_option():
         yield case(suffix, (2, 4, 5, 5), 0, 3)
         yield case(suffix, (2, 12, 13, 13), 9, 2, stride=5, dilation=2, full=True)
         yield case(suffix, (2, 12, 1, 1), 9, 3, padding=4, stride=2, full=True)
+        yield case(suffix, (3, 6, 25, 22), 4, (4, 6), stride=(2, 3), padding=(1, 4), groups=2, full=suffix != PASSES[1])
+        yield case(suffix, (3, 16, 24, 17), 4, 4, "bfloat16", LAST, stride=2, padding=3, groups=2, full=True)
+        yield case(suffix, (2, 3, 37, 32), 5, 16, "float16", LAST, stride=16, full=True)
         for dtype in FLOATS:
             yield case(suffix, (2, 16, 7, 8), 24, 3, dtype, LAST, padding=1, full=True)
         for layout in LAYOUTS:
@@ -46,7 +49,13 @@ def every_portable_variant():
             yield case(suffix, (3, 16, 9, 12), 6, 3, variant="portable", plan={"conv.parts": 3}, groups=2, **options)
             yield case(suffix, (3, 8, 9, 12), 20, 3, variant="strips", groups=2, **options)
             yield case(suffix, (2, 8, 9, 12), 8, 3, variant="direct", groups=8, **options)
+            yield case(suffix, (2, 8, 19, 10), 8, 3, "bfloat16", variant="rolling", groups=8, **options)
             options["full"] = True
+            yield case(suffix, (2, 6, 21, 16), 6, 7, "float16", variant="rolling", groups=6, **options)
+            yield case(suffix, (2, 12, 18, 9), 12, 3, variant="rolling", groups=3, stride=2, **options)
+            yield case(
+                suffix, (2, 2, 20, 8), 8, (2, 3), "bfloat16", variant="rolling", dilation=2, stride=(3, 1), **options
+            )
             yield case(suffix, (2, 24, 15, 16), 24, 5, "bfloat16", variant="direct", groups=24, stride=2, **options)
             yield case(suffix, (2, 6, 9, 7), 8, (2, 3), variant="direct", groups=2, dilation=2, **options)
             yield case(suffix, (2, 1, 28, 28), 32, 3, "float64", variant="direct", **options)

@@ -29,6 +29,8 @@ def cases():
             yield case(op, (2, 8, 16, 16), 2, dtype, full=True)
         yield case(op, (2, 3, 40, 37), 17, stride=9, padding=8, ceil_mode=True, full=True)
         yield case(op, (2, 3, 9, 9), 2, stride=4, full=True)
+    yield case("max_pool", (2, 8, 14, 15), (9, 7), "bfloat16", "channels_last", "separable", stride=(1, 2), padding=3)
+    yield case("avg_pool_backward", (2, 3, 10, 7), (5, 7), variant="broadcast")
     for op in OPS[:2]:
         yield case(op, (2, 5, 20, 21), (10, 9), variant="reduction", stride=3)
         yield case(op, (3, 16, 7, 7), 7, "float16", "channels_last", full=True)

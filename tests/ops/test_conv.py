@@ -5,7 +5,7 @@ import warploom as wl
 from cases.conv import LAST, PASSES, case
 from harness import normal, random_layout, run_case, skip_unless, uniform, windows
 
-VARIANTS = ("rows", "direct", "pointwise", "strips", "halo", "hopper", "ampere", "portable")
+VARIANTS = ("rows", "rolling", "direct", "pointwise", "strips", "halo", "hopper", "ampere", "portable")
 
 
 def each_variant(call):
@@ -94,6 +94,23 @@ def test_infinity_reaches_only_the_windows_that_hold_it(device, channels):
             np.testing.assert_allclose(got, want, rtol=1e-5, err_msg=variant)
 
 
+@pytest.mark.parametrize(("size", "dilation"), [((2, 4), 1), ((3, 2), 3)])
+def test_padding_by_name(device, size, dilation):
+    x, w, grad = (normal(shape).stored() for shape in [(2, 3, 6, 7), (4, 3, *size), (2, 4, 6, 7)])
+    totals = [(taps - 1) * dilation for taps in size]
+    padded = np.pad(x, [(0, 0), (0, 0), *((total // 2, total - total // 2) for total in totals)])
+    top, left = (total // 2 for total in totals)
+    wants = (
+        windows.conv(padded, w, dilation=dilation),
+        windows.conv_backward_input(grad, w, padded.shape, dilation=dilation)[..., top : top + 6, left : left + 7],
+        windows.conv_backward_weight(grad, padded, w.shape, dilation=dilation),
+    )
+    for suffix, args, want in zip(PASSES, [(x, w), (grad, w, x.shape), (grad, x, w.shape)], wants):
+        got = getattr(wl, "conv2d" + suffix)(*args, padding="same", dilation=dilation)
+        np.testing.assert_allclose(got.numpy(), want, atol=2e-5)
+    assert wl.conv1d(x[0], w[..., 0, :].repeat(2, 1), padding="valid").shape == (3, 4, 8 - size[1])
+
+
 def test_a_narrow_dtype_is_summed_in_float32(device):
     x = wl.full((3, 1, 100), 250.0, dtype=wl.float16)
     grad = wl.full((3, 1, 100), 1 / 256, dtype=wl.float16)
@@ -166,6 +183,8 @@ def test_scratch_is_at_most_twice_the_operands(device, shape, filters, size, dty
         ((1, 1, 5, 5), (1, 1, 3, 3), {"stride": (1, 0)}, r"stride must be from 1 .* got \[1, 0\]"),
         ((1, 1, 5, 5), (1, 1, 3, 3), {"padding": -1}, r"padding must be from 0 .* got \[-1, -1\]"),
         ((1, 1, 5, 5), (1, 1, 3, 3), {"padding": (1, 1, 1)}, "padding must be one number or two; got 3"),
+        ((1, 1, 5, 5), (1, 1, 3, 3), {"padding": "full"}, 'padding must be numbers, "same" or "valid"; got "full"'),
+        ((1, 1, 5, 5), (1, 1, 3, 3), {"padding": "same", "stride": 2}, r'"same" needs a stride of 1; got \[2, 2\]'),
     ],
 )
 def test_bad_shapes_are_named(x, w, options, message):

@@ -176,9 +176,11 @@ Exprs Consumer::sum_planes(const Expr& steps, const Chores& chores) const {
 Exprs Consumer::sum_gathered(const Expr& steps, const Gather& a, const Chores& chores) const {
   const int blocks = blocks_per_warp(plan_);
   const int sums_per_block = plan_.tile.columns / 2;
-  const int count = a.slices * blocks;
+  const int per_layer = a.slices * blocks;
+  const int count = plan_.layers * per_layer;
   // A step's products go in turns, each of which loads its fragments while the one before is in flight.
-  const int turn = plan_.sums_per_thread() > 96 && count > 2 ? 2 : (count + 1) / 2;
+  const int most = plan_.sums_per_thread() > 96 ? 2 : plan_.sums_per_thread() > 64 ? 4 : 8;
+  const int turn = std::min(most, (count + 1) / 2);
   const Var previous(cursor_.empty_mbarrier(), "previous");
   for (auto step : loop(0, steps, 1, {.unroll = 1})) {
     const Stage stage = cursor_.stage();
@@ -187,12 +189,13 @@ Exprs Consumer::sum_gathered(const Expr& steps, const Gather& a, const Chores& c
       const int limit = std::min(first + turn, count);
       std::vector<Exprs> fragments;
       for (int i = first; i < limit; ++i)
-        fragments.push_back(fragment(rows[i % blocks], i / blocks * wgmma_depth_bytes));
+        fragments.push_back(
+            fragment(rows[i / per_layer * blocks + i % blocks], i % per_layer / blocks * wgmma_depth_bytes));
       if (first == 0) wait_for_phase(stage.full, cursor_.parity());
       wgmma_fence();
       for (int i = first; i < limit; ++i) {
         wgmma(plan_.dtype, std::span(sums_).subspan(i % blocks * sums_per_block, sums_per_block), fragments[i - first],
-              slice_of(plan_.b_tile(), stage.b, 0, 0, i / blocks), i < blocks ? step : Expr(1));
+              slice_of(plan_.b_tile(), stage.b, 0, i / per_layer, i % per_layer / blocks), i < blocks ? step : Expr(1));
       }
       wgmma_commit();
       if (limit == count) a.release();

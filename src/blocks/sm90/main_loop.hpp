@@ -88,6 +88,8 @@ struct LoopPlan {
   int mma_depth = 8;
   /// The ring holds only b, and the consumers load a into their registers from wherever a `Gather` says.
   bool gathers_a = false;
+  /// With that, and without planes: a stage holds this many tiles of b, which follow one another in k.
+  int layers = 1;
   /// The producer's warpgroup has 88 registers a thread, not 40, and the consumers 208, not 232.
   bool busy_producer = false;
   auto operator<=>(const LoopPlan&) const = default;
@@ -98,7 +100,7 @@ struct LoopPlan {
     return {dtype, a, tile.rows, tile.depth, planes, dtype == float32};
   }
   OperandTile b_tile() const { return {dtype, b, tile.columns, tile.depth, planes, dtype == float32}; }
-  int stage_bytes() const { return a_tile().bytes() + b_tile().bytes(); }
+  int stage_bytes() const { return a_tile().bytes() + layers * b_tile().bytes(); }
   /// With room to align what is allocated after it.
   int shared_bytes() const { return stages * stage_bytes() + 1024; }
   /// The consumers are the workgroup's first warps.
@@ -157,11 +159,12 @@ struct Chores {
 
 /// Rows of a that lie anywhere in shared memory, at multiples of 16 bytes.
 struct Gather {
-  /// How many times 32 bytes of each step's depth are multiplied.
+  /// How many times 32 bytes of each layer's depth are multiplied.
   int slices = 0;
   /// From a row in one plane to the same in the next.
   int plane_bytes = 0;
-  /// Waits for a step's rows. For each of the warp's blocks, lane l gives the address of byte l & 16 of row l % 16.
+  /// Waits for a step's rows. For each layer, and each of the warp's blocks, lane l gives the address of byte l & 16 of
+  /// row l % 16.
   std::function<Exprs()> find{};
   /// Runs once they have been read.
   std::function<void()> release{};

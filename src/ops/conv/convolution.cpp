@@ -1,7 +1,6 @@
 #include "ops/conv/convolution.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/shape.hpp"
 #include "ops/matmul/product.hpp"
@@ -23,6 +22,7 @@ void run_portable_weights(const Convolution& problem) { run_portable(problem.for
 
 constexpr runtime::Variant<Convolution> variants[] = {
     {"rows", rows_accepts, run_rows, rows_suits},
+    {"rolling", rolling_accepts, run_rolling, rolling_suits},
     {"direct", direct_accepts, run_direct, direct_suits},
     {"pointwise", pointwise_accepts, run_pointwise, pointwise_suits},
     {"strips", strips_accepts, run_strips},
@@ -33,10 +33,11 @@ constexpr runtime::Variant<Convolution> variants[] = {
 };
 
 constexpr runtime::Variant<Convolution> weight_variants[] = {
+    {"rolling", rolling_accepts, run_rolling_weights, rolling_suits},
     {"direct", direct_weights_accepts, run_direct_weights, direct_weights_suits},
     {"pointwise", pointwise_weights_accepts, run_pointwise_weights},
     {"strips", strips_accepts, run_strips_weights},
-    {"hopper", hopper_accepts, run_hopper_weights, hopper_suits},
+    {"hopper", hopper_accepts, run_hopper_weights, hopper_weights_suits},
     {"ampere", ampere_accepts, run_ampere_weights, ampere_suits},
     {"portable", always, run_portable_weights},
 };
@@ -78,26 +79,6 @@ Convolution half_of(Convolution problem, int axis, int half) {
   window.padding[axis - 3] = std::max<std::int64_t>(-first, 0);
   return problem;
 }
-
-/// On one axis, the elements of x at `phase`, `phase` + stride, ... meet only some taps, and their gradient is a
-/// convolution of y's with those, reversed, at a stride of 1.
-struct Phase {
-  Phase(const Window& window, int axis, std::int64_t phase) {
-    const std::int64_t stride = window.stride[axis];
-    const auto distance = [&](std::int64_t tap) { return tap * window.dilation[axis] - phase - window.padding[axis]; };
-    tap_step = stride / std::gcd(stride, window.dilation[axis]);
-    last_tap = window.size[axis] - 1;
-    while (last_tap >= 0 && distance(last_tap) % stride != 0) --last_tap;
-    padding = distance(last_tap) / stride;
-    dilation = tap_step * window.dilation[axis] / stride;
-  }
-
-  /// Negative if there is none.
-  std::int64_t last_tap;
-  std::int64_t tap_step;
-  std::int64_t padding;
-  std::int64_t dilation;
-};
 
 /// The elements of x that a window of one tap meets; undefined if it meets padding.
 Array pointwise_input(const Convolution& problem) {
@@ -207,33 +188,6 @@ void weight_gradient(const Convolution& problem) {
     return add_up(halves, 0, problem.w);
   }
   runtime::dispatch("conv", problem.device(), weight_variants, simplified(problem));
-}
-
-void input_gradient(const Convolution& problem) {
-  const Window& window = problem.window;
-  std::vector<std::pair<std::int64_t, Phase>> phases[2];
-  bool has_gaps = false;
-  for (int axis = 0; axis < 2; ++axis) {
-    for (std::int64_t first = 0; first < std::min(window.stride[axis], problem.x.shape(3 + axis)); ++first) {
-      const Phase phase(window, axis, first);
-      if (phase.last_tap >= 0) phases[axis].emplace_back(first, phase);
-      has_gaps |= phase.last_tap < 0;
-    }
-  }
-  if (has_gaps) problem.x.assign(0);
-
-  const Array filters = swap_axes_1_and_2(problem.w);
-  for (const auto& [row, down] : phases[0]) {
-    for (const auto& [column, across] : phases[1]) {
-      const Array w =
-          filters.slice(3, down.last_tap, {}, -down.tap_step).slice(4, across.last_tap, {}, -across.tap_step);
-      convolve({problem.y,
-                w,
-                problem.x.slice(3, row, {}, window.stride.height).slice(4, column, {}, window.stride.width),
-                {extent(w), 1, {down.padding, across.padding}, {down.dilation, across.dilation}},
-                problem.precision});
-    }
-  }
 }
 
 bool pointwise_accepts(const Convolution& problem, const DeviceInfo& /*device*/) {

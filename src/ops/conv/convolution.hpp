@@ -74,6 +74,12 @@ bool rows_accepts(const Convolution& problem, const DeviceInfo& device);
 bool rows_suits(const Convolution& problem, const DeviceInfo& device);
 void run_rows(const Convolution& problem);
 
+/// So few channels in a group that each thread keeps its filters in registers, and walks down a strip of the image.
+bool rolling_accepts(const Convolution& problem, const DeviceInfo& device);
+bool rolling_suits(const Convolution& problem, const DeviceInfo& device);
+void run_rolling(const Convolution& problem);
+void run_rolling_weights(const Convolution& problem);
+
 /// Few channels in a group: each thread computes a patch of the result in registers.
 bool direct_accepts(const Convolution& problem, const DeviceInfo& device);
 bool direct_suits(const Convolution& problem, const DeviceInfo& device);
@@ -96,6 +102,7 @@ void run_halo(const Convolution& problem);
 bool hopper_accepts(const Convolution& problem, const DeviceInfo& device);
 bool hopper_suits(const Convolution& problem, const DeviceInfo& device);
 void run_hopper(const Convolution& problem);
+bool hopper_weights_suits(const Convolution& problem, const DeviceInfo& device);
 void run_hopper_weights(const Convolution& problem);
 
 /// mma.sync and cp.async.

@@ -2,8 +2,7 @@
 #include <numeric>
 
 #include "core/shape.hpp"
-#include "ops/conv/convolution.hpp"
-#include "ops/conv/patch.hpp"
+#include "ops/conv/direct.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/kernel/collectives.hpp"
@@ -13,55 +12,28 @@
 // windows of its own patch. A patch's channels are filters of one group or, in a channels-last depthwise convolution,
 // neighbouring groups.
 namespace warploom::ops::conv {
-namespace {
 
 using namespace kernel;
 using namespace windows;
 
+namespace {
+
 constexpr std::int64_t most_taps = 128;
 
-struct DirectSpec {
-  /// Its padding is an argument.
-  Window window;
-  PatchShape patch;
-  bool across_groups;
-  ImagesSpec x, w, y;
-  DType index_dtype;
-  bool has_bias = false;
-  int threads = 0;
-  /// For the weight gradient: threads that lie side by side along the channels.
-  int lanes = 1;
-  auto operator<=>(const DirectSpec&) const = default;
-};
-
-/// What both kernels know of the windows in x.
-struct Input {
-  explicit Input(const DirectSpec& spec)
-      : spec(spec),
-        images(Images::input("x", spec.x, spec.index_dtype)),
-        top_padding(scalar("top_padding", spec.index_dtype)),
-        left_padding(scalar("left_padding", spec.index_dtype)),
-        channels(scalar("channels", spec.index_dtype)),
-        filters("filters", spec.index_dtype) {}
-
-  static void append(Arguments& arguments, const Convolution& problem, DType index_dtype) {
-    Images::append(arguments, join_groups(problem.x));
-    arguments.insert(arguments.end(),
-                     {problem.window.padding.height, problem.window.padding.width, problem.channels()});
-    Divisor::append(arguments, problem.filters(), index_dtype);
-  }
+/// Visits every product of a patch's windows.
+struct Input : DirectInput {
+  using DirectInput::DirectInput;
 
   /// A product of one element of x: its place in the patch, and its tap.
   struct Term {
     int channel, row, column, tap_row, tap_column;
   };
 
-  /// Visits every product of a patch's windows in one of the group's channels, row by row of x.
+  /// For one of the group's channels, row by row of x.
   void for_each_term(const Corner& corner, const Expr& channel,
                      const std::function<void(const Term&, const Expr& value)>& visit) const {
     const auto& [size, stride, padding, dilation] = spec.window;
-    Surroundings x(images, {corner.image, filters.divide(corner.channel).quotient * channels + channel,
-                            corner.row * stride.height - top_padding, corner.column * stride.width - left_padding});
+    Surroundings x(images, origin(corner, channel));
     std::multimap<std::int64_t, std::pair<int, int>> rows;
     for (int row = 0; row < spec.patch.rows; ++row) {
       for (int r = 0; r < size.height; ++r) rows.insert({row * stride.height + r * dilation.height, {row, r}});
@@ -78,11 +50,6 @@ struct Input {
       }
     }
   }
-
-  const DirectSpec& spec;
-  Images images;
-  Expr top_padding, left_padding, channels;
-  Divisor filters;
 };
 
 void direct_kernel(const DirectSpec& spec) {
@@ -106,10 +73,10 @@ void direct_kernel(const DirectSpec& spec) {
         Exprs& vector = weights[{term.channel - lane, term.tap_row, term.tap_column}];
         if (vector.empty()) {
           const Corner tap{channel, corner.channel + (term.channel - lane), term.tap_row, term.tap_column};
-          vector = w.buffer().load_vector(w.offset(tap), spec.w.vector);
+          vector = w.load(w.index(w.offset(tap), {}));
         }
         const Var<>& sum = sums[patch.index(term.channel, term.row, term.column)];
-        sum = fma(value, widen(vector[lane]), sum);
+        sum = fma(value, w.element(vector, lane), sum);
       });
     }
     for (int k = 0; k < patch.channels && spec.has_bias; ++k) {
@@ -134,7 +101,7 @@ void weights_kernel(const DirectSpec& spec) {
   const Expr part_count = scalar("part_count", index);
   const Divisor filter_blocks("filter_blocks", index);
 
-  const Team team{spec.threads / spec.lanes, spec.lanes};
+  const Team team = spec.team();
   const Divisor::Result work = filter_blocks.divide(cast(group_id(), index));
   const Expr channel = work.quotient % x.channels;
   const Expr part = work.quotient / x.channels;
@@ -155,28 +122,8 @@ void weights_kernel(const DirectSpec& spec) {
     });
   }
 
-  // The sums pass through shared memory a few at a time; each is then added up by one thread.
-  const int count = patch.channels * taps;
-  const int at_once =
-      std::min({count, team.size, (target().max_shared_bytes / 2 - 1024) / itemsize(spec.w.dtype) / spec.threads, 16});
-  const int pitch = spec.threads + spec.lanes;
-  const Memory exchange = shared_memory(spec.w.dtype, at_once * pitch, {.name = "exchange"});
-  for (int first = 0; first < count; first += at_once) {
-    const int round = std::min(at_once, count - first);
-    if (first > 0) barrier();
-    for (int i = 0; i < round; ++i) exchange.store(local_id() + i * pitch, sums[first + i]);
-    barrier();
-    when((team.member() < round) & (filter < all_filters), [&] {
-      const Vars totals = make_vars(4, constant(0, spec.w.dtype), "total");
-      const Expr start = team.member() * pitch + team.index();
-      for (auto member : loop(0, team.size, 4)) {
-        for (int i = 0; i < 4; ++i) totals[i] += exchange[start + (member + i) * spec.lanes];
-      }
-      const Expr which = cast(team.member() + first, index);
-      parts.buffer().store(parts.offset({part, filter + which / taps, channel, which % taps}),
-                           tree_reduce(read(totals), std::plus<>()));
-    });
-  }
+  store_part(spec, parts, read(sums), filter < all_filters,
+             [&](const Expr& which) { return Corner{part, filter + which / taps, channel, which % taps}; });
 }
 
 DirectSpec plan_direct(const Convolution& problem, bool for_weights) {
@@ -210,6 +157,66 @@ bool has_short_window(const Convolution& problem, std::int64_t taps) {
 
 }  // namespace
 
+DirectInput::DirectInput(const DirectSpec& spec)
+    : spec(spec),
+      images(Images::input("x", spec.x, spec.index_dtype)),
+      top_padding(scalar("top_padding", spec.index_dtype)),
+      left_padding(scalar("left_padding", spec.index_dtype)),
+      channels(scalar("channels", spec.index_dtype)),
+      filters("filters", spec.index_dtype) {}
+
+void DirectInput::append(Arguments& arguments, const Convolution& problem, DType index_dtype) {
+  Images::append(arguments, join_groups(problem.x));
+  arguments.insert(arguments.end(), {problem.window.padding.height, problem.window.padding.width, problem.channels()});
+  Divisor::append(arguments, problem.filters(), index_dtype);
+}
+
+Corner DirectInput::origin(const Corner& corner, const Expr& channel) const {
+  const Size2d stride = spec.window.stride;
+  return {corner.image, filters.divide(corner.channel).quotient * channels + channel,
+          corner.row * stride.height - top_padding, corner.column * stride.width - left_padding};
+}
+
+Array direct_filters(const Convolution& problem, bool channels_last) {
+  const Size2d size = problem.window.size;
+  const Array w = permute_dims(reshape(problem.w, {-1, problem.channels(), size.height, size.width}), {1, 0, 2, 3});
+  // Neighbouring threads with neighbouring filters want those to be neighbours in memory, if that repays a launch.
+  if (!channels_last || w.stride(1) == 1 || (w.device().info().is_gpu && problem.products() < 2e7)) return w;
+  return copy(w, {empty_images(w.shape(), true, w.dtype(), w.device())});
+}
+
+void store_part(const DirectSpec& spec, const Images& parts, const Exprs& sums, const Expr& exists,
+                const std::function<Corner(const Expr& which)>& place) {
+  const Team team = spec.team();
+  // The sums pass through shared memory a few at a time; each is then added up by one thread.
+  const int count = static_cast<int>(sums.size());
+  const int at_once =
+      std::min({count, team.size, (target().max_shared_bytes / 2 - 1024) / itemsize(spec.w.dtype) / spec.threads, 16});
+  const int pitch = spec.threads + spec.lanes;
+  const Memory exchange = shared_memory(spec.w.dtype, at_once * pitch, {.name = "exchange"});
+  for (int first = 0; first < count; first += at_once) {
+    const int round = std::min(at_once, count - first);
+    if (first > 0) barrier();
+    for (int i = 0; i < round; ++i) exchange.store(local_id() + i * pitch, sums[first + i]);
+    barrier();
+    when((team.member() < round) & exists, [&] {
+      const Vars totals = make_vars(4, constant(0, spec.w.dtype), "total");
+      const Expr start = team.member() * pitch + team.index();
+      for (auto member : loop(0, team.size, 4)) {
+        for (int i = 0; i < 4; ++i) totals[i] += exchange[start + (member + i) * spec.lanes];
+      }
+      const Expr which = cast(team.member() + first, spec.index_dtype);
+      parts.buffer().store(parts.offset(place(which)), tree_reduce(read(totals), std::plus<>()));
+    });
+  }
+}
+
+void add_up_parts(const Array& parts, const Array& w) {
+  Shape shape = w.shape();
+  shape.insert(0, parts.shape(0));
+  add_up(reshape(parts, shape), 0, w);
+}
+
 bool direct_accepts(const Convolution& problem, const DeviceInfo& /*device*/) {
   return has_short_window(problem, most_taps) && problem.channels() <= 1024;
 }
@@ -226,10 +233,7 @@ bool direct_suits(const Convolution& problem, const DeviceInfo& device) {
 
 void run_direct(const Convolution& problem) {
   DirectSpec spec = plan_direct(problem, false);
-  const Size2d size = problem.window.size;
-  Array w = permute_dims(reshape(problem.w, {-1, problem.channels(), size.height, size.width}), {1, 0, 2, 3});
-  // Neighbouring threads with neighbouring filters need those to be neighbours in memory too.
-  if (spec.patch.channels_last && w.stride(1) != 1) w = copy(w, {empty_images(w.shape(), true, w.dtype(), w.device())});
+  const Array w = direct_filters(problem, spec.patch.channels_last);
   spec.w = ImagesSpec::of(w, true, spec.patch.channels);
   spec.has_bias = problem.bias.defined();
 
@@ -279,10 +283,7 @@ void run_direct_weights(const Convolution& problem) {
   arguments.insert(arguments.end(), {grad.shape(1), part_count});
   Divisor::append(arguments, filter_blocks, spec.index_dtype);
   Kernel("conv_weights_direct", weights_kernel).launch(problem.device(), spec, workgroups * part_count, arguments);
-
-  Shape shape = problem.w.shape();
-  shape.insert(0, part_count);
-  add_up(reshape(parts, shape), 0, problem.w);
+  add_up_parts(parts, problem.w);
 }
 
 }  // namespace warploom::ops::conv

@@ -2,7 +2,7 @@
 
 #include "core/shape.hpp"
 #include "ops/conv/repack.hpp"
-#include "runtime/choice.hpp"
+
 #include "runtime/view.hpp"
 #include "warploom/views.hpp"
 
@@ -39,11 +39,15 @@ Filters Filters::folded(const Convolution& problem, std::int64_t pixel_pitch) {
                               {w.stride(0), w.stride(1), 0, w.stride(2), 1})};
 }
 
+bool Filters::pads_cheaply(const Convolution& problem) {
+  const std::int64_t padded = (problem.filters() + 64) * (problem.channels() + 64);
+  return 4 * padded * problem.window.taps() * problem.groups() <= problem.x.size() + problem.y.size();
+}
+
 void Filters::prepare(const Convolution& problem, int tile_columns, std::int64_t channels) {
   const std::int64_t lines = round_up(problem.filters(), tile_columns);
   const bool overhangs = lines != problem.filters() || channels != problem.channels();
-  const bool cheap = 4 * lines * channels * problem.window.taps() * problem.groups() <= problem.x.size();
-  const bool pads = overhangs && cheap && runtime::choose("conv.pads_filters", 1, {0, 1}) == 1;
+  const bool pads = overhangs && pads_cheaply(problem);
   const bool readable = along == Along::k ? suits_tma(array, 4) : tile_columns % 64 == 0;
   if (readable && !pads && !problem.splits()) return;
   along = Along::k;

@@ -15,6 +15,8 @@ struct Filters {
   /// A copy in which each row of the window is one tap, as `Im2colLayout` folds it.
   static Filters folded(const Convolution& problem, std::int64_t pixel_pitch);
 
+  /// Whether a copy of the filters takes little time beside the convolution.
+  static bool pads_cheaply(const Convolution& problem);
   /// For copies that reach this many `channels`. Repacks where TMA needs it, or where copies would hang over the array:
   /// on an H200, each missing line took 10 ns to fill.
   void prepare(const Convolution& problem, int tile_columns, std::int64_t channels);

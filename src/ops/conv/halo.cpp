@@ -34,7 +34,10 @@ struct HaloSpec {
   int vector = 0;
   /// A stretch serves one row of the window, not all of them.
   bool by_rows = false;
+  /// The taps of one step, which divide the window.
+  Size2d layers = 1;
   int shared_bytes = 0;
+  int skew = 0;
   WriterSpec y{};
   auto operator<=>(const HaloSpec&) const = default;
 
@@ -110,11 +113,14 @@ class Halo {
     }
   }
 
+  /// The first of a step's layers.
   TermBlock block(const Expr& step) const {
-    const auto [rows, column] = across_.taps.divide(step);
+    const auto [rows, column] = across_.taps.divide(step * spec_.loop.layers);
     const auto [block, row] = down_.taps.divide(rows);
     return {row, column, block * spec_.block_channels()};
   }
+
+  void wait_for_first() const { slots_.wait_until_full(); }
 
   /// What each of the `loaders` does for a tile.
   void load(const Tile& tile, const Expr& thread) const {
@@ -144,16 +150,19 @@ class Halo {
     }
     const Var<int> row(0, "tap_row"), column(0, "tap_column");
     const auto starts_stretch = [&] { return spec_.by_rows ? column == 0 : (row | column) == 0; };
-    const Vars addresses = make_vars(static_cast<int>(corners.size()), constant(0, uint32), "address");
+    const auto blocks = static_cast<int>(corners.size());
+    const Vars addresses = make_vars(spec_.loop.layers * blocks, constant(0, uint32), "address");
     const auto aim = [&] {
-      const Expr down = row * down_.dilation;
-      const Expr across = column * across_.dilation;
-      const Expr tap =
-          (spec_.by_rows ? across : down * across_.length + across) * spec_.pixel_bytes() + slots_.offset();
-      for (std::size_t i = 0; i < corners.size(); ++i) {
-        const Expr inside = down_.holds(corners[i].top + down) & across_.holds(corners[i].left + across);
-        addresses[i] =
-            advance(slots_.memory().address(), (offsets[i] + tap) & select(inside, constant(-1, int32), 112));
+      for (int layer = 0; layer < spec_.loop.layers; ++layer) {
+        const Expr down = (row + layer / spec_.layers.width) * down_.dilation;
+        const Expr across = (column + layer % spec_.layers.width) * across_.dilation;
+        const Expr tap =
+            (spec_.by_rows ? across : down * across_.length + across) * spec_.pixel_bytes() + slots_.offset();
+        for (int i = 0; i < blocks; ++i) {
+          const Expr inside = down_.holds(corners[i].top + down) & across_.holds(corners[i].left + across);
+          const Expr offset = (offsets[i] + tap) & select(inside, constant(-1, int32), 112);
+          addresses[layer * blocks + i] = advance(slots_.memory().address(), offset);
+        }
       }
       sm90::settle(addresses);
     };
@@ -164,9 +173,10 @@ class Halo {
       return read(addresses);
     };
     const auto release = [&] {
-      const Expr wraps = column == across_.taps.value() - 1;
-      row = select(wraps, select(row == down_.taps.value() - 1, 0, row + 1), row);
-      column = select(wraps, 0, column + 1);
+      const auto [down, across] = spec_.layers;
+      const Expr wraps = column == across_.taps.value() - across;
+      row = select(wraps, select(row == down_.taps.value() - down, 0, row + down), row);
+      column = select(wraps, 0, column + across);
       when(starts_stretch(), [&] {
         when(lane == 0, [&] { sm90::arrive(slots_.empty()); });
         slots_.next();
@@ -295,11 +305,24 @@ void halo_kernel(const HaloSpec& spec) {
       const Tile tile = grid.tile(index);
       producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
         sm90::arrive_expecting(stage.full, plan.stage_bytes());
-        w.load(stage.b, stage.full, tile.batch.outer, tile.column, x.block(step));
+        const TermBlock first = x.block(step);
+        for (int layer = 0; layer < plan.layers; ++layer) {
+          w.load(stage.b + layer * plan.b_tile().bytes(), stage.full, tile.batch.outer, tile.column,
+                 {first.row + layer / spec.layers.width, first.column + layer % spec.layers.width, first.channel});
+        }
       });
     }
   };
   const auto consume = [&](const sm90::Consumer& consumer) {
+    if (spec.skew > 0) {
+      when(consumer.warp() >= 4, [&] {
+        x.wait_for_first();
+        native({.text = "{ .reg .b32 a, b; .reg .pred p; mov.u32 a, %%clock; AGAIN: mov.u32 b, %%clock; sub.u32 b, b, "
+                        "a; setp.lt.u32 p, b, " +
+                        std::to_string(spec.skew) + "; @p bra AGAIN; }",
+                .inputs = {constant(0, int32)}});
+      });
+    }
     for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
       const Tile tile = grid.tile(index);
       y.put(consumer, tile, x.multiply(consumer, tile, y.chores(consumer)));
@@ -328,9 +351,10 @@ std::int64_t slot_bytes(const Convolution& problem, const HaloSpec& spec) {
   return round_up(pixels * spec.pixel_bytes(), 128);
 }
 
-/// Two slots leave room for four stages, and for the store's buffers.
+/// Two slots leave room for 64 KB of stages, and at least three, and for the store's buffers.
 bool fits(const Convolution& problem, const HaloSpec& spec, const DeviceInfo& device) {
-  return 2 * slot_bytes(problem, spec) + 4 * spec.loop.stage_bytes() + (36 << 10) <= device.max_shared_bytes;
+  return 2 * slot_bytes(problem, spec) + std::max(3 * spec.loop.stage_bytes(), 64 << 10) + (36 << 10) <=
+         device.max_shared_bytes;
 }
 
 /// The block of channels that wastes least, counting a step's own cost as half a slice.
@@ -350,18 +374,36 @@ HaloSpec spec_for(const Convolution& problem, int slices, int rows, int columns,
                 .slices = slices,
                 .dtype = problem.dtype()};
   spec.by_rows = !fits(problem, spec, device);
+  // A step's own instructions take some 400 clocks, so narrow tiles take several taps in each.
+  const Size2d size = problem.window.size;
+  const int most = runtime::choose("conv.layers", problem.splits() ? 1 : 9, {1, 3, 9});
+  for (const Size2d layers : {size, Size2d(1, size.width), Size2d(1, 4), Size2d(1, 3), Size2d(1, 2)}) {
+    HaloSpec layered = spec;
+    if (layers.height * layers.width > most || size.width % layers.width != 0) continue;
+    layered.layers = layers;
+    layered.loop.layers = static_cast<int>(layers.height * layers.width);
+    if (layered.loop.stage_bytes() > 36 << 10 || (spec.by_rows && layers.height > 1)) continue;
+    if (fits(problem, layered, device)) return layered;
+  }
   return spec;
 }
 
 /// Clocks, by a rough model: a step waits for the tensor cores, for shared memory, or for its own latency.
 double time_of(const Convolution& problem, const HaloSpec& spec, const DeviceInfo& device) {
   const TileShape& tile = spec.loop.tile;
-  const double products = spec.slices * tile.rows / 64.0 * spec.loop.planes * (spec.loop.planes + 1) / 2;
-  const double step = std::max(products * (0.47 * tile.columns + 8), 200.0) + 0.3 * spec.loop.planes * tile.columns;
-  const auto steps = static_cast<double>(ceil_div(problem.channels(), spec.block_channels()) * problem.window.taps());
+  const int planes = spec.loop.planes;
+  const double fragments = spec.loop.layers * spec.slices * planes * tile.rows / 64.0;
+  const double products = fragments * (planes + 1) / 2;
+  const double shared = products * tile.columns / 4 + fragments * 16 + spec.loop.stage_bytes() / 128.0;
+  const double busy = std::max(products * tile.columns / 2, shared) + shared / 5;
+  const std::int64_t missing = Filters::pads_cheaply(problem) ? 0 : -problem.filters() % tile.columns + tile.columns;
+  const double step = std::max({busy, 400 + busy / 2, 18.0 * spec.loop.layers * (missing % tile.columns)});
+  const auto steps = static_cast<double>(ceil_div(problem.channels(), spec.block_channels()) * problem.window.taps()) /
+                     spec.loop.layers;
   const std::int64_t tiles =
       problem.groups() * ceil_div(problem.pixels(), tile.rows) * ceil_div(problem.filters(), tile.columns);
-  return static_cast<double>(ceil_div(tiles, device.compute_units)) * (steps * step + 600);
+  return static_cast<double>(ceil_div(tiles, device.compute_units)) *
+         (steps * step + 1200 + 0.02 * tile.rows * tile.columns);
 }
 
 /// Tiles are named rows * 1000 + columns.
@@ -396,7 +438,13 @@ bool halo_accepts(const Convolution& problem, const DeviceInfo& device) {
          fits(problem, spec_for(problem, slices_for(problem), 128, 16, device), device);
 }
 
-bool halo_suits(const Convolution& /*problem*/, const DeviceInfo& /*device*/) { return false; }
+bool halo_suits(const Convolution& problem, const DeviceInfo& device) {
+  if (problem.window.taps() == 1) return false;
+  // Splitting takes three more launches.
+  if (problem.splits()) return problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 1e8;
+  const bool suits_im2col = is_copyable(problem.x) && problem.channels() % 64 == 0 && problem.filters() >= 128;
+  return !suits_im2col || !spec_for(problem, 4, 256, 128, device).by_rows;
+}
 
 void run_halo(const Convolution& problem) {
   const DeviceInfo& device = problem.device().info();
@@ -414,6 +462,7 @@ void run_halo(const Convolution& problem) {
   }
   if (!is_copyable(x)) spec.vector = vector_along(x, 2, 16 / itemsize(x.dtype()));
   spec.loop.busy_producer = spec.vector != 0;
+  spec.skew = runtime::choose("conv.skew", 0, {0, 700, 1500, 3000});
   spec.y = WriterSpec::of(problem, tile);
   if (index_dtype({x}) == int64) spec.y.index_dtype = int64;
 
@@ -425,7 +474,7 @@ void run_halo(const Convolution& problem) {
   const GridSizes sizes{.outer_batches = problem.groups(),
                         .rows = problem.pixels(),
                         .columns = problem.filters(),
-                        .k = blocks * problem.window.taps() * tile.depth};
+                        .k = blocks * problem.window.taps() / spec.loop.layers * tile.depth};
   Arguments arguments;
   arguments.reserve(96);
   FilterOperand::append(arguments, filters, spec.loop.b_tile());

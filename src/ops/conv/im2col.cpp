@@ -22,8 +22,9 @@ constexpr int chunk = 8;
 int channels_per_copy(const sm90::OperandTile& tile) { return tile.along == Along::k ? tile.depth : 64; }
 
 /// How far the last window's corner lies past the image's last pixel.
-std::int64_t overhang(const Im2colLayout& layout, Size2d result, int axis) {
-  return (result[axis] - 1) * layout.window.stride[axis] - layout.window.padding[axis] - (layout.image[axis] - 1);
+std::int64_t overhang(const Im2colLayout& layout, int axis) {
+  return (layout.result[axis] - 1) * layout.window.stride[axis] - layout.window.padding[axis] -
+         (layout.image[axis] - 1);
 }
 
 std::int64_t padded_width(const Convolution& problem) {
@@ -33,25 +34,36 @@ std::int64_t padded_width(const Convolution& problem) {
 }  // namespace
 
 Im2colLayout::Im2colLayout(const Convolution& problem, bool split, int depth)
-    : split(split), window(problem.window), image(extent(problem.x)), channels(problem.channels()) {
+    : split(split),
+      window(problem.window),
+      image_count(problem.images()),
+      image(extent(problem.x)),
+      result(extent(problem.y)),
+      channels(problem.channels()) {
   const std::int64_t pitch = round_up(channels, chunk / std::gcd<std::int64_t>(chunk, window.stride.width));
   const std::int64_t taps = window.size.width;
   folded = problem.groups() == 1 && window.dilation.width == 1 && channels < depth &&
-           3 * ceil_div(taps * pitch, depth) <= 2 * taps;
+           (window.stride.width > 8 || 3 * ceil_div(taps * pitch, depth) <= 2 * taps);
   if (folded) {
     pixel_pitch = pitch;
     channels = taps * pitch;
     image.width = problem.y.shape(4);
     window.size.width = window.stride.width = 1;
     window.padding.width = 0;
+    if (window.stride.height > 8 && window.padding.height == 0 &&
+        result.height * window.stride.height <= image.height && window.reach(0) <= window.stride.height) {
+      image_count *= result.height;
+      image.height = window.stride.height;
+      result.height = window.stride.height = 1;
+    }
   }
   group_pitch = round_up(channels, problem.groups() == 1 ? chunk : depth);
 }
 
-bool Im2colLayout::fits(Size2d result) const {
+bool Im2colLayout::fits() const {
   const auto is_byte = [](std::int64_t x) { return x >= INT8_MIN && x <= INT8_MAX; };
   for (int axis = 0; axis < 2; ++axis) {
-    if (!is_byte(-window.padding[axis]) || !is_byte(overhang(*this, result, axis))) return false;
+    if (!is_byte(-window.padding[axis]) || !is_byte(overhang(*this, axis))) return false;
     if (window.stride[axis] > 8 || window.reach(axis) > 256) return false;
   }
   return true;
@@ -60,15 +72,16 @@ bool Im2colLayout::fits(Size2d result) const {
 std::int64_t Im2colLayout::scratch_bytes(const Convolution& problem) const {
   const std::int64_t row = folded ? padded_width(problem) * pixel_pitch : image.width * problem.groups() * group_pitch;
   const std::int64_t filters = problem.groups() * problem.filters() * window.taps() * round_up(channels, chunk);
-  return (problem.images() * image.height * row + filters) * (split ? 6 : itemsize(problem.dtype()));
+  return (image_count * image.height * row + filters) * (split ? 6 : itemsize(problem.dtype()));
 }
 
 Array Im2colLayout::images(const Convolution& problem) const {
   if (folded) {
-    const Array x = repack(permute_dims(problem.x, {0, 1, 3, 4, 2}),
+    const Array rows = problem.x.slice(3, 0, image_count / problem.images() * image.height);
+    const Array x = repack(permute_dims(rows, {0, 1, 3, 4, 2}),
                            {padded_width(problem), pixel_pitch, problem.window.padding.width, split});
-    return runtime::as_strided(x, {x.shape(0) * x.shape(1), image.height, image.width, channels},
-                               {x.stride(1), x.stride(2), problem.window.stride.width * pixel_pitch, 1});
+    return runtime::as_strided(x, {x.shape(0) * image_count, image.height, image.width, channels},
+                               {image.height * x.stride(2), x.stride(2), problem.window.stride.width * pixel_pitch, 1});
   }
   const Array view = permute_dims(join_groups(problem.x), {0, 2, 3, 1});
   if (!split && (problem.groups() == 1 || channels == group_pitch) && suits_tma(view, 3)) return view;
@@ -100,7 +113,7 @@ void Im2colOperand::append(Arguments& arguments, const Convolution& problem, con
                                  .round_to_tf32 = tile.dtype == float32};
   for (int axis = 0; axis < 2; ++axis) {
     options.lower[axis] = static_cast<int>(-window.padding[axis]);
-    options.upper[axis] = static_cast<int>(overhang(layout, extent(problem.y), axis));
+    options.upper[axis] = static_cast<int>(overhang(layout, axis));
     options.steps[axis] = static_cast<int>(window.stride[axis]);
   }
   Argument& map = arguments.emplace_back(layout.images(problem));
@@ -110,10 +123,10 @@ void Im2colOperand::append(Arguments& arguments, const Convolution& problem, con
           ? runtime::Descriptor{}
           : dynamic_cast<runtime::Im2colEncoder&>(device.context().driver()).encode_im2col_map(map.array, options));
 
-  Numbering::append(arguments, problem.images(), extent(problem.y), false);
+  Numbering::append(arguments, layout.image_count, layout.result, false);
   Divisor::append(arguments, ceil_div(layout.channels, options.channels), int32);
   Divisor::append(arguments, window.size.width, int32);
-  arguments.insert(arguments.end(), {problem.images(), layout.group_pitch});
+  arguments.insert(arguments.end(), {layout.image_count, layout.group_pitch});
   for (int axis = 0; axis < 2; ++axis) {
     arguments.insert(arguments.end(), {window.stride[axis], window.padding[axis], window.dilation[axis]});
   }

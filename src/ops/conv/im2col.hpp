@@ -17,15 +17,17 @@ struct Im2colLayout {
   bool folded = false;
   /// Of a pixel of x, where it is folded.
   std::int64_t pixel_pitch = 0;
-  /// What TMA sees.
+  /// What TMA sees. Where x is folded and the windows do not overlap downward, each row of them is an image.
   Window window;
+  std::int64_t image_count = 0;
   Size2d image;
+  Size2d result;
   std::int64_t channels = 0;
   /// Between the first channels of two groups. A copy never reads from two, lest one's NaN reach the other.
   std::int64_t group_pitch = 0;
 
   /// Whether the window is within TMA's limits.
-  bool fits(Size2d result) const;
+  bool fits() const;
   /// An upper bound.
   std::int64_t scratch_bytes(const Convolution& problem) const;
   /// x as [plane and image, height, width, channel]: a view if that will do, else a copy.

@@ -45,6 +45,11 @@ int threads_for_patches(const DeviceInfo& device) {
   return device.vector_bytes == 0 ? std::min(1024, device.max_workgroup_size) : 128;
 }
 
+Expr within(const Expr& position, const Expr& length) {
+  if (length.dtype() == int32) return cast(position, uint32) < cast(length, uint32);
+  return (position >= 0) & (position < length);
+}
+
 PatchGrid::PatchGrid(const PatchShape& patch, DType index_dtype)
     : patch_(patch),
       count_(scalar("patches", index_dtype)),
@@ -81,6 +86,12 @@ ImagesSpec ImagesSpec::of(const Array& x, bool channels_last, std::int64_t run, 
   return {x.dtype(), channels_last, vector, channels_last ? 0 : static_cast<int>(-padding & (vector - 1))};
 }
 
+std::array<int, 3> ImagesSpec::vector_at(std::array<int, 3> place) const {
+  int& along = place[channels_last ? 0 : 2];
+  along -= (along + skew) & (vector - 1);
+  return place;
+}
+
 Images::Images(const std::string& name, const ImagesSpec& spec, DType index_dtype, const Buffer& buffer)
     : spec_(spec),
       buffer_(buffer),
@@ -90,7 +101,7 @@ Images::Images(const std::string& name, const ImagesSpec& spec, DType index_dtyp
 }
 
 Images Images::input(const std::string& name, const ImagesSpec& spec, DType index_dtype) {
-  return {name, spec, index_dtype, kernel::input(name, spec.dtype)};
+  return {name, spec, index_dtype, kernel::input(name, spec.in_words() ? uint32 : spec.dtype)};
 }
 
 Images Images::output(const std::string& name, const ImagesSpec& spec, DType index_dtype) {
@@ -108,6 +119,24 @@ Expr Images::offset(const Corner& place) const {
 
 Expr Images::step(int channels, int rows, int columns) const {
   return strides_[1] * channels + strides_[2] * rows + strides_[3] * columns;
+}
+
+Expr Images::index(const Expr& corner_offset, const std::array<int, 3>& place) const {
+  const auto [channel, row, column] = place;
+  if (!spec_.in_words()) return corner_offset + step(channel, row, column);
+  const Expr start = (corner_offset - spec_.skew) >> 1;
+  if (spec_.channels_last) return start + (step(0, row, column) >> 1) + channel / 2;
+  return start + (step(channel, row, 0) >> 1) + (column + spec_.skew) / 2;
+}
+
+Exprs Images::load(const Expr& index) const {
+  Exprs held = buffer_.load_vector(index, spec_.in_words() ? spec_.vector / 2 : spec_.vector);
+  for (Expr& value : held) value = widen(value);
+  return held;
+}
+
+Expr Images::element(const Exprs& held, int i) const {
+  return spec_.in_words() ? unpack_half(held[i / 2], i % 2, spec_.dtype) : held[i];
 }
 
 void Images::store(const Corner& corner, const PatchShape& patch, const Exprs& values) const {
@@ -130,32 +159,28 @@ void Images::store(const Corner& corner, const PatchShape& patch, const Exprs& v
 }
 
 Surroundings::Surroundings(const Images& images, const Corner& corner, Scalar outside)
-    : images_(images), corner_(corner), start_(images.offset(corner)), outside_(outside) {}
-
-Expr Surroundings::inside(int row, int column) const {
-  const auto within = [&](const Expr& position, int axis) {
-    const Expr& length = images_.length(axis);
-    if (length.dtype() == int32) return cast(position, uint32) < cast(length, uint32);
-    return (position >= 0) & (position < length);
-  };
-  return within(corner_.row + row, 0) & within(corner_.column + column, 1);
+    : images_(images), corner_(corner), start_(images.offset(corner)), outside_(outside) {
+  const ImagesSpec& spec = images.spec();
+  if (spec.in_words()) outside_ = pack_halves(constant(outside, float32), constant(outside, float32), spec.dtype);
 }
 
-const Expr& Surroundings::at(int channel, int row, int column) {
-  const std::array<int, 3> wanted{channel, row, column};
-  if (!loaded_.contains(wanted)) {
-    const ImagesSpec& spec = images_.spec();
-    const int axis = spec.channels_last ? 0 : 2;
-    std::array<int, 3> place = wanted;
-    place[axis] -= (place[axis] + spec.skew) & (spec.vector - 1);
-    const Expr is_inside = inside(row, place[2]);
-    const Expr index = select(is_inside, start_ + images_.step(place[0], row, place[2]), 0);
-    for (const Expr& value : images_.buffer().load_vector(index, spec.vector)) {
-      loaded_[place] = select(is_inside, widen(value), outside_);
-      ++place[axis];
-    }
+Expr Surroundings::inside(int row, int column) const {
+  return within(corner_.row + row, images_.length(0)) & within(corner_.column + column, images_.length(1));
+}
+
+const Exprs& Surroundings::vector(const std::array<int, 3>& place) {
+  Exprs& held = loaded_[place];
+  if (held.empty()) {
+    const Expr is_inside = inside(place[1], place[2]);
+    held = images_.load(select(is_inside, images_.index(start_, place), 0));
+    for (Expr& value : held) value = select(is_inside, value, outside_);
   }
-  return loaded_.at(wanted);
+  return held;
+}
+
+Expr Surroundings::at(int channel, int row, int column) {
+  const std::array<int, 3> start = images_.spec().vector_at({channel, row, column});
+  return images_.element(vector(start), channel - start[0] + column - start[2]);
 }
 
 }  // namespace warploom::ops::windows

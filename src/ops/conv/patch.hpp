@@ -34,6 +34,9 @@ PatchShape plan_patch(std::string_view op, const DeviceInfo& device, bool channe
 DType index_dtype_for(const Window& window, ArrayList arrays);
 int threads_for_patches(const DeviceInfo& device);
 
+/// Whether 0 <= position < length.
+Expr within(const Expr& position, const Expr& length);
+
 struct Corner {
   Expr image, channel, row, column;
 };
@@ -64,6 +67,10 @@ struct ImagesSpec {
   int skew = 0;
   auto operator<=>(const ImagesSpec&) const = default;
 
+  /// Whether vectors are read as words of two elements.
+  bool in_words() const { return is_half(dtype) && vector > 1; }
+  /// Where the vector starts that holds this channel, row and column.
+  std::array<int, 3> vector_at(std::array<int, 3> place) const;
   /// For patches that start `padding` before multiples of `run`, on the axis of the vectors.
   static ImagesSpec of(const Array& x, bool channels_last, std::int64_t run, std::int64_t padding = 0);
 };
@@ -80,11 +87,15 @@ class Images {
   const kernel::Buffer& buffer() const { return buffer_; }
   const Expr& length(int axis) const { return extent_[axis]; }
   Expr offset(const Corner& place) const;
+  /// Of an input. The `index` of the vector at a channel, row and column from a corner, whose `offset` is given.
+  Expr index(const Expr& corner_offset, const std::array<int, 3>& place) const;
+  /// The vector as it is held in registers: in words, or else in its compute dtype.
+  kernel::Exprs load(const Expr& index) const;
+  Expr element(const kernel::Exprs& held, int i) const;
   /// Stores those of a patch's values that lie inside.
   void store(const Corner& corner, const PatchShape& patch, const kernel::Exprs& values) const;
 
  private:
-  friend class Surroundings;
   Images(const std::string& name, const ImagesSpec& spec, DType index_dtype, const kernel::Buffer& buffer);
   Expr step(int channels, int rows, int columns) const;
 
@@ -102,14 +113,16 @@ class Surroundings {
 
   Expr inside(int row, int column) const;
   /// In its compute dtype.
-  const Expr& at(int channel, int row, int column);
+  Expr at(int channel, int row, int column);
+  /// The vector that starts here, as `Images::load` gives it.
+  const kernel::Exprs& vector(const std::array<int, 3>& place);
 
  private:
   const Images& images_;
   Corner corner_;
   Expr start_;
-  Scalar outside_;
-  std::map<std::array<int, 3>, Expr> loaded_;
+  Expr outside_;
+  std::map<std::array<int, 3>, kernel::Exprs> loaded_;
 };
 
 }  // namespace warploom::ops::windows

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/unfolding.hpp"
 #include "runtime/choice.hpp"
@@ -56,6 +57,7 @@ void portable_kernel(const PortableSpec& spec) {
     result.store(grid.destination(tile), epilogue(tile, sums), spec.mending);
   };
   if (spec.mending) {
+    sm90::await_earlier_kernels();
     when(input("alarm", int32)[0] != 0, compute);
   } else {
     compute();

@@ -137,7 +137,7 @@ RowsSpec plan_rows(const Convolution& problem, const DeviceInfo& device) {
 
 bool rows_accepts(const Convolution& problem, const DeviceInfo& device) {
   const Window& window = problem.window;
-  if (problem.x.stride(4) != 1 || window.stride.width > 4 || window.dilation.width > 64) return false;
+  if (problem.x.stride(4) != 1 || window.stride.width > 8 || window.dilation.width > 64) return false;
   if (device.max_loop_iterations != 0 && problem.terms() > device.max_loop_iterations / 2) return false;
   return problem.y.size() / problem.y.shape(4) <= 1 << 24 &&
          plan_rows(problem, device).tile_length() * itemsize(problem.sum_dtype()) <= device.max_shared_bytes;

@@ -7,8 +7,11 @@
 #include "ops/pool/pooling.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/view.hpp"
+#include "warploom/elementwise.hpp"
+#include "warploom/kernel/native.hpp"
 #include "warploom/math.hpp"
 #include "warploom/reduce.hpp"
+#include "warploom/views.hpp"
 
 // Each direction has a kernel with the window unrolled over a patch, and a portable one that loops over any window.
 // Gradients are gathered, not scattered: an element of x adds up those of the windows that it lies in.
@@ -76,39 +79,109 @@ struct Parameters {
   Axis down, across;
 };
 
-/// The statistic of one window so far.
-class Tally {
- public:
-  Tally(Statistic statistic, DType dtype, const Expr& taps)
-      : statistic_(statistic),
-        taps_(cast(taps, int32)),
-        value_(constant(neutral(statistic), dtype), "value"),
-        winner_(taps_, "winner") {}
+double neutral(Statistic statistic) { return is_mean(statistic) ? 0 : -infinity; }
 
-  static double neutral(Statistic statistic) { return is_mean(statistic) ? 0 : -infinity; }
+/// Of two sums or maxima. Words hold two 16-bit maxima each.
+Expr combine(const PoolSpec& spec, const Expr& a, const Expr& b) {
+  if (a.dtype() != uint32) return is_mean(spec.statistic) ? a + b : maximum(a, b);
+  return native({.text = spec.x.dtype == float16 ? "max.NaN.f16x2 %0, %1, %2;" : "max.NaN.bf16x2 %0, %1, %2;",
+                 .results = {uint32},
+                 .inputs = {a, b},
+                 .pure = true,
+                 .touches_memory = false})[0];
+}
 
-  /// A value that is not `inside` is neutral.
-  void add(const Expr& value, const Expr& inside, const Expr& tap) const {
-    if (statistic_ != Statistic::winner) {
-      value_ = is_mean(statistic_) ? value_ + value : maximum(value_, value);
-      return;
+/// Whether a later value takes the lead.
+Expr wins(const Expr& value, const Expr& leader) {
+  // Without `exact_fma`, a compiler may make anything of a comparison with NaN.
+  const Expr greater = target().capabilities.exact_fma ? value > leader : (!isnan(leader)) & (value > leader);
+  return isnan(value) | greater;
+}
+
+/// Where a tap of one of the patch's windows lies, from the first of them all.
+std::pair<int, int> place_of(const PoolSpec& spec, int window, int tap) {
+  const auto& [size, stride, padding, dilation] = spec.window;
+  return {window / spec.patch.columns * stride.height + tap / size.width * dilation.height,
+          window % spec.patch.columns * stride.width + tap % size.width * dilation.width};
+}
+
+/// The sum or maximum of each window of a patch. Windows above each other share those of their rows.
+Exprs unrolled_totals(const PoolSpec& spec, Surroundings& x) {
+  const PatchShape& patch = spec.patch;
+  const auto width = static_cast<int>(spec.window.size.width);
+  const bool paired = !is_mean(spec.statistic) && patch.channels_last && spec.x.in_words() &&
+                      target().capabilities.inline_ptx && target().capabilities.warp_mma;
+  Exprs totals(patch.size());
+  for (int k = 0; k < patch.channels; k += paired ? 2 : 1) {
+    const auto value = [&](std::pair<int, int> place) {
+      const int lane = k % spec.x.vector;
+      return paired ? x.vector({k - lane, place.first, place.second})[lane / 2] : x.at(k, place.first, place.second);
+    };
+    std::map<std::pair<int, int>, Expr> rows;
+    for (int i = 0; i < patch.rows * patch.columns; ++i) {
+      Expr total;
+      for (int tap = 0; tap < spec.window.taps(); tap += width) {
+        Expr& row = rows[place_of(spec, i, tap)];
+        if (!row.defined()) {
+          row = value(place_of(spec, i, tap));
+          for (int s = 1; s < width; ++s) row = combine(spec, row, value(place_of(spec, i, tap + s)));
+        }
+        total = tap == 0 ? row : combine(spec, total, row);
+      }
+      totals[patch.index(k, 0, i)] = paired ? unpack_half(total, 0, spec.x.dtype) : total;
+      if (paired) totals[patch.index(k + 1, 0, i)] = unpack_half(total, 1, spec.x.dtype);
     }
-    const Expr wins = isnan(value) | ((!isnan(value_)) & (value > value_)) | (inside & (winner_ == taps_));
-    value_ = select(wins, value, value_);
-    winner_ = select(wins, cast(tap, int32), winner_);
   }
+  return totals;
+}
 
-  Expr result(const Parameters& p, const Expr& row, const Expr& column) const {
-    if (is_mean(statistic_)) return value_ / p.divisor(row, column, value_.dtype());
-    return statistic_ == Statistic::winner ? winner_.get() : value_.get();
+Exprs unrolled_winners(const PoolSpec& spec, Surroundings& x) {
+  const PatchShape& patch = spec.patch;
+  const auto taps = static_cast<int>(spec.window.taps());
+  Exprs winners(patch.size());
+  for (int i = 0; i < patch.rows * patch.columns; ++i) {
+    // The first tap inside wins if none is above -infinity.
+    Expr first = constant(taps, int32);
+    for (int tap = taps - 1; tap >= 0; --tap) {
+      const auto [row, column] = place_of(spec, i, tap);
+      first = select(x.inside(row, column), tap, first);
+    }
+    for (int k = 0; k < patch.channels; ++k) {
+      Expr& winner = winners[patch.index(k, 0, i)] = first;
+      Expr leader;
+      for (int tap = 0; tap < taps; ++tap) {
+        const auto [row, column] = place_of(spec, i, tap);
+        const Expr value = x.at(k, row, column);
+        if (tap > 0) winner = select(wins(value, leader), tap, winner);
+        leader = tap > 0 ? maximum(leader, value) : value;
+      }
+    }
   }
+  return winners;
+}
 
- private:
-  Statistic statistic_;
-  Expr taps_;
-  Var<> value_;
-  Var<int> winner_;
-};
+/// The sums, maxima or winners of one pixel's channels.
+Exprs looped(const PoolSpec& spec, const Parameters& p, const Corner& origin) {
+  const Expr taps = cast(p.down.size * p.across.size, int32);
+  const Vars totals =
+      make_vars(spec.patch.channels, constant(neutral(spec.statistic), compute_dtype(spec.x.dtype)), "total");
+  const Vars winners = make_vars(spec.patch.channels, taps, "winner");
+  for (auto r : loop(0, p.down.size)) {
+    for (auto s : loop(0, p.across.size)) {
+      Surroundings x(
+          p.x, {origin.image, origin.channel, origin.row + r * p.down.dilation, origin.column + s * p.across.dilation},
+          neutral(spec.statistic));
+      for (int k = 0; k < spec.patch.channels; ++k) {
+        if (spec.statistic == Statistic::winner) {
+          const Expr leads = wins(x.at(k, 0, 0), totals[k]) | (x.inside(0, 0) & (winners[k] == taps));
+          winners[k] = select(leads, cast(r * p.across.size + s, int32), winners[k]);
+        }
+        totals[k] = combine(spec, totals[k], x.at(k, 0, 0));
+      }
+    }
+  }
+  return read(spec.statistic == Statistic::winner ? winners : totals);
+}
 
 void pool_kernel(const PoolSpec& spec) {
   set_workgroup_size(spec.threads);
@@ -118,38 +191,13 @@ void pool_kernel(const PoolSpec& spec) {
   when(id < p.grid.count(), [&] {
     const Corner corner = p.grid.corner(id);
     const Corner origin{corner.image, corner.channel, p.down.start(corner.row), p.across.start(corner.column)};
-    std::vector<Tally> tallies;
-    for (int i = 0; i < patch.size(); ++i) {
-      tallies.emplace_back(spec.statistic, compute_dtype(spec.x.dtype), p.down.size * p.across.size);
-    }
-
-    if (spec.unrolled) {
-      const auto& [size, stride, padding, dilation] = spec.window;
-      Surroundings x(p.x, origin, Tally::neutral(spec.statistic));
-      for (int i = 0; i < patch.rows * patch.columns; ++i) {
-        for (int tap = 0; tap < spec.window.taps(); ++tap) {
-          const auto row = static_cast<int>(i / patch.columns * stride.height + tap / size.width * dilation.height);
-          const auto column = static_cast<int>(i % patch.columns * stride.width + tap % size.width * dilation.width);
-          for (int k = 0; k < patch.channels; ++k) {
-            tallies[patch.index(k, 0, i)].add(x.at(k, row, column), x.inside(row, column), tap);
-          }
-        }
-      }
-    } else {
-      for (auto r : loop(0, p.down.size)) {
-        for (auto s : loop(0, p.across.size)) {
-          const Corner place{origin.image, origin.channel, origin.row + r * p.down.dilation,
-                             origin.column + s * p.across.dilation};
-          Surroundings x(p.x, place, Tally::neutral(spec.statistic));
-          for (int k = 0; k < patch.channels; ++k) tallies[k].add(x.at(k, 0, 0), x.inside(0, 0), r * p.across.size + s);
-        }
-      }
-    }
-
-    Exprs results;
-    for (int i = 0; i < patch.size(); ++i) {
-      results.push_back(
-          tallies[i].result(p, corner.row + i / patch.columns % patch.rows, corner.column + i % patch.columns));
+    Surroundings x(p.x, origin, neutral(spec.statistic));
+    Exprs results = !spec.unrolled                        ? looped(spec, p, origin)
+                    : spec.statistic == Statistic::winner ? unrolled_winners(spec, x)
+                                                          : unrolled_totals(spec, x);
+    for (int i = 0; i < patch.size() && is_mean(spec.statistic); ++i) {
+      const Expr row = corner.row + i / patch.columns % patch.rows;
+      results[i] = results[i] / p.divisor(row, corner.column + i % patch.columns, results[i].dtype());
     }
     p.y.store(corner, patch, results);
   });
@@ -340,10 +388,57 @@ void run_reduction(const Pooling& problem) {
   }
 }
 
+/// A maximum is that of its rows' maxima.
+bool separates(const Pooling& problem, const DeviceInfo& device) {
+  return problem.statistic == Statistic::maximum && loops(problem, device) &&
+         std::min(problem.window.size.height, problem.window.size.width) > 1;
+}
+
+bool overlaps_much(const Pooling& problem, const DeviceInfo& /*device*/) {
+  const Window& window = problem.window;
+  return window.taps() > 49 && window.size.height >= 4 * window.stride.height && problem.y.shape(2) >= 4;
+}
+
+void run_separable(const Pooling& problem) {
+  Shape shape = problem.x.shape();
+  shape[3] = problem.y.shape(3);
+  const Array rows = empty_images(shape, is_channels_last(problem.x), problem.x.dtype(), problem.x.device());
+  const auto& [size, stride, padding, dilation] = problem.window;
+  const Pooling across{problem.statistic,
+                       {{1, size.width}, {1, stride.width}, {0, padding.width}, {1, dilation.width}},
+                       problem.x,
+                       rows};
+  const Pooling down{problem.statistic,
+                     {{size.height, 1}, {stride.height, 1}, {padding.height, 0}, {dilation.height, 1}},
+                     rows,
+                     problem.y};
+  for (const Pooling& pass : {across, down})
+    (unrolls(pass, rows.device().info()) ? run_pool<true> : run_pool<false>)(pass);
+}
+
+/// The windows of a mean tile the image.
+bool broadcasts(const Pooling& problem, const DeviceInfo& /*device*/) {
+  const Window& window = problem.window;
+  const auto tiles = [&](int axis) {
+    const std::int64_t count = problem.y.shape(2 + axis);
+    return (count == 1 || window.stride[axis] == window.size[axis]) &&
+           count * window.size[axis] == problem.x.shape(2 + axis);
+  };
+  return is_mean(problem.statistic) && window.padding == Size2d(0) && tiles(0) && tiles(1);
+}
+
+void run_broadcast(const Pooling& problem) {
+  const Shape& y = problem.y.shape();
+  const Shape shape{y[0], y[1], y[2], problem.window.size.height, y[3], problem.window.size.width};
+  const Array shares = divide(problem.y, static_cast<double>(problem.window.taps()));
+  reshape(problem.x, shape).assign(reshape(shares, {y[0], y[1], y[2], 1, y[3], 1}));
+}
+
 }  // namespace
 
 void pool(const Pooling& problem) {
-  static constexpr runtime::Variant<Pooling> variants[] = {{"reduction", reduces, run_reduction, has_large_windows},
+  static constexpr runtime::Variant<Pooling> variants[] = {{"separable", separates, run_separable, overlaps_much},
+                                                           {"reduction", reduces, run_reduction, has_large_windows},
                                                            {"unrolled", unrolls, run_pool<true>},
                                                            {"portable", loops, run_pool<false>}};
   runtime::dispatch("pool", problem.x.device(), variants, problem);
@@ -351,6 +446,7 @@ void pool(const Pooling& problem) {
 
 void spread_gradient(const Pooling& problem) {
   static constexpr runtime::Variant<Pooling> variants[] = {{"unrolled", unrolls_backward, run_spread<true>},
+                                                           {"broadcast", broadcasts, run_broadcast},
                                                            {"portable", loops_backward, run_spread<false>}};
   runtime::dispatch("pool", problem.x.device(), variants, problem);
 }
