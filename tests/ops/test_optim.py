@@ -410,7 +410,7 @@ class TestCheckpoints:
 
 
 class TestLambHoldingItsUpdates:
-    # Arrays that fit the simulator's rings, one that does not and has two levels of norms, ragged ends and an empty one.
+    # Arrays that fit the simulator's rings, one that does not and has two levels of norms, and ragged ends.
     SHAPES = [(5000,), (0,), (2048, 3), (7,), (257 * 2048,), (4096,), (9, 2048), (2048,)]
 
     @pytest.fixture(autouse=True)

@@ -29,8 +29,8 @@ constexpr int workgroups_per_unit = 2;
 constexpr int warp = 32;
 constexpr int width = 4;
 constexpr int runs = tile_length / (workers * width);
-/// The first thread of each warp that looks after the workers.
-enum Role : std::uint16_t { fetcher = workers, watcher = fetcher + warp, publisher = watcher + warp };
+/// Two more warps look after the workers. The second's first thread watches, and all of it publishes.
+enum Role : std::uint16_t { fetcher = workers, watcher = fetcher + warp, publisher = watcher };
 /// How many norms a warp joins at once, at each level of a tree over an array's tiles.
 constexpr int fan_in = 256;
 
@@ -57,7 +57,8 @@ std::int64_t reach(const DeviceInfo& device) { return std::int64_t{ring_depth(de
 class Boxes {
  public:
   Boxes(std::initializer_list<std::pair<DType, int>> kinds, int boxes) {
-    for (const auto& [dtype, count] : kinds) parts_.emplace_back(shared_memory(dtype, boxes * count), count);
+    for (const auto& [dtype, count] : kinds)
+      parts_.emplace_back(shared_memory(dtype, boxes * count, {.alignment = 8}), count);
   }
   void put(const Expr& box, const std::vector<Exprs>& values) const {
     for (std::size_t i = 0; i < parts_.size(); ++i) {
@@ -108,6 +109,22 @@ class HoldingKernel {
     Coefficients<Expr> c;
     TableTile tile;
   };
+  Expr is_live(const Job& job) const { return (job.ticket < tiles_) & job.tile.present; }
+
+  /// What the publisher needs of a job, whose own box the fetcher may be filling again by then.
+  struct Receipt {
+    explicit Receipt(const std::vector<Exprs>& values)
+        : ticket(values[0][0]),
+          array(values[0][1]),
+          place(values[0][2]),
+          step(values[0][3]),
+          siblings(values[0][4]),
+          lr(values[1][0]),
+          unbias1(values[1][1]),
+          unbias2(values[1][2]) {}
+    /// `siblings` is 0 if there is nothing to publish.
+    Expr ticket, array, place, step, siblings, lr, unbias1, unbias2;
+  };
 
   static std::vector<Expr*> needed(Coefficients<Expr>& c) {
     return {&c.lr, &c.sign, &c.decay, &c.gain1, &c.beta2, &c.gain2, &c.eps};
@@ -131,13 +148,7 @@ class HoldingKernel {
     const std::vector<Exprs> values = jobs_.get(box);
     const Exprs& whole = values[1];
     const Exprs& reals = values[2];
-    Job job{assume_uniform(whole[0]),
-            whole[2],
-            whole[3],
-            reals[0],
-            reals[1],
-            {},
-            {spec_.walk, tables_, whole[1], whole[2], values[0]}};
+    Job job{whole[0], whole[2], whole[3], reals[0], reals[1], {}, {spec_.walk, tables_, whole[1], whole[2], values[0]}};
     auto next = reals.begin() + 2;
     for (Expr* field : needed(job.c)) *field = *next++;
     return job;
@@ -145,26 +156,28 @@ class HoldingKernel {
 
   /// Returns whether there was a tile left.
   Expr take_turn(const Expr& box, const Expr& slot) const {
-    const Job job = read_job(box);
-    const Expr has_ticket = job.ticket < tiles_;
-    const Expr is_live = has_ticket & job.tile.present;
+    // Each role reads what it needs for itself, which keeps the others' values out of the workers' registers.
     const Vars held = make_vars(2 * runs * width, constant(0, float32), "held");
-    when(local_id() < workers, [&] { update_moments(job, is_live, box, held); });
-    when(local_id() == int{fetcher},
-         [&] { when(has_ticket, [&] { fetch(1 - box); }).otherwise([&] { jobs_.put(1 - box, jobs_.get(box)); }); });
-    when(local_id() == int{watcher}, [&] { watch(job, is_live, box, slot); });
+    when(local_id() < workers, [&] { update_moments(read_job(box), box, held); });
+    when(local_id() == int{fetcher}, [&] {
+      when(read_job(box).ticket < tiles_, [&] { fetch(1 - box); }).otherwise([&] {
+        jobs_.put(1 - box, jobs_.get(box));
+      });
+    });
+    when(local_id() == int{watcher}, [&] { watch(read_job(box), box, slot); });
     barrier();
     when(local_id() < workers, [&] { exchange(box, slot, read(held)); });
-    when((local_id() >= int{publisher}) & is_live, [&] { publish(job, box); });
-    return has_ticket;
+    const Receipt receipt(receipts_.get(box));
+    when((local_id() >= int{publisher}) & (receipt.siblings > 0), [&] { publish(receipt, box); });
+    return assume_uniform(receipt.ticket) < tiles_;
   }
 
   /// `held` gets a whole tile's weights and then its updates.
-  void update_moments(const Job& job, const Expr& is_live, const Expr& box, const Vars& held) const {
+  void update_moments(const Job& job, const Expr& box, const Vars& held) const {
     const Norm weight_norm(float32);
     const Norm update_norm(float32);
     const Lamb lamb(job.c, job.unbias1, job.unbias2);
-    job.tile.for_each(is_live, [&](const Form& form) -> Visitor {
+    job.tile.for_each(is_live(job), [&](const Form& form) -> Visitor {
       return [&](Element& e) {
         const Expr update = lamb.advance(e, form, guard_.factor);
         weight_norm.add(e[param]);
@@ -183,13 +196,15 @@ class HoldingKernel {
   }
 
   /// Decides what becomes of the tile that this turn's will push out of the ring.
-  void watch(const Job& job, const Expr& is_live, const Expr& box, const Expr& slot) const {
+  void watch(const Job& job, const Expr& box, const Expr& slot) const {
+    receipts_.put(box, {{job.ticket, job.tile.array, job.place, job.step, select(is_live(job), job.tile.siblings, 0)},
+                        {job.c.lr, job.unbias1, job.unbias2}});
     const Exprs oldest = held_.get(slot).front();
     const Expr &array = oldest[0], &place = oldest[1], &step = oldest[2];
-    const Expr is_held = is_live & job.tile.is_whole();
+    const Expr is_held = is_live(job) & job.tile.is_whole();
     held_.put(slot,
               {{select(is_held, job.tile.array, -1), job.place, job.step, job.ticket - job.place + job.tile.siblings}});
-    when(is_live & !is_held, [&] { drop(job.tile.array, job.place); });
+    when(is_live(job) & !is_held, [&] { drop(job.tile.array, job.place); });
 
     const Exprs row = tables_.row(max(array, 0));
     when((array >= 0) & (array != known_array_), [&] {
@@ -236,7 +251,7 @@ class HoldingKernel {
   }
 
   /// Hands the tile's norms up its array's tree. The last to arrive at a node joins its children, and goes on.
-  void publish(const Job& job, const Expr& box) const {
+  void publish(const Receipt& job, const Expr& box) const {
     const Expr lane = local_id() - int{publisher};
     constexpr int warps = workers / warp;
     const Exprs sums = team_reduce_each({warps}, warp_sums_.get(box * warps + lane % warps).front(),
@@ -248,7 +263,7 @@ class HoldingKernel {
     keep(Norm::roots(sums));
 
     const Expr first = job.ticket - job.place;
-    const Expr& siblings = job.tile.siblings;
+    const Expr& siblings = job.siblings;
     // A node's norms lie at its first tile, and its arrivals are counted `level` tiles further on.
     Var<int> level(0, "level");
     Var<int> stride(1, "stride");
@@ -275,10 +290,10 @@ class HoldingKernel {
                  level += 1;
                });
     when(is_last & (lane == 0), [&] {
-      const Expr rate = job.c.lr * Lamb::ratio(norms[0], norms[1]);
-      outcomes_.store_vector(job.tile.array * int{outcome_length}, Exprs{rate, job.unbias1, job.unbias2, rate});
+      const Expr rate = job.lr * Lamb::ratio(norms[0], norms[1]);
+      outcomes_.store_vector(job.array * int{outcome_length}, Exprs{rate, job.unbias1, job.unbias2, rate});
       fence();
-      counts_.atomic(Atomic::exchange, 2 * job.tile.array, job.step);
+      counts_.atomic(Atomic::exchange, 2 * job.array, job.step);
     });
   }
 
@@ -329,6 +344,7 @@ class HoldingKernel {
   // One turn's are written while the last turn's may still be read.
   Boxes jobs_{{{int64, row_length + 1}, {int32, 4}, {float32, 9}}, 2};
   Boxes leaving_{{{int64, row_length + 1}, {int32, 3}, {float32, 1}}, 2};
+  Boxes receipts_{{{int32, 5}, {float32, 3}}, 2};
   Boxes warp_sums_{{{float32, 2 * Norm::scales}}, 2 * workers / warp};
   // The watcher's: the array that it last saw concluded.
   Var<int> known_array_{-1, "known_array"};
