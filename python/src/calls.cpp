@@ -66,7 +66,12 @@ class Arguments {
         return to_array(parameter, object);
       case Kind::arrays:
         return to_arrays(parameter, object);
-      case Kind::boolean:
+      case Kind::boolean: {
+        // A number here is usually meant for another parameter, as PyTorch's positional dilation in max_pool2d.
+        const Scalar value = to_number(parameter, object);
+        if (value.kind() != Scalar::Kind::boolean) refuse(parameter, object, "True or False");
+        return value;
+      }
       case Kind::integer:
       case Kind::real:
       case Kind::number:
@@ -134,12 +139,28 @@ class Arguments {
   Array to_array(const Parameter& parameter, nb::handle object) const {
     if (const Array* array = if_array(object)) return *array;
     if (!is_array_like(object) && !if_scalar(object)) refuse(parameter, object, "an array");
-    if (parameter.name == "out") return asarray(object, {.copy = false});
+    if (is_written(parameter)) return to_written_array(parameter, object);
     if (nb::hasattr(object, "__dlpack__") && !nb::hasattr(object, "__array_interface__")) {
       Array tensor = from_dlpack(object);
       return tensor.device().backend() == "cpu" ? asarray(wrap(tensor), {.device = host_destination()}) : tensor;
     }
     return asarray(object, {.device = host_destination()});
+  }
+
+  bool is_written(const Parameter& parameter) const {
+    const std::string& op = op_.name();
+    return parameter.name == "out" || (parameter.name == "x" && (op == "fill" || op == "put")) ||
+           (parameter.name == "y" && op == "axpy");
+  }
+
+  /// What was written to a copy would be lost.
+  Array to_written_array(const Parameter& parameter, nb::handle object) const {
+    try {
+      return asarray(object, {.copy = false});
+    } catch (const InvalidArgument& error) {
+      fail("{}: {} is written in place, so make it with wl.asarray first ({})", op_.name(), parameter.name,
+           error.what());
+    }
   }
 
   Device host_destination() const {
@@ -165,10 +186,13 @@ class Arguments {
   void append_integers(const Parameter& parameter, nb::handle object, std::vector<std::int64_t>& values,
                        int depth = 0) const {
     if ((is_sequence(object) || PyRange_Check(object.ptr())) && depth < 2) {
+      if (depth == 1 && nb::len(object) != 2) refuse(parameter, object, "made of integers or pairs of them");
       for (const nb::handle item : object) append_integers(parameter, item, values, depth + 1);
       return;
     }
     const auto number = if_scalar(object);
+    if (!number && is_array_like(object) && nb::hasattr(object, "tolist"))
+      return append_integers(parameter, object.attr("tolist")(), values, depth);
     if (!number || number->kind() != Scalar::Kind::integer) refuse(parameter, object, "made of 64-bit integers");
     values.push_back(number->integer());
   }
@@ -189,6 +213,11 @@ nb::handle result_class(const Op& op) {
   for (const std::string& name : op.result_names()) fields.append(name.c_str());
   const std::string name = op.name().substr(op.name().rfind('.') + 1) + "_result";
   const nb::object made = nb::module_::import_("collections").attr("namedtuple")(name.c_str(), fields);
+  // No module has the class under its name, so it is pickled as a plain tuple.
+  const auto reduce = [](nb::handle self) {
+    return nb::make_tuple(nb::handle(&PyTuple_Type), nb::make_tuple(nb::list(self)));
+  };
+  made.attr("__reduce__") = nb::cpp_function(reduce, nb::is_method());
   classes[key] = made;
   return made;
 }

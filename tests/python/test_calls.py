@@ -4,6 +4,7 @@ import functools
 import importlib
 import inspect
 import operator
+import pickle
 import sys
 
 import numpy as np
@@ -142,3 +143,28 @@ def test_plans_are_observed_on_an_offline_device():
     (launch,) = wl.observe_plan(lambda: x + x).launches
     assert "__global__" in launch.source and launch.workgroups >= 1
     assert "shape=(1000,)" in repr(x)
+
+
+def test_host_data_is_never_written_through_a_copy():
+    values, x = np.zeros(2, "float32"), wl.ones(2, device="cpu:narrow")
+    with default_device("cpu:narrow"):
+        for call in (lambda: wl.fill(values, 1), lambda: wl.put(values, [0], 1), lambda: wl.axpy(2, x, values)):
+            with pytest.raises(wl.InvalidArgument, match="is written in place"):
+                call()
+
+
+def test_numbers_meant_for_something_else_are_refused():
+    x = wl.ones((1, 5, 5), device="cpu")
+    with pytest.raises(TypeError, match="ceil_mode must be True or False, not 1"):
+        wl.max_pool2d(x, 2, 2, 0, 1)
+    with pytest.raises(TypeError, match="pairs"):
+        wl.pad(x[0], ((1,), (2,)))
+
+
+def test_an_array_serves_as_a_shape():
+    assert wl.zeros(np.array([2, 3]), device="cpu").shape == (2, 3)
+
+
+def test_several_results_can_be_pickled():
+    values, indices = pickle.loads(pickle.dumps(wl.topk(wl.asarray([1, 3], device="cpu"), 1)))
+    assert (values.item(), indices.item()) == (3, 1)
