@@ -26,6 +26,22 @@ bool is_traced(nb::handle object) {
 
 bool is_sequence(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
 
+/// For a keyword as NumPy or PyTorch spells it.
+std::string keyword_advice(const Op& op, std::string_view keyword) {
+  constexpr std::pair<std::string_view, std::string_view> synonyms[] = {
+      {"dim", "axis"},  {"dim", "axes"},         {"dims", "axis"},
+      {"dims", "axes"}, {"keepdim", "keepdims"}, {"size", "shape"},
+      {"loc", "mean"},  {"ddof", "correction"},  {"unbiased", "correction"},
+      {"scale", "std"}, {"a_min", "min"},        {"a_max", "max"},
+      {"p", "ord"},     {"weight", "w"},         {"input", "x"}};
+  for (const auto& [theirs, ours] : synonyms) {
+    for (const Parameter& parameter : op.parameters()) {
+      if (theirs == keyword && parameter.name == ours) return fmt::format("; use {}", ours);
+    }
+  }
+  return {};
+}
+
 /// One call's arguments, sorted into the order of the op's parameters.
 class Arguments {
  public:
@@ -113,7 +129,8 @@ class Arguments {
       given_[i] = value;
       return;
     }
-    fail<ArgumentTypeError>("{}: there is no parameter {} in ({})", op_.name(), name, op_.definition().signature);
+    fail<ArgumentTypeError>("{}: there is no parameter {} in ({}){}", op_.name(), name, op_.definition().signature,
+                            keyword_advice(op_, name));
   }
 
   [[noreturn]] void refuse(const Parameter& parameter, nb::handle object, std::string_view expected) const {
@@ -193,6 +210,9 @@ class Arguments {
     const auto number = if_scalar(object);
     if (!number && is_array_like(object) && nb::hasattr(object, "tolist"))
       return append_integers(parameter, object.attr("tolist")(), values, depth);
+    if (parameter.name == "padding" && PyUnicode_Check(object.ptr())) {
+      refuse(parameter, object, "numbers (dilation * (size - 1) // 2 keeps the shape under a window of odd size)");
+    }
     if (!number || number->kind() != Scalar::Kind::integer) refuse(parameter, object, "made of 64-bit integers");
     values.push_back(number->integer());
   }
@@ -204,7 +224,8 @@ class Arguments {
   mutable OptionalDevice host_destination_;
 };
 
-/// A named tuple, as in PyTorch: `topk(x, 3).indices`.
+}  // namespace
+
 nb::handle result_class(const Op& op) {
   static const nb::handle classes = nb::dict().release();
   const nb::str key(op.name().c_str());
@@ -221,8 +242,6 @@ nb::handle result_class(const Op& op) {
   classes[key] = made;
   return made;
 }
-
-}  // namespace
 
 nb::object call_op(const Op& op, PyObject* const* arguments, std::size_t positional, PyObject* keywords) {
   const Arguments sorted(op, arguments, positional, keywords);

@@ -9,6 +9,9 @@ namespace warploom::python {
 /// or null.
 nb::object call_op(const registry::Op& op, PyObject* const* arguments, std::size_t positional, PyObject* keywords);
 
+/// The named tuple of an op with several results, as in PyTorch: `topk(x, 3).indices`.
+nb::handle result_class(const registry::Op& op);
+
 /// Whether an operator should try this as its other operand, rather than leave it to that object's own type.
 bool is_operand(nb::handle object);
 

@@ -75,6 +75,8 @@ nb::object call_traced(nb::handle f, const Expr& t, std::span<const Expr> y, std
                                "ode.solve: {}. y and p are tuples of traced values, so write f term by term: "
                                "[-p[0] * v for v in y]",
                                message);
+    require<ArgumentTypeError>(!message.ends_with("takes 2 positional arguments but 3 were given"),
+                               "ode.solve: {}. Write f(t, y, p), also without params", message);
     require<IndexOutOfRange>(!error.matches(PyExc_IndexError) || !message.starts_with("tuple"),
                              "ode.solve: f took a {}. y has {} values, from y0, and p has {}, from params", message,
                              y.size(), p.size());
@@ -163,6 +165,13 @@ void bind_solution(nb::module_& module) {
       .def_prop_ro("t", field(&Solution::t), "The time that each system reached.")
       .def_prop_ro("steps", field(&Solution::steps), "Each system's accepted steps.")
       .def_prop_ro("status", field(&Solution::status), "0 done, 1 out of steps, 2 step too small, 3 not finite.")
+      .def("__getstate__",
+           [](const ode::Solution& self) { return nb::make_tuple(self.y, self.ys, self.t, self.steps, self.status); })
+      .def("__setstate__",
+           [](ode::Solution& self, const nb::tuple& state) {
+             const auto field = [&](int i) { return nb::cast<Array>(state[i]); };
+             new (&self) ode::Solution{field(0), field(1), field(2), field(3), field(4)};
+           })
       .def("__repr__", [](const Solution& self) {
         return fmt::format("<Solution: y {} and ys {} of {} on {}>", self.y.shape(), self.ys.shape(), self.y.dtype(),
                            self.y.device());

@@ -1,10 +1,11 @@
 #include "warploom/search.hpp"
 
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
+#include "calls.hpp"
 #include "exchange.hpp"
+#include "warploom/registry.hpp"
 
 namespace warploom::python {
 namespace {
@@ -54,9 +55,10 @@ void bind_search(nb::module_& module) {
             const Array array = argument_on(queries, self.device());
             const search::SearchOptions options{mask.is_none() ? Array() : argument_on(mask, self.device())};
             const search::Neighbors found = without_gil([&] { return self.search(array, k, options); });
-            return std::pair(found.scores, found.indices);
+            return result_class(registry::get("search.knn"))(found.scores, found.indices);
           },
           "queries"_a, "k"_a, nb::kw_only(), "mask"_a = nb::none(),
+          nb::sig("def search(self, queries: object, k: int, *, mask: object | None = None) -> _knn_result"),
           "Each query's k best scores, and their rows' indices.")
       .def("__len__", &Index::size, Waits())
       .def_prop_ro("dimension", &Index::dimension)

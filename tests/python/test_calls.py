@@ -168,3 +168,25 @@ def test_an_array_serves_as_a_shape():
 def test_several_results_can_be_pickled():
     values, indices = pickle.loads(pickle.dumps(wl.topk(wl.asarray([1, 3], device="cpu"), 1)))
     assert (values.item(), indices.item()) == (3, 1)
+
+
+def test_a_solution_can_be_pickled():
+    solution = wl.ode.solve(lambda t, y, p: [1], [0.0], (0, 2), t_eval=[1])
+    loaded = pickle.loads(pickle.dumps(solution))
+    for field in ("y", "ys", "t", "steps", "status"):
+        np.testing.assert_array_equal(getattr(loaded, field), getattr(solution, field), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda x: wl.softmax(x, dim=0), "; use axis"),
+        (lambda x: wl.fft.fftn(x, dim=0), "; use axes"),
+        (lambda x: wl.std(x, ddof=1), "; use correction"),
+        (lambda x: wl.conv1d(x, x, padding="same"), r"dilation \* \(size - 1\) // 2"),
+        (lambda x: wl.ode.solve(lambda t, y: [1], [0.0], (0, 1)), r"Write f\(t, y, p\)"),
+    ],
+)
+def test_other_libraries_arguments_get_advice(mistake, advice):
+    with pytest.raises(TypeError, match=advice):
+        mistake(wl.ones((1, 1, 3)))

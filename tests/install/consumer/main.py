@@ -15,6 +15,7 @@ print(squares.sum().item())
 assert "axis" in inspect.signature(wl.softmax).parameters and wl.softmax.__doc__
 assert rfft(x, n=8).shape == (5,)
 assert wl.topk(x, 1).indices.tolist() == wl.search.knn([3.0], x[:, None], k=1).indices.tolist()
+assert wl.search.Index(x[:, None]).search([1.0], 1).indices.item() == 0
 assert wl.ode.solve(lambda t, y, p: [-y[0]], [1.0], (0, 1)).status.item() == 0
 wl.optim.AdamW([x], lr=0.1).step([wl.fuse(lambda x: 2 * x - wl.pi)(x)])
 with wl.forced_plan({"matmul": "portable"}):
