@@ -129,7 +129,6 @@ int merge_into_runs(ops::Layout& layout, const Array& x, std::int64_t stride_byt
 }
 
 struct Move {
-  std::string_view op;
   Direction direction = Direction::take;
   Array x;
   int axis = 0;
@@ -158,12 +157,13 @@ void launch(Move move) {
       .rank_class = move.layout.rank_class(),
       .threads = std::min(device.info().vector_bytes == 0 ? 1024 : 256, device.info().max_workgroup_size)};
   const std::int64_t size = move.dense.nbytes() / run_bytes;
-  const Array fault = runtime::fault_flag(device, std::string(move.op) + ": an index was out of range for its axis");
+  const bool takes = move.direction == Direction::take;
+  const Array fault = runtime::fault_flag(
+      device, takes ? "take: an index was out of range for its axis" : "put: an index was out of range for its axis");
   Arguments arguments = {x, move.indices, move.dense, fault, size, x.shape(move.axis), stride_bytes / itemsize(word)};
   ops::Indexer::append(arguments, move.layout, spec.rank_class, spec.index_dtype);
   if (move.claims.defined()) arguments.emplace_back(move.claims);
-  Kernel(move.direction == Direction::take ? "take" : "put", move_kernel)
-      .launch(device, spec, ceil_div(size, spec.threads), arguments);
+  Kernel(takes ? "take" : "put", move_kernel).launch(device, spec, ceil_div(size, spec.threads), arguments);
 }
 
 void check_indices(std::string_view op, const Array& x, int axis, const Array& indices) {
@@ -206,8 +206,7 @@ Array take(const Array& x, const Array& indices, const TakeOptions& options) {
   const ops::Output result("take", options.out, shape, x.dtype(), x.device(), {source, indices},
                            ops::Output::Layout::row_major);
   if (result.array().size() > 0) {
-    launch({"take", Direction::take, source, axis, indices, result.array(),
-            replacing_layout(source, indices, axis, shape)});
+    launch({Direction::take, source, axis, indices, result.array(), replacing_layout(source, indices, axis, shape)});
   }
   return result.finish();
 }
@@ -229,7 +228,7 @@ Array take_along_axis(const Array& x, const Array& indices, const TakeAlongAxisO
   const Array source = aligned(x);
   ops::Layout layout = {shape, {source.strides(), broadcast_strides(op, indices.shape(), indices.strides(), shape)}};
   for (int i = 0; i < x.ndim(); ++i) layout.strides[0][i] *= others[i] == 1 ? 0 : itemsize(x.dtype());
-  launch({op, Direction::take, source, axis, indices, result.array(), layout});
+  launch({Direction::take, source, axis, indices, result.array(), layout});
   return result.finish();
 }
 
@@ -256,7 +255,7 @@ Array put(const Array& x, const Array& indices, const Operand& values, const Put
 
   // Row-major, so that an index's offset is its position in their order.
   const Array listed = runtime::may_overlap(indices, x) ? copy(indices) : ops::contiguous(indices);
-  launch({"put", values_differ ? Direction::put_claimed : Direction::put, target, axis, listed, dense,
+  launch({values_differ ? Direction::put_claimed : Direction::put, target, axis, listed, dense,
           replacing_layout(target, listed, axis, shape),
           values_differ ? claim_places(listed, target.shape(axis)) : Array()});
   if (!runtime::may_overlap(target, x)) x.assign(reshape(target, x.shape()));
