@@ -82,4 +82,5 @@ def cases():
         ("uint8", 0, 256),
         ("int32", -(2**31), 7),
     ):
-        yield Case("random.integers", [1031, low, high], integers, {"seed": 3, "dtype": dtype}, full=dtype != "int64")
+        keywords = {"low": low, "high": high, "seed": 3, "dtype": dtype}
+        yield Case("random.integers", [1031], integers, keywords, full=dtype != "int64")
