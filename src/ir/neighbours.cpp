@@ -32,10 +32,57 @@ std::vector<Sum> find_sums(const Kernel& kernel) {
   return sums;
 }
 
+constexpr std::int64_t unbounded = INT32_MAX;
+
+/// The most that an operation gives of operands from 0 to these; it is then not negative either.
+std::int64_t result_bound(const Instruction& instruction, std::int64_t left, std::int64_t right,
+                          bool right_is_constant) {
+  if (instruction.op == Op::bit_and) return std::min(left, right);
+  if (left == unbounded || right == unbounded) return unbounded;
+  switch (instruction.op) {
+    case Op::add:
+    case Op::bit_or:
+    case Op::bit_xor:
+      return left + right;
+    case Op::multiply:
+      return left * right;
+    case Op::min:
+      return std::min(left, right);
+    case Op::divide:
+      return right_is_constant && right > 0 ? left / right : unbounded;
+    case Op::modulo:
+      return right_is_constant && right > 0 ? std::min(left, right - 1) : unbounded;
+    case Op::shift_right:
+      return right_is_constant && right < 32 ? left >> right : unbounded;
+    case Op::shift_left:
+      return right < 32 ? left << right : unbounded;
+    default:
+      return unbounded;
+  }
+}
+
+/// For each int32 that is known not to be negative, the most that it can be.
+std::vector<std::int64_t> find_bounds(const Kernel& kernel, const std::vector<Sum>& sums) {
+  std::vector<std::int64_t> bounds(kernel.values.size(), unbounded);
+  for_each_instruction(kernel, [&](const Instruction& instruction) {
+    if (instruction.results.size() != 1 || kernel.values[instruction.results[0]] != int32) return;
+    const Id result = instruction.results[0];
+    const std::vector<Id>& operands = instruction.operands;
+    if (instruction.op == Op::constant && sums[result].constant >= 0) bounds[result] = sums[result].constant;
+    if (instruction.op == Op::local_id) bounds[result] = kernel.workgroup_size - 1;
+    if (operands.size() != 2) return;
+    const bool is_constant = sums[operands[1]].terms.empty();
+    bounds[result] =
+        std::min(result_bound(instruction, bounds[operands[0]], bounds[operands[1]], is_constant), unbounded);
+  });
+  return bounds;
+}
+
 }  // namespace
 
 std::map<const Instruction*, Neighbour> find_neighbours(const Kernel& kernel) {
   const std::vector<Sum> sums = find_sums(kernel);
+  const std::vector<std::int64_t> bounds = find_bounds(kernel, sums);
   const auto constant = [&](const Instruction* access) { return sums[access->operands[0]].constant; };
 
   // By stretch of straight code, memory, terms, and the constant's place within 16 bytes.
@@ -61,8 +108,10 @@ std::map<const Instruction*, Neighbour> find_neighbours(const Kernel& kernel) {
     const std::int64_t extent = constant(*highest) - constant(*lowest);
     if (extent == 0 || extent >= kernel.memories[members[0]->target].length) continue;
     for (const Instruction* member : members) {
-      neighbours[member] = {members[0], static_cast<int>(constant(member) - constant(*lowest)),
-                            static_cast<int>(extent)};
+      Neighbour& neighbour = neighbours[member] = {members[0], static_cast<int>(constant(member) - constant(*lowest))};
+      const std::int64_t most = bounds[member->operands[0]];
+      if (most >= kernel.memories[member->target].length) continue;
+      neighbour.range = {static_cast<int>(constant(member)), static_cast<int>(most)};
     }
   }
   return neighbours;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "ir/ir.hpp"
 
@@ -11,9 +12,14 @@ namespace warploom::ir {
 struct Neighbour {
   /// The member that runs first.
   const Instruction* first = nullptr;
-  /// From the family's lowest index to this access's, and to its highest.
+  /// From the family's lowest index to this access's.
   int distance = 0;
-  int extent = 0;
+  /// What this access's index is sure to lie within, if its arithmetic tells.
+  struct Range {
+    int least;
+    int most;
+  };
+  std::optional<Range> range{};
 };
 
 /// Distances are multiples of 16 bytes. An access with no neighbours is left out.

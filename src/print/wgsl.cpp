@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ir/fences.hpp"
-#include "ir/neighbours.hpp"
+#include "print/wgsl_rows.hpp"
 #include "print/wgsl_values.hpp"
 
 namespace warploom::print {
@@ -30,7 +31,8 @@ class WgslPrinter final : public WgslValuePrinter {
       : WgslValuePrinter(kernel, device, options),
         layout_(kernel, device, options),
         storage_barriers_(ir::barriers_after_buffer_stores(kernel)),
-        neighbours_(ir::find_neighbours(kernel)) {}
+        neighbours_(ir::find_neighbours(kernel)),
+        row_lengths_(choose_row_lengths(kernel, neighbours_)) {}
 
  private:
   /// One access: the array that serves it, and a uint32 that counts the memory's own elements.
@@ -41,6 +43,8 @@ class WgslPrinter final : public WgslValuePrinter {
     int bytes;
     /// If set, the number of the array's item, and `position` tells only the place within it.
     std::string item_number{};
+    /// Set for an array of rows, and then the item is counted within it.
+    std::string row{};
 
     int item_bytes() const { return array.lanes * word_bytes(); }
     int word_bytes() const { return itemsize(array.scalar); }
@@ -85,7 +89,10 @@ class WgslPrinter final : public WgslValuePrinter {
   }
 
   std::string sized_declaration(const WgslArray& array) {
-    return fmt::format("{}: array<{}, {}>;", array_name(array), item_type(array), item_count(array));
+    const int row_length = row_lengths_[array.memory];
+    const int rows = row_length == 0 ? 1 : kernel().memories[array.memory].length / row_length;
+    const std::string row = fmt::format("array<{}, {}>", item_type(array), item_count(array) / rows);
+    return fmt::format("{}: {};", array_name(array), row_length == 0 ? row : fmt::format("array<{}, {}>", row, rows));
   }
 
   void declare_globals() {
@@ -118,7 +125,7 @@ class WgslPrinter final : public WgslValuePrinter {
     open("    @builtin(workgroup_id) grid_place: vec3u, @builtin(num_workgroups) grid_size: vec3u)");
     line("let group_index = grid_place.y * grid_size.x + grid_place.x;");
     line("if (group_index >= args.group_count) { return; }");
-    // The masks change nothing, but tell the driver the ranges, so that it can drop sign fix-ups and bounds checks.
+    // The masks change nothing, but tell the driver the ranges, so that it can drop sign fix-ups.
     line(fmt::format("let local_id = i32(local_index & {}u);", std::bit_ceil(threads) - 1));
     line("let group_id = i32(group_index & 0x7fffffffu);");
     for (const WgslArray& array : layout_.arrays) {
@@ -148,22 +155,29 @@ class WgslPrinter final : public WgslValuePrinter {
     return text;
   }
 
-  /// wgpu clamps every index into workgroup memory. Neighbours are clamped once instead, in a way that lets the driver
-  /// drop wgpu's clamps and fold the distances into its instructions.
+  /// Sets the row of an access at `position`, and its item in that row.
+  void divide_into_rows(Access& access, int row_length) {
+    const std::string items = let(rescaled(access.position, access.element_bytes, access.item_bytes()));
+    const int row_items = row_length * access.element_bytes / access.item_bytes();
+    access.row = let(fmt::format("{} / {}u", items, row_items));
+    access.item_number = let(fmt::format("{} - {} * {}u", items, access.row, row_items));
+  }
+
+  /// Neighbours in one column share its arithmetic, and with it wgpu's clamp.
   void place_among_neighbours(Access& access, const ir::Instruction& instruction, const ir::Neighbour& neighbour) {
-    const auto items = [&](int elements) { return elements * access.element_bytes / access.item_bytes(); };
-    if (neighbour.first == &instruction) {
-      access.position =
-          let(position(instruction) + (neighbour.distance > 0 ? fmt::format(" - {}u", neighbour.distance) : ""));
-      access.item_number =
-          let(fmt::format("min({}, {}u)", rescaled(access.position, access.element_bytes, access.item_bytes()),
-                          item_count(access.array) - 1 - items(neighbour.extent)));
-      origins_.emplace(&instruction, access);
+    const int row_length = row_lengths_[instruction.target];
+    const bool row_is_known = stays_in_row(neighbour, row_length);
+    const int row = (row_is_known ? neighbour.range->least : neighbour.distance) / row_length;
+    const auto [found, is_new] =
+        columns_.try_emplace({neighbour.first, neighbour.distance % row_length, row_is_known}, access);
+    Access& top = found->second;
+    if (is_new) {
+      top.position = let(position(instruction) + (row > 0 ? fmt::format(" - {}u", row * row_length) : ""));
+      if (!row_is_known) divide_into_rows(top, row_length);
     }
-    const Access& origin = origins_.at(neighbour.first);
-    access.position = origin.position;
-    access.item_number = origin.item_number;
-    if (neighbour.distance > 0) access.item_number += fmt::format(" + {}u", items(neighbour.distance));
+    access.position = top.position;
+    access.item_number = top.item_number;
+    access.row = row_is_known ? std::to_string(row) : row > 0 ? fmt::format("{} + {}u", top.row, row) : top.row;
   }
 
   Access begin_access(const ir::Instruction& instruction, std::size_t count) {
@@ -176,10 +190,12 @@ class WgslPrinter final : public WgslValuePrinter {
       if (bytes == array.lanes * itemsize(array.scalar)) break;
     }
     Access access{*chosen, "", element_bytes, bytes};
-    if (const auto found = neighbours_.find(&instruction); found != neighbours_.end()) {
+    const int row_length = row_lengths_[instruction.target];
+    if (const auto found = neighbours_.find(&instruction); row_length > 0 && found != neighbours_.end()) {
       place_among_neighbours(access, instruction, found->second);
     } else {
       access.position = let(position(instruction));
+      if (row_length > 0) divide_into_rows(access, row_length);
     }
     return access;
   }
@@ -189,7 +205,7 @@ class WgslPrinter final : public WgslValuePrinter {
     std::string number = access.item_number;
     if (number.empty()) number = rescaled(access.position, access.element_bytes, access.item_bytes());
     if (further > 0) number = fmt::format("({}) + {}u", number, further);
-    return fmt::format("{}[{}]", array_name(access.array), number);
+    return fmt::format("{}{}[{}]", array_name(access.array), access.row.empty() ? "" : "[" + access.row + "]", number);
   }
 
   std::string word(const Access& access, int number) const {
@@ -303,8 +319,9 @@ class WgslPrinter final : public WgslValuePrinter {
   WgslLayout layout_;
   std::vector<const ir::Instruction*> storage_barriers_;
   std::map<const ir::Instruction*, ir::Neighbour> neighbours_;
-  /// For the first of each family of neighbours, the access at the family's lowest index.
-  std::map<const ir::Instruction*, Access> origins_;
+  std::vector<int> row_lengths_;
+  /// By family, place in a row, and whether the rows are constants: the access in the top row.
+  std::map<std::tuple<const ir::Instruction*, int, bool>, Access> columns_;
 };
 
 }  // namespace

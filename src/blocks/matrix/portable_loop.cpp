@@ -11,9 +11,9 @@ namespace {
 
 int vector_length(DType dtype) { return 16 / itemsize(dtype); }
 
-/// Tiles lie in shared memory as [k][line]. The padding spreads the stores of threads that fetch along k over the
-/// banks.
-int pitch(int lines, DType dtype) { return lines + vector_length(dtype); }
+/// Tiles lie in shared memory as [k][buffer][line], so that all that varies in a thread's reads lies within a row. The
+/// padding spreads the stores of threads that fetch along k over the banks.
+int pitch(int lines, DType dtype) { return 2 * lines + vector_length(dtype); }
 
 int run_length(const DeviceInfo& device, DType dtype, int per_thread) {
   return device.vector_bytes == 0 ? 1 : std::min(per_thread, vector_length(dtype));
@@ -129,7 +129,7 @@ Loader strided_loader(const Matrix& operand, const Batch& batch) {
 }
 
 int PortablePlan::shared_bytes() const {
-  return 2 * tile.depth * (pitch(tile.rows, dtype) + pitch(tile.columns, dtype)) * itemsize(dtype);
+  return tile.depth * (pitch(tile.rows, dtype) + pitch(tile.columns, dtype)) * itemsize(dtype);
 }
 
 int PortablePlan::run(const DeviceInfo& device) const { return run_length(device, dtype, thread_columns); }
@@ -138,9 +138,12 @@ PortablePlan plan_portable_loop(std::string_view op, const DeviceInfo& device, D
                                 std::int64_t columns, std::int64_t batches, int sum_bytes) {
   // From the fewest loads for each product to the least waste at an edge.
   const PortablePlan plans[] = {
-      {dtype, {128, 128, 8}, 8, 8}, {dtype, {128, 128, 16}, 8, 8}, {dtype, {128, 128, 8}, 16, 8},
-      {dtype, {128, 64, 8}, 8, 8},  {dtype, {64, 64, 8}, 8, 8},    {dtype, {64, 64, 16}, 4, 4},
-      {dtype, {64, 64, 8}, 4, 4},   {dtype, {32, 32, 8}, 4, 4},    {dtype, {16, 16, 8}, 2, 2}};
+      {dtype, {128, 128, 8}, 8, 8},   {dtype, {128, 128, 16}, 8, 8}, {dtype, {128, 128, 8}, 16, 8},
+      {dtype, {128, 64, 8}, 8, 8},    {dtype, {64, 64, 8}, 8, 8},    {dtype, {64, 64, 16}, 4, 4},
+      {dtype, {64, 64, 8}, 4, 4},     {dtype, {32, 32, 8}, 4, 4},    {dtype, {16, 16, 8}, 2, 2},
+      {dtype, {128, 128, 16}, 16, 8}, {dtype, {128, 64, 16}, 8, 8},  {dtype, {64, 64, 16}, 8, 8},
+      {dtype, {32, 32, 16}, 4, 4},    {dtype, {32, 32, 32}, 4, 2},   {dtype, {32, 32, 32}, 2, 2},
+      {dtype, {16, 16, 32}, 2, 2},    {dtype, {16, 16, 32}, 1, 1}};
   // A plan is named by its rows, depth and rows for each thread, and then its columns: 128'08'08'128.
   const auto name = [](const PortablePlan& plan) {
     return ((plan.tile.rows * 100 + plan.tile.depth) * 100 + plan.thread_rows) * 1000 + plan.tile.columns;
@@ -173,8 +176,8 @@ PortablePlan plan_portable_loop(std::string_view op, const DeviceInfo& device, D
 
 PortableLoop::PortableLoop(const PortablePlan& plan) : plan_(plan) {
   set_workgroup_size(plan.threads());
-  a_tiles_ = shared_memory(plan.dtype, 2 * plan.tile.depth * pitch(plan.tile.rows, plan.dtype), {.name = "a_tiles"});
-  b_tiles_ = shared_memory(plan.dtype, 2 * plan.tile.depth * pitch(plan.tile.columns, plan.dtype), {.name = "b_tiles"});
+  a_tiles_ = shared_memory(plan.dtype, plan.tile.depth * pitch(plan.tile.rows, plan.dtype), {.name = "a_tiles"});
+  b_tiles_ = shared_memory(plan.dtype, plan.tile.depth * pitch(plan.tile.columns, plan.dtype), {.name = "b_tiles"});
 }
 
 Accumulators PortableLoop::multiply(const Tile& tile, const Loader& a, const Loader& b,
@@ -206,10 +209,10 @@ Accumulators PortableLoop::multiply(const Tile& tile, const Loader& a, const Loa
     const std::vector<Exprs> a_next = a_fetcher.fetch(next_k);
     const std::vector<Exprs> b_next = b_fetcher.fetch(next_k);
 
-    const Expr current = (step & 1) * depth;
+    const Expr current = step & 1;
     for (int k = 0; k < depth; ++k) {
-      const Exprs a_values = rows.load(a_tiles_, current * a_pitch + k * a_pitch);
-      const Exprs b_values = columns.load(b_tiles_, current * b_pitch + k * b_pitch);
+      const Exprs a_values = rows.load(a_tiles_, current * tile_rows + k * a_pitch);
+      const Exprs b_values = columns.load(b_tiles_, current * tile_columns + k * b_pitch);
       for (int i = 0; i < rows.count; ++i) {
         for (int j = 0; j < columns.count; ++j) {
           const Var<>& sum = sums[i * columns.count + j];
@@ -227,8 +230,8 @@ Accumulators PortableLoop::multiply(const Tile& tile, const Loader& a, const Loa
       });
     }
 
-    a_fetcher.put(a_next, a_tiles_, (depth - current) * a_pitch);
-    b_fetcher.put(b_next, b_tiles_, (depth - current) * b_pitch);
+    a_fetcher.put(a_next, a_tiles_, (current ^ 1) * tile_rows);
+    b_fetcher.put(b_next, b_tiles_, (current ^ 1) * tile_columns);
     barrier();
   }
   for (std::size_t i = 0; i < totals.size(); ++i) sums[i] += totals[i];
