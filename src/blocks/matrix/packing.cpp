@@ -104,6 +104,7 @@ Array pack(const Array& x, const Packing& packing) {
   const DType dtype = x.dtype();
   if (!packing.split && !packing.expanded && is_packed(x, packing.along)) {
     if (!is_complex(dtype)) return x;
+    if (packing.along == Along::lines) return matrix_transpose(pack(matrix_transpose(x), {Along::k}));
     return runtime::reinterpret(x, real_dtype(dtype), {x.shape(0), x.shape(1), x.shape(2), 2 * x.shape(3)},
                                 {2 * x.stride(0), 2 * x.stride(1), 2 * x.stride(2), 1});
   }

@@ -66,7 +66,7 @@ std::vector<std::vector<Exprs>> Consumer::split_a(const Expr& address) const {
     const Expr k = (lane_index() & 3) * 2 + first_k;
     for (const int more_rows : {0, 8}) {
       const auto at = [&](const Expr& own_k) { return advance(address, tile.offset(row, own_k, more_rows)); };
-      Exprs pair = tile.along == matrix::Along::k
+      Exprs pair = tile.along == matrix::Along::k || tile.complex
                        ? sm80::load_shared_pair(at(k))
                        : Exprs{sm80::load_shared(at(k), float32), sm80::load_shared(at(k + 1), float32)};
       for (std::vector<Exprs>& plane : words) {
@@ -258,6 +258,10 @@ matrix::Accumulators Consumer::sum_float64(const Expr& steps) const {
   // The threads of a quad may take any k, if they take the same of a and b. These fall in different banks of a swizzled
   // tile, along either axis.
   const auto own_k = [&](int i) { return (in_quad & 1) + (in_quad & 2) * 4 + (in_quad ^ i) * 2; };
+  // Complex lines of b are taken in the order 0, 2, 1, 3, for the same reason.
+  const auto complex_line = [](const Expr& pair) { return (pair & 1) * 2 + (pair >> 1); };
+  const Expr imaginary_column = line & 1;
+  const Expr sign = cast(in_quad & (imaginary_column ^ 1), int64) << 63;
 
   for (const Var<>& sum : sums_) sum = constant(0, float64);
   for ([[maybe_unused]] auto step : loop(0, steps, 1, {.unroll = 1})) {
@@ -267,9 +271,15 @@ matrix::Accumulators Consumer::sum_float64(const Expr& steps) const {
       return sm80::load_shared(advance(stage.a, plan_.a_tile().offset(corner_row + line, own_k(i), more_rows)),
                                float64);
     };
+    const auto load_b = [&](const Expr& own_line, const Expr& k, int more_lines) {
+      return sm80::load_shared(advance(stage.b, plan_.b_tile().offset(own_line, k, more_lines)), float64);
+    };
     const auto b = [&](int more_columns, int i) {
-      return sm80::load_shared(advance(stage.b, plan_.b_tile().offset(corner_column + line, own_k(i), more_columns)),
-                               float64);
+      if (!plan_.complex) return load_b(corner_column + line, own_k(i), more_columns);
+      // x + iy counts as the column (x, -y) and the column (y, x).
+      const Expr own_line = (corner_column >> 1) + complex_line(line >> 1) + more_columns / 2 % 8;
+      const Expr part = load_b(own_line, own_k(i) ^ imaginary_column, more_columns / 16 * 8);
+      return bitcast(bitcast(part, int64) ^ sign, float64);
     };
     const int count = plan_.mma_depth / 4;
     for (int first = 0; first < 4; first += count) {
@@ -294,7 +304,8 @@ matrix::Accumulators Consumer::sum_float64(const Expr& steps) const {
     release(cursor_.empty_mbarrier());
     cursor_.advance();
   }
-  return sm80::accumulators_of(read(sums_), {corner_row, corner_row + 16}, corner_column);
+  return sm80::accumulators_of(read(sums_), {corner_row, corner_row + 16},
+                               plan_.complex ? corner_column + (complex_line(in_quad) - in_quad) * 2 : corner_column);
 }
 
 matrix::Accumulators Consumer::multiply(const Expr& steps, const Chores& chores) const {

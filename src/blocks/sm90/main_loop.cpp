@@ -18,8 +18,11 @@ Expr OperandTile::offset(const Expr& line, const Expr& k, int more_lines) const 
   if (along == matrix::Along::k) {
     return swizzle(line * swizzle_bytes() + k * size, swizzle_bytes()) + more_lines * swizzle_bytes();
   }
-  const Expr byte = (line + more_lines % slab_lines()) * size;
-  return (byte >> 7) * (depth * 128) + swizzle(k * 128 + (byte & 127), 128) + more_lines / slab_lines() * depth * 128;
+  const Expr near_line = line + more_lines % slab_lines();
+  const Expr byte = (complex ? near_line * 2 + (k & 1) : near_line) * size;
+  const Expr row = complex ? k >> 1 : k;
+  const int slab_bytes = slab_depth() * 128;
+  return (byte >> 7) * slab_bytes + swizzle(row * 128 + (byte & 127), 128) + more_lines / slab_lines() * slab_bytes;
 }
 
 RingCursor::RingCursor(const LoopPlan& plan, const Memory& ring)
@@ -85,13 +88,14 @@ void MainLoop::run(const std::function<void(const Producer&)>& produce,
     // A workgroup may not end while the others in its cluster can still arrive on its mbarriers.
     if (plan_.cluster > 1) producer.load(plan_.stages, [](const Expr&, const Stage&) {});
   };
-  // Three warpgroups start with 168 registers a thread.
-  const bool trades_registers = plan_.consumer_warps() == 8;
+  // Three warpgroups start with 168 registers a thread, and four with 128.
+  const int consumers = plan_.consumer_warps() / 4;
+  const bool trades_registers = consumers > 1;
   const bool one_loader = plan_.loading_threads == 1;
   const bool light_producer = one_loader && !plan_.busy_producer;
   const Expr warp = warp_index();
   when(warp >= plan_.consumer_warps(), [&] {
-    if (trades_registers) shrink_registers(light_producer ? 40 : 88);
+    if (trades_registers) shrink_registers(consumers == 3 ? 32 : light_producer ? 40 : 88);
     if (one_loader) {
       when(warp == plan_.consumer_warps(), [&] { when(elect_one(), run_producer); });
       if (assist) when(warp > plan_.consumer_warps(), [&] { assist(local_id() - 32 * (plan_.consumer_warps() + 1)); });
@@ -99,7 +103,7 @@ void MainLoop::run(const std::function<void(const Producer&)>& produce,
       run_producer();
     }
   }).otherwise([&] {
-    if (trades_registers) grow_registers(light_producer ? 232 : 208);
+    if (trades_registers) grow_registers(consumers == 3 ? 160 : light_producer ? 232 : 208);
     consume(Consumer(plan_, ring_, warp));
   });
 }

@@ -6,8 +6,8 @@
 #include "warploom/kernel/matrix/tile.hpp"
 
 // The main loop for Hopper (`warpgroup_mma`). One warpgroup, the producer, fills a ring of stages in shared memory, and
-// one or two consumers multiply them with wgmma. A workgroup stays resident and takes many tiles, so the producer runs
-// ahead into the next tile while the consumers finish this one. Both roles must walk the same tiles and steps:
+// one to three consumers multiply them with wgmma. A workgroup stays resident and takes many tiles, so the producer
+// runs ahead into the next tile while the consumers finish this one. Both roles must walk the same tiles and steps:
 //
 //     const sm90::MainLoop main_loop(plan);                     // sets the workgroup's and the cluster's size
 //     main_loop.run(
@@ -44,11 +44,14 @@ struct OperandTile {
   int planes = 1;
   /// float32 that is rounded to tf32 on its way in.
   bool tf32 = false;
+  /// Each even k and the next are the parts of a complex number. Along lines too, they lie side by side.
+  bool complex = false;
 
-  int slab_lines() const { return 128 / itemsize(dtype); }
+  int slab_lines() const { return (complex ? 64 : 128) / itemsize(dtype); }
+  int slab_depth() const { return complex ? depth / 2 : depth; }
   int slabs() const { return (lines + slab_lines() - 1) / slab_lines(); }
   int plane_bytes() const {
-    return along == matrix::Along::k ? lines * depth * itemsize(dtype) : slabs() * depth * 128;
+    return along == matrix::Along::k ? lines * depth * itemsize(dtype) : slabs() * slab_depth() * 128;
   }
   int bytes() const { return planes * plane_bytes(); }
   int swizzle_bytes() const { return along == matrix::Along::k ? depth * itemsize(dtype) : 128; }
@@ -58,9 +61,9 @@ struct OperandTile {
 
 struct LoopPlan {
   /// Of the operands: float16, bfloat16, float32 for tf32, which lies along k, or float64. wgmma has no float64, so
-  /// there the consumers use mma.sync, on tiles of 128 rows, 32, 64 or 128 columns and 128 bytes of depth.
+  /// there the consumers use mma.sync, on tiles of 64 or 128 rows, 16 to 128 columns and 128 bytes of depth.
   DType dtype = float16;
-  /// 64, 128 or 256 rows, and a multiple of 16 columns up to 256 (up to 128 with 256 rows, and 192 with planes). The
+  /// 64, 128, 192 or 256 rows, and a multiple of 16 columns up to 256 (up to 192 with 256 rows or with planes). The
   /// depth is 128 or 64 bytes.
   matrix::TileShape tile{};
   matrix::Along a = matrix::Along::k;
@@ -92,19 +95,25 @@ struct LoopPlan {
   int layers = 1;
   /// The producer's warpgroup has 88 registers a thread, not 40, and the consumers 208, not 232.
   bool busy_producer = false;
+  /// With `splits_a`, a is complex. In float64 b is too, and each of its lines gives two columns: the real and the
+  /// imaginary part of the product.
+  bool complex = false;
   auto operator<=>(const LoopPlan&) const = default;
 
   OperandTile a_tile() const {
     if (gathers_a) return {dtype, a, 0, tile.depth};
-    if (splits_a) return {float32, a, tile.rows, tile.depth};
-    return {dtype, a, tile.rows, tile.depth, planes, dtype == float32};
+    if (splits_a) return {float32, a, tile.rows, tile.depth, 1, false, complex};
+    return {dtype, a, tile.rows, tile.depth, planes, dtype == float32, complex};
   }
-  OperandTile b_tile() const { return {dtype, b, tile.columns, tile.depth, planes, dtype == float32}; }
+  OperandTile b_tile() const {
+    if (complex && dtype == float64) return {dtype, b, tile.columns / 2, tile.depth, 1, false, true};
+    return {dtype, b, tile.columns, tile.depth, planes, dtype == float32};
+  }
   int stage_bytes() const { return a_tile().bytes() + layers * b_tile().bytes(); }
   /// With room to align what is allocated after it.
   int shared_bytes() const { return stages * stage_bytes() + 1024; }
   /// The consumers are the workgroup's first warps.
-  int consumer_warps() const { return tile.rows == 64 ? 4 : 8; }
+  int consumer_warps() const { return tile.rows == 256 ? 8 : tile.rows / 16; }
   /// Those that share a tile.
   int tile_warps() const { return alternates ? 4 : consumer_warps(); }
   int sums_per_thread() const { return tile.rows * tile.columns / (32 * tile_warps()); }

@@ -66,7 +66,7 @@ Expr stored_word(const Values& values, int index, DType dtype) {
 /// Those that a consumer's sums leave for a held tile.
 int spare_registers(const LoopPlan& loop) {
   if (loop.alternates) return 0;
-  constexpr int for_values = 192;
+  const int for_values = loop.consumer_warps() == 12 ? 120 : 192;
   return for_values -
          loop.sums_per_thread() * (loop.groups_steps ? 3
                                    : loop.planes > 1 ? 2
@@ -187,7 +187,7 @@ void TileStore::put(const Consumer& consumer, const matrix::Tile& tile, const ma
   place_[inner] = tile.batch.inner;
   place_[row] = tile.row;
   place_[column] = tile.column;
-  if (plan_.route == Route::tma && loop_.alternates) return put_by_boxes(consumer, values, finisher);
+  if (plan_.route == Route::tma && !defers() && loop_.planes == 1) return put_by_boxes(consumer, values, finisher);
   const matrix::Accumulators finished = activated(finisher(values));
   for (int i = 0; i < static_cast<int>(held_.size()); ++i) {
     held_[i] = activates_late() ? finished.values[i] : stored_word(finished.values, i, plan_.matrix.dtype);

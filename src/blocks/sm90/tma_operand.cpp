@@ -44,8 +44,8 @@ void TmaOperand::append(Arguments& arguments, const Array& x, const OperandTile&
     bytes = bytes / tile.lines * lines;
     arguments.emplace_back(map_matrices(x, lines / sharers, tile.depth, tile.swizzle_bytes(), tile.tf32));
   } else {
-    arguments.emplace_back(
-        map_matrices(matrix_transpose(x), tile.depth / sharers, tile.slab_lines(), tile.swizzle_bytes()));
+    arguments.emplace_back(map_matrices(matrix_transpose(x), tile.slab_depth() / sharers, 128 / itemsize(tile.dtype),
+                                        tile.swizzle_bytes()));
   }
   arguments.emplace_back(x.shape(0) > tile.planes && x.stride(0) != 0 ? tile.planes : 0);
   arguments.emplace_back(x.shape(1) > 1 && x.stride(1) != 0 ? 1 : 0);
@@ -56,20 +56,21 @@ void TmaOperand::load(const Expr& destination, const Expr& mbarrier, const matri
                       const Expr& step) const {
   const Expr share = sharers_ == 1 ? Expr(0) : group_id() % sharers_;
   const Expr inner = batch.inner * inner_step_;
-  const Expr first_k = step * tile_.depth;
   for (int plane = 0; plane < tile_.planes; ++plane) {
     const Expr outer = batch.outer * outer_step_ + plane;
     const Expr start = destination + plane * tile_.plane_bytes();
     if (tile_.along == Along::k) {
       const Expr line = share * (tile_.lines / sharers_);
-      tma_load(advance(start, line * tile_.swizzle_bytes()), map_, {outer, inner, first_line + line, first_k}, mbarrier,
-               sharers_);
+      tma_load(advance(start, line * tile_.swizzle_bytes()), map_,
+               {outer, inner, first_line + line, step * tile_.depth}, mbarrier, sharers_);
       continue;
     }
-    const Expr k = share * (tile_.depth / sharers_);
+    const int depth = tile_.slab_depth();
+    const Expr k = share * (depth / sharers_);
     for (int slab = 0; slab < tile_.slabs(); ++slab) {
-      tma_load(advance(start, (k + slab * tile_.depth) * 128), map_,
-               {outer, inner, first_k + k, first_line + slab * tile_.slab_lines()}, mbarrier, sharers_);
+      tma_load(advance(start, (k + slab * depth) * 128), map_,
+               {outer, inner, step * depth + k, (first_line + slab * tile_.slab_lines()) * (tile_.complex ? 2 : 1)},
+               mbarrier, sharers_);
     }
   }
 }

@@ -97,7 +97,8 @@ void hopper_kernel(const HopperSpec& spec) {
       producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
         sm90::arrive_expecting(stage.full, a.bytes() + b.bytes());
         a.load(stage.a, stage.full, tile.batch, tile.row, tile.first_step + step);
-        b.load(stage.b, stage.full, tile.batch, tile.column, tile.first_step + step);
+        b.load(stage.b, stage.full, tile.batch, plan.b_tile().complex ? tile.column >> 1 : tile.column,
+               tile.first_step + step);
       });
     }
   };
@@ -105,6 +106,7 @@ void hopper_kernel(const HopperSpec& spec) {
     for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
       Tile tile = own_tile(index);
       consumer.in_turn(tile.steps, [&] {
+        if (plan.alternates) epilogue.prefetch(tile, plan.tile, local_id() & 127, 128);
         Accumulators sums = consumer.multiply(tile.steps, out.chores(consumer));
         const bool complex = is_complex(spec.sum_dtype);
         if (complex) {
@@ -160,16 +162,19 @@ void pack_and_launch(const Product& product) {
   const bool split = splits(product);
   const DType dtype = split ? bfloat16 : real_dtype(product.dtype());
   const bool splits_a = split && runtime::choose("matmul.splits_a", 1, {0, 1}) == 1;
-  // wgmma cannot transpose tf32.
-  const Packing a_packing{dtype == float32 || complex ? Along::k : nearest_axis(product.a), split && !splits_a};
-  const Packing b_packing{dtype == float32 ? Along::k : nearest_axis(product.b), split, complex};
+  // wgmma can neither transpose tf32 nor pair the parts of complex numbers, but a consumer's own loads can.
+  const bool loads_a = splits_a || dtype == float64;
+  const bool a_along_k = dtype == float32 || (complex && !loads_a);
+  const Packing a_packing{a_along_k ? Along::k : nearest_axis(product.a), split && !splits_a};
+  const Packing b_packing{dtype == float32 ? Along::k : nearest_axis(product.b), split, complex && dtype != float64};
 
   GridSizes sizes = product.grid_sizes(true);
   const sm90::LoopPlan operands{.dtype = dtype,
                                 .a = a_packing.along,
                                 .b = b_packing.along,
                                 .planes = split ? split_planes : 1,
-                                .splits_a = splits_a};
+                                .splits_a = splits_a,
+                                .complex = complex && loads_a};
   const HopperPlan plan = plan_hopper(product, operands, sizes);
   const Array a = pack(product.a, a_packing);
   const Array b = pack(product.b, b_packing);
@@ -184,20 +189,23 @@ bool hopper_accepts(const Product& product, const DeviceInfo& device) {
 
 bool hopper_suits(const Product& product, const DeviceInfo& /*device*/) {
   const GridSizes sizes = product.grid_sizes(true);
-  if (real_dtype(product.dtype()) == float64) return sizes.k >= 16 && sizes.rows >= 96;
+  if (real_dtype(product.dtype()) == float64)
+    return sizes.k >= 8 && (is_complex(product.dtype()) || std::max(sizes.rows, sizes.columns) > 32);
   if (!splits(product)) return sizes.k >= 8;
   // Splitting b takes a pass over it and a launch, and a short plain sum is more accurate.
   const double products =
       static_cast<double>(product.batches() * sizes.rows * sizes.columns) * static_cast<double>(sizes.k);
-  return sizes.k >= 64 && std::max(sizes.rows, sizes.columns) >= 128 && products >= 1e8;
+  return sizes.k >= 64 && std::max(product.m(), product.n()) > 128 && products >= 1e8;
 }
 
 void run_hopper(const Product& product) {
   // Only b is copied to be split or expanded, so it should be the smaller. For a real result, that must outweigh
   // storing down columns.
-  const bool swaps = is_complex(product.dtype())
-                         ? product.n() > product.m()
-                         : splits(product) && product.n() >= 2 * product.m() && product.k() >= product.m();
+  const bool flat = product.n() >= 2 * product.m() && product.k() >= product.m();
+  // float64 copies nothing, but its tiles are tall.
+  const bool swaps = real_dtype(product.dtype()) == float64 ? flat && product.m() <= 64
+                     : is_complex(product.dtype())          ? product.n() > product.m()
+                                                            : flat && splits(product);
   pack_and_launch(swaps ? product.transposed() : product);
 }
 

@@ -34,12 +34,12 @@ struct Estimate {
 /// Tiles are named rows * 1000 + columns.
 std::vector<int> tile_names(const LoopPlan& operands) {
   // With 128 columns no registers are left to load ahead, which is 3% slower on an H100.
-  if (operands.dtype == float64) return {128064, 128032, 128128};
+  if (operands.dtype == float64) return {128064, 128032, 128016, 64064, 64032, 64128, 128128};
   std::vector<int> names;
-  for (const int rows : {128, 64, 256}) {
-    for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
-      const int most_sums = operands.splits_a ? 80 : operands.planes > 1 ? 96 : 128;
-      if (std::max(rows, 128) / 128 * columns / 2 > most_sums || (operands.splits_a && rows > 128)) continue;
+  for (const int rows : {128, 64, 256, 192}) {
+    for (int columns = 256; columns > 0; columns -= 16) {
+      const int most_sums = operands.splits_a ? 80 : operands.planes > 1 ? 96 : 192;
+      if ((rows == 256 ? columns : columns / 2) > most_sums || (operands.planes > 1 && rows > 128)) continue;
       names.push_back(rows * 1000 + columns);
     }
   }
@@ -86,7 +86,9 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   const int a_element = plan.loop.splits_a ? 4 : b_element;
   const double b_loaded =
       plan.loop.b == Along::k ? b_lines : real(round_up(plan.loop.tile.columns, plan.loop.b_tile().slab_lines()));
-  if (plan.loop.dtype == float64 && columns > 64) return 1e200;
+  if (plan.loop.dtype == float64 && (columns > 64 || rows == 64)) return 1e200;
+  if (rows == 192 || plan.loop.sums_per_thread() > 128 || (columns > 16 && plan.loop.tile.columns % 32 != 0))
+    return 1e200;
   // Slabs that straddle cache lines are fetched at a crawl, and three sets of more than 64 sums spill.
   if (needs_groups(plan.loop, sizes.k, parts) && plan.loop.sums_per_thread() > 64) return 1e200;
   if (b_loaded > columns && real(sizes.columns) > columns) return 1e200;
