@@ -1,10 +1,9 @@
 #include <algorithm>
 
-#include "blocks/matrix/packing.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/filters.hpp"
+#include "ops/conv/halo_plan.hpp"
 #include "ops/conv/repack.hpp"
-#include "ops/conv/tile_writer.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/views.hpp"
 
@@ -19,32 +18,9 @@ using namespace kernel::matrix;
 using sm90::advance;
 
 constexpr int loaders = sm90::MainLoop::assisting_threads;
-constexpr int slice_bytes = 32;
 constexpr int most_slots = 4;
-/// Before the slots: a row of zeros at each of the 8 places in the banks, and each slot's two mbarriers.
+/// The slots' header has a row of zeros at each of the 8 places in the banks, and then two mbarriers for each.
 constexpr int zero_bytes = 384;
-constexpr int header_bytes = 512;
-
-struct HaloSpec {
-  sm90::LoopPlan loop;
-  /// Of 32 bytes in each plane, in a block of channels.
-  int slices = 0;
-  DType dtype = float16;
-  /// The channels that are loaded together into registers; 0 where cp.async copies them.
-  int vector = 0;
-  /// A stretch serves one row of the window, not all of them.
-  bool by_rows = false;
-  /// The taps of one step, which divide the window.
-  Size2d layers = 1;
-  int shared_bytes = 0;
-  int skew = 0;
-  WriterSpec y{};
-  auto operator<=>(const HaloSpec&) const = default;
-
-  int block_channels() const { return slices * slice_bytes / itemsize(loop.dtype); }
-  /// An odd multiple of 16, so that 8 neighbours lie in different banks.
-  int pixel_bytes() const { return loop.planes * slices * slice_bytes + 16; }
-};
 
 /// The ring of slots that hold stretches.
 class Slots {
@@ -66,7 +42,7 @@ class Slots {
 
   const Memory& memory() const { return memory_; }
   /// Of the current slot, in bytes.
-  Expr offset() const { return slot_ * bytes_ + header_bytes; }
+  Expr offset() const { return slot_ * bytes_ + HaloSpec::header_bytes; }
   Expr full() const { return mbarriers(slot_); }
   Expr empty() const { return full() + 8; }
   void wait_until_full() const { sm90::wait_for_phase(full(), parity_); }
@@ -183,7 +159,7 @@ class Halo {
       });
       aim();
     };
-    return consumer.multiply(tile.steps, {spec_.slices, spec_.slices * slice_bytes, find, release}, chores);
+    return consumer.multiply(tile.steps, {spec_.slices, spec_.plane_bytes(), find, release}, chores);
   }
 
  private:
@@ -336,92 +312,6 @@ void halo_kernel(const HaloSpec& spec) {
   main_loop.run(produce, consume, assist);
 }
 
-std::int64_t reach_of(const Convolution& problem, bool by_rows) {
-  return (by_rows ? 0 : (problem.window.reach(0) - 1) * problem.x.shape(4)) + problem.window.reach(1);
-}
-
-/// Enough for any tile's stretch, which also spans the pixels of x at which no window starts.
-std::int64_t slot_bytes(const Convolution& problem, const HaloSpec& spec) {
-  const Size2d from = extent(problem.x), to = extent(problem.y);
-  const std::int64_t steps = spec.loop.tile.rows - 1;
-  const std::int64_t pixels =
-      steps + std::min(ceil_div(steps, to.width), problem.images() * to.height - 1) * (from.width - to.width) +
-      std::min(ceil_div(steps, to.height * to.width), problem.images() - 1) * (from.height - to.height) * from.width +
-      reach_of(problem, spec.by_rows);
-  return round_up(pixels * spec.pixel_bytes(), 128);
-}
-
-/// Two slots leave room for 64 KB of stages, and at least three, and for the store's buffers.
-bool fits(const Convolution& problem, const HaloSpec& spec, const DeviceInfo& device) {
-  return 2 * slot_bytes(problem, spec) + std::max(3 * spec.loop.stage_bytes(), 64 << 10) + (36 << 10) <=
-         device.max_shared_bytes;
-}
-
-/// The block of channels that wastes least, counting a step's own cost as half a slice.
-int slices_for(const Convolution& problem) {
-  const int per_slice = problem.dtype() == float32 && !problem.splits() ? 8 : 16;
-  const auto cost = [&](int slices) { return ceil_div(problem.channels(), slices * per_slice) * (2 * slices + 1); };
-  const auto cheaper = [&](int a, int b) { return cost(a) < cost(b); };
-  return problem.splits() ? std::min({2, 1}, cheaper) : std::min({4, 3, 2, 1}, cheaper);
-}
-
-HaloSpec spec_for(const Convolution& problem, int slices, int rows, int columns, const DeviceInfo& device) {
-  const DType dtype = problem.splits() ? bfloat16 : problem.dtype();
-  HaloSpec spec{.loop = {.dtype = dtype,
-                         .tile = {rows, columns, (slices > 2 ? 128 : 64) / itemsize(dtype)},
-                         .planes = problem.splits() ? split_planes : 1,
-                         .gathers_a = true},
-                .slices = slices,
-                .dtype = problem.dtype()};
-  spec.by_rows = !fits(problem, spec, device);
-  // A step's own instructions take some 400 clocks, so narrow tiles take several taps in each.
-  const Size2d size = problem.window.size;
-  const int most = runtime::choose("conv.layers", problem.splits() ? 1 : 9, {1, 3, 9});
-  for (const Size2d layers : {size, Size2d(1, size.width), Size2d(1, 4), Size2d(1, 3), Size2d(1, 2)}) {
-    HaloSpec layered = spec;
-    if (layers.height * layers.width > most || size.width % layers.width != 0) continue;
-    layered.layers = layers;
-    layered.loop.layers = static_cast<int>(layers.height * layers.width);
-    if (layered.loop.stage_bytes() > 36 << 10 || (spec.by_rows && layers.height > 1)) continue;
-    if (fits(problem, layered, device)) return layered;
-  }
-  return spec;
-}
-
-/// Clocks, by a rough model: a step waits for the tensor cores, for shared memory, or for its own latency.
-double time_of(const Convolution& problem, const HaloSpec& spec, const DeviceInfo& device) {
-  const TileShape& tile = spec.loop.tile;
-  const int planes = spec.loop.planes;
-  const double fragments = spec.loop.layers * spec.slices * planes * tile.rows / 64.0;
-  const double products = fragments * (planes + 1) / 2;
-  const double shared = products * tile.columns / 4 + fragments * 16 + spec.loop.stage_bytes() / 128.0;
-  const double busy = std::max(products * tile.columns / 2, shared) + shared / 5;
-  const std::int64_t missing = Filters::pads_cheaply(problem) ? 0 : -problem.filters() % tile.columns + tile.columns;
-  const double step = std::max({busy, 400 + busy / 2, 18.0 * spec.loop.layers * (missing % tile.columns)});
-  const auto steps = static_cast<double>(ceil_div(problem.channels(), spec.block_channels()) * problem.window.taps()) /
-                     spec.loop.layers;
-  const std::int64_t tiles =
-      problem.groups() * ceil_div(problem.pixels(), tile.rows) * ceil_div(problem.filters(), tile.columns);
-  return static_cast<double>(ceil_div(tiles, device.compute_units)) *
-         (steps * step + 1200 + 0.02 * tile.rows * tile.columns);
-}
-
-/// Tiles are named rows * 1000 + columns.
-HaloSpec plan_halo(const Convolution& problem, const DeviceInfo& device) {
-  const int slices = slices_for(problem);
-  const auto spec_of = [&](int name) { return spec_for(problem, slices, name / 1000, name % 1000, device); };
-  std::vector<int> names;
-  for (const int rows : {256, 128}) {
-    const int widest = !problem.splits() ? 128 * 256 / rows : rows == 128 ? 160 : 48;
-    for (int columns = widest; columns > 0; columns -= 16) {
-      const int name = rows * 1000 + columns;
-      if (fits(problem, spec_of(name), device)) names.push_back(name);
-    }
-  }
-  const int best = std::ranges::min(names, {}, [&](int name) { return time_of(problem, spec_of(name), device); });
-  return spec_of(runtime::choose("conv.tile", best, names));
-}
-
 /// Whether cp.async can copy x: 16-bit pixels of whole chunks, at one stride.
 bool is_copyable(const Array& x) {
   return is_half(x.dtype()) && vector_along(x, 2, 8) == 8 && x.shape(4) > 1 && pixel_matrices(x).defined();
@@ -435,7 +325,7 @@ bool halo_accepts(const Convolution& problem, const DeviceInfo& device) {
   return device.capabilities.warpgroup_mma && problem.sum_dtype() == float32 && window.stride == Size2d(1) &&
          to.height <= from.height && to.width <= from.width && std::abs(window.padding.width) < 1 << 20 &&
          (problem.images() * from.height + std::abs(window.padding.height) + window.reach(0)) * from.width < 1 << 30 &&
-         fits(problem, spec_for(problem, slices_for(problem), 128, 16, device), device);
+         HaloPlanner(problem, device).fits(128, true);
 }
 
 bool halo_suits(const Convolution& problem, const DeviceInfo& device) {
@@ -443,12 +333,13 @@ bool halo_suits(const Convolution& problem, const DeviceInfo& device) {
   // Splitting takes three more launches.
   if (problem.splits()) return problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 1e8;
   const bool suits_im2col = is_copyable(problem.x) && problem.channels() % 64 == 0 && problem.filters() >= 128;
-  return !suits_im2col || !spec_for(problem, 4, 256, 128, device).by_rows;
+  return !suits_im2col || HaloPlanner(problem, device).fits(256, false);
 }
 
 void run_halo(const Convolution& problem) {
   const DeviceInfo& device = problem.device().info();
-  HaloSpec spec = plan_halo(problem, device);
+  const HaloPlanner planner(problem, device);
+  HaloSpec spec = planner.plan();
   const TileShape tile = spec.loop.tile;
   const std::int64_t blocks = ceil_div(problem.channels(), spec.block_channels());
   Filters filters = Filters::of(problem);
@@ -466,8 +357,8 @@ void run_halo(const Convolution& problem) {
   spec.y = WriterSpec::of(problem, tile);
   if (index_dtype({x}) == int64) spec.y.index_dtype = int64;
 
-  const std::int64_t slot = slot_bytes(problem, spec);
-  const int wanted = static_cast<int>(std::max<std::int64_t>(2 * slot, 112 << 10)) + header_bytes;
+  const std::int64_t slot = planner.slot_bytes(tile.rows, spec.by_rows);
+  const int wanted = static_cast<int>(std::max<std::int64_t>(2 * slot, 112 << 10)) + HaloSpec::header_bytes;
   sm90::fill_shared_memory(spec.loop, spec.y.store, device, wanted);
   spec.shared_bytes = device.max_shared_bytes - spec.loop.shared_bytes() - spec.y.store.shared_bytes(spec.loop);
 
@@ -481,8 +372,8 @@ void run_halo(const Convolution& problem) {
   const Array alarm = TileWriter::append(arguments, problem, spec.y, spec.loop);
   TileGrid::append(arguments, sizes, tile);
   arguments.insert(arguments.end(),
-                   {std::min<std::int64_t>((spec.shared_bytes - header_bytes) / slot, most_slots), slot});
-  Halo::append(arguments, problem, x, reach_of(problem, spec.by_rows));
+                   {std::min<std::int64_t>((spec.shared_bytes - HaloSpec::header_bytes) / slot, most_slots), slot});
+  Halo::append(arguments, problem, x, planner.reach(spec.by_rows));
   Kernel("conv_halo", halo_kernel)
       .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(tile)), arguments);
   if (alarm.defined()) mend(problem, alarm);
