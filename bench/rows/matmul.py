@@ -1,13 +1,12 @@
-"""Matrix products against cuBLAS. `python -m bench.rows.matmul` runs the sweep of shapes from real models."""
+"""Matrix products against cuBLAS."""
 
-import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 
 import warploom as wl
-from bench import Machine, Race, Row, measure_together
+from bench import Machine, Race, Row
 
 bf16, f16, f32, f64 = torch.bfloat16, torch.float16, torch.float32, torch.float64
 SHORT_NAMES = {bf16: "bf16", f16: "f16", f32: "f32", f64: "f64", torch.complex64: "c64", torch.complex128: "c128"}
@@ -170,18 +169,8 @@ def rows() -> Iterator[Row]:
     yield Row("dot f32 2^27", dot, (1 << 27,))
     yield Row("matmul f32 2048x2048x2048 on cpu", matmul_on_cpu, (cube(2048, f32),), 0.8, 1.0, backends=("cpu",))
 
-
-def sweep(machine: Machine, title: str, shapes: list[Shape]) -> None:
-    ratios = []
-    for shape in shapes:
-        race = matmul(machine, shape)
-        race.verify()
-        ours, theirs = measure_together({"ours": race.ours, **race.peers}).values()
-        ratios.append(theirs / ours)
-        print(f"{shape!s:36} {ours:8.4f} ms  cuBLAS {theirs:8.4f} ms  {ratios[-1]:5.2f}", flush=True)
-    print(f"{len(shapes)} {title}: geometric mean {statistics.geometric_mean(ratios):.3f}, least {min(ratios):.2f}\n")
-
-
-if __name__ == "__main__":
-    sweep(Machine("cuda"), "shapes from models", [shape for shapes in MODELS.values() for shape in shapes])
-    sweep(Machine("cuda"), "odd shapes", ODD)
+    for shapes in MODELS.values():
+        for shape in shapes:
+            yield Row(f"model matmul {shape}", matmul, (shape,))
+    for shape in ODD:
+        yield Row(f"odd matmul {shape}", matmul, (shape,))
