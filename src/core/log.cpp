@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "core/switches.hpp"
+
 namespace warploom {
 
 std::string environment(const char* name) {
@@ -13,7 +15,7 @@ std::string environment(const char* name) {
 }
 
 bool logging() {
-  static const bool is_on = !environment("WARPLOOM_LOG").empty() && environment("WARPLOOM_LOG") != "0";
+  static const bool is_on = is_switched_on("WARPLOOM_LOG");
   return is_on;
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "core/switches.hpp"
 #include "runtime/forked.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/view.hpp"
@@ -119,7 +120,7 @@ void Context::run_due_deleters() {
 }
 
 Storage::Storage(Context& context, std::int64_t bytes) : context_(context) {
-  static const bool poisons = environment("WARPLOOM_POISON") == "1";
+  static const bool poisons = is_switched_on("WARPLOOM_POISON");
   context.run_due_deleters();
   allocation_ = context.pool().take(bytes);
   if (poisons && !context.info().offline) poison(context, allocation_);

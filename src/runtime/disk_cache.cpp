@@ -11,6 +11,7 @@
 #include "core/hash.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "core/text.hpp"
 
 namespace warploom::runtime {
 namespace {
@@ -72,7 +73,7 @@ void write_entry(const fs::path& path, const std::string& binary) {
 
 std::string cache_directory() {
   if (const std::string chosen = environment("WARPLOOM_CACHE_DIR"); !chosen.empty())
-    return chosen == "off" ? "" : chosen;
+    return parse_switch(chosen) == false ? "" : chosen;
   if (const std::string caches = environment("XDG_CACHE_HOME"); !caches.empty()) return caches + "/warploom";
   const std::string home = environment("HOME");
   return home.empty() ? "" : home + "/.cache/warploom";

@@ -7,9 +7,8 @@
 #include <mutex>
 
 #include "core/hash.hpp"
-#include "core/log.hpp"
 #include "core/require.hpp"
-#include "core/text.hpp"
+#include "core/switches.hpp"
 #include "runtime/disk_cache.hpp"
 #include "runtime/op_entry.hpp"
 
@@ -21,10 +20,8 @@ using Plans = std::vector<TunedPlan>;
 constexpr double far = std::numeric_limits<double>::infinity();
 
 std::optional<std::vector<std::string>> find_tuned_ops() {
-  const std::string setting = environment("WARPLOOM_TUNING");
-  const std::optional<bool> is_on = setting.empty() ? true : parse_switch(setting);
-  if (!is_on) warn(fmt::format("ignoring WARPLOOM_TUNING={}: it must be on or off", setting));
-  return is_on.value_or(true) ? read_tuned_ops(tuning_directory()) : std::vector<std::string>();
+  if (!is_switched_on("WARPLOOM_TUNING", true)) return std::vector<std::string>();
+  return read_tuned_ops(tuning_directory());
 }
 
 struct Loaded {

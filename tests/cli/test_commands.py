@@ -66,6 +66,13 @@ def test_words_in_any_letter_case(warploom):
     assert warploom("source adamw -t OpenCL").stdout == warploom("source optim.AdamW -t opencl").stdout
 
 
+def test_switches_in_the_environment(warploom):
+    logged = {word: warploom("run sum x.npy", WARPLOOM_LOG=word).stderr for word in ("1", "True", "OFF", "loud")}
+    assert "reduce" in logged["1"] and "reduce" in logged["True"] and logged["OFF"] == ""
+    assert logged["loud"] == "warploom: warning: ignoring WARPLOOM_LOG=loud: it must be 1 or 0, or on or off\n"
+    assert warploom("cache", WARPLOOM_CACHE_DIR="OFF").stdout == "The cache is off.\n"
+
+
 def test_a_wrong_default_device_is_blamed_on_its_variable():
     result = run(BUILD / "bin/warploom", "run", "ones", "-p", "shape=1", status=1, WARPLOOM_DEVICE="gpu")
     assert "WARPLOOM_DEVICE: 'gpu' is not a back end" in result.stderr

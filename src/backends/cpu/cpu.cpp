@@ -6,8 +6,8 @@
 #include "backends/cpu/allocations.hpp"
 #include "backends/cpu/program.hpp"
 #include "backends/cpu/thread_pool.hpp"
-#include "core/log.hpp"
 #include "core/require.hpp"
+#include "core/switches.hpp"
 
 namespace warploom::backends::cpu {
 namespace {
@@ -106,7 +106,7 @@ DeviceInfo describe_simulator(std::string_view profile) {
 
 runtime::Drivers discover() {
   runtime::Drivers drivers;
-  drivers.push_back(std::make_unique<Interpreter>(describe_host(), environment("WARPLOOM_CHECK") == "1"));
+  drivers.push_back(std::make_unique<Interpreter>(describe_host(), is_switched_on("WARPLOOM_CHECK")));
   return drivers;
 }
 

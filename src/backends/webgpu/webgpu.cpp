@@ -11,6 +11,7 @@
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
+#include "core/switches.hpp"
 #include "print/printer.hpp"
 #include "print/wgsl.hpp"
 
@@ -70,7 +71,7 @@ Adapter describe(WGPUAdapter handle) {
 
   const WGPULimits& limits = adapter.limits;
   api().adapter_get_limits(handle, &adapter.limits);
-  if (environment("WARPLOOM_WEBGPU_BASELINE") != "1") {
+  if (!is_switched_on("WARPLOOM_WEBGPU_BASELINE")) {
     const auto at_most = [](std::uint64_t limit, std::uint64_t cap) { return static_cast<int>(std::min(limit, cap)); };
     info.max_buffer_bytes = at_most(limits.maxStorageBufferBindingSize, 0x7fffffff);
     info.max_buffers = at_most(limits.maxStorageBuffersPerShaderStage, 256);
