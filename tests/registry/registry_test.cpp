@@ -12,6 +12,35 @@ namespace registry = wl::registry;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
+/// Keywords of each dialect, names that the printers use themselves, and names that differ only in what is dropped.
+constexpr const char* awkward_names[] = {"int",        "kernel",      "global",  "fn", "let",       "device",
+                                         "__shared__", "args",        "t0",      "i1", "threadIdx", "y_offset",
+                                         "y_buffer",   "y_2",         "Y",       "y",  "",          "9",
+                                         "größe",      "a\n#error\\", "*/ \" /*"};
+
+void awkward_kernel(const wl::kernel::NoSpec& /*spec*/) {
+  using namespace wl::kernel;
+  set_workgroup_size(1);
+  const Buffer y = output("y", wl::int32);
+  wl::Expr total = constant(0, wl::int32);
+  for (const char* name : awkward_names) {
+    const Var<int> copy(scalar(name, wl::int32), name);
+    comment(name);
+    total = total + copy;
+  }
+  y[0] = total;
+}
+
+TEST(Registry, AnyNamesCompileAndStayApart) {
+  for (const wl::Device device : wl::devices()) {
+    const wl::Array y = wl::empty({1}, {.dtype = wl::int32, .device = device});
+    wl::kernel::Arguments arguments{y};
+    for (std::size_t i = 0; i < std::size(awkward_names); ++i) arguments.emplace_back(wl::Scalar(1 << i));
+    wl::kernel::Kernel("*/ main\n", awkward_kernel).launch(device, {}, 1, arguments);
+    EXPECT_THAT(y.to_vector<int>(), ElementsAre((1 << std::size(awkward_names)) - 1)) << device.str();
+  }
+}
+
 /// Wrong on purpose, so that a result shows whether it ran.
 void sevens_kernel(const wl::kernel::NoSpec& /*spec*/) {
   using namespace wl::kernel;
