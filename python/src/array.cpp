@@ -152,6 +152,8 @@ void def_views(nb::class_<Array>& array) {
           [](const Array& x, const Shape& shape, const Strides& strides, std::int64_t offset) {
             require(shape.size() == strides.size(), "as_strided: shape {} and strides {} differ in length", shape,
                     strides);
+            constexpr std::int64_t reach = std::int64_t{1} << 58;  // beyond it, the offset in bytes may overflow
+            require(offset > -reach && offset < reach, "as_strided: an offset of {} lies outside the array", offset);
             return runtime::as_strided(x, shape, strides, offset);
           },
           "shape"_a, "strides"_a, "offset"_a = 0,

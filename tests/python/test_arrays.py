@@ -279,6 +279,12 @@ def test_bad_subscripts():
     assert x.tolist() == [[1, 2]]
 
 
+@pytest.mark.parametrize("offset", [-1, 2**40, 2**63 - 1, -(2**63)])
+def test_as_strided_stays_inside_its_memory(offset):
+    with pytest.raises(wl.InvalidArgument, match="outside"):
+        wl.zeros(4, "uint8", "cpu").as_strided(1, 1, offset)
+
+
 def test_memory_returns_to_the_pool(device):
     gc.collect()
     before = wl.memory_stats().in_use
