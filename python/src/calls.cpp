@@ -210,9 +210,6 @@ class Arguments {
     const auto number = if_scalar(object);
     if (!number && is_array_like(object) && nb::hasattr(object, "tolist"))
       return append_integers(parameter, object.attr("tolist")(), values, depth);
-    if (parameter.name == "padding" && PyUnicode_Check(object.ptr())) {
-      refuse(parameter, object, "numbers (dilation * (size - 1) // 2 keeps the shape under a window of odd size)");
-    }
     if (!number || number->kind() != Scalar::Kind::integer) refuse(parameter, object, "made of 64-bit integers");
     values.push_back(number->integer());
   }

@@ -183,7 +183,6 @@ def test_a_solution_can_be_pickled():
         (lambda x: wl.softmax(x, dim=0), "; use axis"),
         (lambda x: wl.fft.fftn(x, dim=0), "; use axes"),
         (lambda x: wl.std(x, ddof=1), "; use correction"),
-        (lambda x: wl.conv1d(x, x, padding="same"), r"dilation \* \(size - 1\) // 2"),
         (lambda x: wl.ode.solve(lambda t, y: [1], [0.0], (0, 1)), r"Write f\(t, y, p\)"),
     ],
 )
