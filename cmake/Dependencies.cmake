@@ -8,6 +8,10 @@ endmacro()
 
 find_package(Threads REQUIRED)
 warploom_find(fmt libfmt-dev)
+# Clang mangles one of fmt 9's templates otherwise than GCC, which built the system's library.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND fmt_VERSION VERSION_LESS 10)
+  add_compile_definitions(FMT_HEADER_ONLY)
+endif()
 warploom_find(hwy libhwy-dev)
 warploom_find(nlohmann_json nlohmann-json3-dev)
 if(WARPLOOM_BUILD_CLI)
