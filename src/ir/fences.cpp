@@ -1,6 +1,40 @@
 #include "ir/fences.hpp"
 
 namespace warploom::ir {
+namespace {
+
+struct Progress {
+  bool is_fenced = false;
+  bool loads_late = false;
+};
+
+Progress follow(const Kernel& kernel, Id block, Progress progress) {
+  if (block == none) return progress;
+  for (const Instruction& instruction : kernel.blocks[block]) {
+    if (instruction.op == Op::branch) {
+      const Progress taken = follow(kernel, instruction.body, progress);
+      const Progress other = follow(kernel, instruction.otherwise, progress);
+      progress = {taken.is_fenced || other.is_fenced, taken.loads_late || other.loads_late};
+    } else if (instruction.op == Op::loop || instruction.op == Op::for_range) {
+      const bool was_fenced = progress.is_fenced;
+      progress = follow(kernel, instruction.body, progress);
+      // The end of one iteration comes before the start of the next.
+      if (progress.is_fenced != was_fenced) progress = follow(kernel, instruction.body, progress);
+    } else if (instruction.op == Op::barrier) {
+      progress.is_fenced = true;
+    } else if (instruction.op == Op::load || instruction.op == Op::store) {
+      const Memory& memory = kernel.memories[instruction.target];
+      if (memory.space != Space::buffer) continue;
+      progress.loads_late |= progress.is_fenced && !memory.writable;
+      progress.is_fenced |= instruction.op == Op::store;
+    }
+  }
+  return progress;
+}
+
+}  // namespace
+
+bool loads_input_late(const Kernel& kernel) { return follow(kernel, 0, {}).loads_late; }
 
 std::vector<const Instruction*> barriers_after_buffer_stores(const Kernel& kernel) {
   std::vector<const Instruction*> barriers;

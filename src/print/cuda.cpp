@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/require.hpp"
+#include "ir/fences.hpp"
 
 namespace warploom::print {
 namespace {
@@ -34,6 +35,12 @@ std::string string_literal(std::string_view text) {
   return quoted + '"';
 }
 
+bool awaits_by_itself(const ir::Kernel& kernel) {
+  return std::any_of(kernel.snippets.begin(), kernel.snippets.end(), [](const ir::Snippet& snippet) {
+    return snippet.text.find("griddepcontrol.wait") != std::string::npos;
+  });
+}
+
 /// The values that reach an `opaque` with nothing between that rounds.
 std::vector<bool> find_hidden(const ir::Kernel& kernel) {
   std::vector<const ir::Instruction*> in_order;
@@ -61,10 +68,11 @@ int dynamic_shared_bytes(const ir::Kernel& kernel) {
   return bytes + padding > static_shared_limit ? bytes : 0;
 }
 
-bool starts_early(const ir::Kernel& kernel) {
-  return std::any_of(kernel.snippets.begin(), kernel.snippets.end(), [](const ir::Snippet& snippet) {
-    return snippet.text.find("griddepcontrol.wait") != std::string::npos;
-  });
+// On an H100 an early start saves about 1 us of the host's time and 2 of the device's. It costs `__restrict__`, without
+// which FFTs that read their tables between barriers lose up to 6%.
+bool starts_early(const ir::Kernel& kernel, const DeviceInfo& device) {
+  if (!device.capabilities.warpgroup_mma || kernel.hand_written) return false;
+  return awaits_by_itself(kernel) || !ir::loads_input_late(kernel);
 }
 
 std::string CudaPrinter::type_name(DType dtype) {
@@ -111,6 +119,7 @@ void CudaPrinter::begin_kernel() {
                                          : fmt::format("__launch_bounds__({})", code.workgroup_size);
   if (code.cluster_size > 1) attributes += fmt::format(" __cluster_dims__({}, 1, 1)", code.cluster_size);
 
+  const bool is_early = starts_early(code, device());
   std::vector<std::string> parameters;
   for (Id i = 0; i < static_cast<Id>(code.parameters.size()); ++i) {
     const ir::Parameter& parameter = code.parameters[i];
@@ -119,7 +128,7 @@ void CudaPrinter::begin_kernel() {
       const std::string element = access_type(parameter.dtype, 1);
       // The compiler may move loads through restricted pointers above the wait for the earlier kernel.
       type = fmt::format("{}{}*{}", code.memories[parameter.memory].writable ? "" : "const ", element,
-                         starts_early(code) ? "" : " __restrict__");
+                         is_early ? "" : " __restrict__");
     } else if (parameter.kind == ir::Parameter::Kind::descriptor) {
       type =
           "const __grid_constant__ " + helper("TensorMap", "struct __align__(64) TensorMap { unsigned words[32]; };");
@@ -129,6 +138,7 @@ void CudaPrinter::begin_kernel() {
   open(fmt::format("extern \"C\" __global__ void {} {}({})", attributes, entry_point(code), joined(parameters, ",")));
   line("const int local_id = threadIdx.x, group_id = blockIdx.x;");
   declare_arrays();
+  if (is_early && !awaits_by_itself(code)) line(R"(asm volatile("griddepcontrol.wait;" ::: "memory");)");
 }
 
 void CudaPrinter::declare_arrays() {

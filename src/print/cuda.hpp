@@ -8,7 +8,7 @@ namespace warploom::print {
 int dynamic_shared_bytes(const ir::Kernel& kernel);
 
 /// Whether the kernel itself waits for the one before it, so that its start may overlap that one's end.
-bool starts_early(const ir::Kernel& kernel);
+bool starts_early(const ir::Kernel& kernel, const DeviceInfo& device);
 
 /// CUDA C++ that needs no header.
 class CudaPrinter : public CPrinter {

@@ -85,7 +85,8 @@ class CudaDriver final : public modules::ModuleDriver, public runtime::GraphBuil
     const std::string image = runtime::cached_binary({text, info_.architecture, info_.driver}, [&] {
       return compiler_->compile(kernel.name, text, info_.architecture, false).image;
     });
-    auto program = std::make_unique<modules::ModuleProgram>(api_, queue_, kernel, image);
+    auto program =
+        std::make_unique<modules::ModuleProgram>(api_, queue_, kernel, image, print::starts_early(kernel, info_));
     const Queue::Current current(queue_);
     const auto allow = [&](FunctionAttribute what, int value, const char* action) {
       api_.check(cuda_.set_function_attribute(program->function(), what, value), action);

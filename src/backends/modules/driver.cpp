@@ -26,12 +26,16 @@ void Api::raise(Result result, const char* action) const {
   throw DeviceError(message);
 }
 
-ModuleProgram::ModuleProgram(const Api& api, Queue& queue, const ir::Kernel& kernel, const std::string& image)
-    : api_(api), queue_(queue), threads_(kernel.workgroup_size), shared_bytes_(print::dynamic_shared_bytes(kernel)) {
+ModuleProgram::ModuleProgram(const Api& api, Queue& queue, const ir::Kernel& kernel, const std::string& image,
+                             bool starts_early)
+    : api_(api),
+      queue_(queue),
+      threads_(kernel.workgroup_size),
+      shared_bytes_(print::dynamic_shared_bytes(kernel)),
+      starts_early_(starts_early) {
   const Queue::Current current(queue);
   api.check(api.load_module(&module_, image.c_str()), "load a kernel");
   api.check(api.get_function(&function_, module_, print::entry_point(kernel).c_str()), "find a kernel");
-  starts_early_ = print::starts_early(kernel);
 }
 
 ModuleProgram::~ModuleProgram() {

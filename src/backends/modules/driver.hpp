@@ -8,7 +8,8 @@ namespace warploom::backends::modules {
 
 class ModuleProgram final : public runtime::Program {
  public:
-  ModuleProgram(const Api& api, Queue& queue, const ir::Kernel& kernel, const std::string& image);
+  ModuleProgram(const Api& api, Queue& queue, const ir::Kernel& kernel, const std::string& image,
+                bool starts_early = false);
   ~ModuleProgram() override;
 
   Handle function() const { return function_; }
@@ -25,7 +26,7 @@ class ModuleProgram final : public runtime::Program {
   unsigned threads_;
   int shared_bytes_;
   /// The kernel itself waits for the one before it, so its start may overlap that one's end.
-  bool starts_early_ = false;
+  bool starts_early_;
 };
 
 /// A driver but for its compiler.
