@@ -56,6 +56,13 @@ def transpose(machine, shape, dtype):
     return Race(lambda: wl.copy(wl.matrix_transpose(x)), peers, bytes=2 * x.nbytes)
 
 
+def concat(machine, count, shape, axis):
+    tensors = [machine.randn(shape) for _ in range(count)]
+    arrays = [machine.share(tensor) for tensor in tensors]
+    peers = {"PyTorch": lambda: torch.cat(tensors, axis)}
+    return Race(lambda: wl.concat(arrays, axis=axis), peers, bytes=2 * count * arrays[0].nbytes)
+
+
 def one_call(machine):
     a, b = machine.randn(1024), machine.randn(1024)
     x, y = machine.share(a), machine.share(b)
@@ -89,6 +96,10 @@ def rows():
     yield Row("add bias f32 32771x4099", bias, ((32771, 4099), F32))
     yield Row("transpose f32 16383x16385", transpose, ((16383, 16385), F32))
     yield Row("transpose bf16 64x4096x1000", transpose, ((64, 4096, 1000), BF16))
+    yield Row("transpose f32 4096x2048x8", transpose, ((4096, 2048, 8), F32))
+    yield Row("add f32 2^22", elementwise, ("add", 1 << 22, F32))
+    yield Row("concat f32 2 of 33554432x1, axis 1", concat, (2, (1 << 25, 1), 1))
+    yield Row("concat f32 100 of 1,000", concat, (100, (1000,), 0))
 
     for name in ("add", "exp", "tanh", "sigmoid"):
         yield Row(f"cpu {name} f32 2^24", on_cpu, (name, 1 << 24), floor=0.5, goal=1.2, backends=("cpu",))

@@ -10,7 +10,6 @@ Walker::Walker(const Tiling& tiling)
     : tiling_(tiling),
       reduced_("reduced", tiling.reduced_rank, static_cast<int>(tiling.operands.size()), tiling.index) {
   set_workgroup_size(tiling.threads);
-  // An ordinary input is read-only to the compiler, which may then load it ahead of this wait; a stream is not.
   if (tiling.streaming) sm90::await_earlier_kernels();
   const DType index = tiling.index;
   const Indexer outer("outer", tiling.outer_rank, static_cast<int>(tiling.operands.size()), index);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "blocks/sm90/cluster_reduce.hpp"
+#include "blocks/sm90/instructions.hpp"
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/workgroup.hpp"
 #include "warploom/math.hpp"
@@ -94,6 +95,7 @@ class Rows {
     end_ = first_ + min(stretch, walker_.units() - first_);
     if (spec.cluster > 1) {
       set_cluster_size(spec.cluster);
+      sm90::await_earlier_kernels();
       cluster_.emplace(spec.cluster, real_, is_backward() ? 1 : 2);
     }
     if (is_cross_entropy()) read_labels();
