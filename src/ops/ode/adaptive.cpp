@@ -26,7 +26,7 @@ struct AdaptiveSpec {
 //   - rtol and atol for each equation, if they are listed;
 //   - the end, earliest and latest time of each leg, if there are stops;
 //   - the output times, and one that is never reached;
-//   - for each value that a system keeps between launches, a row with one for each system.
+//   - for each system, the values that it keeps between launches.
 constexpr int tolerances_start = 1;
 constexpr int leg_length = 3;
 /// Beside the slope.
@@ -145,8 +145,8 @@ class AdaptiveKernel {
     if (spec_.has_stops) kept.push_back(&leg_);
     if (spec_.batch.has_outputs) kept.push_back(&system_.next_output);
     for (const Variable& component : slope_) kept.push_back(&component);
-    int row = 0;
-    for (const Variable* variable : kept) visit(*variable, kept_start_ + row++ * system_.count + system_.index);
+    const Expr first = kept_start_ + system_.index * (kept_values + equations_);
+    for (int i = 0; i < std::ssize(kept); ++i) visit(*kept[i], first + i);
   }
 
   void resume() const {

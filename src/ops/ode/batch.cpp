@@ -72,7 +72,7 @@ System::System(const BatchSpec& spec)
   steps_ = output("step_counts", int32);
   status_ = output("statuses", int32);
   work_start_ = scalar("work_start", int32);
-  count = scalar("systems", int32);
+  count_ = scalar("systems", int32);
   resumes_ = scalar("resumes", int32) != 0;
   direction = scalar("direction", spec.dtype);
   start_ = scalar("start", spec.dtype);
@@ -99,8 +99,8 @@ void System::run(const Phases& phases) {
     phases.resume();
   };
 
-  status = select(index < count, running, code(Status::done));
-  when(resumes_ & (index < count), [&] { status = status_.load(index); });
+  status = select(index < count_, running, code(Status::done));
+  when(resumes_ & (index < count_), [&] { status = status_.load(index); });
   when(status == running, [&] {
     p_ = params_.load(index, spec_.parameters);
     when(resumes_, carry_on).otherwise(begin);

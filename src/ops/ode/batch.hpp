@@ -88,7 +88,6 @@ class System {
   void store(const Expr& position, const Expr& value) const { work_.store(work_start_ + position, value); }
 
   Expr index;
-  Expr count;
   Expr direction;
   kernel::Vars y;
   kernel::Var<> time;
@@ -112,7 +111,7 @@ class System {
   Rows y0_, params_;
   Exprs p_;
   kernel::Buffer work_, y_, t_, steps_, status_, ys_;
-  Expr work_start_, resumes_, start_;
+  Expr work_start_, count_, resumes_, start_;
   Expr ys_system_stride_, ys_time_stride_, initial_outputs_, outputs_;
 };
 

@@ -159,8 +159,10 @@ void solve_fixed(const Batch& batch) {
   const Device device = batch.device();
   // Beside a costly step, a test after each is nothing, and long bursts would need a second copy of its code.
   const int cost = batch.spec.step_cost();
-  const int burst_steps = runtime::choose("ode.burst", cost <= 1000 ? 256 : 1, {1, 256, 1024});
-  const int unroll = runtime::choose("ode.unroll", cost <= 200 && device.info().is_gpu ? 8 : 1, {1, 2, 4, 8, 16});
+  const int burst_steps = runtime::choose("ode.burst", cost <= 1000 ? 1024 : 1, {1, 256, 1024});
+  // Measured on an H100 with the Lorenz system.
+  const int turns = batch.spec.dtype == float64 && cost <= 100 ? 16 : 8;
+  const int unroll = runtime::choose("ode.unroll", cost <= 200 && device.info().is_gpu ? turns : 1, {1, 2, 4, 8, 16});
   const FixedSpec spec{batch.spec, burst_steps > 1, timeline.legs.size() > 1, unroll, batch.scales.positions};
 
   const Array work = batch.make_work(std::int64_t{bursts_per_launch} * BurstRow::length + std::ssize(timeline.outputs));
