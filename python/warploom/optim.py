@@ -36,7 +36,19 @@ def _to_keywords(settings: Mapping[str, float]) -> dict[str, Any]:
 
 def _listed(arrays: Any) -> list[Any]:
     """A lone array is a list of one, not of its rows."""
+    if isinstance(arrays, Mapping):
+        raise InvalidArgument("optim: expected a list, but got a dict; for named arrays, pass its .values()")
     return [arrays] if hasattr(arrays, "__dlpack__") else list(arrays)
+
+
+def _parameter(name: str, x: Any) -> Array:
+    try:
+        return x if isinstance(x, Array) else asarray(x, copy=False)
+    except InvalidArgument as error:
+        raise InvalidArgument(
+            f"{name}: parameters are updated in place, which this {type(x).__name__} cannot be ({error}); "
+            "convert it with wl.asarray first, and keep the result"
+        ) from None
 
 
 class ParameterGroup(Mapping[str, Any]):
@@ -96,7 +108,7 @@ class Optimizer:
             raise InvalidArgument(f"{name}: every parameter group needs 'params'")
         if not 0 <= seed < 2**32:
             raise InvalidArgument(f"{name}: seed must be in [0, 2^32), but is {seed}")
-        arrays = [[asarray(x, copy=False) for x in _listed(keywords["params"])] for keywords in groups]
+        arrays = [[_parameter(name, x) for x in _listed(keywords["params"])] for keywords in groups]
         self._native = _optim.Optimizer(
             name,
             [(members, _to_settings(keywords)) for members, keywords in zip(arrays, groups)],
@@ -106,6 +118,7 @@ class Optimizer:
             seed,
             group,
         )
+        self._options = dict(master_weights=master_weights, stochastic_rounding=stochastic_rounding, group=group)
         self.param_groups = tuple(ParameterGroup(self._native, i, members) for i, members in enumerate(arrays))
 
     def step(
@@ -175,6 +188,14 @@ class Optimizer:
     def load(self, path: str | os.PathLike[str]) -> None:
         """Restores them in place. A file that is damaged, newer or for other arrays changes nothing."""
         self._native.load(path)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return [dict(group) for group in self.param_groups], self._options, self.state_dict()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        groups, options, state_dict = state
+        Optimizer.__init__(self, groups, {}, **options)
+        self.load_state_dict(state_dict)
 
     def __repr__(self) -> str:
         return f"{self._name}({', '.join(map(repr, self.param_groups))})"

@@ -1,5 +1,6 @@
 import _thread
 import math
+import pickle
 import signal
 import threading
 
@@ -262,6 +263,13 @@ def test_tables_are_read_at_each_solve_and_compile_nothing_new(device):
     assert first_source == second_source
 
 
+def test_a_solution_can_be_pickled():
+    solution = wl.ode.solve(quadratic, on_cpu([[1], [2]]), (0, 1), DECAY, t_eval=[0.5, 1])
+    restored = pickle.loads(pickle.dumps(solution))
+    for field in FIELDS:
+        assert getattr(restored, field).tolist() == getattr(solution, field).tolist()
+
+
 def test_a_changed_closure_is_seen():
     for rate in (1, 2):
         solution = wl.ode.solve(lambda t, y, p, rate=rate: [rate], on_cpu([0]), (0, 1))
@@ -328,6 +336,7 @@ def test_ctrl_c_stops_a_solve(device, method, interruptible):
     ("f", "message"),
     [
         (lambda t, y, p: [y[0]], r"returned 1 terms for a state of 2; return a list with one derivative for each"),
+        (lambda t, y: y, r"Write f\(t, y, p\)"),
         (lambda t, y, p: None, "f returned NoneType; return a list"),
         (lambda t, y, p: [1 if y[0] > 0 else 0, 0], r"wl\.where\(condition, a, b\)"),
         (lambda t, y, p: [np.sin(y[0]), 0], r"write wl\.sin instead"),

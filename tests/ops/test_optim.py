@@ -1,5 +1,8 @@
 """wl.optim against float64 formulas. test_optim_torch.py has every option against PyTorch."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -297,6 +300,8 @@ def test_an_array_past_2_to_the_31(device):
     "make, message",
     [
         (lambda p: wl.optim.SGD([]), "SGD: there are no parameters"),
+        (lambda p: wl.optim.SGD({"w": p}), r"pass its \.values\(\)"),
+        (lambda p: wl.optim.SGD([[1.0, 2.0]]), "SGD: parameters are updated in place, which this list cannot be"),
         (lambda p: wl.optim.SGD([p], lr=-1), "lr must not be negative, but is -1"),
         (lambda p: wl.optim.SGD([p], lr=float("nan")), "lr must be finite"),
         (lambda p: wl.optim.SGD([p], nesterov=True), "nesterov needs momentum and no dampening"),
@@ -353,6 +358,18 @@ class TestCheckpoints:
             self.advance(resumed, step)
         assert snapshot(resumed) == snapshot(whole)
         assert [path.name for path in tmp_path.iterdir()] == ["run.safetensors"]
+
+    @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+    def test_a_copy_goes_on_by_itself(self, device, clone):
+        p, grad = array([1, 2, 3], "bfloat16"), array([3, -1, 2], "bfloat16")
+        optimizer = wl.optim.AdamW([p], lr=0.1, maximize=True, stochastic_rounding=True, seed=5)
+        optimizer.step([grad])
+        twin_p, twin = clone((p, optimizer))
+        for each in (optimizer, twin):
+            each.step([grad])
+        assert snapshot(twin) == snapshot(optimizer)
+        assert twin_p.tolist() == p.tolist()
+        assert counts(twin) == [2]
 
     def test_state_dict(self, device):
         source, target = self.trained("AdamW", 3, betas=(0.5, 0.6)), self.trained("AdamW", 0)
