@@ -9,6 +9,7 @@ const Api& load_api() {
     const SharedLibrary library({"libcuda.so.1"});
     Api api{};
     api.name = "CUDA";
+    api.inlines_short_uploads = true;
     library.bind(api.init, "cuInit");
     library.bind(api.driver_version, "cuDriverGetVersion");
     library.bind(api.error_string, "cuGetErrorString");

@@ -34,6 +34,8 @@ struct LaunchConfig {
 struct Api {
   /// "CUDA" or "HIP".
   const char* name;
+  /// The driver puts a short upload from pageable memory among the stream's commands, and returns at once.
+  bool inlines_short_uploads = false;
   Result (*init)(unsigned flags);
   Result (*driver_version)(int* version);
   Result (*error_string)(Result error, const char** text);

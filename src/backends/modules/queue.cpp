@@ -93,6 +93,12 @@ std::byte* Queue::reserve_staging(std::size_t bytes, Handle stream) {
 
 void Queue::upload(Address to, std::span<const std::byte> source) {
   const Turn turn(*this);
+  // On an H100 that delays the next kernel by 1 microsecond, and a copy from pinned memory by 10.
+  std::byte pageable[4096];
+  if (api_.inlines_short_uploads && !source.empty() && source.size() <= sizeof(pageable)) {
+    std::memcpy(pageable, source.data(), source.size());
+    return api_.check(api_.copy_to_device(to, pageable, source.size(), turn.stream()), "copy to the device");
+  }
   for (std::size_t done = 0; done < source.size(); done += Staging::chunk_bytes) {
     const std::size_t bytes = std::min(Staging::chunk_bytes, source.size() - done);
     std::byte* staged = reserve_staging(bytes, turn.stream());
