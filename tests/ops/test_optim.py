@@ -114,6 +114,20 @@ def test_any_strides(device, name):
         assert_follows(p, reference.weight, 2)
 
 
+@pytest.mark.parametrize("name", ["AdamW", "LAMB"])
+def test_odd_views_of_flat_buffers(device, name):
+    weights, grads = draw(np.random.default_rng(9), [(13_000,)] * 2)
+    parts = [slice(0, 1), slice(1, 6002), slice(6002, 12_999)]
+    flat, flat_grads = array(weights), array(grads)
+    optimizer = getattr(wl.optim, name)([flat[part] for part in parts], lr=0.01, weight_decay=0.1)
+    optimizer.step([flat_grads[part] for part in parts])
+    for part in parts:
+        reference = Reference(name, weights[part], 0.01, 0.1)
+        reference.step(grads[part])
+        assert_follows(flat[part], reference.weight, 1)
+    assert flat[-1].item() == weights[-1]
+
+
 def test_views_of_one_array_leave_the_rest_alone(device):
     flat, matrix = array(np.ones(12_000)), array(np.ones((3_000, 5)))
     params = [flat[1:5_002], flat[5_004:11_000], matrix[:, :2], matrix[:, 3:]]
@@ -436,6 +450,9 @@ class TestLambHoldingItsUpdates:
             pytest.skip("needs warps of 32 and pointers")
         with wl.forced_plan({"optim.lamb.hold": 1}):
             yield
+
+    def test_odd_views_of_flat_buffers(self, device):
+        test_odd_views_of_flat_buffers(device, "LAMB")
 
     def test_it_follows_the_formula(self):
         rng = np.random.default_rng(7)

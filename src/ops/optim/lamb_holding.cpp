@@ -8,6 +8,7 @@
 #include "ops/optim/lamb_holding.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "core/shape.hpp"
 #include "ops/optim/norm.hpp"
@@ -87,7 +88,10 @@ class HoldingKernel {
   }
 
   void trace() const {
-    when(local_id() == int{fetcher}, [&] { fetch(constant(0, int32)); });
+    when(local_id() == int{fetcher}, [&] {
+      look_up(take_ticket());
+      fetch(constant(0, int32));
+    });
     when(local_id() < depth_, [&] { held_.put(local_id(), {Exprs(4, constant(-1, int32))}); });
     barrier();
     Var<int> box(0, "box");
@@ -130,13 +134,24 @@ class HoldingKernel {
     return {&c.lr, &c.sign, &c.decay, &c.gain1, &c.beta2, &c.gain2, &c.eps};
   }
 
-  /// Takes a ticket, and leaves all that the workers will need, so that they wait for nothing but their elements.
-  void fetch(const Expr& box) const {
-    const Expr ticket = select(guard_.skip, tiles_, tallies_.atomic(Atomic::add, int{next_ticket}, 1));
+  Expr take_ticket() const { return select(guard_.skip, tiles_, tallies_.atomic(Atomic::add, int{next_ticket}, 1)); }
+  void look_up(const Expr& ticket) const {
     const Exprs owner = tables_.owner(min(ticket, tiles_ - 1));
+    upcoming_[0] = ticket;
+    upcoming_[1] = owner[0];
+    upcoming_[2] = owner[1];
+  }
+
+  /// Leaves all that the workers will need for the upcoming tile, and starts its elements on their way to the cache.
+  void fetch(const Expr& box) const {
+    const Expr ticket = upcoming_[0];
+    const Exprs owner{upcoming_[1], upcoming_[2]};
+    const Expr following = take_ticket();
     const Exprs row = tables_.row(owner[0]);
     const Expr step = counts_.atomic(Atomic::add, 2 * owner[0], 0) + 1;
     const TableTile tile(spec_.walk, tables_, owner[0], owner[1], row);
+    if (spec_.walk.sweep.prefetch == 1) when(ticket < tiles_, [&] { tile.prefetch(); });
+    look_up(following);
     Coefficients<Expr> c = load_coefficients(numbers_, tile.group, float32);
     const Lamb lamb(c, cast(step, float32));
     Exprs reals{lamb.unbias1, lamb.unbias2};
@@ -166,6 +181,12 @@ class HoldingKernel {
     });
     when(local_id() == int{watcher}, [&] { watch(read_job(box), box, slot); });
     barrier();
+    if (spec_.walk.sweep.prefetch == 2) {
+      when(local_id() == int{fetcher}, [&] {
+        const Job next = read_job(1 - box);
+        when(next.ticket < tiles_, [&] { next.tile.prefetch(); });
+      });
+    }
     when(local_id() < workers, [&] { exchange(box, slot, read(held)); });
     const Receipt receipt(receipts_.get(box));
     when((local_id() >= int{publisher}) & (receipt.siblings > 0), [&] { publish(receipt, box); });
@@ -210,14 +231,12 @@ class HoldingKernel {
     when((array >= 0) & (array != known_array_), [&] {
       const Expr end = oldest[3];
       const Expr waits = (job.ticket >= tiles_) | (end + patience_ <= job.ticket);
-      // An array's step count advances once its outcome is stored.
-      const auto is_concluded = [&] { return counts_.atomic(Atomic::add, 2 * array, 0) == step; };
-      Var<bool> concluded(is_concluded(), "concluded");
-      loop_while([&] { return waits & !concluded; }, [&] { concluded = is_concluded(); });
-      when(concluded, [&] {
-        fence();
+      const auto look = [&] { return rates_.atomic(Atomic::add, array, 0); };
+      Var<int> word(look(), "word");
+      loop_while([&] { return waits & (word == 0); }, [&] { word = look(); });
+      when(word != 0, [&] {
         known_array_ = array;
-        known_rate_ = outcomes_.load(array * int{outcome_length} + int{outcome_rate});
+        known_rate_ = abs(bitcast(word, float32));
       }).otherwise([&] { drop(array, place); });
     });
     leaving_.put(box, {row, {select(array == known_array_, array, -1), place, step}, {known_rate_}});
@@ -290,9 +309,9 @@ class HoldingKernel {
                  level += 1;
                });
     when(is_last & (lane == 0), [&] {
-      const Expr rate = job.lr * Lamb::ratio(norms[0], norms[1]);
+      const Expr rate = abs(job.lr * Lamb::ratio(norms[0], norms[1]));
       outcomes_.store_vector(job.array * int{outcome_length}, Exprs{rate, job.unbias1, job.unbias2, rate});
-      fence();
+      rates_.atomic(Atomic::exchange, job.array, bitcast(rate, int32) | std::numeric_limits<std::int32_t>::min());
       counts_.atomic(Atomic::exchange, 2 * job.array, job.step);
     });
   }
@@ -330,6 +349,8 @@ class HoldingKernel {
   Expr seed_ = scalar("seed", uint32);
   Buffer outcomes_ = output("outcomes", float32);
   Buffer dropped_ = output("dropped", int32);
+  /// For each array, 0 until it is concluded, and then the bits of its rate with the sign set. One word needs no fence.
+  Buffer rates_ = output("rates", int32);
   Buffer tallies_ = output("tallies", int32);
   Buffer norms_ = output("norms", float32);
   Expr tiles_ = scalar("tiles", int32);
@@ -346,6 +367,8 @@ class HoldingKernel {
   Boxes leaving_{{{int64, row_length + 1}, {int32, 3}, {float32, 1}}, 2};
   Boxes receipts_{{{int32, 5}, {float32, 3}}, 2};
   Boxes warp_sums_{{{float32, 2 * Norm::scales}}, 2 * workers / warp};
+  /// The fetcher's: the ticket, array and place of the tile after next.
+  Vars upcoming_ = make_vars(3, constant(0, int32), "upcoming");
   // The watcher's: the array that it last saw concluded.
   Var<int> known_array_{-1, "known_array"};
   Var<float> known_rate_{0.0f, "known_rate"};
@@ -362,6 +385,9 @@ void dropped_kernel(const PassSpec& spec) {
   const Expr seed = scalar("seed", uint32);
   const Buffer outcomes = input("outcomes", float32);
   const Buffer dropped = input("dropped", int32);
+  const Buffer rates = output("rates", int32);
+  for (const Expr i : loop(global_id(int64), scalar("arrays", int64), cast(group_count(), int64) * workgroup_size()))
+    rates[i] = 0;
   const Expr length = dropped[0];
   for (const Expr i : loop(group_id(), length, group_count(), {.unroll = 1})) {
     const Exprs owner = dropped.load_vector(2 * (length - i), 2);
@@ -411,8 +437,12 @@ bool HoldingLamb::suits(ArraySet& arrays) {
 }
 
 HoldingLamb::HoldingLamb(ArraySet& arrays) {
-  const std::vector<std::int32_t> cleared(tally_count + arrays.tile_starts(tile_length).back());
-  tallies_ = Array(std::span(cleared), arrays.device());
+  const auto cleared = [&](std::size_t length) {
+    const std::vector<std::int32_t> zeros(length);
+    return Array(std::span(zeros), arrays.device());
+  };
+  tallies_ = cleared(tally_count + arrays.tile_starts(tile_length).back());
+  rates_ = cleared(arrays.members().size());
 }
 
 void HoldingLamb::step(ArraySet& arrays, const Array& counts, const Array& numbers, GuardSpec guard,
@@ -425,19 +455,19 @@ void HoldingLamb::step(ArraySet& arrays, const Array& counts, const Array& numbe
   const int resident = workgroup_count(device.info());
   const int patience = runtime::choose("optim.lamb.patience", 1, {0, 1, 2, 3, 100}) * resident / 2;
 
-  const int streaming = runtime::choose("optim.lamb.streaming", 0, {0, 1});
-  const Sweep first{moments | weights | streams(grad), moments, workers, tile_length, runs, false, streaming != 0};
+  const int prefetch = runtime::choose("optim.lamb.prefetch", 1, {0, 1, 2});
+  const Sweep first{moments | weights | streams(grad), moments, workers, tile_length, runs, false, prefetch};
   arrays.launch(first, [&](const WalkSpec& walk, std::int64_t, Arguments arguments) {
-    arguments.insert(arguments.end(), {counts, numbers, seed, outcomes, dropped, tallies_, norms, tiles, patience});
+    arguments.insert(arguments.end(),
+                     {counts, numbers, seed, outcomes, dropped, rates_, tallies_, norms, tiles, patience});
     arguments.insert(arguments.end(), guard_arguments.begin(), guard_arguments.end());
     Kernel("optim_lamb_hold", holding_kernel).launch(device, {.walk = walk, .guard = guard}, resident, arguments);
   });
 
   const auto [live, held] = count_tiles(arrays);
-  const int threads = runtime::choose("optim.lamb.dropped_threads", 256, {128, 256, 512});
-  const Sweep second{moments | weights, weights, threads, tile_length, std::min(2, 512 / threads)};
+  const Sweep second{moments | weights, weights, workers, tile_length, runs};
   arrays.launch(second, [&](const WalkSpec& walk, std::int64_t, Arguments arguments) {
-    arguments.insert(arguments.end(), {counts, numbers, seed, outcomes, dropped});
+    arguments.insert(arguments.end(), {counts, numbers, seed, outcomes, dropped, rates_, rates_.size()});
     Kernel("optim_lamb_dropped", dropped_kernel).launch(device, {.walk = walk}, live - held + 4 * resident, arguments);
   });
 }

@@ -13,6 +13,8 @@ using namespace kernel;
 
 std::int64_t address_of(const Array& x) { return reinterpret_cast<std::intptr_t>(x.data_ptr()); }
 
+bool is_unaligned(std::int64_t address, DType dtype) { return (address & (is_half(dtype) ? 7 : 15)) != 0; }
+
 /// A recorded launch holds its arguments, but not the arrays that their tables point to.
 void keep_for_replay(std::span<const Array> arrays) {
   if (runtime::Recording* recording = runtime::Recording::current()) {
@@ -22,7 +24,12 @@ void keep_for_replay(std::span<const Array> arrays) {
 
 class TableSet final : public ArraySet {
  public:
-  explicit TableSet(std::vector<Member> members) : ArraySet(std::move(members)) { reset_layouts(); }
+  explicit TableSet(std::vector<Member> members) : ArraySet(std::move(members)) {
+    reset_layouts();
+    for (const Member& member : members_) {
+      extents_.push_back({member.param.size(), is_unaligned(address_of(member.param), member.param.dtype())});
+    }
+  }
 
   void set_gradients(std::span<const Array> grads) override {
     std::vector<std::int64_t> addresses(grads.size(), no_gradient);
@@ -49,7 +56,8 @@ class TableSet final : public ArraySet {
       keep_for_replay({&members_[i].param, 1});
     }
     const Array& tiles = owners(sweep.tile);
-    launch({.sweep = sweep, .forms = forms_, .strided = strided_}, tiles.size() / 2, {table_, tiles, addresses_});
+    launch({.sweep = sweep, .forms = forms_, .strided = strided_, .unaligned = unaligned_}, tiles.size() / 2,
+           {table_, tiles, addresses_});
   }
 
   bool is_table() const override { return true; }
@@ -58,6 +66,11 @@ class TableSet final : public ArraySet {
   struct GradientLayout {
     DType dtype;
     Strides strides;
+  };
+
+  struct Extent {
+    std::int64_t size;
+    bool is_unaligned;
   };
 
   void reset_layouts() {
@@ -74,6 +87,22 @@ class TableSet final : public ArraySet {
     addresses_ = Array(addresses, device());
     host_addresses_.assign(addresses.begin(), addresses.end());
     for (std::size_t i = 0; i < addresses.size(); ++i) presence_[i] = addresses[i] == no_gradient ? '0' : '1';
+    unaligned_ = mostly_unaligned();
+  }
+
+  /// Views into one flat buffer, as data-parallel training makes, are unaligned from the first odd size on.
+  Streams mostly_unaligned() const {
+    std::int64_t all = 0;
+    std::int64_t params = 0;
+    std::int64_t grads = 0;
+    for (std::size_t i = 0; i < members_.size(); ++i) {
+      if (presence_[i] == '0') continue;
+      const Extent& extent = extents_[i];
+      all += extent.size;
+      if (extent.is_unaligned) params += extent.size;
+      if (is_unaligned(host_addresses_[i], layouts_[i].dtype)) grads += extent.size;
+    }
+    return (8 * params > all ? streams(param) : 0) | (8 * grads > all ? streams(grad) : 0);
   }
 
   void build_table() {
@@ -133,6 +162,8 @@ class TableSet final : public ArraySet {
   bool plain_layouts_ = true;
   std::vector<Form> forms_;
   bool strided_ = false;
+  std::vector<Extent> extents_;
+  Streams unaligned_ = 0;
   Array table_;
   std::map<int, Array> owners_;
   std::vector<std::int64_t> host_addresses_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "warploom/kernel/native.hpp"
+
 namespace warploom::ops::optim {
 
 using namespace kernel;
@@ -23,39 +25,58 @@ TableTile::TableTile(WalkSpec spec, const Tables& tables, const Expr& its_array,
 }
 
 Expr TableTile::is_whole() const {
-  Expr addresses = cast(row_.back(), int32);
-  for (int stream = 0; stream <= param; ++stream) addresses = addresses | cast(row_[stream], int32);
+  Expr addresses = constant(0, int32);
+  for (int stream = 0; stream < stream_count; ++stream) {
+    if (!has(spec_.unaligned, stream)) addresses = addresses | cast(address(stream), int32);
+  }
   return (row_[size_column] - position_ >= spec_.sweep.tile) & ((addresses & 15) == 0) & (row_[layout_column] == 0);
+}
+
+void TableTile::in_own_form(const std::function<void(const Form&)>& body) const {
+  if (spec_.forms.size() == 1) return body(spec_.forms.front());
+  for (int i = 0; i < std::ssize(spec_.forms); ++i) {
+    when(cast(row_[form_and_group_column], int32) == i, [&] { body(spec_.forms[i]); });
+  }
+}
+
+void TableTile::prefetch() const {
+  if (!target().capabilities.warpgroup_mma) return;
+  when(present & is_whole(), [&] {
+    in_own_form([&](const Form& form) {
+      for (int stream = 0; stream < stream_count; ++stream) {
+        if (!has(spec_.sweep.touches(form) & spec_.sweep.reads, stream)) continue;
+        const int bytes = itemsize(form.dtype(stream));
+        native({.text = "cp.async.bulk.prefetch.L2.global [%0], %1;",
+                .inputs = {(address(stream) + position_ * bytes) & -16, constant(spec_.sweep.tile * bytes, int32)},
+                .touches_memory = false});
+      }
+    });
+  });
 }
 
 void TableTile::for_each(const Expr& enabled, const MakeVisitor& make_visitor) const {
   const Expr length = select(enabled & present, cast(min(row_[size_column] - position_, spec_.sweep.tile), int32), 0);
-  for (std::size_t i = 0; i < spec_.forms.size(); ++i) {
-    const Form& form = spec_.forms[i];
-    const auto walk = [&] {
-      const Visitor visit = make_visitor(form);
-      const auto flat = [&] { walk_stretch(spec_.sweep, form, stretch(form, length, false), visit); };
-      if (!spec_.strided) return flat();
-      when(row_[layout_column] == 0, flat).otherwise([&] { walk_strided(form, length, visit); });
-    };
-    if (spec_.forms.size() == 1) return walk();
-    when(cast(row_[form_and_group_column], int32) == static_cast<int>(i), walk);
-  }
+  in_own_form([&](const Form& form) {
+    const Visitor visit = make_visitor(form);
+    const auto flat = [&] { walk_stretch(spec_.sweep, form, stretch(form, length, false), visit); };
+    if (!spec_.strided) return flat();
+    when(row_[layout_column] == 0, flat).otherwise([&] { walk_strided(form, length, visit); });
+  });
 }
 
 /// Each buffer starts at the tile, so that indices are int32 however long the array; a strided one, at the array.
 Stretch TableTile::stretch(const Form& form, const Expr& length, bool strided) const {
-  Stretch stretch{.slots = {Buffers{}}, .position = position_, .length = length};
+  Stretch stretch{.slots = {Buffers{}}, .position = position_, .length = length, .unaligned = spec_.unaligned};
   const int width = vector_width(target(), form);
   Expr misalignment = constant(0, int32);
   for (int stream = 0; stream < stream_count; ++stream) {
     if (!has(spec_.sweep.touches(form), stream)) continue;
     const int bytes = itemsize(form.dtype(stream));
-    Expr address = stream == grad ? row_.back() : row_[stream];
-    misalignment = misalignment | (cast(address, int32) & (std::min(width * bytes, 16) - 1));
-    if (!strided || stream < plane_count) address = address + position_ * bytes;
-    stretch.slots[0][stream] =
-        buffer_at(address, form.dtype(stream), stream_name(stream), {.streaming = spec_.sweep.streaming});
+    Expr start = address(stream);
+    if (!has(spec_.unaligned, stream))
+      misalignment = misalignment | (cast(start, int32) & (std::min(width * bytes, 16) - 1));
+    if (!strided || stream < plane_count) start = start + position_ * bytes;
+    stretch.slots[0][stream] = buffer_at(start, form.dtype(stream), stream_name(stream));
     stretch.starts[stream] = constant(0, int32);
   }
   stretch.aligned = misalignment == 0;
@@ -88,6 +109,7 @@ std::unique_ptr<Tile> table_tile(const WalkSpec& spec) {
   auto tile = std::make_unique<TableTile>(spec, tables, owner[0], owner[1], tables.row(owner[0]));
   tile->number = group_id();
   tile->first_number = group_id() - owner[1];
+  if (spec.sweep.prefetch != 0) when(local_id() == 32, [&] { tile->prefetch(); });
   return tile;
 }
 

@@ -33,8 +33,12 @@ class TableTile final : public Tile {
   void for_each(const Expr& enabled, const MakeVisitor& make_visitor) const override;
   /// Whether it is of full length and is walked in vectors.
   Expr is_whole() const;
+  /// Asks for a whole tile's elements to be brought into the L2 cache, on devices that can.
+  void prefetch() const;
 
  private:
+  const Expr& address(int stream) const { return stream == grad ? row_.back() : row_[stream]; }
+  void in_own_form(const std::function<void(const Form&)>& body) const;
   Stretch stretch(const Form& form, const Expr& length, bool strided) const;
   void walk_strided(const Form& form, const Expr& length, const Visitor& visit) const;
 

@@ -39,7 +39,10 @@ Run load_run(const Sweep& sweep, const Form& form, const Stretch& stretch, const
              int width) {
   Run run{indices, std::vector<Element>(width)};
   const auto load = [&](const Buffers& buffers, int stream) {
-    return buffers[stream].load_vector(indices[stream], width);
+    if (!has(stretch.unaligned, stream)) return buffers[stream].load_vector(indices[stream], width);
+    Exprs values;
+    for (int k = 0; k < width; ++k) values.push_back(buffers[stream].load(indices[stream] + k));
+    return values;
   };
   const auto keep = [&](int stream, const Exprs& values) {
     for (int k = 0; k < width; ++k) run.elements[k][stream] = cast(widen(values[k]), form.state_dtype());
@@ -69,8 +72,10 @@ void finish_run(const Sweep& sweep, const Form& form, const Stretch& stretch, Ru
     Exprs values;
     for (const Element& element : run.elements) values.push_back(element[stream]);
     const std::span slots(stretch.slots.data(), has(slotted(stretch), stream) ? stretch.slots.size() : 1);
-    in_slot(stretch.slot, slots, 0,
-            [&](const Buffers& buffers) { buffers[stream].store_vector(run.indices[stream], values); });
+    in_slot(stretch.slot, slots, 0, [&](const Buffers& buffers) {
+      if (!has(stretch.unaligned, stream)) return buffers[stream].store_vector(run.indices[stream], values);
+      for (int k = 0; k < std::ssize(values); ++k) buffers[stream].store(run.indices[stream] + k, values[k]);
+    });
   });
 }
 

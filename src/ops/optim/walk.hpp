@@ -35,7 +35,7 @@ struct Sweep {
   int unroll = 1;
   /// Every tile is known to be of full length, and aligned.
   bool whole_only = false;
-  bool streaming = false;
+  int prefetch = 0;
 
   /// The streams that it reads or writes in an array of this form.
   Streams touches(const Form& form) const { return (reads | writes) & (form.planes | streams(param, grad)); }
@@ -50,6 +50,8 @@ struct WalkSpec {
   int slots = 0;
   /// Whether any array in the table is laid out unlike its state.
   bool strided = false;
+  /// Streams that are mostly not aligned for vectors. A thread takes the same neighbours, but one by one.
+  Streams unaligned = 0;
   /// Of bound arrays.
   DType index_dtype = int32;
   auto operator<=>(const WalkSpec&) const = default;
@@ -105,8 +107,9 @@ struct Stretch {
   Expr position;
   /// int32.
   Expr length;
-  /// Whether element 0 is aligned for vectors in every stream.
+  /// Whether element 0 is aligned for vectors in every stream but those of `unaligned`.
   Expr aligned;
+  Streams unaligned = 0;
 };
 
 /// Neighbours that a thread takes at once; a vector of the state's dtype.
