@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <thread>
+#include <utility>
 
 namespace warploom::python {
 namespace {
@@ -47,8 +48,8 @@ void close_gate() {
 }
 
 void open_gate() {
-  has_closed_gate = false;
-  gate -= closed;
+  // Another thread may have imported us in the middle of this fork.
+  if (std::exchange(has_closed_gate, false)) gate -= closed;
 }
 
 void open_gate_in_child() {
