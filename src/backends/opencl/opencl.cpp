@@ -101,7 +101,7 @@ class OpenClDriver final : public runtime::Driver {
   Allocation allocate(std::int64_t bytes) override {
     require<OutOfMemory>(bytes <= info_.max_buffer_bytes,
                          "OpenCL allows {} bytes in one buffer (CL_DEVICE_MAX_MEM_ALLOC_SIZE)", info_.max_buffer_bytes);
-    open();
+    const auto lock = take_turn();
     Status status = success;
     // Asked for host memory, PoCL reports a shortage here; otherwise it aborts on first use.
     const Flags flags = mem_read_write | (info_.is_gpu ? 0 : mem_alloc_host_ptr);
@@ -115,6 +115,7 @@ class OpenClDriver final : public runtime::Driver {
   }
 
   void release(const Allocation& allocation) noexcept override {
+    const std::lock_guard lock(mutex_);
     // Otherwise the memory would still be taken when the pool tries again after running out.
     api().finish(queue_);
     api().release_buffer(allocation.handle);
@@ -137,6 +138,7 @@ class OpenClDriver final : public runtime::Driver {
 
   void download(const Allocation& from, std::int64_t offset, std::span<std::byte> destination) override {
     if (destination.empty()) return synchronize();
+    const std::lock_guard lock(mutex_);
     check(api().read(queue_, from.handle, 1, offset, destination.size(), destination.data(), 0, nullptr, nullptr),
           "copy to the host");
   }
@@ -144,7 +146,7 @@ class OpenClDriver final : public runtime::Driver {
   std::string source(const ir::Kernel& kernel) const override { return print::opencl_source(kernel, info_); }
 
   std::unique_ptr<runtime::Program> compile(const ir::Kernel& kernel) override {
-    open();
+    const auto lock = take_turn();
     const Owned built = cached_program(kernel);
     Status status = success;
     auto program =
@@ -166,7 +168,6 @@ class OpenClDriver final : public runtime::Driver {
   void launch(runtime::Program& any_program, std::int64_t workgroups,
               std::span<const BoundArgument> arguments) override {
     const auto& program = static_cast<OpenClProgram&>(any_program);
-    // Arguments are state of the kernel object.
     const std::lock_guard lock(mutex_);
     Count index = 0;
     const auto pass = [&](std::size_t bytes, const void* value) {
@@ -193,12 +194,12 @@ class OpenClDriver final : public runtime::Driver {
   }
 
   void synchronize() override {
-    open();
+    const auto lock = take_turn();
     check(api().finish(queue_), "finish queued work");
   }
 
   std::function<bool()> fence() override {
-    open();
+    const auto lock = take_turn();
     Handle made = nullptr;
     check(api().mark(queue_, 0, nullptr, &made), "mark the queue");
     const auto event = std::make_shared<Owned>(made, api().release_event);
@@ -207,14 +208,15 @@ class OpenClDriver final : public runtime::Driver {
   }
 
  private:
-  void open() {
-    std::call_once(opened_, [&] {
-      Status status = success;
-      context_ = api().create_context(nullptr, 1, &device_, nullptr, nullptr, &status);
-      check(status, "create a context");
-      queue_ = api().create_queue(context_, device_, 0, &status);
-      check(status, "create a queue");
-    });
+  /// Locks `mutex_`, and makes the queue on first use.
+  std::unique_lock<std::mutex> take_turn() {
+    std::unique_lock lock(mutex_);
+    Status status = success;
+    if (context_ == nullptr) context_ = api().create_context(nullptr, 1, &device_, nullptr, nullptr, &status);
+    check(status, "create a context");
+    if (queue_ == nullptr) queue_ = api().create_queue(context_, device_, 0, &status);
+    check(status, "create a queue");
+    return lock;
   }
 
   /// Some drivers take any number of launches, and memory for each. So this waits for the mark before the new one.
@@ -293,10 +295,10 @@ class OpenClDriver final : public runtime::Driver {
 
   Handle device_;
   DeviceInfo info_;
-  std::once_flag opened_;
   Handle context_ = nullptr;
   Handle queue_ = nullptr;
 
+  /// Threads take turns. OpenCL allows most calls side by side, but NVIDIA's driver crashes on them.
   std::mutex mutex_;
   std::deque<Upload> uploads_;
   int batch_launches_ = 0;
