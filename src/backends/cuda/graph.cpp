@@ -41,6 +41,7 @@ std::function<void()> build_graph(const Api& api, modules::Queue& queue,
   if (api.capture_info == nullptr) return {};
   using Owned = std::shared_ptr<void>;
   const modules::Queue::Current current(queue);
+  const std::lock_guard lock(queue.whole_context());
   Handle stream = nullptr;
   api.check(api.create_stream(&stream, stream_non_blocking), "create a stream");
   const Owned stream_owner(stream, api.destroy_stream);

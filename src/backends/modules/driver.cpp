@@ -41,6 +41,7 @@ ModuleProgram::ModuleProgram(const Api& api, Queue& queue, const ir::Kernel& ker
 ModuleProgram::~ModuleProgram() {
   try {
     const Queue::Current current(queue_);
+    const std::lock_guard lock(queue_.whole_context());
     api_.synchronize_context();
     api_.unload_module(module_);
   } catch (const Error&) {
@@ -96,6 +97,7 @@ Allocation ModuleDriver::allocate(std::int64_t bytes) {
 void ModuleDriver::release(const Allocation& allocation) noexcept {
   try {
     const Queue::Current current(queue_);
+    const std::lock_guard lock(queue_.whole_context());
     api_.synchronize_context();
     api_.free(address_of(allocation, 0));
   } catch (const Error&) {

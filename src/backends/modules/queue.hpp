@@ -38,6 +38,10 @@ class Queue {
     Handle stream_;
   };
 
+  /// Waiting for the whole context is not allowed while one of its streams is being captured. So both that wait, with
+  /// the freeing that follows it, and a capture hold this.
+  std::mutex& whole_context() { return whole_context_; }
+
   Handle exchange_stream(Handle stream);
   void order_before(Handle stream);
   /// Returns once `source` may be reused.
@@ -66,6 +70,7 @@ class Queue {
   std::once_flag retained_;
   Handle context_ = nullptr;
 
+  std::mutex whole_context_;
   std::mutex mutex_;
   Handle last_stream_ = nullptr;
   /// When `end_is_marked_`, this event stands for the queue's end, and `last_stream_` may no longer exist.
