@@ -10,24 +10,47 @@
 namespace warploom::runtime {
 
 std::shared_ptr<const CompiledKernel> KernelCache::get(const kernel::AnyKernel& kernel, const void* spec) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto found = entries_.find({kernel.identity(), kernel.less(), spec}); found != entries_.end()) {
+  const Key key{kernel.identity(), kernel.less(), spec};
+  std::unique_lock lock(mutex_);
+  while (true) {
+    if (const auto found = entries_.find(key); found != entries_.end()) {
       found->second.last_used = ++clock_;
       return found->second.compiled;
     }
+    if (!compiling_.contains(key)) return add(key, kernel, lock);
+    compiled_.wait(lock);
   }
-  // Unlocked, so that other threads keep launching. Two that want the same kernel both compile it, and one is kept.
-  Entry entry{kernel.clone(spec), compile(kernel, spec)};
+}
+
+/// Compiles unlocked, so that other threads keep launching. Those that want the same kernel wait.
+std::shared_ptr<const CompiledKernel> KernelCache::add(const Key& key, const kernel::AnyKernel& kernel,
+                                                       std::unique_lock<std::mutex>& lock) {
+  const auto claim = compiling_.insert(key).first;
+  const auto end_claim = [&] {
+    lock.lock();
+    compiling_.erase(claim);
+    compiled_.notify_all();
+  };
+  lock.unlock();
+  Entry entry;
+  try {
+    entry = {kernel.clone(key.spec), compile(kernel, key.spec)};
+  } catch (...) {
+    end_claim();
+    throw;
+  }
+  end_claim();
+
   Entry evicted;
-  const std::lock_guard lock(mutex_);
   if (entries_.size() >= capacity) {
     const auto older = [](const auto& a, const auto& b) { return a.second.last_used < b.second.last_used; };
     evicted = std::move(entries_.extract(std::min_element(entries_.begin(), entries_.end(), older)).mapped());
   }
   entry.last_used = ++clock_;
-  const Key key{kernel.identity(), kernel.less(), entry.spec.get()};
-  return entries_.try_emplace(key, std::move(entry)).first->second.compiled;
+  entries_.emplace(Key{key.identity, key.less, entry.spec.get()}, entry);
+  // Unloading the evicted kernel may wait for the device.
+  lock.unlock();
+  return entry.compiled;
 }
 
 std::shared_ptr<const CompiledKernel> KernelCache::compile(const kernel::AnyKernel& kernel, const void* spec) {

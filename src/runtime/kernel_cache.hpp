@@ -1,8 +1,10 @@
 #pragma once
 
+#include <condition_variable>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "runtime/driver.hpp"
@@ -49,12 +51,16 @@ class KernelCache {
     std::uint64_t last_used = 0;
   };
 
+  std::shared_ptr<const CompiledKernel> add(const Key& key, const kernel::AnyKernel& kernel,
+                                            std::unique_lock<std::mutex>& lock);
   std::shared_ptr<const CompiledKernel> compile(const kernel::AnyKernel& kernel, const void* spec);
 
   Driver* driver_;
   std::mutex mutex_;
   std::map<Key, Entry> entries_;
   std::uint64_t clock_ = 0;
+  std::set<Key> compiling_;
+  std::condition_variable compiled_;
 };
 
 }  // namespace warploom::runtime

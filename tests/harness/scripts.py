@@ -7,11 +7,12 @@ from .programs import ROOT, run
 
 
 def run_script(script, *arguments, status=0, **environment):
-    """The script has `sys`, `wl` and `workloads`. If it hangs, it shows every thread's stack and fails."""
+    """The script has `sys`, `wl` and `workloads`. If it crashes or hangs, it shows every thread's stack and fails."""
     start = """
 import faulthandler, sys
 import warploom as wl
 from harness import workloads
+faulthandler.enable()
 faulthandler.dump_traceback_later(500, exit=True)
 """
     path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])

@@ -184,17 +184,17 @@ assert (x + x).tolist() == [2] * 5
 def test_an_interrupt_leaves_the_device_usable(device):
     skip_simulators(device)
     script = """
-import os, signal, threading
+import os, signal, threading, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 x = wl.ones((1000, 2))
 def calls():
     while True:
         (x + x).numpy()
-def endless(solve, f):
-    return lambda: solve(f, x, (0, 1e6), method="rk4", dt=0.01, step_limit=1 << 30)
+def solving():
+    wl.ode.solve(lambda t, y, p: [y[1], -y[0]], x, (0, 1e6), method="rk4", dt=0.01, step_limit=1 << 30)
 def tracing():
-    wl.fuse(lambda x: threading.Event().wait())(x)
-for work in (calls, endless(wl.ode.solve, lambda t, y, p: [y[1], -y[0]]), tracing):
+    wl.fuse(lambda x: [time.sleep(0.01) for _ in range(100_000)])(x)
+for work in (calls, solving, tracing):
     before = wl.memory_stats().in_use
     try:
         threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()

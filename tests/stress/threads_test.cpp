@@ -7,6 +7,7 @@
 #include <latch>
 #include <thread>
 
+#include "warploom/kernel/language.hpp"
 #include "warploom/warploom.hpp"
 
 namespace warploom {
@@ -75,6 +76,26 @@ TEST_P(Threads, RunEveryFamily) {
     // Pairs of threads meet at the same cold kernel, while other pairs launch theirs.
     for (std::size_t i = 0; i < calls.size(); ++i) calls[(i + std::size_t{4} * (thread / 2)) % calls.size()]();
   });
+}
+
+TEST_P(Threads, CompileAKernelOnceAndRetryOneThatFailed) {
+  static std::atomic<int> traces;
+  traces = 0;
+  const kernel::Kernel fails_at_first(
+      "fails_at_first", +[](const int& threads) {
+        if (++traces == 1) throw Unsupported("not yet");
+        kernel::set_workgroup_size(threads);
+      });
+  std::atomic<int> failures = 0;
+  together([&](int /*thread*/) {
+    try {
+      fails_at_first.launch(GetParam(), 32, 1, {});
+    } catch (const Unsupported&) {
+      ++failures;
+    }
+  });
+  EXPECT_EQ(traces, 2);
+  EXPECT_EQ(failures, 1);
 }
 
 TEST_P(Threads, ShareAnIndex) {
