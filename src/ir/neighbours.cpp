@@ -61,19 +61,23 @@ std::int64_t result_bound(const Instruction& instruction, std::int64_t left, std
   }
 }
 
-/// For each int32 that is known not to be negative, the most that it can be.
-std::vector<std::int64_t> find_bounds(const Kernel& kernel, const std::vector<Sum>& sums) {
+/// For each 32-bit integer that is known not to be negative, the most that it can be.
+std::vector<std::int64_t> find_bounds(const Kernel& kernel) {
   std::vector<std::int64_t> bounds(kernel.values.size(), unbounded);
+  std::vector<bool> is_constant(kernel.values.size());
   for_each_instruction(kernel, [&](const Instruction& instruction) {
-    if (instruction.results.size() != 1 || kernel.values[instruction.results[0]] != int32) return;
+    if (instruction.results.size() != 1) return;
     const Id result = instruction.results[0];
+    if (kernel.values[result] != int32 && kernel.values[result] != uint32) return;
     const std::vector<Id>& operands = instruction.operands;
-    if (instruction.op == Op::constant && sums[result].constant >= 0) bounds[result] = sums[result].constant;
-    if (instruction.op == Op::local_id) bounds[result] = kernel.workgroup_size - 1;
-    if (operands.size() != 2) return;
-    const bool is_constant = sums[operands[1]].terms.empty();
-    bounds[result] =
-        std::min(result_bound(instruction, bounds[operands[0]], bounds[operands[1]], is_constant), unbounded);
+    std::int64_t bound = unbounded;
+    is_constant[result] = instruction.op == Op::constant;
+    if (is_constant[result]) bound = static_cast<std::uint32_t>(instruction.bits);
+    if (instruction.op == Op::local_id) bound = kernel.workgroup_size - 1;
+    if (operands.size() == 2) {
+      bound = result_bound(instruction, bounds[operands[0]], bounds[operands[1]], is_constant[operands[1]]);
+    }
+    bounds[result] = std::min(bound, unbounded);
   });
   return bounds;
 }
@@ -82,7 +86,7 @@ std::vector<std::int64_t> find_bounds(const Kernel& kernel, const std::vector<Su
 
 std::map<const Instruction*, Neighbour> find_neighbours(const Kernel& kernel) {
   const std::vector<Sum> sums = find_sums(kernel);
-  const std::vector<std::int64_t> bounds = find_bounds(kernel, sums);
+  const std::vector<std::int64_t> bounds = find_bounds(kernel);
   const auto constant = [&](const Instruction* access) { return sums[access->operands[0]].constant; };
 
   // By stretch of straight code, memory, terms, and the constant's place within 16 bytes.

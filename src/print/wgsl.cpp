@@ -25,6 +25,8 @@ std::string rescaled(const std::string& position, unsigned from, unsigned to) {
                    : fmt::format("{} * {}u", position, from / to);
 }
 
+std::string plus(const std::string& name, int more) { return more > 0 ? fmt::format("{} + {}u", name, more) : name; }
+
 class WgslPrinter final : public WgslValuePrinter {
  public:
   WgslPrinter(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options)
@@ -155,6 +157,10 @@ class WgslPrinter final : public WgslValuePrinter {
     return text;
   }
 
+  std::string position_before(const ir::Instruction& instruction, int distance) {
+    return let(position(instruction) + (distance > 0 ? fmt::format(" - {}u", distance) : ""));
+  }
+
   /// Sets the row of an access at `position`, and its item in that row.
   void divide_into_rows(Access& access, int row_length) {
     const std::string items = let(rescaled(access.position, access.element_bytes, access.item_bytes()));
@@ -163,21 +169,33 @@ class WgslPrinter final : public WgslValuePrinter {
     access.item_number = let(fmt::format("{} - {} * {}u", items, access.row, row_items));
   }
 
-  /// Neighbours in one column share its arithmetic, and with it wgpu's clamp.
+  /// Neighbours in a flat array share the arithmetic of the lowest.
   void place_among_neighbours(Access& access, const ir::Instruction& instruction, const ir::Neighbour& neighbour) {
+    const auto [found, is_new] = origins_.try_emplace({neighbour.first, 0, false}, access);
+    Access& lowest = found->second;
+    if (is_new) {
+      lowest.position = position_before(instruction, neighbour.distance);
+      lowest.item_number = let(rescaled(lowest.position, access.element_bytes, access.item_bytes()));
+    }
+    access.position = lowest.position;
+    access.item_number = plus(lowest.item_number, neighbour.distance * access.element_bytes / access.item_bytes());
+  }
+
+  /// Neighbours in one column share its arithmetic, and with it wgpu's clamp.
+  void place_in_column(Access& access, const ir::Instruction& instruction, const ir::Neighbour& neighbour) {
     const int row_length = row_lengths_[instruction.target];
     const bool row_is_known = stays_in_row(neighbour, row_length);
     const int row = (row_is_known ? neighbour.range->least : neighbour.distance) / row_length;
     const auto [found, is_new] =
-        columns_.try_emplace({neighbour.first, neighbour.distance % row_length, row_is_known}, access);
+        origins_.try_emplace({neighbour.first, neighbour.distance % row_length, row_is_known}, access);
     Access& top = found->second;
     if (is_new) {
-      top.position = let(position(instruction) + (row > 0 ? fmt::format(" - {}u", row * row_length) : ""));
+      top.position = position_before(instruction, row * row_length);
       if (!row_is_known) divide_into_rows(top, row_length);
     }
     access.position = top.position;
     access.item_number = top.item_number;
-    access.row = row_is_known ? std::to_string(row) : row > 0 ? fmt::format("{} + {}u", top.row, row) : top.row;
+    access.row = row_is_known ? std::to_string(row) : plus(top.row, row);
   }
 
   Access begin_access(const ir::Instruction& instruction, std::size_t count) {
@@ -191,11 +209,14 @@ class WgslPrinter final : public WgslValuePrinter {
     }
     Access access{*chosen, "", element_bytes, bytes};
     const int row_length = row_lengths_[instruction.target];
-    if (const auto found = neighbours_.find(&instruction); row_length > 0 && found != neighbours_.end()) {
-      place_among_neighbours(access, instruction, found->second);
-    } else {
+    const auto found = neighbours_.find(&instruction);
+    if (found == neighbours_.end()) {
       access.position = let(position(instruction));
       if (row_length > 0) divide_into_rows(access, row_length);
+    } else if (row_length > 0) {
+      place_in_column(access, instruction, found->second);
+    } else {
+      place_among_neighbours(access, instruction, found->second);
     }
     return access;
   }
@@ -320,8 +341,8 @@ class WgslPrinter final : public WgslValuePrinter {
   std::vector<const ir::Instruction*> storage_barriers_;
   std::map<const ir::Instruction*, ir::Neighbour> neighbours_;
   std::vector<int> row_lengths_;
-  /// By family, place in a row, and whether the rows are constants: the access in the top row.
-  std::map<std::tuple<const ir::Instruction*, int, bool>, Access> columns_;
+  /// By family, place in a row, and whether the rows are constants: the lowest such access.
+  std::map<std::tuple<const ir::Instruction*, int, bool>, Access> origins_;
 };
 
 }  // namespace
