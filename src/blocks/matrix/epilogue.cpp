@@ -4,7 +4,6 @@
 #include <string>
 
 #include "blocks/math/promotion.hpp"
-#include "warploom/kernel/native.hpp"
 
 namespace warploom::kernel::matrix {
 namespace {
@@ -83,20 +82,6 @@ void Epilogue::append(Arguments& arguments, const Finish& finish, DType dtype) {
     append_factor(arguments, finish.beta, dtype);
   }
   if (finish.bias.defined()) Matrix::append(arguments, finish.bias);
-}
-
-void Epilogue::prefetch(const Tile& tile, TileShape shape, const Expr& thread, int threads) const {
-  const MatrixSpec& spec = spec_.c.matrix;
-  if (spec_.c.varies != Varies::by_both || !spec.dense || spec.column_major) return;
-  const int line_columns = 128 / itemsize(spec.dtype);
-  for (int row = 0; row < shape.rows; row += threads) {
-    const Expr start = c_.batch_offset(tile.batch) + c_.row_offset(min(tile.row + row + thread, c_.rows() - 1));
-    for (int column = 0; column < shape.columns; column += line_columns) {
-      const Expr index = start + c_.column_offset(min(tile.column + column, c_.columns() - 1));
-      native({.text = "prefetch.global.L2 [%0];",
-              .inputs = {c_.buffer().address() + cast(index, int64) * itemsize(spec.dtype)}});
-    }
-  }
 }
 
 Accumulators Epilogue::operator()(const Tile& tile, Accumulators values) const {

@@ -49,8 +49,6 @@ class Epilogue {
   Epilogue(const EpilogueSpec& spec, DType dtype, DType index_dtype);
   static void append(Arguments& arguments, const Finish& finish, DType dtype);
 
-  /// With `inline_ptx`: starts a tile of c on its way to the L2 cache. Each of `threads` calls it.
-  void prefetch(const Tile& tile, TileShape shape, const Expr& thread, int threads) const;
   /// Values that lie outside the result come out as anything.
   Accumulators operator()(const Tile& tile, Accumulators values) const;
 

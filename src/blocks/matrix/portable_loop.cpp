@@ -135,15 +135,13 @@ int PortablePlan::shared_bytes() const {
 int PortablePlan::run(const DeviceInfo& device) const { return run_length(device, dtype, thread_columns); }
 
 PortablePlan plan_portable_loop(std::string_view op, const DeviceInfo& device, DType dtype, std::int64_t rows,
-                                std::int64_t columns, std::int64_t batches, int sum_bytes) {
+                                std::int64_t columns, std::int64_t batches, int sum_bytes, std::int64_t k) {
   // From the fewest loads for each product to the least waste at an edge.
   const PortablePlan plans[] = {
-      {dtype, {128, 128, 8}, 8, 8},   {dtype, {128, 128, 16}, 8, 8}, {dtype, {128, 128, 8}, 16, 8},
-      {dtype, {128, 64, 8}, 8, 8},    {dtype, {64, 64, 8}, 8, 8},    {dtype, {64, 64, 16}, 4, 4},
-      {dtype, {64, 64, 8}, 4, 4},     {dtype, {32, 32, 8}, 4, 4},    {dtype, {16, 16, 8}, 2, 2},
-      {dtype, {128, 128, 16}, 16, 8}, {dtype, {128, 64, 16}, 8, 8},  {dtype, {64, 64, 16}, 8, 8},
-      {dtype, {32, 32, 16}, 4, 4},    {dtype, {32, 32, 32}, 4, 2},   {dtype, {32, 32, 32}, 2, 2},
-      {dtype, {16, 16, 32}, 2, 2},    {dtype, {16, 16, 32}, 1, 1}};
+      {dtype, {128, 128, 8}, 8, 8}, {dtype, {128, 128, 16}, 8, 8}, {dtype, {128, 128, 8}, 16, 8},
+      {dtype, {128, 64, 8}, 8, 8},  {dtype, {64, 64, 8}, 8, 8},    {dtype, {64, 64, 16}, 4, 4},
+      {dtype, {64, 64, 8}, 4, 4},   {dtype, {32, 32, 8}, 4, 4},    {dtype, {32, 32, 32}, 4, 2},
+      {dtype, {16, 16, 8}, 2, 2},   {dtype, {16, 16, 32}, 2, 2}};
   // A plan is named by its rows, depth and rows for each thread, and then its columns: 128'08'08'128.
   const auto name = [](const PortablePlan& plan) {
     return ((plan.tile.rows * 100 + plan.tile.depth) * 100 + plan.thread_rows) * 1000 + plan.tile.columns;
@@ -168,6 +166,13 @@ PortablePlan plan_portable_loop(std::string_view op, const DeviceInfo& device, D
       preferred = name(plan);
       least_cost = cost;
     }
+  }
+  // Small tiles wait for memory in every step, unless many share a compute unit. On an H100, steps of 32 take a third
+  // off that.
+  if (device.is_gpu && k >= 64 && preferred % 1000 <= 32) {
+    const bool few = batches * ceil_div(rows, 32) * ceil_div(columns, 32) <= 2 * device.compute_units;
+    const int deep = few ? 32'32'04'032 : preferred % 1000 == 16 ? 16'32'02'016 : preferred;
+    if (std::count(candidates.begin(), candidates.end(), deep) > 0) preferred = deep;
   }
   const int chosen = runtime::choose(std::string(op) + ".portable_tile", preferred, candidates);
   return *std::find_if(std::begin(plans), std::end(plans),

@@ -60,18 +60,6 @@ void mma(DType dtype, std::span<const Var<>> sums, std::span<const Expr> a, std:
     }
     return;
   }
-  if (dtype == float64 && b.size() != 2) {
-    Exprs inputs(a.begin(), a.end());
-    inputs.insert(inputs.end(), b.begin(), b.end());
-    native({.text = b.size() == 1 ? "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, "
-                                    "{%6}, {%0, %1, %2, %3};"
-                                  : "mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, "
-                                    "{%4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}, {%0, %1, %2, %3};",
-            .updated = {&sums[0], &sums[1], &sums[2], &sums[3]},
-            .inputs = inputs,
-            .touches_memory = false});
-    return;
-  }
   const std::string form = dtype == float64   ? "m16n8k8.row.col.f64.f64.f64.f64"
                            : dtype == float32 ? "m16n8k8.row.col.f32.tf32.tf32.f32"
                            : dtype == float16 ? "m16n8k16.row.col.f32.f16.f16.f32"

@@ -281,17 +281,13 @@ matrix::Accumulators Consumer::sum_float64(const Expr& steps) const {
       const Expr part = load_b(own_line, own_k(i) ^ imaginary_column, more_columns / 16 * 8);
       return bitcast(bitcast(part, int64) ^ sign, float64);
     };
-    const int count = plan_.mma_depth / 4;
-    for (int first = 0; first < 4; first += count) {
-      std::vector<Exprs> a_fragments(row_blocks);
-      for (int row = 0; row < row_blocks; ++row) {
-        for (int i = first; i < first + count; ++i) {
-          a_fragments[row].insert(a_fragments[row].end(), {a(16 * row, i), a(16 * row + 8, i)});
-        }
+    for (int i = 0; i < 4; i += 2) {
+      std::vector<Exprs> a_fragments;
+      for (int row = 0; row < 16 * row_blocks; row += 16) {
+        a_fragments.push_back({a(row, i), a(row + 8, i), a(row, i + 1), a(row + 8, i + 1)});
       }
       for (int column = 0; column < column_blocks; ++column) {
-        Exprs b_fragment;
-        for (int i = first; i < first + count; ++i) b_fragment.push_back(b(8 * column, i));
+        const Exprs b_fragment{b(8 * column, i), b(8 * column, i + 1)};
         for (int row = 0; row < row_blocks; ++row) {
           sm80::mma(float64, std::span(sums_).subspan((row * column_blocks + column) * 4, 4), a_fragments[row],
                     b_fragment);

@@ -63,8 +63,8 @@ struct LoopPlan {
   /// Of the operands: float16, bfloat16, float32 for tf32, which lies along k, or float64. wgmma has no float64, so
   /// there the consumers use mma.sync, on tiles of 64 or 128 rows, 16 to 128 columns and 128 bytes of depth.
   DType dtype = float16;
-  /// 64, 128, 192 or 256 rows, and a multiple of 16 columns up to 256 (up to 192 with 256 rows or with planes). The
-  /// depth is 128 or 64 bytes.
+  /// 64, 128, 192 or 256 rows, and a multiple of 16 columns up to 256 (up to 192 with more than 128 rows or with
+  /// planes). The depth is 128 or 64 bytes.
   matrix::TileShape tile{};
   matrix::Along a = matrix::Along::k;
   matrix::Along b = matrix::Along::k;
@@ -88,7 +88,6 @@ struct LoopPlan {
   /// The two consumers take whole tiles in turn, instead of half of each, so that one finishes its tile while the other
   /// multiplies. For 128 rows and up to 192 columns, without planes or float64. See `Consumer::in_turn`.
   bool alternates = false;
-  int mma_depth = 8;
   /// The ring holds only b, and the consumers load a into their registers from wherever a `Gather` says.
   bool gathers_a = false;
   /// With that, and without planes: a stage holds this many tiles of b, which follow one another in k.

@@ -42,7 +42,7 @@ Accumulators redo_where_not_finite(const Originals& originals, const Tile& tile,
     for (const Expr& value : slice.values) values.emplace_back(value, "checked");
     const Expr total = tree_reduce(slice.values, std::plus<>());
 
-    when(!isfinite(total), [&] {
+    const auto redo = [&] {
       for (const Var<>& value : values) value = constant(0, total.dtype());
       const Expr last_k = min((tile.first_step + tile.steps) * depth, a.columns());
       for (auto k : loop(tile.first_step * depth, last_k, 1, {.unroll = 1})) {
@@ -59,6 +59,17 @@ Accumulators redo_where_not_finite(const Originals& originals, const Tile& tile,
           }
         }
       }
+    };
+    when(!isfinite(total), [&] {
+      // Past an edge, a sum may be anything.
+      Exprs inside;
+      for (int i = 0; i < slice.row_count(); ++i) {
+        for (int j = 0; j < slice.column_count(); ++j) {
+          const Expr counts = (tile.row + slice.rows[i] < a.rows()) & (tile.column + slice.columns[j] < b.rows());
+          inside.push_back(select(counts, slice.at(i, j), constant(0, total.dtype())));
+        }
+      }
+      when(!isfinite(tree_reduce(inside, std::plus<>())), redo);
     });
     for (int i = 0; i < slice.row_count(); ++i) {
       for (int j = 0; j < slice.column_count(); ++j) sums.at(i, first + j) = values[i * slice.column_count() + j];
@@ -70,11 +81,11 @@ Accumulators redo_where_not_finite(const Originals& originals, const Tile& tile,
 void hopper_kernel(const HopperSpec& spec) {
   const sm90::LoopPlan& plan = spec.plan.loop;
   const sm90::MainLoop main_loop(plan);
-  const sm90::TmaOperand a("a", plan.a_tile(), spec.plan.a_sharers());
-  const sm90::TmaOperand b("b", plan.b_tile(), spec.plan.b_sharers());
+  const sm90::TmaOperand a("a", plan.a_tile(), spec.plan.a_sharers(), sm90::Edge::undefined);
+  const sm90::TmaOperand b("b", plan.b_tile(), spec.plan.b_sharers(), sm90::Edge::undefined);
   const sm90::TileStore out("out", spec.store, plan);
   const Epilogue epilogue(spec.epilogue, spec.sum_dtype, spec.index_dtype);
-  const TileGrid grid(spec.plan.cluster_tile());
+  const TileGrid grid(spec.plan.walked_tile());
   Originals originals;
   if (plan.planes > 1) {
     originals.a = Matrix::input("original_a", {.dtype = spec.sum_dtype}, spec.index_dtype);
@@ -87,6 +98,7 @@ void hopper_kernel(const HopperSpec& spec) {
 
   const auto own_tile = [&](const Expr& index) {
     Tile tile = grid.tile(index);
+    if (spec.plan.walks_across()) std::swap(tile.row, tile.column);
     if (spec.plan.sharing == Sharing::b) tile.row = tile.row + (group_id() & 1) * plan.tile.rows;
     if (spec.plan.sharing == Sharing::a) tile.column = tile.column + (group_id() & 1) * plan.tile.columns;
     return tile;
@@ -94,11 +106,12 @@ void hopper_kernel(const HopperSpec& spec) {
   const auto produce = [&](const sm90::Producer& producer) {
     for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
       const Tile tile = own_tile(index);
+      const Expr b_line = plan.b_tile().complex ? tile.column >> 1 : tile.column;
+      const Expr bytes = a.bytes(tile.row) + b.bytes(b_line);
       producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
-        sm90::arrive_expecting(stage.full, a.bytes() + b.bytes());
+        sm90::arrive_expecting(stage.full, bytes);
         a.load(stage.a, stage.full, tile.batch, tile.row, tile.first_step + step);
-        b.load(stage.b, stage.full, tile.batch, plan.b_tile().complex ? tile.column >> 1 : tile.column,
-               tile.first_step + step);
+        b.load(stage.b, stage.full, tile.batch, b_line, tile.first_step + step);
       });
     }
   };
@@ -106,7 +119,6 @@ void hopper_kernel(const HopperSpec& spec) {
     for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
       Tile tile = own_tile(index);
       consumer.in_turn(tile.steps, [&] {
-        if (plan.alternates) epilogue.prefetch(tile, plan.tile, local_id() & 127, 128);
         Accumulators sums = consumer.multiply(tile.steps, out.chores(consumer));
         const bool complex = is_complex(spec.sum_dtype);
         if (complex) {
@@ -144,17 +156,26 @@ void launch(const Product& product, const Array& a, const Array& b, const Hopper
 
   Arguments arguments;
   arguments.reserve(64);
-  sm90::TmaOperand::append(arguments, a, loop.a_tile(), plan.a_sharers());
-  sm90::TmaOperand::append(arguments, b, loop.b_tile(), plan.b_sharers());
+  sm90::TmaOperand::append(arguments, a, loop.a_tile(), plan.a_sharers(), sm90::Edge::undefined);
+  sm90::TmaOperand::append(arguments, b, loop.b_tile(), plan.b_sharers(), sm90::Edge::undefined);
   sm90::TileStore::append(arguments, product.out, spec.store, loop);
   Epilogue::append(arguments, product.finish, spec.sum_dtype);
-  TileGrid::append(arguments, sizes, plan.cluster_tile());
+  GridSizes walked = sizes;
+  if (plan.walks_across()) std::swap(walked.rows, walked.columns);
+  TileGrid::append(arguments, walked, plan.walked_tile());
   if (loop.planes > 1) {
     Matrix::append(arguments, product.a);
     Matrix::append(arguments, product.b);
   }
   const std::int64_t workgroups = sm90::resident_workgroups(loop, device, sizes.tile_count(plan.cluster_tile()));
   Kernel("matmul_hopper", hopper_kernel).launch(product.device(), spec, workgroups, arguments);
+}
+
+/// TMA takes twice as long over short rows that end within 32 bytes, so a narrow operand is transposed if it is read
+/// often.
+Along fastest_axis(const Array& x, std::int64_t other_lines) {
+  const bool ragged = is_half(x.dtype()) && x.shape(2) < 64 && x.shape(2) % 16 != 0;
+  return ragged && other_lines >= 4096 && x.shape(3) >= 1024 ? Along::k : nearest_axis(x);
 }
 
 void pack_and_launch(const Product& product) {
@@ -165,8 +186,9 @@ void pack_and_launch(const Product& product) {
   // wgmma can neither transpose tf32 nor pair the parts of complex numbers, but a consumer's own loads can.
   const bool loads_a = splits_a || dtype == float64;
   const bool a_along_k = dtype == float32 || (complex && !loads_a);
-  const Packing a_packing{a_along_k ? Along::k : nearest_axis(product.a), split && !splits_a};
-  const Packing b_packing{dtype == float32 ? Along::k : nearest_axis(product.b), split, complex && dtype != float64};
+  const Packing a_packing{a_along_k ? Along::k : fastest_axis(product.a, product.n()), split && !splits_a};
+  const Packing b_packing{dtype == float32 ? Along::k : fastest_axis(product.b, product.m()), split,
+                          complex && dtype != float64};
 
   GridSizes sizes = product.grid_sizes(true);
   const sm90::LoopPlan operands{.dtype = dtype,
@@ -190,12 +212,12 @@ bool hopper_accepts(const Product& product, const DeviceInfo& device) {
 bool hopper_suits(const Product& product, const DeviceInfo& /*device*/) {
   const GridSizes sizes = product.grid_sizes(true);
   if (real_dtype(product.dtype()) == float64)
-    return sizes.k >= 8 && (is_complex(product.dtype()) || std::max(sizes.rows, sizes.columns) > 32);
+    return sizes.k >= 8 && (is_complex(product.dtype()) || std::max(sizes.rows, sizes.columns) > 64);
   if (!splits(product)) return sizes.k >= 8;
   // Splitting b takes a pass over it and a launch, and a short plain sum is more accurate.
   const double products =
       static_cast<double>(product.batches() * sizes.rows * sizes.columns) * static_cast<double>(sizes.k);
-  return sizes.k >= 64 && std::max(product.m(), product.n()) > 128 && products >= 1e8;
+  return sizes.k >= 64 && std::max(product.m(), product.n()) >= 128 && products >= 1e8;
 }
 
 void run_hopper(const Product& product) {

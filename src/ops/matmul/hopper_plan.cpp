@@ -34,12 +34,14 @@ struct Estimate {
 /// Tiles are named rows * 1000 + columns.
 std::vector<int> tile_names(const LoopPlan& operands) {
   // With 128 columns no registers are left to load ahead, which is 3% slower on an H100.
-  if (operands.dtype == float64) return {128064, 128032, 128016, 64064, 64032, 64128, 128128};
+  if (operands.dtype == float64) return {128064, 128032, 128048, 128016, 64064, 64032, 64128};
   std::vector<int> names;
   for (const int rows : {128, 64, 256, 192}) {
     for (int columns = 256; columns > 0; columns -= 16) {
       const int most_sums = operands.splits_a ? 80 : operands.planes > 1 ? 96 : 192;
-      if ((rows == 256 ? columns : columns / 2) > most_sums || (operands.planes > 1 && rows > 128)) continue;
+      if ((rows == 256 ? columns : columns / 2) > most_sums || (operands.planes > 1 && rows > 128) ||
+          (rows == 192 && columns > 192))
+        continue;
       names.push_back(rows * 1000 + columns);
     }
   }
@@ -86,9 +88,9 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   const int a_element = plan.loop.splits_a ? 4 : b_element;
   const double b_loaded =
       plan.loop.b == Along::k ? b_lines : real(round_up(plan.loop.tile.columns, plan.loop.b_tile().slab_lines()));
-  if (plan.loop.dtype == float64 && (columns > 64 || rows == 64)) return 1e200;
-  if (rows == 192 || plan.loop.sums_per_thread() > 128 || (columns > 16 && plan.loop.tile.columns % 32 != 0))
-    return 1e200;
+  if (plan.loop.dtype != float64)
+    if (rows == 192 || plan.loop.sums_per_thread() > 128 || (columns > 16 && plan.loop.tile.columns % 32 != 0))
+      return 1e200;
   // Slabs that straddle cache lines are fetched at a crawl, and three sets of more than 64 sums spill.
   if (needs_groups(plan.loop, sizes.k, parts) && plan.loop.sums_per_thread() > 64) return 1e200;
   if (b_loaded > columns && real(sizes.columns) > columns) return 1e200;
@@ -96,6 +98,7 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
       cluster_tile.depth * (a_element * a_lines / plan.a_sharers() + b_element * b_loaded / plan.b_sharers());
   const double multiplying = 0.56 * products * rows * columns / (plan.loop.dtype == float64 ? 8 : 32);
   double step = soft_maximum({multiplying, 0.7 * products * rows / 64 * (64 + columns), 97, fetched / 440});
+  if (plan.loop.dtype == float64) step = rows == 64 ? 70 + 5.3 * columns : 115 + 6.6 * columns;
   // Nothing multiplies while a lone consumer splits and adds.
   if (plan.loop.consumer_warps() == 4 && planes > 1) step += 150;
   // A lone consumer idles while it waits for the other workgroup.
@@ -191,14 +194,12 @@ HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, GridSiz
   sizes.parts = choose_parts(ceil_div(sizes.k, chosen.plan.loop.tile.depth), chosen.parts);
   chosen.plan.loop.groups_steps = needs_groups(operands, sizes.k, sizes.parts);
   LoopPlan& loop = chosen.plan.loop;
-  if (loop.dtype == float64) {
-    loop.mma_depth = runtime::choose("matmul.mma_depth", 8, {4, 8, 16});
-  } else if (loop.planes == 1 && loop.tile.rows == 128 && loop.tile.columns <= 192) {
+  if (loop.dtype != float64 && loop.planes == 1 && loop.tile.rows == 128 && loop.tile.columns <= 192) {
     loop.alternates = runtime::choose("matmul.alternates", 0, {0, 1}) == 1;
   }
   // The tiles that are at work together then cover about as many rows as columns.
   sizes.band =
-      runtime::choose("matmul.band_rows", 2048, {512, 1024, 2048, 4096, 8192}) / chosen.plan.cluster_tile().rows;
+      runtime::choose("matmul.band_rows", 2048, {512, 1024, 2048, 4096, 8192}) / chosen.plan.walked_tile().rows;
   return chosen.plan;
 }
 

@@ -20,6 +20,17 @@ struct HopperPlan {
   kernel::matrix::TileShape cluster_tile() const {
     return {loop.tile.rows * b_sharers(), loop.tile.columns * a_sharers(), loop.tile.depth};
   }
+  /// Whether neighbouring clusters take tiles side by side, and so read the same lines of a, rather than of b. An H100
+  /// merges such reads on their way to the L2 cache, which is worth most for the operand that a cluster does not share.
+  bool walks_across() const {
+    return sharing == Sharing::b || (sharing == Sharing::none && loop.a_tile().bytes() > loop.b_tile().bytes());
+  }
+  /// The cluster's tile as the TileGrid sees it: transposed, if it `walks_across`.
+  kernel::matrix::TileShape walked_tile() const {
+    kernel::matrix::TileShape shape = cluster_tile();
+    if (walks_across()) std::swap(shape.rows, shape.columns);
+    return shape;
+  }
 };
 
 /// Takes the tile, the cluster, and the parts and band of `sizes` that a model of the device says are fastest.

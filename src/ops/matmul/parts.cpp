@@ -107,7 +107,7 @@ void run_in_parts(const Product& product, int parts, const std::function<void(co
 int choose_parts(std::int64_t steps, std::int64_t wanted, std::int64_t fewest) {
   const int preferred = usable_parts(steps, std::max(wanted, fewest));
   if (fewest > 1) return preferred;
-  return usable_parts(steps, runtime::choose("matmul.parts", preferred, {preferred, 1, 2, 3, 4, 6, 8, 16, 32, 64}));
+  return usable_parts(steps, runtime::choose("matmul.parts", preferred, {preferred, 1, 2, 3, 4, 5, 6, 8, 16, 32, 64}));
 }
 
 }  // namespace warploom::ops::products

@@ -52,7 +52,7 @@ void run_portable(const Product& product) {
   const bool has_registers = device.max_workgroup_size >= 1024 && device.max_shared_bytes > 32 << 10;
   const int sum_bytes = large && has_registers && product.k() >= 256 && itemsize(product.sum_dtype()) == 4 ? 512 : 256;
   PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
-                                         product.batches() * possible_parts, sum_bytes);
+                                         product.batches() * possible_parts, sum_bytes, product.k());
   const int block = plan.thread_rows * plan.thread_columns;
   // A second set of 64 sums costs up to half the speed, so only products that hardly outlast their launch take it.
   const bool brief = static_cast<double>(product.out.size()) * static_cast<double>(product.k()) < 2e8;

@@ -46,9 +46,11 @@ struct PortablePlan {
 };
 
 /// A plan for a result of this size, of which there are `batches`. The names of its choices start with `op`.
-/// On a GPU, a thread's sums take at most `sum_bytes` of its registers.
+/// On a GPU, a thread's sums take at most `sum_bytes` of its registers. A long `k`, if it is given, may deepen the
+/// tile.
 PortablePlan plan_portable_loop(std::string_view op, const DeviceInfo& device, DType dtype, std::int64_t rows,
-                                std::int64_t columns, std::int64_t batches = 1, int sum_bytes = 256);
+                                std::int64_t columns, std::int64_t batches = 1, int sum_bytes = 256,
+                                std::int64_t k = 0);
 
 class PortableLoop {
  public:
