@@ -115,4 +115,10 @@ def rows() -> Iterator[Row]:
     depthwise = Layer((128, 192, 56, 56), 192, 3, groups=192)
     yield row(depthwise, bf16, True)
     yield row(depthwise, f32)
+    yield row(Layer((64, 96, 56, 56), 96, 7, groups=96), bf16, True)
+    for result in ("forward", "weight"):
+        yield row(Layer((64, 256, 28, 28), 256, 3, groups=32), bf16, True, result)
+    yield row(Layer((64, 32, 112, 112), 32, 3), bf16, True)
+    yield row(Layer((64, 3, 224, 224), 768, 16, 16, padding=0), bf16, True)
+    yield row(Layer((64, 128, 32, 32), 256, 4, 2, padding=1), bf16, True, "input")
     yield row(Layer((32, 64, 28, 28), 64, 3), f32, True, backends=("cpu",))

@@ -64,6 +64,28 @@ Array conv1d(const Array& x, const Array& w, const Conv1dOptions& options = {});
 /// w is [filters, channels / groups, height, width].
 Array conv2d(const Array& x, const Array& w, const Conv2dOptions& options = {});
 
+template <class Size>
+struct ConvTransposeOptions {
+  /// One value for each channel of the result.
+  Array bias{};
+  Size stride = 1;
+  /// Cut from both sides of the result.
+  Size padding = 0;
+  /// Added at the end of each axis; less than the stride or the dilation.
+  Size output_padding = 0;
+  std::int64_t groups = 1;
+  Size dilation = 1;
+  Precision precision = Precision::highest;
+  Array out{};
+};
+using ConvTranspose1dOptions = ConvTransposeOptions<std::int64_t>;
+using ConvTranspose2dOptions = ConvTransposeOptions<Size2d>;
+
+/// w is [channels, filters / groups, taps].
+Array conv_transpose1d(const Array& x, const Array& w, const ConvTranspose1dOptions& options = {});
+/// w is [channels, filters / groups, height, width].
+Array conv_transpose2d(const Array& x, const Array& w, const ConvTranspose2dOptions& options = {});
+
 /// Those of the forward call.
 template <class Size>
 struct ConvBackwardOptions {
@@ -77,7 +99,7 @@ struct ConvBackwardOptions {
 using Conv1dBackwardOptions = ConvBackwardOptions<std::int64_t>;
 using Conv2dBackwardOptions = ConvBackwardOptions<Size2d>;
 
-/// The gradient of x, given that of the result. This is also the transposed convolution.
+/// The gradient of x, given that of the result.
 Array conv1d_backward_input(const Array& grad, const Array& w, const Shape& input_shape,
                             const Conv1dBackwardOptions& options = {});
 Array conv2d_backward_input(const Array& grad, const Array& w, const Shape& input_shape,

@@ -21,6 +21,22 @@ def case(suffix, shape, filters, size, dtype="float32", layout="contiguous", var
     return Case(f"conv{axes}d{suffix}", args, reference, options, tolerance, plan=plan, **settings)
 
 
+def transposed(shape, w_shape, dtype="float32", layout="contiguous", full=True, **options):
+    bias = normal(w_shape[1] * options.get("groups", 1), dtype)
+    args = [normal(shape, dtype, layout=layout), normal(w_shape, dtype, layout=layout), bias]
+    tolerance = Tolerance(8, scale=windows.of_magnitudes(windows.conv_transpose), why="a sum of hundreds of products")
+    return Case(f"conv_transpose{len(shape) - 2}d", args, windows.conv_transpose, options, tolerance, full=full)
+
+
+def every_transposed():
+    yield transposed((3, 4, 12, 11), (4, 3, 4, 4), full=False, stride=2, padding=1, groups=2)
+    yield transposed((2, 5, 20), (5, 7, 2), full=False, stride=3, output_padding=2)
+    yield transposed((2, 16, 6, 7), (16, 8, 3, 3), "bfloat16", LAST, stride=2, padding=1, output_padding=(1, 0))
+    yield transposed((2, 6, 9, 5), (6, 1, 2, 3), "float16", dilation=3, padding=(0, 4), output_padding=2, groups=6)
+    yield transposed((4, 32, 100), (32, 16, 16), "float16", stride=8, padding=4, output_padding=7)
+    yield transposed((2, 0, 5), (0, 3, 2))
+
+
 def every_option():
     for suffix in PASSES:
         yield case(suffix, (2, 6, 9, 11), 10, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 3), groups=2)
@@ -90,7 +106,35 @@ def every_tensor_core_variant():
             yield case(suffix, (4, 136, 11, 13), 264, 3, "bfloat16", LAST, padding=1, **common)
 
 
+def every_halo():
+    common = {"variant": "halo", "needs": "warpgroup_mma"}
+    yield case("", (5, 136, 14, 13), 120, 3, "bfloat16", LAST, padding=1, **common)
+    yield case("", (3, 45, 9, 11), 131, 3, padding=1, **common)
+    common["full"] = True
+    yield case(PASSES[1], (5, 128, 14, 13), 64, 3, "bfloat16", LAST, padding=1, **common)
+    yield case(PASSES[1], (3, 24, 14, 13), 40, 4, "float16", LAST, padding=1, stride=2, **common)
+    yield case("", (40, 70, 5, 6), 50, (2, 3), "float16", groups=2, dilation=2, **common)
+    yield case("", (2, 3, 37, 40), 64, (7, 5), "bfloat16", LAST, padding=(3, 0), **common)
+    yield case("", (2, 67, 4, 700), 24, 3, "float16", LAST, padding=1, **common)
+    yield case("", (3, 36, 700), 48, 9, "float32", LAST, padding=4, precision="tf32", **common)
+    yield case("", (6, 64, 20, 20), 64, 3, "float32", LAST, draw=uniform, **common)
+    for layout in LAYOUTS:
+        yield case("", (2, 12, 6, 8), 12, 3, layout=layout, padding=1, **common)
+    for tile in (256128, 256080, 256016, 128256, 128144, 128032):
+        yield case("", (4, 136, 11, 13), 264, 3, "bfloat16", LAST, padding=1, plan={"conv.tile": tile}, **common)
+
+
+def every_merged():
+    common = {"variant": "merged", "needs": "warpgroup_mma", "full": True, "padding": 1}
+    for suffix in PASSES:
+        yield case(suffix, (3, 128, 10, 9), 128, 3, "bfloat16", LAST, groups=16, **common)
+        yield case(suffix, (3, 18, 10, 9), 30, 3, groups=6, stride=2, **common)
+
+
 def cases():
     yield from every_option()
+    yield from every_transposed()
     yield from every_portable_variant()
     yield from every_tensor_core_variant()
+    yield from every_halo()
+    yield from every_merged()

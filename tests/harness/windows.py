@@ -63,6 +63,17 @@ def conv_backward_input(grad, w, input_shape, groups=1, precision=None, **option
     return padded[windows.image]
 
 
+def conv_transpose(x, w, bias, stride=1, padding=0, output_padding=0, groups=1, dilation=1):
+    axes = x.ndim - 2
+    stride, padding, extra, dilation = (
+        np.array(_per_axis(v, axes)) for v in (stride, padding, output_padding, dilation)
+    )
+    whole = (np.array(x.shape[2:]) - 1) * stride + (np.array(w.shape[2:]) - 1) * dilation + 1
+    y = conv_backward_input(x, w, (len(x), len(bias), *whole), groups, stride=stride, dilation=dilation)
+    y = np.pad(y, [(0, 0), (0, 0), *((0, n) for n in extra)])
+    return y[(..., *(slice(p, n - p) for p, n in zip(padding, y.shape[2:])))] + bias.reshape(-1, *[1] * axes)
+
+
 def conv_backward_weight(grad, x, weight_shape, groups=1, precision=None, **options):
     windows = Windows(x.shape, weight_shape[2:], **options)
     padded, w = windows.pad(x), np.zeros(weight_shape)

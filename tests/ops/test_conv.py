@@ -5,7 +5,7 @@ import warploom as wl
 from cases.conv import LAST, PASSES, case
 from harness import normal, random_layout, run_case, skip_unless, uniform, windows
 
-VARIANTS = ("rows", "rolling", "direct", "pointwise", "strips", "halo", "hopper", "ampere", "portable")
+VARIANTS = ("rows", "merged", "rolling", "direct", "pointwise", "strips", "halo", "hopper", "ampere", "portable")
 
 
 def each_variant(call):
@@ -75,6 +75,20 @@ def test_every_variant_is_exact_on_small_integers(device, seed):
             np.testing.assert_array_equal(got, want, err_msg=f"{variant} {name}{suffix} {shape} {w_shape} {options}")
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(12))
+def test_transposed_agrees_with_pytorch(device, seed):
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(seed)
+    shape, filters, size, options = random_convolution(rng)
+    shape = (*shape[:2], *(length + 8 for length in shape[2:]))
+    options["output_padding"] = [int(rng.integers(max(pair))) for pair in zip(options["stride"], options["dilation"])]
+    args = [normal(each).stored() for each in (shape, (shape[1], filters // options["groups"], *size), filters)]
+    name = f"conv_transpose{len(size)}d"
+    want = getattr(torch.nn.functional, name)(*(torch.tensor(x).double() for x in args), **options)
+    np.testing.assert_allclose(getattr(wl, name)(*args, **options).numpy(), want.numpy(), atol=1e-4)
+
+
 def test_float32_does_not_run_as_tf32(device):
     w = np.zeros((32, 32, 3, 3), np.float32)
     w[range(32), range(32), 1, 1] = 1
@@ -92,6 +106,17 @@ def test_infinity_reaches_only_the_windows_that_hold_it(device, channels):
     for call, want in zip((lambda: wl.conv2d(x, w), lambda: wl.conv2d_backward_weight(grad, x, w.shape)), wants):
         for variant, got in each_variant(call):
             np.testing.assert_allclose(got, want, rtol=1e-5, err_msg=variant)
+
+
+@pytest.mark.full
+def test_infinity_stays_in_its_group(device):
+    x = np.ones((2, 32, 6, 6), np.float16)
+    x[1, 9, 0, 0] = np.inf
+    want = np.full((2, 32, 4, 4), 72.0)
+    want[1, 8:16, 0, 0] = np.inf
+    x, w = wl.asarray(x), wl.ones((32, 8, 3, 3), dtype=wl.float16)
+    for variant, got in each_variant(lambda: wl.conv2d(x, w, groups=4)):
+        np.testing.assert_array_equal(got, want, err_msg=variant)
 
 
 @pytest.mark.parametrize(("size", "dilation"), [((2, 4), 1), ((3, 2), 3)])
@@ -198,5 +223,11 @@ def test_other_bad_arguments_are_named():
         wl.conv1d(x, w, x[0, 0])
     with pytest.raises(wl.InvalidArgument, match=r"conv1d_backward_input: grad must .* \[2, 4, 8\]; got \[2, 3, 10\]"):
         wl.conv1d_backward_input(x, w, x.shape)
+    with pytest.raises(wl.InvalidArgument, match=r"conv_transpose1d: w must be \[3 channels, .* got \[4, 3, 3\]"):
+        wl.conv_transpose1d(x, w)
+    with pytest.raises(wl.InvalidArgument, match=r"output_padding must be .* got \[2\], with stride \[2\]"):
+        wl.conv_transpose1d(x, w[:3], stride=2, output_padding=2)
+    with pytest.raises(wl.InvalidArgument, match=r"padding \[6\] leaves nothing of the result"):
+        wl.conv_transpose1d(x, w[:3], padding=6)
     with pytest.raises(wl.Unsupported, match="conv1d: needs a real floating dtype; got int32"):
         wl.conv1d(x.astype(wl.int32), w.astype(wl.int32))

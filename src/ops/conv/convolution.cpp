@@ -22,6 +22,7 @@ void run_portable_weights(const Convolution& problem) { run_portable(problem.for
 
 constexpr runtime::Variant<Convolution> variants[] = {
     {"rows", rows_accepts, run_rows, rows_suits},
+    {"merged", merged_accepts, run_merged, merged_suits},
     {"rolling", rolling_accepts, run_rolling, rolling_suits},
     {"direct", direct_accepts, run_direct, direct_suits},
     {"pointwise", pointwise_accepts, run_pointwise, pointwise_suits},
@@ -33,11 +34,12 @@ constexpr runtime::Variant<Convolution> variants[] = {
 };
 
 constexpr runtime::Variant<Convolution> weight_variants[] = {
+    {"merged", merged_accepts, run_merged_weights, merged_weights_suits},
     {"rolling", rolling_accepts, run_rolling_weights, rolling_suits},
     {"direct", direct_weights_accepts, run_direct_weights, direct_weights_suits},
     {"pointwise", pointwise_weights_accepts, run_pointwise_weights},
     {"strips", strips_accepts, run_strips_weights},
-    {"hopper", hopper_accepts, run_hopper_weights, hopper_weights_suits},
+    {"hopper", hopper_accepts, run_hopper_weights, hopper_suits},
     {"ampere", ampere_accepts, run_ampere_weights, ampere_suits},
     {"portable", always, run_portable_weights},
 };
@@ -160,12 +162,14 @@ void add_up(const Array& parts, int axis, const Array& out, const Array& bias) {
   }
 }
 
+void fill_with_bias(const Array& y, const Array& bias) {
+  if (!bias.defined()) return y.assign(0);
+  y.assign(reshape(bias, {y.shape(0), 1, y.shape(2), 1, 1}));
+}
+
 void convolve(const Convolution& problem) {
   if (problem.y.size() == 0) return;
-  if (problem.x.size() == 0) {
-    if (!problem.bias.defined()) return problem.y.assign(0);
-    return problem.y.assign(reshape(problem.bias, {problem.groups(), 1, problem.filters(), 1, 1}));
-  }
+  if (problem.x.size() == 0) return fill_with_bias(problem.y, problem.bias);
   if (const int axis = axis_to_halve(problem)) {
     for (const int half : {0, 1}) convolve(half_of(problem, axis, half));
     return;
@@ -195,8 +199,10 @@ bool pointwise_accepts(const Convolution& problem, const DeviceInfo& /*device*/)
 }
 
 bool pointwise_suits(const Convolution& problem, const DeviceInfo& device) {
+  if (halo_suits(problem, device) && halo_accepts(problem, device)) return false;
   // Unless the images join into one matrix, each has tiles of its own, which a small one leaves half empty.
-  return !device.is_gpu || problem.pixels() / problem.images() >= 512 || pointwise_weights_accepts(problem, device);
+  return !device.is_gpu || problem.pixels() / problem.images() >= (is_half(problem.dtype()) ? 192 : 512) ||
+         pointwise_weights_accepts(problem, device);
 }
 
 void run_pointwise(const Convolution& problem) {

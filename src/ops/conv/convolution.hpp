@@ -21,6 +21,8 @@ struct Convolution {
   Window window;
   Precision precision = Precision::highest;
   Array bias{};
+  /// For Hopper's forward kernels: an int32 that they set if a sum is not finite.
+  Array alarm{};
 
   DType dtype() const { return x.dtype(); }
   DType sum_dtype() const { return compute_dtype(dtype()); }
@@ -50,13 +52,15 @@ struct Convolution {
 /// These choose a variant and run it. Only here may arrays be empty, or too long for positions in int32.
 void convolve(const Convolution& problem);
 void weight_gradient(const Convolution& problem);
-/// Writes x's gradient, from y's.
+/// Writes x's gradient, from y's. A bias has a value for each of x's channels.
 void input_gradient(const Convolution& problem);
 
 /// [group, image, channel, ...] as [image, channel of any group, ...], which the strides of x and y always allow.
 Array join_groups(const Array& x);
 /// x or y as [group, 1, pixel, channel]; undefined if the strides do not allow it.
 Array pixel_matrices(const Array& x);
+/// With zeros, if there is none.
+void fill_with_bias(const Array& y, const Array& bias);
 /// Writes the sum of `parts` along an axis, plus any `bias`, to `out`.
 void add_up(const Array& parts, int axis, const Array& out, const Array& bias = {});
 
@@ -93,6 +97,13 @@ bool strips_accepts(const Convolution& problem, const DeviceInfo& device);
 void run_strips(const Convolution& problem);
 void run_strips_weights(const Convolution& problem);
 
+/// Hopper's kernels, on several narrow groups taken as one.
+bool merged_accepts(const Convolution& problem, const DeviceInfo& device);
+bool merged_suits(const Convolution& problem, const DeviceInfo& device);
+void run_merged(const Convolution& problem);
+bool merged_weights_suits(const Convolution& problem, const DeviceInfo& device);
+void run_merged_weights(const Convolution& problem);
+
 /// wgmma at a stride of 1, on pixels that stay in shared memory for all taps.
 bool halo_accepts(const Convolution& problem, const DeviceInfo& device);
 bool halo_suits(const Convolution& problem, const DeviceInfo& device);
@@ -102,7 +113,7 @@ void run_halo(const Convolution& problem);
 bool hopper_accepts(const Convolution& problem, const DeviceInfo& device);
 bool hopper_suits(const Convolution& problem, const DeviceInfo& device);
 void run_hopper(const Convolution& problem);
-bool hopper_weights_suits(const Convolution& problem, const DeviceInfo& device);
+
 void run_hopper_weights(const Convolution& problem);
 
 /// mma.sync and cp.async.
@@ -114,5 +125,7 @@ void run_ampere_weights(const Convolution& problem);
 void run_portable(const Convolution& problem);
 /// If the int32 in `alarm` is not 0, computes the elements of y that are not finite again, with plain multiply-adds.
 void mend(const Convolution& problem, const Array& alarm);
+/// For a way that may make NaN of an infinity: `run` gets the problem with an alarm, and `mend` follows.
+void run_and_mend(Convolution problem, void (*run)(const Convolution&));
 
 }  // namespace warploom::ops::conv

@@ -89,14 +89,12 @@ class Halo {
     }
   }
 
-  /// The first of a step's layers.
+  /// The first of a step's layers, which are neighbours in a row of the window.
   TermBlock block(const Expr& step) const {
     const auto [rows, column] = across_.taps.divide(step * spec_.loop.layers);
     const auto [block, row] = down_.taps.divide(rows);
     return {row, column, block * spec_.block_channels()};
   }
-
-  void wait_for_first() const { slots_.wait_until_full(); }
 
   /// What each of the `loaders` does for a tile.
   void load(const Tile& tile, const Expr& thread) const {
@@ -130,8 +128,8 @@ class Halo {
     const Vars addresses = make_vars(spec_.loop.layers * blocks, constant(0, uint32), "address");
     const auto aim = [&] {
       for (int layer = 0; layer < spec_.loop.layers; ++layer) {
-        const Expr down = (row + layer / spec_.layers.width) * down_.dilation;
-        const Expr across = (column + layer % spec_.layers.width) * across_.dilation;
+        const Expr down = row * down_.dilation;
+        const Expr across = (column + layer) * across_.dilation;
         const Expr tap =
             (spec_.by_rows ? across : down * across_.length + across) * spec_.pixel_bytes() + slots_.offset();
         for (int i = 0; i < blocks; ++i) {
@@ -149,10 +147,9 @@ class Halo {
       return read(addresses);
     };
     const auto release = [&] {
-      const auto [down, across] = spec_.layers;
-      const Expr wraps = column == across_.taps.value() - across;
-      row = select(wraps, select(row == down_.taps.value() - down, 0, row + down), row);
-      column = select(wraps, 0, column + across);
+      const Expr wraps = column == across_.taps.value() - spec_.loop.layers;
+      row = select(wraps, select(row == down_.taps.value() - 1, 0, row + 1), row);
+      column = select(wraps, 0, column + spec_.loop.layers);
       when(starts_stretch(), [&] {
         when(lane == 0, [&] { sm90::arrive(slots_.empty()); });
         slots_.next();
@@ -217,10 +214,10 @@ class Halo {
     for (auto i : loop(thread, stretch.count, loaders, {.unroll = 1})) {
       const Expr first = x_.offset(0, stretch.group) + x_.offset(1, sources_.place(source(stretch, i))) +
                          x_.offset(2, stretch.channel);
-      const Expr last = first + x_.offset(2, remaining - spec_.vector);
+      const Expr last_but_one = first + x_.offset(2, remaining - 2 * spec_.vector);
       Vars loaded;
       for (Expr index = first; std::ssize(loaded) < spec_.block_channels();
-           index = min(index + x_.offset(2, spec_.vector), last)) {
+           index = min(index, last_but_one) + x_.offset(2, spec_.vector)) {
         for (const Expr& value : x_.buffer().load_vector(index, spec_.vector))
           loaded.emplace_back(widen(value), "loaded");
       }
@@ -284,21 +281,12 @@ void halo_kernel(const HaloSpec& spec) {
         const TermBlock first = x.block(step);
         for (int layer = 0; layer < plan.layers; ++layer) {
           w.load(stage.b + layer * plan.b_tile().bytes(), stage.full, tile.batch.outer, tile.column,
-                 {first.row + layer / spec.layers.width, first.column + layer % spec.layers.width, first.channel});
+                 {first.row, first.column + layer, first.channel});
         }
       });
     }
   };
   const auto consume = [&](const sm90::Consumer& consumer) {
-    if (spec.skew > 0) {
-      when(consumer.warp() >= 4, [&] {
-        x.wait_for_first();
-        native({.text = "{ .reg .b32 a, b; .reg .pred p; mov.u32 a, %%clock; AGAIN: mov.u32 b, %%clock; sub.u32 b, b, "
-                        "a; setp.lt.u32 p, b, " +
-                        std::to_string(spec.skew) + "; @p bra AGAIN; }",
-                .inputs = {constant(0, int32)}});
-      });
-    }
     for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
       const Tile tile = grid.tile(index);
       y.put(consumer, tile, x.multiply(consumer, tile, y.chores(consumer)));
@@ -317,6 +305,11 @@ bool is_copyable(const Array& x) {
   return is_half(x.dtype()) && vector_along(x, 2, 8) == 8 && x.shape(4) > 1 && pixel_matrices(x).defined();
 }
 
+/// Neighbouring loaders take neighbouring pixels, which is slow for 16-bit channels that come last.
+bool needs_repacking(const Array& x) {
+  return x.stride(2) < 0 || (is_half(x.dtype()) && is_channels_last(x) && x.shape(2) > 8 && !is_copyable(x));
+}
+
 }  // namespace
 
 bool halo_accepts(const Convolution& problem, const DeviceInfo& device) {
@@ -329,7 +322,12 @@ bool halo_accepts(const Convolution& problem, const DeviceInfo& device) {
 }
 
 bool halo_suits(const Convolution& problem, const DeviceInfo& device) {
-  if (problem.window.taps() == 1) return false;
+  // With one tap, matmul is faster unless its copies hang over every pixel's few channels.
+  if (problem.window.taps() == 1)
+    return is_copyable(problem.x) && problem.channels() < 64 && problem.channels() % 32 != 0 &&
+           problem.pixels() >= 1 << 16;
+  // Scratch memory: a copy of the filters has whole chunks of channels.
+  if (problem.w.nbytes() / problem.channels() * round_up(problem.channels(), 8) > problem.operand_bytes()) return false;
   // Splitting takes three more launches.
   if (problem.splits()) return problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 1e8;
   const bool suits_im2col = is_copyable(problem.x) && problem.channels() % 64 == 0 && problem.filters() >= 128;
@@ -337,6 +335,7 @@ bool halo_suits(const Convolution& problem, const DeviceInfo& device) {
 }
 
 void run_halo(const Convolution& problem) {
+  if (problem.splits() && !problem.alarm.defined()) return run_and_mend(problem, run_halo);
   const DeviceInfo& device = problem.device().info();
   const HaloPlanner planner(problem, device);
   HaloSpec spec = planner.plan();
@@ -347,13 +346,12 @@ void run_halo(const Convolution& problem) {
   spec.loop.b = filters.along;
 
   Array x = problem.x;
-  if (x.stride(2) < 0 ||
-      (is_half(x.dtype()) && !is_copyable(x) && runtime::choose("conv.repacks", is_channels_last(x), {0, 1}) == 1)) {
+  if (needs_repacking(x)) {
     x = permute_dims(repack(permute_dims(x, {1, 3, 4, 0, 2}), {x.shape(0), round_up(x.shape(2), 8)}), {3, 0, 4, 1, 2});
   }
   if (!is_copyable(x)) spec.vector = vector_along(x, 2, 16 / itemsize(x.dtype()));
   spec.loop.busy_producer = spec.vector != 0;
-  spec.skew = runtime::choose("conv.skew", 0, {0, 700, 1500, 3000});
+
   spec.y = WriterSpec::of(problem, tile);
   if (index_dtype({x}) == int64) spec.y.index_dtype = int64;
 
@@ -369,14 +367,13 @@ void run_halo(const Convolution& problem) {
   Arguments arguments;
   arguments.reserve(96);
   FilterOperand::append(arguments, filters, spec.loop.b_tile());
-  const Array alarm = TileWriter::append(arguments, problem, spec.y, spec.loop);
+  TileWriter::append(arguments, problem, spec.y, spec.loop);
   TileGrid::append(arguments, sizes, tile);
   arguments.insert(arguments.end(),
                    {std::min<std::int64_t>((spec.shared_bytes - HaloSpec::header_bytes) / slot, most_slots), slot});
   Halo::append(arguments, problem, x, planner.reach(spec.by_rows));
   Kernel("conv_halo", halo_kernel)
       .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(tile)), arguments);
-  if (alarm.defined()) mend(problem, alarm);
 }
 
 }  // namespace warploom::ops::conv

@@ -21,21 +21,17 @@ int slices_for(const Convolution& problem) {
   return problem.splits() ? std::min({2, 1}, cheaper) : std::min({4, 3, 2, 1}, cheaper);
 }
 
-/// A step's own instructions take some 400 clocks, so narrow tiles take several taps in each, up to `most`.
-Size2d layers_for(Size2d window, std::int64_t most, bool by_rows) {
-  if (!by_rows && window.height * window.width <= most) return window;
-  std::int64_t across = std::clamp<std::int64_t>(most, 1, window.width);
-  while (across > 1 && window.width % across != 0) --across;
-  return {1, across};
+/// A step's own instructions take some 500 clocks, so narrow tiles take several taps of a row in each, up to `most`.
+int layers_for(std::int64_t taps, int most) {
+  int layers = std::clamp(most, 1, 8);
+  while (layers > 1 && taps % layers != 0) --layers;
+  return layers;
 }
 
-/// The clocks of a step, by a rough model: it waits for the tensor cores and shared memory, or for its own latency.
-double step_time(int rows, int columns, int slices, int planes, int layers, int layer_bytes) {
-  const double fragments = layers * slices * planes * rows / 64.0;
-  const double products = fragments * (planes + 1) / 2;
-  const double shared = products * columns / 4 + fragments * 16 + layers * layer_bytes / 128.0;
-  const double busy = std::max(products * columns / 2, shared) + shared / 5;
-  return std::max(busy, 400 + busy / 2);
+/// In clocks, on an H100, where narrow products wait for shared memory.
+double step_time(int rows, int columns, int slices, int planes, int layers) {
+  const int products = rows / 64 * slices * layers * planes * (planes + 1) / 2;
+  return std::max(products * std::max(0.5 * columns + 8, 0.36 * columns + (planes > 1 ? 14 : 22)), 500.0);
 }
 
 }  // namespace
@@ -79,11 +75,13 @@ HaloSpec HaloPlanner::plan() const {
   const auto blocks =
       static_cast<double>(ceil_div(problem_.channels(), spec_.block_channels()) * problem_.window.taps());
   const bool pads = Filters::pads_cheaply(problem_);
-  const int most_layers = planes > 1 ? 1 : runtime::choose("conv.layers", 9, {1, 3, 9});
+  // Filters that lie along the lines are read in place only by whole slabs.
+  const bool in_slabs = problem_.w.stride(1) == 1 && filters % 64 == 0 && planes == 1;
+  const double repacking = 6000 + static_cast<double>(problem_.w.size()) / 250;
 
   struct Candidate {
     bool by_rows;
-    Size2d layers;
+    int layers;
     double time;
   };
   std::vector<int> names;
@@ -99,17 +97,19 @@ HaloSpec HaloPlanner::plan() const {
       const int ring_bytes = std::max(least_stages * layer_bytes, least_ring_bytes);
       const bool by_rows = rooms[0] < ring_bytes;
       if (rooms[by_rows] < ring_bytes) continue;
-      const int stage_bytes = std::min(static_cast<int>(rooms[by_rows]) / least_stages, 36 << 10);
-      const Size2d layers = layers_for(problem_.window.size, std::min(most_layers, stage_bytes / layer_bytes), by_rows);
-      const auto count = static_cast<int>(layers.height * layers.width);
+      const int stage_bytes = std::min(static_cast<int>(rooms[by_rows]) / least_stages, 24 << 10);
+      const int layers = planes > 1 ? 1 : layers_for(problem_.window.size.width, stage_bytes / layer_bytes);
 
       const std::int64_t across = ceil_div(filters, columns);
-      const auto missing = static_cast<double>(pads ? 0 : across * columns - filters);
+      const auto missing = static_cast<double>(across * columns - filters);
+      const bool repacks = planes == 1 && ((pads && missing > 0) || (in_slabs && columns % 64 != 0));
       const double step =
-          std::max(step_time(rows, columns, spec_.slices, planes, count, layer_bytes), 18 * count * missing);
+          std::max(step_time(rows, columns, spec_.slices, planes, layers), pads ? 0 : 18 * layers * missing);
       const auto waves = static_cast<double>(ceil_div(row_tiles * across, device_.compute_units));
       names.push_back(rows * 1000 + columns);
-      candidates.push_back({by_rows, layers, waves * (blocks / count * step + 1200 + 0.02 * rows * columns)});
+      candidates.push_back(
+          {by_rows, layers,
+           waves * (blocks / layers * step + 1200 + 0.03 * rows * columns) + (repacks ? repacking : 0)});
     }
   }
 
@@ -119,8 +119,7 @@ HaloSpec HaloPlanner::plan() const {
   HaloSpec spec = spec_;
   spec.loop.tile.rows = name / 1000;
   spec.loop.tile.columns = name % 1000;
-  spec.loop.layers = static_cast<int>(chosen.layers.height * chosen.layers.width);
-  spec.layers = chosen.layers;
+  spec.loop.layers = chosen.layers;
   spec.by_rows = chosen.by_rows;
   return spec;
 }

@@ -17,11 +17,10 @@ struct HaloSpec {
   int vector = 0;
   /// A stretch serves one row of the window, not all of them.
   bool by_rows = false;
-  /// The taps of one step, which divide the window.
-  Size2d layers = 1;
+
   /// For the header and the slots.
   int shared_bytes = 0;
-  int skew = 0;
+
   WriterSpec y{};
   auto operator<=>(const HaloSpec&) const = default;
 

@@ -180,42 +180,6 @@ Array gradient_matrices(const Convolution& problem, bool split) {
                              {problem.pixels() * y.stride(2), y.stride(3), y.stride(2), 1});
 }
 
-/// Narrow groups leave most of a tile of the weight gradient empty, so neighbours are taken as one group. What falls
-/// between two of them is dropped. Returns how many.
-std::int64_t groups_to_merge(const Convolution& problem) {
-  const std::int64_t widest = std::max(problem.channels(), problem.filters());
-  std::int64_t count = std::max<std::int64_t>(64 / widest, 1);
-  while (problem.groups() % count != 0) --count;
-  return 16 * count * problem.w.size() <= problem.x.size() + problem.y.size() ? count : 1;
-}
-
-/// With each `count` groups of x and y as one. w stays as it is.
-Convolution merge_groups(Convolution problem, std::int64_t count) {
-  for (Array* x : {&problem.x, &problem.y}) {
-    Shape shape = x->shape();
-    Strides strides = x->strides();
-    shape[0] /= count;
-    shape[2] *= count;
-    strides[2] = join_groups(*x).stride(1);
-    strides[0] = shape[2] * strides[2];
-    *x = runtime::as_strided(*x, shape, strides);
-  }
-  return problem;
-}
-
-void run_merged_weights(const Convolution& problem, std::int64_t count) {
-  Convolution merged = merge_groups(problem, count);
-  const auto [height, width] = problem.window.size;
-  merged.w = windows::empty_images({merged.groups(), merged.filters(), merged.channels(), height, width}, true,
-                                   problem.w.dtype(), problem.device());
-  run_hopper_weights(merged);
-
-  const Shape shape{merged.groups(), count, problem.filters(), problem.channels(), height, width};
-  Strides strides = merged.w.strides();
-  strides.insert(1, problem.filters() * strides[1] + problem.channels() * strides[2]);
-  copy(runtime::as_strided(merged.w, shape, strides), {reshape(problem.w, shape)});
-}
-
 }  // namespace
 
 bool hopper_accepts(const Convolution& problem, const DeviceInfo& device) {
@@ -229,12 +193,8 @@ bool hopper_suits(const Convolution& problem, const DeviceInfo& /*device*/) {
   return !problem.splits() || (problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 2e8);
 }
 
-bool hopper_weights_suits(const Convolution& problem, const DeviceInfo& device) {
-  const std::int64_t count = groups_to_merge(problem);
-  return hopper_suits(count > 1 ? merge_groups(problem, count) : problem, device);
-}
-
 void run_hopper(const Convolution& problem) {
+  if (problem.splits() && !problem.alarm.defined()) return run_and_mend(problem, run_hopper);
   const DeviceInfo& device = problem.device().info();
   const bool split = problem.splits();
   const int depth = forward_depth(problem);
@@ -258,16 +218,14 @@ void run_hopper(const Convolution& problem) {
   arguments.reserve(96);
   Im2colOperand::append(arguments, problem, layout, spec.loop.a_tile());
   FilterOperand::append(arguments, filters, spec.loop.b_tile());
-  const Array alarm = TileWriter::append(arguments, problem, spec.y, spec.loop);
+  TileWriter::append(arguments, problem, spec.y, spec.loop);
   TileGrid::append(arguments, sizes, spec.loop.tile);
   Kernel("conv_hopper", forward_kernel)
       .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(spec.loop.tile)),
               arguments);
-  if (split) mend(problem, alarm);
 }
 
 void run_hopper_weights(const Convolution& problem) {
-  if (const std::int64_t count = groups_to_merge(problem); count > 1) return run_merged_weights(problem, count);
   const DeviceInfo& device = problem.device().info();
   // wgmma transposes only 16-bit elements, so there is no tf32 here.
   const bool split = problem.dtype() == float32;

@@ -46,7 +46,7 @@ void run_each_phase(const Convolution& problem) {
       has_gaps |= phase.last_tap < 0;
     }
   }
-  if (has_gaps) problem.x.assign(0);
+  if (has_gaps) fill_with_bias(problem.x, problem.bias);
 
   const Array filters = permute_dims(problem.w, {0, 2, 1, 3, 4});
   for (const auto& [row, down] : phases[0]) {
@@ -57,7 +57,8 @@ void run_each_phase(const Convolution& problem) {
                 w,
                 problem.x.slice(3, row, {}, window.stride.height).slice(4, column, {}, window.stride.width),
                 {extent(w), 1, {down.padding, across.padding}, {down.dilation, across.dilation}},
-                problem.precision});
+                problem.precision,
+                problem.bias});
     }
   }
 }
@@ -154,8 +155,13 @@ void run_merged_phases(const Convolution& problem) {
   const Array phases = empty_images({problem.images(), groups * filters, lengths.height, lengths.width},
                                     is_channels_last(join_groups(problem.x)), problem.dtype(), problem.device());
   const Array grouped = reshape(phases, {problem.images(), groups, filters, lengths.height, lengths.width});
-  convolve(
-      {problem.y, permute_dims(w, {0, 1, 4, 2, 3}), permute_dims(grouped, {1, 0, 2, 3, 4}), window, problem.precision});
+  Array bias;
+  if (problem.bias.defined()) {
+    const Shape repeated{groups, stride.height * stride.width, problem.channels()};
+    bias = reshape(broadcast_to(expand_dims(problem.bias, 1), repeated), {groups, filters});
+  }
+  convolve({problem.y, permute_dims(w, {0, 1, 4, 2, 3}), permute_dims(grouped, {1, 0, 2, 3, 4}), window,
+            problem.precision, bias});
   weave(problem, phases, skipped);
 }
 

@@ -4,6 +4,7 @@
 #include "core/shape.hpp"
 #include "ops/conv/unfolding.hpp"
 #include "runtime/choice.hpp"
+#include "warploom/creation.hpp"
 #include "warploom/kernel/matrix/portable_loop.hpp"
 #include "warploom/views.hpp"
 
@@ -45,8 +46,8 @@ void portable_kernel(const PortableSpec& spec) {
   const Epilogue epilogue(spec.epilogue, spec.plan.dtype, spec.unfolding.index_dtype);
   const TileGrid grid(spec.plan.tile);
 
-  const auto compute = [&] {
-    const Tile tile = grid.tile(group_id());
+  const auto compute = [&](const Expr& index) {
+    const Tile tile = grid.tile(index);
     const Expr& group = tile.batch.outer;
     const Loader x =
         make_loader(unfolding.x(), spec.unfolding.x, [&](const Expr& line) { return unfolding.pixel(group, line); });
@@ -56,12 +57,15 @@ void portable_kernel(const PortableSpec& spec) {
         spec.result.pixels_across ? main_loop.multiply(tile, w, x) : main_loop.multiply(tile, x, w);
     result.store(grid.destination(tile), epilogue(tile, sums), spec.mending);
   };
-  if (spec.mending) {
-    sm90::await_earlier_kernels();
-    when(input("alarm", int32)[0] != 0, compute);
-  } else {
-    compute();
-  }
+  if (!spec.mending) return compute(group_id());
+  // There is seldom anything to mend, so few workgroups are launched, and each takes many tiles.
+  sm90::await_earlier_kernels();
+  when(input("alarm", int32)[0] != 0, [&] {
+    for (auto index : loop(group_id(), grid.tile_count(), group_count(), {.unroll = 1})) {
+      compute(index);
+      barrier();
+    }
+  });
 }
 
 void launch_portable(const Convolution& problem, const Array& alarm) {
@@ -104,8 +108,10 @@ void launch_portable(const Convolution& problem, const Array& alarm) {
     Epilogue::append(arguments, finish, plan.dtype);
     TileGrid::append(arguments, sizes, plan.tile);
     if (mending) arguments.emplace_back(alarm);
+    const std::int64_t tiles = sizes.tile_count(plan.tile);
     Kernel(mending ? "conv_mend" : "conv_portable", portable_kernel)
-        .launch(part.device(), spec, sizes.tile_count(plan.tile), arguments);
+        .launch(part.device(), spec, mending ? std::min<std::int64_t>(tiles, 4 * device.compute_units) : tiles,
+                arguments);
   });
 }
 
@@ -114,5 +120,11 @@ void launch_portable(const Convolution& problem, const Array& alarm) {
 void run_portable(const Convolution& problem) { launch_portable(problem, {}); }
 
 void mend(const Convolution& problem, const Array& alarm) { launch_portable(problem, alarm); }
+
+void run_and_mend(Convolution problem, void (*run)(const Convolution&)) {
+  problem.alarm = zeros({1}, {int32, problem.device()});
+  run(problem);
+  mend(problem, problem.alarm);
+}
 
 }  // namespace warploom::ops::conv

@@ -84,9 +84,43 @@ void add_ops(runtime::OpTable& table, const std::string& name, const std::string
   add_gradient("weight", "x", example.x, example.w, backward_weight);
 }
 
+template <class Size>
+void add_transposed(runtime::OpTable& table, const std::string& name, const std::string& shapes,
+                    const std::string& example,
+                    Array (*op)(const Array&, const Array&, const ConvTransposeOptions<Size>&)) {
+  const auto run = [op](const Call& call) -> Results {
+    ConvTransposeOptions<Size> options{.bias = call.array("bias"),
+                                       .groups = call.integer("groups"),
+                                       .precision = parse_precision(call.op().name(), call.string("precision")),
+                                       .out = call.array("out")};
+    windows::read_size(call, "stride", options.stride);
+    windows::read_size(call, "padding", options.padding);
+    windows::read_size(call, "output_padding", options.output_padding);
+    windows::read_size(call, "dilation", options.dilation);
+    return {op(call.array("x"), call.array("w"), options)};
+  };
+  table.add(
+      {.name = name,
+       .signature =
+           "x: array, w: array, bias: array = None, stride: ints = 1, padding: ints = 0, output_padding: ints = 0, "
+           "groups: int = 1, dilation: ints = 1, *, precision: str = \"highest\", out: array = None",
+       .summary = "The transposed convolution, as in PyTorch, of " + shapes + ".",
+       .run = run,
+       .example = example + " stride=2 padding=1",
+       .bound = registry::Bound::compute,
+       .operations = [](const Call& call, const Results& /*results*/) {
+         return operations(call.array("x"), call.array("w"));
+       }});
+}
+
 }  // namespace
 
 void register_conv(runtime::OpTable& table) {
+  add_transposed(table, "conv_transpose1d", "[batch, channels, length] with [channels, filters / groups, taps]",
+                 "x=16x64x512 w=64x64x4", conv_transpose1d);
+  add_transposed(table, "conv_transpose2d",
+                 "[batch, channels, height, width] with [channels, filters / groups, height, width]",
+                 "x=16x64x16x16 w=64x64x4x4", conv_transpose2d);
   add_ops(table, "conv1d", "[batch, channels, length] with [filters, channels / groups, taps]",
           {"16x64x1024", "64x64x5", "16x64x1020"}, conv1d, conv1d_backward_input, conv1d_backward_weight);
   add_ops(table, "conv2d", "[batch, channels, height, width] with [filters, channels / groups, height, width]",

@@ -268,6 +268,7 @@ DirectSpec plan_rolling(const Convolution& problem) {
   if (window.stride.width > 1) columns /= 2;
   while (columns > 1 && (registers(problem, filters, columns) > most_registers || columns >= 2 * y.shape(3)))
     columns /= 2;
+  if (columns == 4 && channels_last && y.shape(3) % 7 == 0 && window.taps() == 25) columns = 7;
   columns = runtime::choose("conv.patch_columns", columns, {1, 2, 4, 7, 8});
 
   const PatchShape patch{channels_last, filters, 1, columns};
@@ -289,7 +290,8 @@ DirectSpec plan_rolling(const Convolution& problem) {
 std::int64_t band_of(const Convolution& problem, const PatchShape& patch) {
   const std::int64_t height = problem.y.shape(3);
   const std::int64_t strips = problem.y.size() / height / patch.size() + 1;
-  const int threads = runtime::choose("conv.threads_per_unit", 2048, {512, 1024, 2048, 4096, 8192});
+  const int threads =
+      runtime::choose("conv.threads_per_unit", problem.terms() <= 9 ? 1024 : 512, {256, 512, 1024, 4096});
   const std::int64_t filling = ceil_div(std::int64_t{problem.device().info().compute_units} * threads, strips);
   const std::int64_t bands = std::max(std::min(filling, ceil_div(height, 8)), ceil_div(height, 128));
   return ceil_div(height, bands);
@@ -303,7 +305,13 @@ bool rolling_accepts(const Convolution& problem, const DeviceInfo& /*device*/) {
          registers(problem, 1, 1) <= most_registers;
 }
 
-bool rolling_suits(const Convolution& /*problem*/, const DeviceInfo& /*device*/) { return false; }
+bool rolling_suits(const Convolution& problem, const DeviceInfo& device) {
+  if (!device.is_gpu || !direct_suits(problem, device) || problem.y.shape(3) < 4 || problem.window.size.height < 2)
+    return false;
+  // In float32 with the channels first, `direct` already moves at the memory's speed.
+  const bool pays = is_channels_last(join_groups(problem.y)) || is_half(problem.dtype()) || problem.groups() == 1;
+  return pays && problem.channels() <= 4 && registers(problem, 1, 4) <= most_registers;
+}
 
 void run_rolling(const Convolution& problem) {
   DirectSpec spec = plan_rolling(problem);

@@ -1,6 +1,5 @@
 #include "ops/conv/tile_writer.hpp"
 
-#include "warploom/creation.hpp"
 #include "warploom/kernel/collectives.hpp"
 
 namespace warploom::ops::conv {
@@ -43,7 +42,8 @@ WriterSpec WriterSpec::of(const Convolution& problem, const TileShape& tile) {
   const Array y = pixel_matrices(problem.y);
   WriterSpec spec{.is_matrix = y.defined(),
                   .epilogue = EpilogueSpec::of({.bias = problem.bias_matrices()}, 2),
-                  .index_dtype = problem.index_dtype()};
+                  .index_dtype = problem.index_dtype(),
+                  .has_alarm = problem.alarm.defined()};
   if (spec.is_matrix) {
     spec.store = sm90::StorePlan::of(y, spec.index_dtype);
   } else {
@@ -60,19 +60,18 @@ TileWriter::TileWriter(const WriterSpec& spec, const sm90::LoopPlan& loop)
   } else {
     result_.emplace(spec.result, false, spec.index_dtype);
   }
-  if (loop.planes > 1) alarm_ = output("alarm", int32);
+  if (spec.has_alarm) alarm_ = output("alarm", int32);
 }
 
-Array TileWriter::append(Arguments& arguments, const Convolution& problem, const WriterSpec& spec,
-                         const sm90::LoopPlan& loop) {
+void TileWriter::append(Arguments& arguments, const Convolution& problem, const WriterSpec& spec,
+                        const sm90::LoopPlan& loop) {
   Epilogue::append(arguments, {.bias = problem.bias_matrices()}, float32);
   if (spec.is_matrix) {
     sm90::TileStore::append(arguments, pixel_matrices(problem.y), spec.store, loop);
   } else {
     Result::append(arguments, problem.y, false);
   }
-  if (loop.planes == 1) return {};
-  return arguments.emplace_back(zeros({1}, {int32, problem.device()})).array;
+  if (spec.has_alarm) arguments.emplace_back(problem.alarm);
 }
 
 void TileWriter::put(const sm90::Consumer& consumer, const Tile& tile, const Accumulators& sums) const {

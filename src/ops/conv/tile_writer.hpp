@@ -18,6 +18,7 @@ struct WriterSpec {
   ResultSpec result{};
   kernel::matrix::EpilogueSpec epilogue{};
   DType index_dtype = int32;
+  bool has_alarm = false;
   auto operator<=>(const WriterSpec&) const = default;
 
   static WriterSpec of(const Convolution& problem, const kernel::matrix::TileShape& tile);
@@ -28,9 +29,8 @@ class TileWriter {
  public:
   /// Declares the parameters that `append` fills.
   TileWriter(const WriterSpec& spec, const kernel::sm90::LoopPlan& loop);
-  /// Returns the alarm, if the loop has planes.
-  static Array append(kernel::Arguments& arguments, const Convolution& problem, const WriterSpec& spec,
-                      const kernel::sm90::LoopPlan& loop);
+  static void append(kernel::Arguments& arguments, const Convolution& problem, const WriterSpec& spec,
+                     const kernel::sm90::LoopPlan& loop);
 
   void put(const kernel::sm90::Consumer& consumer, const kernel::matrix::Tile& tile,
            const kernel::matrix::Accumulators& sums) const;

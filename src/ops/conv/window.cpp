@@ -109,6 +109,25 @@ Size2d Form::result_extent(const Window& window, bool ceil_mode) const {
   return result;
 }
 
+Size2d Form::transposed_extent(const Window& window, Size2d output_padding) const {
+  require_well_formed(window);
+  const Size2d image{input_[2], input_[3]};
+  Size2d result;
+  for (int axis = 0; axis < 2; ++axis) {
+    require(
+        output_padding[axis] >= 0 && output_padding[axis] < std::max(window.stride[axis], window.dilation[axis]),
+        "{}: output_padding must be from 0 to under the stride or the dilation; got {}, with stride {} and dilation {}",
+        op_, shown(output_padding), shown(window.stride), shown(window.dilation));
+    require(image[axis] > 0 && image[axis] <= (std::int64_t{1} << 62) / window.stride[axis],
+            "{}: the input's lengths times the stride must be from 1 to 2^62; got {} and {}", op_, shown(image),
+            shown(window.stride));
+    result[axis] = window.span(axis, image[axis]) - 2 * window.padding[axis] + output_padding[axis];
+    require(result[axis] > 0, "{}: padding {} leaves nothing of the result, for an input of {} and a window of {}", op_,
+            shown(window.padding), shown(image), shown(window.size));
+  }
+  return result;
+}
+
 void Form::require_gradient_of(const Array& grad, const Shape& result) const {
   require(grad.shape() == callers_shape(result), "{}: grad must have the forward result's shape, {}; got {}", op_,
           callers_shape(result), grad.shape());

@@ -63,6 +63,8 @@ class Form {
   Size2d result_extent(const Window& window, bool ceil_mode = false) const;
   /// The same, after giving the window the padding with which the result is as large as the input.
   Size2d pad_to_same(Window& window) const;
+  /// The height and width of a transposed convolution's result.
+  Size2d transposed_extent(const Window& window, Size2d output_padding) const;
   void require_gradient_of(const Array& grad, const Shape& result) const;
   /// The promoted dtype, which must be real and floating.
   DType floating_dtype(ArrayList arrays) const;
