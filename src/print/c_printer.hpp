@@ -31,7 +31,7 @@ class CPrinter : public Printer {
 
   /// The type of one access to `count` neighbours. Narrow elements travel packed in words.
   std::string access_type(DType stored, int count);
-  std::string element(const ir::Instruction& access);
+  virtual std::string element(const ir::Instruction& access);
   void load(const ir::Instruction& instruction);
   void store(const ir::Instruction& instruction);
 };

@@ -24,6 +24,20 @@ class OpenClPrinter final : public ShaderPrinter {
     return space == ir::Space::buffer ? "global " : space == ir::Space::shared ? "local " : "private ";
   }
 
+  /// Compilers keep each array's buffer plus offset in two registers, which with dozens of arrays is most of them.
+  bool adds_offsets_late() const {
+    const auto is_buffer = [](const ir::Parameter& parameter) { return parameter.memory != ir::none; };
+    return std::ranges::count_if(kernel().parameters, is_buffer) > 16;
+  }
+
+  std::string element(const ir::Instruction& access) override {
+    const ir::Memory& memory = kernel().memories[access.target];
+    if (memory.space != ir::Space::buffer || !adds_offsets_late()) return ShaderPrinter::element(access);
+    return fmt::format("(*(global {0}{1}*)({2}buffer + ({2}offset + {3} * (long){4})))",
+                       memory.writable ? "" : "const ", access_type(memory.dtype, 1), memory_name(access.target),
+                       itemsize(memory.dtype), operand(access.operands[0]));
+  }
+
   std::string bitcast_function(DType to) override { return "as_" + type_name(to); }
 
   std::string make_vector(const std::string& type, const std::string& elements) override {
@@ -55,6 +69,7 @@ class OpenClPrinter final : public ShaderPrinter {
     open(fmt::format("kernel __attribute__((reqd_work_group_size({}, 1, 1))) void {}(\n    {})", code.workgroup_size,
                      entry_point(code), joined(parameters, ",\n    ")));
     line("const int local_id = get_local_id(0), group_id = get_group_id(0), group_count = get_num_groups(0);");
+    if (adds_offsets_late()) views.clear();
     for (const std::string& view : views) line(view);
     declare_arrays();
   }

@@ -138,6 +138,15 @@ def test_views_of_one_array_leave_the_rest_alone(device):
     np.testing.assert_array_equal(matrix.numpy(), np.tile([0.5, 0.5, 1, 0.5, 0.5], (3_000, 1)))
 
 
+def test_many_arrays_in_one_launch(device):
+    most = min(16, (device.info.max_buffers - 6) // 2)
+    flat = array(np.ones(20 * 2052))
+    params = [flat[2052 * i : 2052 * i + 2049 + i % 3] for i in range(20)]
+    with wl.forced_plan({} if device.info.capabilities.pointers else {"optim.slots": most}):
+        wl.optim.SGD(params, lr=1).step([array(np.full(p.shape, i)) for i, p in enumerate(params)])
+    assert [set(p.tolist()) for p in params] == [{1 - i} for i in range(20)]
+
+
 def test_a_gradient_that_is_a_parameter_acts_as_a_copy(device):
     a, b = array(np.arange(9_000)), array(np.ones(9_000))
     wl.optim.SGD([a, b], lr=1).step([a[::-1], a])
