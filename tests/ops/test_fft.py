@@ -109,6 +109,47 @@ def test_random_transforms_agree_with_numpy(device, request):
         assert error < 1e-6, f"seed {seed}: {name} of {x}, n={n}, axis={axis}, {plan}"
 
 
+def test_random_planes_agree_with_numpy(device, request):
+    for seed in seeds(device, 20, 200, request):
+        rng = np.random.default_rng(seed)
+        name = rng.choice(["fft2", "ifft2", "fftn", "rfft2", "irfftn"])
+        shape = [int(rng.integers(1, 4)), *np.prod(rng.integers(1, 7, (2, 3)), axis=1) + (seed % 7 == 0)]
+        shape[-1] = max(shape[-1], 2) if seed % 3 else 128
+        dtype = "float32" if name == "rfft2" or seed % 5 == 0 else "complex64"
+        x = normal(shape, dtype, layout=str(rng.choice(LAYOUTS)) if seed % 2 else "contiguous")
+        with wl.forced_plan(plan := random_plan(rng, device) | {"fft.tile_kib": int(rng.choice([4, 16, 64]))}):
+            got = getattr(wl.fft, name)(x.on(device), norm=None)
+        error = relative_error(got, getattr(np.fft, name)(x.wide()))
+        assert error < 1e-6, f"seed {seed}: {name} of {x}, {plan}"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lag", [0, 10])
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("fft", (37, 32768)),
+        ("ifft", (21, 44100)),
+        ("fft", (45, 10007)),
+        ("rfft", (23, 65536)),
+        ("fft2", (31, 225, 130)),
+        ("rfft2", (45, 200, 200)),
+        ("irfft2", (45, 200, 101)),
+        ("fftn", (3, 70, 64, 64)),
+    ],
+)
+def test_passes_in_one_kernel(device, name, shape, lag):
+    skip_unless(device, lambda info: info.capabilities.inline_ptx)
+    host = noise(np.random.default_rng(0), shape, "float32" if name.startswith("r") else "complex64")
+    options = {"axes": (1, 2, 3)} if name == "fftn" else {}
+    x, want = wl.asarray(host), getattr(np.fft, name)(host + np.float64(0), **options)
+    with wl.forced_plan({"fft.chain": 1, "fft.chain_lag_mib": lag}):
+        plan = wl.observe_plan(lambda: getattr(wl.fft, name)(x, **options))
+        assert plan.launches[-1].kernel == "fft_chain"
+        for _ in range(3):
+            assert relative_error(getattr(wl.fft, name)(x, **options), want) < 1e-6
+
+
 def test_random_convolutions_agree_with_sums(device, request):
     for seed in seeds(device, 10, 150, request):
         rng = np.random.default_rng(seed)

@@ -77,7 +77,8 @@ void convolve_whole(const Convolution& problem) {
   Signals y = problem.y;
   y.side.origin = -problem.start;
   y.side.conjugate = is_complex(problem.dtype());
-  passes.convolve(problem.x, passes.spectrum(problem.h), y, 1);
+  launch(passes.convolve(problem.x, passes.spectrum(problem.h), y, 1),
+         signals_before(y.axis, problem.x.side.array, y.side.array));
 }
 
 bool can_transform(const Convolution& problem, const DeviceInfo& /*device*/) { return is_inexact(problem.dtype()); }

@@ -1,6 +1,8 @@
 #include "warploom/fft.hpp"
 
 #include <cmath>
+#include <iterator>
+#include <utility>
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
@@ -12,6 +14,7 @@
 namespace warploom::fft {
 namespace {
 
+using ops::fft::Chain;
 using ops::fft::Kind;
 using ops::fft::transform_axis;
 
@@ -48,11 +51,27 @@ void transform_axes(const Transform& transform, Array x, const Array& y, const D
   for (int i = 0; i < count && count > 1; ++i) {
     x = x.slice(static_cast<int>(axes[i]), 0, to_real && i == count - 1 ? lengths[i] / 2 + 1 : lengths[i]);
   }
-  const bool planes = transform.kind == Kind::complex && count >= 2 && x.shape() == y.shape() &&
-                      axes[count - 2] == x.ndim() - 2 && axes[count - 1] == x.ndim() - 1 &&
-                      ops::fft::transform_planes(x, y, transform.inverse, count == 2 ? scale : 1);
-  if (planes) x = y;
-  for (int turn = planes ? 2 : 0; turn < count; ++turn) {
+  const bool ends_in_planes = count >= 2 && axes[count - 2] == x.ndim() - 2 && axes[count - 1] == x.ndim() - 1;
+
+  // Passes wait here for those of the next axis, if those may follow them through the cache.
+  Chain chain;
+  Array start = x;
+  int turn = 0, first_axis = x.ndim();
+  if (ends_in_planes && transform.kind == Kind::complex && x.shape() == y.shape()) {
+    chain = ops::fft::transform_planes(x, y, transform.inverse, count == 2 ? scale : 1);
+  }
+  if (!chain.empty()) {
+    x = y;
+    turn = 2;
+    first_axis -= 2;
+  }
+  const auto flush = [&] {
+    const std::int64_t signals = chain.size() > 1 ? ops::fft::signals_before(first_axis, start, x) : 0;
+    launch(std::exchange(chain, {}), signals);
+    start = x;
+    first_axis = x.ndim();
+  };
+  for (; turn < count; ++turn) {
     const int i = to_real ? turn : count - 1 - turn;
     const int axis = static_cast<int>(axes[i]);
     const bool ends = turn == count - 1;
@@ -63,9 +82,16 @@ void transform_axes(const Transform& transform, Array x, const Array& y, const D
       to = turn > 0 && shape == x.shape() ? x : empty(shape, {.dtype = complex_dtype(y.dtype()), .device = y.device()});
     }
     const Kind kind = i == count - 1 ? transform.kind : Kind::complex;
-    transform_axis(kind, x, to, axis, lengths[i], transform.inverse, ends ? scale : 1);
+    Chain passes = transform_axis(kind, x, to, axis, lengths[i], transform.inverse, ends ? scale : 1);
+    // The inner axes pair up, as their planes are the smaller.
+    const bool pairs = chain.size() == 1 && passes.size() == 1 && (!to_real || ends);
+    if (!pairs) flush();
+    std::move(passes.begin(), passes.end(), std::back_inserter(chain));
+    first_axis = std::min(first_axis, axis);
     x = to;
+    if (chain.size() > 1) flush();
   }
+  flush();
 }
 
 Array run(const Transform& transform, const Array& x, const Dims& axes, const Dims& lengths, const std::string& norm,

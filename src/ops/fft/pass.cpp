@@ -5,9 +5,8 @@
 
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
-#include "ops/common/layout.hpp"
 #include "ops/fft/cache.hpp"
-#include "ops/fft/pass_kernel.hpp"
+#include "ops/fft/planned_pass.hpp"
 #include "ops/fft/tables.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/view.hpp"
@@ -113,30 +112,19 @@ void append_side(Arguments& arguments, const Pass& pass, const Side& side, const
   arguments.insert(arguments.end(), {scale, side.conjugate ? -scale : scale});
 }
 
-/// How many workgroups should share a compute unit, so that the compiler does not spend registers on fewer.
-int resident_workgroups(const TilePlan& plan, const DeviceInfo& device) {
-  const auto threads = static_cast<int>(round_up(plan.threads * plan.sequences, 32));
-  const auto by_registers = [&](int spare) {
-    return unit_registers / (threads * (plan.thread_points() * itemsize(plan.dtype) / 4 + spare));
-  };
-  const int comfortable = by_registers(runtime::choose("fft.spare_registers", 48, {32, 48, 64, 96}));
-  // A second workgroup overlaps its loads with the first one's arithmetic, which is worth a squeeze.
-  const int wanted = std::max(comfortable, std::min(2, by_registers(least_spare_registers)));
-  const int by_shared = device.max_shared_bytes / (shared_bytes(plan, device) + 1024);
-  return std::max(1, std::min({wanted, by_shared, 1024 / threads, 16}));
+TileOptions choose_options(const TilePlan& plan, const DeviceInfo& device) {
+  const bool cache_is_busy =
+      plan.stage_length() / plan.height * itemsize(plan.dtype) > 16384 || plan.transforms_twice();
+  return {runtime::choose("fft.derive_twiddles", cache_is_busy, {0, 1}) != 0,
+          runtime::choose("fft.shortest_piece", device.vector_bytes == 0 ? 0 : line_bytes, {0, 64, 128, 256})};
 }
 
-/// The defaults were measured on an H100.
+/// For a pass that has the device to itself. The defaults were measured on an H100.
 void tune(PassSpec& spec, const DeviceInfo& device) {
   const TilePlan& plan = spec.tile;
-  const bool cache_is_busy = plan.stage_length() * itemsize(plan.dtype) > 16384 || plan.transforms_twice();
-  spec.options.derive_twiddles = runtime::choose("fft.derive_twiddles", cache_is_busy, {0, 1}) != 0;
-  spec.options.shortest_piece_bytes =
-      runtime::choose("fft.shortest_piece", device.vector_bytes == 0 ? 0 : line_bytes, {0, 64, 128, 256});
   if (!device.capabilities.inline_ptx) return;
-  spec.resident_workgroups = resident_workgroups(plan, device);
-  spec.streaming = runtime::choose("fft.streaming", 0, {0, 1, 2, 3, 4});
-  spec.persistent = runtime::choose("fft.persistent", 0, {0, 1, 2});
+  spec.resident_workgroups = resident_workgroups(plan, plan.workgroup_size(), device);
+  spec.starts_early = runtime::choose("fft.early", 1, {0, 1}) != 0;
 
   // Workgroups that each write a sector of the same lines keep in step as a cluster, so the lines leave the cache
   // whole.
@@ -156,21 +144,33 @@ void tune(PassSpec& spec, const DeviceInfo& device) {
 /// How many sequences ahead to fetch. On an H100, what is fetched for more than half of the compute units ahead is
 /// partly evicted before its turn.
 int prefetch_distance(const PassSpec& spec, const DeviceInfo& device) {
-  const int workgroups =
-      device.compute_units * runtime::choose("fft.prefetch_percent", 40, {20, 30, 40, 50, 70, 100}) / 100;
+  const int workgroups = device.compute_units * runtime::choose("fft.prefetch_percent", 40, {20, 30, 40, 50}) / 100;
   return std::max(1, workgroups / spec.prefetch_team) * spec.prefetch_team * spec.tile.sequences;
 }
 
 }  // namespace
 
-void launch(Pass pass) {
+int resident_workgroups(const TilePlan& plan, int workgroup_size, const DeviceInfo& device) {
+  const auto threads = static_cast<int>(round_up(workgroup_size, 32));
+  const auto by_registers = [&](int spare) {
+    return unit_registers / (threads * (plan.thread_points() * itemsize(plan.dtype) / 4 + spare));
+  };
+  const int comfortable = by_registers(runtime::choose("fft.spare_registers", 48, {32, 48, 64, 96}));
+  // A second workgroup overlaps its loads with the first one's arithmetic, which is worth a squeeze.
+  const int wanted = std::max(comfortable, std::min(2, by_registers(least_spare_registers)));
+  const int by_shared = device.max_shared_bytes / (shared_bytes(plan, device) + 1024);
+  return std::max(1, std::min({wanted, by_shared, 1024 / threads, 16}));
+}
+
+PlannedPass::PlannedPass(Pass given)
+    : pass_(std::move(given)), spec_{.tile = {.kind = pass_.kind, .length = pass_.length}} {
+  Pass& pass = pass_;
+  PassSpec& spec = spec_;
   const Device device = pass.input.array.device();
   const DType dtype = pass.budget.dtype;
   std::erase_if(pass.axes, [](const Axis& axis) { return axis.length == 1; });
-  std::int64_t count = 1;
-  for (const Axis& axis : pass.axes) count *= axis.length;
+  for (const Axis& axis : pass.axes) sequences_ *= axis.length;
 
-  PassSpec spec{.tile = {.kind = pass.kind, .length = pass.length}};
   spec.index = index_dtype({pass.input.array, pass.output.array, pass.spectrum});
   const bool from_real = pass.kind == Kind::real_to_complex;
   const bool to_real = pass.kind == Kind::complex_to_real;
@@ -186,12 +186,14 @@ void launch(Pass pass) {
   const int output_points = from_real ? terms : points;
   spec.input = lower(pass.input, input_points, dtype, pass.axes, &Axis::input);
   spec.output = lower(pass.output, output_points, dtype, pass.axes, &Axis::output);
-  spec.input.mapping = choose_mapping(pass.input, pass.axes, &Axis::input);
-  spec.output.mapping = choose_mapping(pass.output, pass.axes, &Axis::output);
-  const Layout grid = grid_layout(pass, spec);
-  spec.rank_class = grid.rank_class();
+  if (pass.height == 1) {
+    spec.input.mapping = choose_mapping(pass.input, pass.axes, &Axis::input);
+    spec.output.mapping = choose_mapping(pass.output, pass.axes, &Axis::output);
+  }
+  grid_ = grid_layout(pass, spec);
+  spec.rank_class = grid_.rank_class();
   const auto find_gapless = [&](SideSpec& side, GridOperand offset, int side_points) {
-    const bool gapless = spec.rank_class == 1 && (count == 1 || grid.strides[offset][0] == side_points);
+    const bool gapless = spec.rank_class == 1 && (sequences_ == 1 || grid_.strides[offset][0] == side_points);
     if (gapless && side.dense && !side.twiddled) side.gapless_points = side_points;
   };
   find_gapless(spec.input, input_offset, input_points);
@@ -199,24 +201,36 @@ void launch(Pass pass) {
 
   // An interpreter pays for a tile's empty places, and nothing for another kernel.
   const bool trim = device.info().vector_bytes == 0;
-  const auto max_sequences = std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(trim ? count : 1024, 1024)));
+  const auto max_sequences =
+      std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(trim ? sequences_ : 1024, 1024)));
   const bool columns = spec.input.mapping == Mapping::across || spec.output.mapping == Mapping::across;
-  spec.tile = cached_tile(device, {pass.budget, pass.kind, pass.length, columns, static_cast<int>(max_sequences)});
-  tune(spec, device.info());
+  spec.tile =
+      cached_tile(device, {pass.budget, pass.kind, pass.length, columns, static_cast<int>(max_sequences), pass.height});
+  spec.options = choose_options(spec.tile, device.info());
+}
 
+void PlannedPass::append(Arguments& arguments) const {
+  const Device device = pass_.input.array.device();
+  const TilePlan& plan = spec_.tile;
+  arguments.emplace_back(sequences_);
+  append_side(arguments, pass_, pass_.input, spec_.input, 1);
+  append_side(arguments, pass_, pass_.output, spec_.output, pass_.scale);
+  arguments.emplace_back(tile_table(device, plan));
+  if (plan.algorithm == Algorithm::rader) arguments.emplace_back(permutation_table(device, plan.complex_length()));
+  if (plan.kind == Kind::convolution) arguments.emplace_back(pass_.spectrum);
+  Indexer::append(arguments, grid_, spec_.rank_class, spec_.index);
+}
+
+void launch(Pass pass) {
+  const Device device = pass.input.array.device();
+  const PlannedPass planned(std::move(pass));
+  PassSpec spec = planned.spec();
+  tune(spec, device.info());
   Arguments arguments;
   arguments.reserve(48);
-  append_side(arguments, pass, pass.input, spec.input, 1);
-  append_side(arguments, pass, pass.output, spec.output, pass.scale);
-  arguments.emplace_back(tile_table(device, spec.tile));
-  if (spec.tile.algorithm == Algorithm::rader) arguments.emplace_back(permutation_table(device, points));
-  if (pass.kind == Kind::convolution) arguments.emplace_back(pass.spectrum);
-  arguments.emplace_back(count);
-  Indexer::append(arguments, grid, spec.rank_class, spec.index);
+  planned.append(arguments);
   if (spec.prefetch_team > 0) arguments.emplace_back(prefetch_distance(spec, device.info()));
-  std::int64_t workgroups = round_up(ceil_div(count, spec.tile.sequences), spec.cluster);
-  if (spec.persistent != 0)
-    workgroups = std::min<std::int64_t>(workgroups, device.info().compute_units * spec.resident_workgroups);
+  const std::int64_t workgroups = round_up(ceil_div(planned.sequences(), spec.tile.sequences), spec.cluster);
   kernel::Kernel("fft", pass_kernel).launch(device, spec, workgroups, arguments);
 }
 

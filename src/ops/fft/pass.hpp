@@ -29,7 +29,7 @@ struct Side {
   std::int64_t twiddle_length = 0;
   /// Points before this one are not written.
   int skipped = 0;
-  /// If not 1, points are written in blocks of this many neighbours, and `stride` * `step` lies between blocks.
+  /// If not 1, points lie in blocks of this many neighbours, and `stride` * `step` lies between blocks.
   int block = 1;
 };
 
@@ -60,7 +60,10 @@ struct Pass {
   double scale = 1;
   /// For a Hermitian output: the columns from 1 to below this also write their mirror images, which no column computes.
   std::int64_t mirrored_columns = 0;
+  /// Above 1, each sequence is a plane of this many rows, and its transform is 2-D.
+  int height = 1;
 };
+using Chain = std::vector<Pass>;
 
 /// The two sides may be the same elements.
 void launch(Pass pass);

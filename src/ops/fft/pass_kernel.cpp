@@ -6,6 +6,7 @@
 #include "blocks/sm90/instructions.hpp"
 #include "ops/common/layout.hpp"
 #include "ops/fft/on_chip.hpp"
+#include "ops/fft/plane.hpp"
 #include "warploom/kernel/language.hpp"
 #include "warploom/kernel/native.hpp"
 
@@ -179,89 +180,107 @@ int PassSpec::grid_operands() const {
   return (input.twiddled || output.twiddled ? column : output_offset) + 1;
 }
 
+struct PassProgram::Parameters {
+  Parameters(const PassSpec& spec, const std::string& prefix)
+      : from(prefix + "x",
+             (spec.input.handed_over ? output : input)(prefix + "x", spec.input.dtype, {spec.input.streaming}),
+             spec.input, spec.tile.dtype, spec.index),
+        to(prefix + "y", output(prefix + "y", spec.output.dtype, {spec.output.streaming}), spec.output, spec.tile.dtype,
+           spec.index),
+        table(input(prefix + "table", spec.tile.dtype)),
+        permutation(spec.tile.algorithm == Algorithm::rader ? input(prefix + "permutation", int32) : Buffer()),
+        spectrum(spec.tile.kind == Kind::convolution ? input(prefix + "spectrum", spec.tile.dtype) : Buffer()),
+        grid(prefix + "grid", spec.rank_class, spec.grid_operands(), spec.index),
+        prefetch_ahead(spec.prefetch_team > 0 ? scalar("prefetch_ahead", spec.index) : Expr()) {}
+
+  Port from, to;
+  Buffer table, permutation, spectrum;
+  Indexer grid;
+  Expr prefetch_ahead;
+};
+
+PassProgram::PassProgram(const PassSpec& spec, const std::string& prefix)
+    : spec_(spec), sequences_(scalar(prefix + "sequences", spec.index)) {
+  parameters_ = std::make_shared<Parameters>(spec, prefix);
+}
+
+void PassProgram::run(const Memory& shared, const Expr& first, const Expr& limit) const {
+  const PassSpec& spec = spec_;
+  const TilePlan& plan = spec.tile;
+  const auto& [from, to, table, permutation, spectrum, grid, prefetch_ahead] = *parameters_;
+
+  // The last tile may reach past the last sequence: it then reads that one again, and writes nothing for it.
+  const auto locate = [&](const Expr& sequence) {
+    Exprs cell = grid.offsets(min(sequence, limit - 1));
+    cell.resize(output_origin + 1);
+    return cell;
+  };
+  const auto input_place = [&](const Expr& sequence) {
+    const Exprs cell = locate(sequence);
+    return Place{cell[input_offset], cell[input_origin], cell[column]};
+  };
+
+  bool prefetched = spec.prefetch_team == 0;
+  const auto prefetch = [&] {
+    const int sector = sector_bytes / itemsize(spec.input.dtype);
+    const int sectors = plan.complex_length() * plan.sequences / sector;
+    const Expr member = group_id() % spec.prefetch_team;
+    const Expr team_first = first + prefetch_ahead - member * plan.sequences;
+    const bool across = spec.input.mapping == Mapping::across;
+    const int row = across ? spec.prefetch_team * plan.sequences / sector : plan.complex_length() / sector;
+    for (int done = 0; done < sectors; done += workgroup_size()) {
+      const Expr i = member * sectors + min(local_id() + done, sectors - 1);
+      const Expr minor = i % row * sector;
+      from.prefetch(input_place(team_first + (across ? minor : i / row)), across ? i / row : minor);
+    }
+  };
+  // Where sequences have no gaps between them, a point's place in its tile gives its address with no division.
+  const auto in_one_row = [](const SideSpec& side, const Run& run) {
+    return side.gapless_points != 0 && run.place_in_tile.defined();
+  };
+  const auto load = [&](const Run& run) {
+    if (in_one_row(spec.input, run)) {
+      const int points = spec.input.gapless_points;
+      return from.load({min(first * points + run.place_in_tile, limit * points - 1)}, {0, 0});
+    }
+    Values values = from.load(input_place(first + run.sequence), run);
+    if (!std::exchange(prefetched, true)) prefetch();
+    return values;
+  };
+  const auto store = [&](const Run& run, const Values& values) {
+    if (in_one_row(spec.output, run)) {
+      const int points = spec.output.gapless_points;
+      const Expr element = first * points + run.place_in_tile;
+      when(element < limit * points, [&] { to.store({element}, {0, 0}, values); });
+      return;
+    }
+    const Expr sequence = first + run.sequence;
+    const Exprs cell = locate(sequence);
+    when(sequence < limit, [&] { to.store({cell[output_offset], cell[output_origin], cell[column]}, run, values); });
+  };
+  const auto load_spectrum = [&](const Run& run) {
+    const Expr start = locate(first + run.sequence)[spectrum_offset] + run.first;
+    Values values;
+    for (int q = 0; q < run.count; ++q) values.push_back(parts(spectrum[start + q * run.step]));
+    return values;
+  };
+  const Source source{load, spec.input.mapping, false};
+  const Sink sink{store, spec.output.mapping, false};
+  if (plan.height > 1) return transform_planes_on_chip(plan, spec.options, {table, shared}, source, sink);
+  const Tile tile(plan, spec.options, {table, shared});
+  transform_on_chip({tile, permutation, load_spectrum}, source, sink);
+}
+
 void pass_kernel(const PassSpec& spec) {
   const TilePlan& plan = spec.tile;
-  set_workgroup_size(plan.threads * plan.sequences);
+  set_workgroup_size(plan.workgroup_size());
   if (spec.resident_workgroups > 0) set_resident_workgroups(spec.resident_workgroups);
   if (spec.cluster > 1) set_cluster_size(spec.cluster);
-  const Port from("x", input("x", spec.input.dtype, {(spec.streaming & 1) != 0}), spec.input, plan.dtype, spec.index);
-  const Port to("y", output("y", spec.output.dtype, {(spec.streaming & 2) != 0}), spec.output, plan.dtype, spec.index);
-  const Buffer table = input("table", plan.dtype);
-  const Buffer permutation = plan.algorithm == Algorithm::rader ? input("permutation", int32) : Buffer();
-  const Buffer spectrum = plan.kind == Kind::convolution ? input("spectrum", plan.dtype) : Buffer();
-  const Expr count = scalar("sequences", spec.index);
-  const Indexer grid("grid", spec.rank_class, spec.grid_operands(), spec.index);
-  const Expr prefetch_ahead = spec.prefetch_team > 0 ? scalar("prefetch_ahead", spec.index) : Expr();
-
-  if ((spec.streaming & 4) != 0) sm90::await_earlier_kernels();
-  const auto work = [&](const Expr& group, const Expr& thread) {
-    const Tile tile(plan, spec.options, table, thread);
-    // The last tile may reach past the last sequence: it then reads that one again, and writes nothing for it.
-    const Expr first_sequence = cast(group, spec.index) * plan.sequences;
-    const auto locate = [&](const Expr& sequence) {
-      Exprs cell = grid.offsets(min(sequence, count - 1));
-      cell.resize(output_origin + 1);
-      return cell;
-    };
-    const auto input_place = [&](const Expr& sequence) {
-      const Exprs cell = locate(sequence);
-      return Place{cell[input_offset], cell[input_origin], cell[column]};
-    };
-
-    bool prefetched = spec.prefetch_team == 0;
-    const auto prefetch = [&] {
-      const int sector = sector_bytes / itemsize(spec.input.dtype);
-      const int sectors = plan.complex_length() * plan.sequences / sector;
-      const Expr member = group % spec.prefetch_team;
-      const Expr team_first = first_sequence + prefetch_ahead - member * plan.sequences;
-      const bool across = spec.input.mapping == Mapping::across;
-      const int row = across ? spec.prefetch_team * plan.sequences / sector : plan.complex_length() / sector;
-      for (int done = 0; done < sectors; done += workgroup_size()) {
-        const Expr i = member * sectors + min(thread + done, sectors - 1);
-        const Expr minor = i % row * sector;
-        from.prefetch(input_place(team_first + (across ? minor : i / row)), across ? i / row : minor);
-      }
-    };
-    // Where sequences have no gaps between them, a point's place in its tile gives its address with no division.
-    const auto in_one_row = [](const SideSpec& side, const Run& run) {
-      return side.gapless_points != 0 && run.place_in_tile.defined();
-    };
-    const auto load = [&](const Run& run) {
-      if (in_one_row(spec.input, run)) {
-        const int points = spec.input.gapless_points;
-        return from.load({min(first_sequence * points + run.place_in_tile, count * points - 1)}, {0, 0});
-      }
-      Values values = from.load(input_place(first_sequence + run.sequence), run);
-      if (spec.persistent != 0) barrier();
-      if (spec.persistent != 2 && !std::exchange(prefetched, true)) prefetch();
-      return values;
-    };
-    const auto store = [&](const Run& run, const Values& values) {
-      if (!std::exchange(prefetched, true)) prefetch();
-      if (in_one_row(spec.output, run)) {
-        const int points = spec.output.gapless_points;
-        const Expr element = first_sequence * points + run.place_in_tile;
-        when(element < count * points, [&] { to.store({element}, {0, 0}, values); });
-        return;
-      }
-      const Expr sequence = first_sequence + run.sequence;
-      const Exprs cell = locate(sequence);
-      when(sequence < count, [&] { to.store({cell[output_offset], cell[output_origin], cell[column]}, run, values); });
-    };
-    const auto load_spectrum = [&](const Run& run) {
-      const Expr start = locate(first_sequence + run.sequence)[spectrum_offset] + run.first;
-      Values values;
-      for (int q = 0; q < run.count; ++q) values.push_back(parts(spectrum[start + q * run.step]));
-      return values;
-    };
-    transform_on_chip({tile, permutation, load_spectrum}, {load, spec.input.mapping, false},
-                      {store, spec.output.mapping, false});
-  };
-  if (spec.persistent == 0) return work(group_id(), local_id());
-  for (auto group :
-       loop(group_id(), cast((count + (plan.sequences - 1)) / plan.sequences, int32), group_count(), {.unroll = 1})) {
-    work(group, (local_id() + (group >> 30)) & 1023);
-  }
+  const PassProgram program(spec, "");
+  const Memory shared =
+      shared_memory(plan.dtype, shared_bytes(plan, target()) / itemsize(plan.dtype), {.name = "tile"});
+  if (spec.starts_early) sm90::await_earlier_kernels();
+  program.run(shared, cast(group_id(), spec.index) * plan.sequences, program.sequences());
 }
 
 }  // namespace warploom::ops::fft

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+#include <string>
+
 #include "ops/fft/tile.hpp"
 
 // What the launcher of a pass and its kernel agree on.
@@ -22,6 +25,10 @@ struct SideSpec {
   bool chirped = false;
   bool twiddled = false;
   int block = 1;
+  /// Caches need not keep it.
+  bool streaming = false;
+  /// Other workgroups of the same launch write it.
+  bool handed_over = false;
   auto operator<=>(const SideSpec&) const = default;
 };
 
@@ -39,11 +46,27 @@ struct PassSpec {
   int cluster = 1;
   /// If not 0, this many workgroups together ask the cache for the input of as many later ones.
   int prefetch_team = 0;
-  int streaming = 0;
-  int persistent = 0;
+  bool starts_early = true;
   auto operator<=>(const PassSpec&) const = default;
 
   int grid_operands() const;
+};
+
+/// A pass within a kernel, which may have others.
+class PassProgram {
+ public:
+  /// Declares the pass's parameters, with names that start with `prefix`.
+  PassProgram(const PassSpec& spec, const std::string& prefix);
+
+  const Expr& sequences() const { return sequences_; }
+  /// Transforms the tile that starts with the sequence `first`, and leaves those from `limit` on alone.
+  void run(const kernel::Memory& shared, const Expr& first, const Expr& limit) const;
+
+ private:
+  struct Parameters;
+  PassSpec spec_;
+  std::shared_ptr<const Parameters> parameters_;
+  Expr sequences_;
 };
 
 void pass_kernel(const PassSpec& spec);

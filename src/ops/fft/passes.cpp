@@ -115,33 +115,35 @@ void Passes::put_in_natural_order(Pass& pass, Side Pass::* side, Axis::Move Axis
 }
 
 /// Decimation in frequency, through all factors but the last.
-void Passes::descend(const Signals& x, const Signals& scratch) const {
+Chain Passes::descend(const Signals& x, const Signals& scratch) const {
+  Chain chain;
+  chain.reserve(lengths_.size());
   for (int level = 0; level < last(); ++level) {
     Pass down = pass(level, Kind::real_to_complex, level == 0 ? x : scratch, scratch);
     down.output.twiddle_length = lengths_[level] * step(level);
-    launch(std::move(down));
+    chain.push_back(std::move(down));
   }
+  return chain;
 }
 
 /// Decimation in time, which is the same passes backward.
-void Passes::ascend(const Signals& scratch, const Signals& y, double scale) const {
+void Passes::ascend(Chain& chain, const Signals& scratch, const Signals& y, double scale) const {
   for (int level = last() - 1; level >= 0; --level) {
     Pass up = pass(level, Kind::complex_to_real, scratch, level == 0 ? y : scratch);
     up.input.twiddle_length = lengths_[level] * step(level);
     if (level == 0) up.scale = scale;
-    launch(std::move(up));
+    chain.push_back(std::move(up));
   }
 }
 
 /// Two passes over narrow columns. The scratch keeps `block` of the first pass's terms together, so that the first
 /// pass writes whole lines and the second reads a tile in one piece.
-void Passes::to_terms_in_blocks(const Signals& x, const Signals& y, double scale, int block) const {
+Chain Passes::to_terms_in_blocks(const Signals& x, const Signals& y, double scale, int block) const {
   const Signals scratch = scratch_for(x);
   Pass first = pass(0, Kind::complex, x, scratch);
   first.output.twiddle_length = length();
   first.output.block = block;
   first.output.stride = block;
-  launch(std::move(first));
 
   Pass second = pass(1, Kind::complex, scratch, y);
   second.input.step = block;
@@ -150,30 +152,51 @@ void Passes::to_terms_in_blocks(const Signals& x, const Signals& y, double scale
   second.axes.resize(second.axes.size() - 2);
   second.axes.push_back({lengths_[0] / block, {.origin = block * step(0)}, {.origin = block}});
   second.axes.push_back({block, {.origin = 1}, {.origin = 1}});
-  launch(std::move(second));
+  return {std::move(first), std::move(second)};
 }
 
-void Passes::to_terms(const Signals& x, const Signals& y, double scale) const {
+/// Two passes with no scratch. The first writes each of its sequences as a row, which leaves the second's as columns
+/// in the places of their terms.
+Chain Passes::to_terms_in_place(const Signals& x, const Signals& y, double scale) const {
+  const Signals between(y.side.array, y.axis);
+  Pass first = pass(0, Kind::complex, x, between);
+  first.output.twiddle_length = length();
+  first.output.step = 1;
+  first.axes.back().output.origin = lengths_[0];
+
+  Pass second = pass(1, Kind::complex, between, y);
+  put_in_natural_order(second, &Pass::input, &Axis::input);
+  put_in_natural_order(second, &Pass::output, &Axis::output);
+  second.scale = scale;
+  return {std::move(first), std::move(second)};
+}
+
+Chain Passes::to_terms(const Signals& x, const Signals& y, double scale) const {
   if (last() == 1 && !real_ && !lie_side_by_side(x)) {
     const int block =
         runtime::choose("fft.scratch_block", 4 * lengths_[0] >= budget_.tile_points ? 4 : 1, {1, 4, 8, 16});
     if (block > 1 && lengths_[0] % block == 0) return to_terms_in_blocks(x, y, scale, block);
+    if (y.side.stride == 1 && !runtime::may_overlap(x.side.array, y.side.array) &&
+        runtime::choose("fft.in_place", 1, {0, 1}) != 0)
+      return to_terms_in_place(x, y, scale);
   }
   const Signals scratch = last() > 0 ? scratch_for(x) : x;
-  descend(x, scratch);
+  Chain chain = descend(x, scratch);
   Pass end = pass(last(), Kind::real_to_complex, scratch, y);
   put_in_natural_order(end, &Pass::output, &Axis::output);
   end.scale = scale;
-  launch(std::move(end));
+  chain.push_back(std::move(end));
+  return chain;
 }
 
-void Passes::to_reals(const Signals& x, const Signals& y, double scale) const {
+Chain Passes::to_reals(const Signals& x, const Signals& y, double scale) const {
   const Signals scratch = last() > 0 ? scratch_for(y) : y;
   Pass start = pass(last(), Kind::complex_to_real, x, scratch);
   put_in_natural_order(start, &Pass::input, &Axis::input);
   if (last() == 0) start.scale = scale;
-  launch(std::move(start));
-  ascend(scratch, y, scale);
+  Chain chain{std::move(start)};
+  ascend(chain, scratch, y, scale);
+  return chain;
 }
 
 Array Passes::spectrum(const Signals& h) const {
@@ -182,20 +205,21 @@ Array Passes::spectrum(const Signals& h) const {
   shape.push_back(kept_terms(0) * step(0));
   const Array rows = empty(shape, {.dtype = budget_.dtype, .device = h.side.array.device()});
   const Signals terms(moveaxis(rows, -1, h.axis), h.axis);
-  descend(h, terms);
+  launch(descend(h, terms), 0);
   launch(pass(last(), Kind::real_to_complex, last() > 0 ? terms : h, terms));
   return terms.side.array;
 }
 
-void Passes::convolve(const Signals& x, const Array& spectrum, const Signals& y, double scale) const {
+Chain Passes::convolve(const Signals& x, const Array& spectrum, const Signals& y, double scale) const {
   const Signals scratch = last() > 0 ? scratch_for(y) : x;
-  descend(x, scratch);
+  Chain chain = descend(x, scratch);
   Pass middle = pass(last(), Kind::complex, scratch, last() > 0 ? scratch : y, spectrum);
   middle.kind = Kind::convolution;
   scale /= static_cast<double>(length());
   if (last() == 0) middle.scale = scale;
-  launch(std::move(middle));
-  ascend(scratch, y, scale);
+  chain.push_back(std::move(middle));
+  ascend(chain, scratch, y, scale);
+  return chain;
 }
 
 Passes convolution_passes(const Signals& x, const Budget& budget, std::int64_t length, bool real) {
@@ -215,7 +239,7 @@ Passes convolution_passes(const Signals& x, const Budget& budget, std::int64_t l
 namespace {
 
 /// Bluestein's algorithm through memory, for lengths with a prime factor that no tile can hold.
-void chirp_transform(const Budget& budget, Signals x, Signals y, std::int64_t n, std::int64_t inputs, double scale) {
+Chain chirp_transform(const Budget& budget, Signals x, Signals y, std::int64_t n, std::int64_t inputs, double scale) {
   const Device device = x.side.array.device();
   const std::int64_t outputs = y.side.length;
   const std::int64_t padded = padded_length(inputs + outputs - 1);
@@ -234,48 +258,71 @@ void chirp_transform(const Budget& budget, Signals x, Signals y, std::int64_t n,
   shape[y.axis] = padded;
   x.side.chirp = y.side.chirp = chirp;
   y.side.conjugate = !y.side.conjugate;
-  passes.convolve(x, reshape(spectrum, shape), y, scale);
+  return passes.convolve(x, reshape(spectrum, shape), y, scale);
+}
+
+/// The rows that a tile takes together: a whole plane if it can, and otherwise enough to shorten long columns, whose
+/// tiles would be narrow and slow. 1 if that gains nothing.
+int rows_together(Device device, const Budget& budget, std::int64_t height, std::int64_t width) {
+  const int size = itemsize(budget.dtype);
+  if (holds_plane(budget, height, width)) {
+    const TilePlan plan = cached_tile(
+        device, {budget, Kind::complex, static_cast<int>(height * width), false, 1, static_cast<int>(height)});
+    const int across =
+        std::max(plan.radices.front() / plan.height_radices.front(), plan.radices.back() / plan.height_radices.back());
+    return device.info().vector_bytes == 0 || (plan.radices.size() > 1 && width / across * size >= sector_bytes)
+               ? static_cast<int>(height)
+               : 1;
+  }
+  const std::int64_t short_enough =
+      budget.tile_points * size / runtime::choose("fft.plane_width", line_bytes, {64, 128, 256});
+  int rows = 1;
+  for (int more = 2; height / rows > short_enough && more * width <= budget.tile_points; ++more) {
+    if (height % more == 0 && holds_plane(budget, more, width)) rows = more;
+  }
+  if (rows == 1 || width * size < 8 * line_bytes) return 1;
+  return cached_split(device, {budget, Kind::complex, height / rows, true}).size() == 1 ? rows : 1;
 }
 
 }  // namespace
 
-/// Long columns make narrow tiles, which are much slower to write than to read. So the columns go first, into a scratch
-/// that keeps a sector's worth of rows interleaved, and the rows are then read from there.
-bool transform_planes(const Array& x, const Array& y, bool inverse, double scale) {
+/// Cooley and Tukey's split of the height, whose first factor is transformed together with the width.
+Chain transform_planes(const Array& x, const Array& y, bool inverse, double scale) {
   const Budget budget = device_budget(x.device().info(), y.dtype());
-  const int block = sector_bytes / itemsize(y.dtype());
   const int axis = x.ndim() - 2;
-  const std::int64_t height = x.shape(axis);
-  const std::int64_t width = x.shape(-1);
-  const auto fits_a_tile = [&](std::int64_t length) {
-    return cached_split(x.device(), {budget, Kind::complex, length, true}).size() == 1;
+  const std::int64_t height = x.shape(axis), width = x.shape(-1);
+  if (x.stride(-1) != 1 || y.stride(-1) != 1 || x.ndim() == max_ndim) return {};
+  const int rows = rows_together(x.device(), budget, height, width);
+  if (rows == 1 || runtime::choose("fft.planes", 1, {0, 1}) == 0) return {};
+  const std::int64_t rest = height / rows;
+
+  const auto plane_side = [&](const Array& array, std::int64_t row_stride, bool conjugate) {
+    const bool dense = row_stride == width;
+    return Side{.array = array,
+                .stride = dense ? 1 : row_stride,
+                .length = rows * width,
+                .conjugate = conjugate,
+                .block = dense ? 1 : static_cast<int>(width)};
   };
-  const bool narrow = 2 * block * height > budget.tile_points;
-  if (x.ndim() == max_ndim || x.stride(-1) != 1 || y.stride(-1) != 1 || height % block != 0 ||
-      runtime::choose("fft.interleave_rows", narrow, {0, 1}) == 0 || !fits_a_tile(height) || !fits_a_tile(width)) {
-    return false;
-  }
+  Pass planes{.budget = budget,
+              .length = static_cast<int>(rows * width),
+              .input = plane_side(x, rest * x.stride(axis), inverse),
+              .output = plane_side(y, y.stride(axis), inverse && rest == 1),
+              .axes = batch_axes({x.select(-1, 0), axis}, {y.select(-1, 0), axis}),
+              .scale = scale,
+              .height = rows};
+  if (rest == 1) return {std::move(planes)};
+  planes.axes.push_back({rest, {x.stride(axis)}, {rows * y.stride(axis)}});
 
-  const Array scratch = empty(x.shape(), {.dtype = y.dtype(), .device = x.device()});
-  const Signals from(x, axis, inverse);
-  Signals to(scratch, axis);
-  to.side.block = block;
-  to.side.stride *= block;
-  Pass columns{budget, Kind::complex, static_cast<int>(height), from.side, to.side};
-  columns.axes = batch_axes({x.select(-1, 0), axis}, {scratch.select(-1, 0), axis});
-  columns.axes.push_back({width, {.offset = 1}, {.offset = block}});
-  launch(std::move(columns));
-
-  Shape shape = x.shape();
-  shape[axis] = height / block;
-  shape.push_back(block);
-  const Array interleaved = matrix_transpose(reshape(scratch, shape));
-  Passes(budget, {static_cast<int>(width)}, false)
-      .to_terms({interleaved, axis + 2}, {reshape(y, interleaved.shape()), axis + 2, inverse}, scale);
-  return true;
+  const Signals from(y, axis), to(y, axis, inverse);
+  Pass columns{budget, Kind::complex, static_cast<int>(rest), from.side, to.side, batch_axes(from, to)};
+  columns.input.step = columns.output.step = rows;
+  columns.input.twiddle_length = height;
+  columns.axes.push_back({rows, {.origin = 1}, {.origin = 1}, 1});
+  return {std::move(planes), std::move(columns)};
 }
 
-void transform_axis(Kind kind, const Array& x, const Array& y, int axis, std::int64_t n, bool inverse, double scale) {
+Chain transform_axis(Kind kind, const Array& x, const Array& y, int axis, std::int64_t n, bool inverse, double scale) {
   const bool real = kind != Kind::complex;
   const bool to_real = kind == Kind::complex_to_real;
   const Budget budget = device_budget(x.device().info(), complex_dtype(y.dtype()));
@@ -290,7 +337,7 @@ void transform_axis(Kind kind, const Array& x, const Array& y, int axis, std::in
     return chirp_transform(budget, from, to, n, to_real ? n : from.side.length, scale);
   }
   const Passes passes(budget, std::move(lengths), real);
-  to_real ? passes.to_reals(from, to, scale) : passes.to_terms(from, to, scale);
+  return to_real ? passes.to_reals(from, to, scale) : passes.to_terms(from, to, scale);
 }
 
 }  // namespace warploom::ops::fft

@@ -2,9 +2,10 @@
 
 #include <vector>
 
-#include "ops/fft/pass.hpp"
+#include "ops/fft/chain.hpp"
 
-// Transforms along one axis of an array, in as many passes as their length needs.
+// Transforms along one axis of an array, in as many passes as their length needs. What returns a Chain has not launched
+// it.
 namespace warploom::ops::fft {
 
 /// An array as a batch of signals along one of its axes.
@@ -30,13 +31,13 @@ class Passes {
   const std::vector<int>& lengths() const { return lengths_; }
 
   /// The forward transform, or for `real` its first half.
-  void to_terms(const Signals& x, const Signals& y, double scale) const;
+  Chain to_terms(const Signals& x, const Signals& y, double scale) const;
   /// For `real`: the forward transform of the Hermitian sequences whose first halves these are.
-  void to_reals(const Signals& x, const Signals& y, double scale) const;
+  Chain to_reals(const Signals& x, const Signals& y, double scale) const;
   /// The forward transform in the order that `convolve` takes, which is the order in which the passes leave it.
   Array spectrum(const Signals& h) const;
   /// The conjugate of the cyclic convolution of x with what has this spectrum.
-  void convolve(const Signals& x, const Array& spectrum, const Signals& y, double scale) const;
+  Chain convolve(const Signals& x, const Array& spectrum, const Signals& y, double scale) const;
 
  private:
   int last() const { return static_cast<int>(lengths_.size()) - 1; }
@@ -47,9 +48,10 @@ class Passes {
   Signals scratch_for(const Signals& x) const;
   Pass pass(int level, Kind first_kind, const Signals& from, const Signals& to, const Array& spectrum = {}) const;
   void put_in_natural_order(Pass& pass, Side Pass::* side, Axis::Move Axis::* move) const;
-  void descend(const Signals& x, const Signals& scratch) const;
-  void ascend(const Signals& scratch, const Signals& y, double scale) const;
-  void to_terms_in_blocks(const Signals& x, const Signals& y, double scale, int block) const;
+  Chain descend(const Signals& x, const Signals& scratch) const;
+  void ascend(Chain& chain, const Signals& scratch, const Signals& y, double scale) const;
+  Chain to_terms_in_place(const Signals& x, const Signals& y, double scale) const;
+  Chain to_terms_in_blocks(const Signals& x, const Signals& y, double scale, int block) const;
 
   Budget budget_;
   std::vector<int> lengths_;
@@ -57,11 +59,11 @@ class Passes {
 };
 
 /// Transforms x, cut or padded to length n, into y. `kind` is not a convolution.
-void transform_axis(Kind kind, const Array& x, const Array& y, int axis, std::int64_t n, bool inverse, double scale);
+Chain transform_axis(Kind kind, const Array& x, const Array& y, int axis, std::int64_t n, bool inverse, double scale);
 
-/// Transforms complex x along its last two axes into y, of the same shape, if their lengths gain from being taken
-/// together. Otherwise does nothing and returns false.
-bool transform_planes(const Array& x, const Array& y, bool inverse, double scale);
+/// Transforms x along its last two axes into complex y, of the same shape and apart from it, if their lengths gain from
+/// being taken together. Otherwise the chain is empty.
+Chain transform_planes(const Array& x, const Array& y, bool inverse, double scale);
 
 /// The passes for a cyclic convolution of a `padded_length`.
 Passes convolution_passes(const Signals& x, const Budget& budget, std::int64_t length, bool real);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <numeric>
 
 #include "core/shape.hpp"
 #include "ops/fft/numbers.hpp"
@@ -124,6 +125,25 @@ class ScheduleSearch {
   Schedule best_;
 };
 
+/// Each radix's factor for a plane's height. The first and last stages touch memory in pieces of the width over the
+/// rest of their radix, so the width goes to the stages between them as far as it can.
+std::vector<int> share_radices(std::vector<int> radices, int width) {
+  for (std::size_t i = 1; i + 1 < radices.size(); ++i) {
+    const int across = std::gcd(radices[i], width);
+    radices[i] /= across;
+    width /= across;
+  }
+  int across[2] = {1, 1};
+  int* const ends[] = {&radices.front(), &radices.back()};
+  const std::vector<std::int64_t> primes = prime_factors(width);
+  for (auto prime = primes.rbegin(); prime != primes.rend(); ++prime) {
+    const int end = *ends[1] % *prime != 0 || (*ends[0] % *prime == 0 && across[0] <= across[1]) ? 0 : 1;
+    *ends[end] /= static_cast<int>(*prime);
+    across[end] *= static_cast<int>(*prime);
+  }
+  return radices;
+}
+
 /// Time relative to a copy, roughly. The longer a tile's columns, the narrower it is, and `narrowness` is how much more
 /// than usual that hurts.
 double pass_cost(const Budget& budget, Kind kind, std::int64_t length, bool columns, double narrowness) {
@@ -213,7 +233,7 @@ int TilePlan::thread_points() const { return points_held(stage_length(), radices
 
 TilePlan plan_tile(const TileRequest& request) {
   const Budget& budget = request.budget;
-  TilePlan plan{.dtype = budget.dtype, .kind = request.kind, .length = request.length};
+  TilePlan plan{.dtype = budget.dtype, .kind = request.kind, .length = request.length, .height = request.height};
   plan.algorithm = choose_algorithm(budget, plan.complex_length());
   const std::vector<std::int64_t> lengths = stage_lengths(plan.algorithm, plan.complex_length());
   const auto can_double = [&](std::int64_t length) {
@@ -242,6 +262,7 @@ TilePlan plan_tile(const TileRequest& request) {
   }
   plan.radices = best.radices;
   plan.threads = best.threads;
+  if (plan.height > 1) plan.height_radices = share_radices(plan.radices, plan.width());
 
   const auto wants_more = [&] {
     // Width beyond a cache line is not worth having a compute unit to oneself.
@@ -255,6 +276,10 @@ TilePlan plan_tile(const TileRequest& request) {
     plan.sequences *= 2;
   }
   return plan;
+}
+
+bool holds_plane(const Budget& budget, std::int64_t height, std::int64_t width) {
+  return height > 1 && width > 1 && fits(budget, height * width, 1) && is_smooth(height * width, budget.max_prime);
 }
 
 std::vector<int> plan_split(const SplitRequest& request) {

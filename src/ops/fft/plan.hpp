@@ -65,8 +65,14 @@ struct TilePlan {
   /// For each sequence.
   int threads = 1;
   int sequences = 1;
+  /// Above 1, each sequence is a plane of this many rows, for a 2-D transform. Each of these is then the factor of its
+  /// stage's radix that goes down the columns.
+  int height = 1;
+  std::vector<int> height_radices{};
   auto operator<=>(const TilePlan&) const = default;
 
+  int workgroup_size() const { return threads * sequences; }
+  int width() const { return length / height; }
   /// Whether pairs of reals are taken as complex numbers.
   bool packed() const;
   /// The length of the complex transform at its heart.
@@ -88,10 +94,15 @@ struct TileRequest {
   bool columns = false;
   /// There are no more sequences than this to share a workgroup.
   int max_sequences = 1;
+  /// As in the plan.
+  int height = 1;
   auto operator<=>(const TileRequest&) const = default;
 };
 /// The length must be one that `plan_split` gave.
 TilePlan plan_tile(const TileRequest& request);
+
+/// Whether a tile holds a plane of this size, and has butterflies for it.
+bool holds_plane(const Budget& budget, std::int64_t height, std::int64_t width);
 
 struct SplitRequest {
   Budget budget;

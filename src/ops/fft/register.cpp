@@ -12,29 +12,32 @@ std::optional<Dims> optional_dims(const Call& call, std::string_view name) {
   return call.has(name) ? std::optional(call.dims(name)) : std::nullopt;
 }
 
+std::string norm_of(const Call& call) { return call.has("norm") ? call.string("norm") : "backward"; }
+
 void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Array&, const Options&),
          const char* summary, const char* example) {
-  table.add({.name = "fft." + name,
-             .signature = R"(x: array, n: int = None, axis: int = -1, norm: str = "backward", *, out: array = None)",
-             .summary = summary,
-             .run = [op](const Call& call) -> Results {
-               const auto n = call.has("n") ? std::optional(call.integer("n")) : std::nullopt;
-               return {op(call.array("x"), {n, call.small_integer("axis"), call.string("norm"), call.array("out")})};
-             },
-             .example = example});
+  table.add(
+      {.name = "fft." + name,
+       .signature = R"(x: array, n: int = None, axis: int = -1, norm: str | None = "backward", *, out: array = None)",
+       .summary = summary,
+       .run = [op](const Call& call) -> Results {
+         const auto n = call.has("n") ? std::optional(call.integer("n")) : std::nullopt;
+         return {op(call.array("x"), {n, call.small_integer("axis"), norm_of(call), call.array("out")})};
+       },
+       .example = example});
 }
 
 void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Array&, const AxesOptions&),
          const char* summary, const char* example) {
-  table.add(
-      {.name = "fft." + name,
-       .signature = R"(x: array, s: ints = None, axes: ints = None, norm: str = "backward", *, out: array = None)",
-       .summary = summary,
-       .run = [op](const Call& call) -> Results {
-         return {op(call.array("x"),
-                    {optional_dims(call, "s"), optional_dims(call, "axes"), call.string("norm"), call.array("out")})};
-       },
-       .example = example});
+  table.add({.name = "fft." + name,
+             .signature =
+                 R"(x: array, s: ints = None, axes: ints = None, norm: str | None = "backward", *, out: array = None)",
+             .summary = summary,
+             .run = [op](const Call& call) -> Results {
+               return {op(call.array("x"),
+                          {optional_dims(call, "s"), optional_dims(call, "axes"), norm_of(call), call.array("out")})};
+             },
+             .example = example});
 }
 
 void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Array&, const ShiftOptions&),

@@ -142,7 +142,10 @@ Roots convolution_kernel(const TilePlan& plan) {
 Array make_tile_table(Device device, const TilePlan& plan) {
   const TileTableLayout layout(plan);
   HostTable table(plan.dtype, layout.size);
-  set_twiddles(table, 0, plan.radices);
+  std::vector<int> radices = plan.radices;
+  for (std::size_t i = 0; i < plan.height_radices.size(); ++i) radices[i] /= plan.height_radices[i];
+  set_twiddles(table, 0, radices);
+  set_twiddles(table, plan.width(), plan.height_radices);
   if (layout.reversed != 0) set_twiddles(table, layout.reversed, {plan.radices.rbegin(), plan.radices.rend()});
   if (plan.algorithm != Algorithm::mixed_radix) {
     const Roots spectrum = host_transform(convolution_kernel(plan));
@@ -172,7 +175,7 @@ TileTableLayout::TileTableLayout(const TilePlan& plan) {
 }
 
 Array tile_table(Device device, const TilePlan& plan) {
-  std::vector<std::int64_t> key{static_cast<int>(plan.dtype), static_cast<int>(plan.kind), plan.length};
+  std::vector<std::int64_t> key{static_cast<int>(plan.dtype), static_cast<int>(plan.kind), plan.length, plan.height};
   key.insert(key.end(), plan.radices.begin(), plan.radices.end());
   return cached_table(device, Table::tile, std::move(key), [&] { return make_tile_table(device, plan); });
 }

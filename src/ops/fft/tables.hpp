@@ -8,7 +8,7 @@
 namespace warploom::ops::fft {
 
 /// Where each part of a tile's table starts. It begins with the twiddles: a stage that joins `radix` transforms of
-/// length `span` finds w(q k, span radix) at q span + k.
+/// length `span` finds w(q k, span radix) at q span + k. Those for a plane's height follow those for its width.
 struct TileTableLayout {
   explicit TileTableLayout(const TilePlan& plan);
 

@@ -54,22 +54,6 @@ int room_for_sequence(const TilePlan& plan, const DeviceInfo& device) {
   return std::min(points + padding, device.max_shared_bytes / size / plan.sequences);
 }
 
-/// The cycles that the first few warps take to touch `position(thread's number)` in sequences `pitch` apart.
-int bank_cycles(const TilePlan& plan, Mapping mapping, int pitch, const std::function<int(int)>& position) {
-  const int banks = bank_row_bytes / itemsize(plan.dtype);
-  const int threads = std::min(plan.threads * plan.sequences, 128);
-  int cycles = 0;
-  for (int first = 0; first < threads; first += banks) {
-    int hits[bank_row_bytes / 8] = {};
-    for (int thread = first; thread < std::min(first + banks, threads); ++thread) {
-      const auto [sequence, number] = place(plan, mapping, thread);
-      ++hits[(sequence * pitch + position(number)) % banks];
-    }
-    cycles += *std::max_element(hits, hits + banks);
-  }
-  return cycles;
-}
-
 /// Sequences lie `pitch` apart, and `gap` unused points follow each block of a sequence.
 struct Padding {
   int pitch = 0;
@@ -79,8 +63,7 @@ struct Padding {
 /// The padding with the fewest bank conflicts among those that fit.
 Padding choose_padding(const TilePlan& plan, int points, int blocks, int room,
                        const std::function<int(const Padding&)>& cycles) {
-  // Banks mean nothing to an interpreter.
-  const int choices = target().vector_bytes == 0 ? 1 : bank_row_bytes / itemsize(plan.dtype);
+  const int choices = padding_choices(plan);
   Padding best{points, 0};
   int fewest = std::numeric_limits<int>::max();
   for (int gap = 0; gap < choices; ++gap) {
@@ -107,17 +90,36 @@ void store_spaced(const Memory& memory, const Expr& start, int step, const Value
 
 }  // namespace
 
+int bank_cycles(const TilePlan& plan, Mapping mapping, int pitch, const std::function<int(int)>& position) {
+  const int banks = bank_row_bytes / itemsize(plan.dtype);
+  const int threads = std::min(plan.workgroup_size(), 128);
+  int cycles = 0;
+  for (int first = 0; first < threads; first += banks) {
+    int hits[bank_row_bytes / 8] = {};
+    for (int thread = first; thread < std::min(first + banks, threads); ++thread) {
+      const auto [sequence, number] = place(plan, mapping, thread);
+      ++hits[(sequence * pitch + position(number)) % banks];
+    }
+    cycles += *std::max_element(hits, hits + banks);
+  }
+  return cycles;
+}
+
+// Banks mean nothing to an interpreter.
+int padding_choices(const TilePlan& plan) {
+  return target().vector_bytes == 0 ? 1 : bank_row_bytes / itemsize(plan.dtype);
+}
+
 int shared_bytes(const TilePlan& plan, const DeviceInfo& device) {
   return room_for_sequence(plan, device) * plan.sequences * itemsize(plan.dtype);
 }
 
-Tile::Tile(const TilePlan& plan, const TileOptions& options, const Buffer& table, const Expr& thread)
+Tile::Tile(const TilePlan& plan, const TileOptions& options, const TileMemory& memory)
     : plan_(plan),
       options_(options),
-      table_(table),
-      thread_(thread),
+      table_(memory.table),
       room_(room_for_sequence(plan, target())),
-      shared_(shared_memory(plan.dtype, room_ * plan.sequences, {.name = "tile"})) {
+      shared_(memory.shared) {
   const auto cycles = [&](const Padding& padding) {
     const auto in_order = [](int number) { return number; };
     return 2 * bank_cycles(plan, Mapping::across, padding.pitch, in_order) +
@@ -145,7 +147,7 @@ Sink Tile::holder() const {
   }};
 }
 
-Expr Tile::own_sequence() const { return place(plan_, Mapping::across, thread_).first; }
+Expr Tile::own_sequence() const { return place(plan_, Mapping::across, local_id()).first; }
 
 Values Tile::constants(int start, const Run& run) const {
   return load_spaced(table_, run.first + start, run.step, run.count);
@@ -157,7 +159,7 @@ bool Tile::coalesces(Mapping mapping, int radix) const {
 }
 
 std::vector<Tile::Task> Tile::tasks(Mapping mapping, int butterflies, int radix) const {
-  const auto [sequence, number] = place(plan_, mapping, thread_);
+  const auto [sequence, number] = place(plan_, mapping, local_id());
   std::vector<Task> tasks;
   for (int done = 0; done < butterflies; done += plan_.threads) {
     const Expr j = number + done;
@@ -187,14 +189,14 @@ void Tile::copy(const Source& source, const Sink& sink, int length) const {
   if (mapping == Mapping::along && plan_.threads * itemsize(plan_.dtype) < bank_row_bytes) {
     // A sequence has too few threads to cover much, so the whole workgroup walks the tile as one row.
     const int points = length * plan_.sequences;
-    for (int done = 0; done < points; done += workgroup_size()) {
-      const Expr wanted = thread_ + done;
-      const bool whole = done + workgroup_size() <= points;
+    for (int done = 0; done < points; done += plan_.workgroup_size()) {
+      const Expr wanted = local_id() + done;
+      const bool whole = done + plan_.workgroup_size() <= points;
       const Expr point = whole ? wanted : min(wanted, points - 1);
       moves.push_back({{point / length, point % length, 1, 1, point}, whole ? Expr() : wanted < points});
     }
   } else {
-    const auto [sequence, number] = place(plan_, mapping, thread_);
+    const auto [sequence, number] = place(plan_, mapping, local_id());
     const int rounds = length / plan_.threads;
     const Expr last = number + rounds * plan_.threads;
     if (rounds > 0) moves.push_back({{sequence, number, plan_.threads, rounds}, {}});

@@ -40,11 +40,17 @@ struct TileOptions {
   auto operator<=>(const TileOptions&) const = default;
 };
 
+struct TileMemory {
+  /// The plan's `tile_table`.
+  kernel::Buffer table;
+  /// Of at least `shared_bytes`.
+  kernel::Memory shared;
+};
+
 /// Every thread of the workgroup must make each call but `load`, `store` and `constant`. They synchronize as needed.
 class Tile {
  public:
-  /// `table` is the plan's `tile_table`.
-  Tile(const TilePlan& plan, const TileOptions& options, const kernel::Buffer& table, const Expr& thread);
+  Tile(const TilePlan& plan, const TileOptions& options, const TileMemory& memory);
   const TilePlan& plan() const { return plan_; }
 
   /// Of the plan's `stage_length`.
@@ -81,7 +87,6 @@ class Tile {
   TilePlan plan_;
   TileOptions options_;
   kernel::Buffer table_;
-  Expr thread_;
   /// The points of shared memory that each sequence may use, and the distance between held ones.
   int room_ = 0;
   int pitch_ = 0;
@@ -90,5 +95,9 @@ class Tile {
 
 /// The bytes of shared memory that a Tile takes at most.
 int shared_bytes(const TilePlan& plan, const DeviceInfo& device);
+/// The paddings, in points, that are worth a try against bank conflicts.
+int padding_choices(const TilePlan& plan);
+/// The cycles that the first few warps take to touch `position(thread's number)` in sequences `pitch` apart.
+int bank_cycles(const TilePlan& plan, Mapping mapping, int pitch, const std::function<int(int)>& position);
 
 }  // namespace warploom::ops::fft

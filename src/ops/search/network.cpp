@@ -125,7 +125,7 @@ int list_for(std::int64_t k) { return static_cast<int>(std::bit_ceil(static_cast
 int team_for(const Array& x, std::int64_t k) {
   const DeviceInfo& device = x.device().info();
   const bool columns = x.shape(0) > 1 && std::abs(x.stride(0)) < std::abs(x.stride(1));
-  const std::int64_t wanted = std::max<std::int64_t>(device.compute_units * 1024 / x.shape(0),
+  const std::int64_t wanted = std::max<std::int64_t>(device.compute_units * (columns ? 1024 : 4096) / x.shape(0),
                                                      columns ? 1 : 8 / ValuesSpec::of(x, true).vector);
   const std::int64_t most = std::min<std::int64_t>(x.shape(1) / std::max(2 * list_for(k), 16), device.subgroup_width);
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(std::min(wanted, most), 1))));
@@ -141,7 +141,7 @@ bool network_suits(const Array& x, std::int64_t k) {
   if (!device.is_gpu && device.vector_bytes > 0 && k > 8) return false;
   const std::int64_t team = team_for(x, k), each = x.shape(1) / team;
   const bool fills_device = x.shape(0) * team >= device.compute_units * (device.is_gpu ? 512 : threads);
-  return each <= 32 || (fills_device && x.shape(1) <= (team == 1 ? 256 : 4096));
+  return each <= 32 || (fills_device && x.shape(1) <= (team == 1 ? 256 : 2048));
 }
 
 void topk_by_network(const Array& x, bool largest, const Array& values, const Array& indices) {

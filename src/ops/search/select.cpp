@@ -211,7 +211,7 @@ DType key_dtype(DType dtype) { return itemsize(dtype) == 8 ? int64 : int32; }
 void merge_runs(Ranking runs, const Ranking& best) {
   // Sorting many long runs again takes longer than a launch for each level of pairs.
   const std::int64_t k = best.keys.shape(1);
-  const bool by_list = k <= 256 && runtime::choose("topk.merge_by_list", k <= 128, {0, 1}) != 0;
+  const bool by_list = k <= 256 && runtime::choose("topk.merge_by_list", k <= 64, {0, 1}) != 0;
   while (runs.keys.defined()) {
     const Shape flat{runs.keys.shape(0), -1};
     runs = by_list && runs.keys.shape(1) > 2
@@ -224,7 +224,9 @@ void select_values(const Array& x, bool largest, const Ranking& best, std::int64
   const DeviceInfo& device = x.device().info();
   const std::int64_t length = x.shape(1), k = best.keys.shape(1);
   const bool sorts_all = k > Shortlist::longest(device);
-  const bool suits_radix = 4 * k <= 3 * length && (sorts_all || (k > 128 && length > 512));
+  // Radix selection reads a row about five times, and a list is sorted the more often, the larger k's share of it.
+  const bool list_is_slow = x.shape(0) < 2 * device.compute_units || k > 256 ? k > 128 : length < 384 * k;
+  const bool suits_radix = 4 * k <= 3 * length && (sorts_all || (list_is_slow && length > 512));
   const bool by_radix =
       k <= length && length <= ValueRows::longest && runtime::choose("topk.radix", suits_radix, {0, 1}) != 0;
   const std::int64_t listed = by_radix ? k : sorts_all ? length : 0;
