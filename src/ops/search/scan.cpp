@@ -83,6 +83,35 @@ void scan_all_kernel(const ScanSpec& spec) {
   worker.finish();
 }
 
+/// For a long scan: compute units read at different speeds, so each workgroup draws a ticket for its next pass. Here
+/// the parts are single passes, and the tickets leap through the whole base.
+void scan_by_tickets_kernel(const ScanSpec& spec) {
+  const Worker worker(spec);
+  set_resident_workgroups(resident_scans(spec));
+  const Expr leap = scalar("leap", int64);
+  const Buffer drawn = output("drawn", int32);
+  sm90::await_earlier_kernels();
+  const Expr passes = (worker.length + worker.part_length - 1) / worker.part_length;
+  const auto place_of = [&](const Expr& ticket) {
+    return select(ticket < passes, cast(ticket * leap % passes, int32), -1);
+  };
+  const Shared<int> next(2, {.name = "next"});
+  const Var<int> turn(0, "turn");
+  const Var<int> place(place_of(worker.part), "place");
+  loop_while([&] { return place >= 0; },
+             [&] {
+               const Var<int> ticket(0, "ticket");
+               when(local_id() == 0, [&] { ticket = drawn.atomic(Atomic::add, group_id() % worker.crew, 1); });
+               const Expr row = place * worker.part_length;
+               worker.scorer.offer(worker.lists, worker.query, [&](const Expr& slot) { return row + slot; });
+               when(local_id() == 0, [&] { next[turn] = place_of(ticket + group_count() / worker.crew); });
+               barrier();
+               place = assume_uniform(next.load(turn));
+               turn = turn ^ 1;
+             });
+  worker.finish();
+}
+
 /// Writes every key, for a k that no list can hold. A workgroup takes one pass of rows.
 void score_all_kernel(const ScanSpec& spec) {
   const Scorer scorer(spec.score);
@@ -251,12 +280,11 @@ std::int64_t most_rows(const Scan& scan, const ScanSpec& spec) {
   return std::max<std::int64_t>(iterations * 3 / 4 / per_pass, 1) * walk.rows_per_pass();
 }
 
-/// Launches a kernel on each of the parts of `length`, and merges their lists.
+/// Launches a kernel with `parts` workgroups for each query, and merges their lists.
 void run_parts(const Kernel<ScanSpec>& kernel, const ScanSpec& spec, const Scan& scan, std::int64_t length,
-               std::int64_t part_length, const Arguments& more) {
+               std::int64_t part_length, std::int64_t parts, const Arguments& more) {
   const Device device = scan.base.device();
   const std::int64_t queries = scan.queries.shape(0), k = scan.best.keys.shape(1);
-  const std::int64_t parts = ceil_div(length, part_length);
   const bool finishes = parts == 1;
   const Ranking out = finishes ? scan.best : scan.best.like({queries, parts, k});
   Arguments arguments;
@@ -265,6 +293,13 @@ void run_parts(const Kernel<ScanSpec>& kernel, const ScanSpec& spec, const Scan&
   arguments.insert(arguments.end(), more.begin(), more.end());
   kernel.launch(device, spec, ceil_div(queries, spec.queries) * parts, arguments);
   if (!finishes) merge_runs(out, scan.best);
+}
+
+/// A step that visits each of this many places once, as it wraps around.
+std::int64_t leap_through(std::int64_t places) {
+  std::int64_t leap = places * 5 / 8;
+  while (std::gcd(leap, places) != 1) ++leap;
+  return leap;
 }
 
 int queries_together(const Scan& scan) {
@@ -324,12 +359,17 @@ void scan_all(const Scan& scan) {
   // Keys for all rows are then the smaller, and quicker to select from.
   if (k > 256 && part_length <= 3 * k && rows > 8 * k) return score_and_select(scan);
   part_length = std::min({part_length, most_rows(scan, spec), round_up(rows, pass)});
-  const std::int64_t passes = part_length / pass;
-  std::int64_t leap = passes * 5 / 8;
-  while (std::gcd(leap, passes) != 1) ++leap;
+  if (part_length >= 8 * pass && parts >= device.compute_units && scans_several_queries(scan) &&
+      runtime::choose("knn.tickets", 1, {0, 1, 2}) != 0) {
+    const Array drawn = fill(empty({queries}, {int32, scan.base.device()}), 0);
+    return run_parts(
+        Kernel("knn_scan_by_tickets", scan_by_tickets_kernel), spec, scan, rows, pass, parts,
+        {runtime::choose("knn.tickets", 1, {0, 1, 2}) == 2 ? 1 : leap_through(ceil_div(rows, pass)), drawn});
+  }
   const std::int64_t batch = std::max<std::int64_t>(scratch_budget(device) / (16 * k * ceil_div(rows, part_length)), 1);
   for (std::int64_t first = 0; first < queries; first += batch) {
-    run_parts(Kernel("knn_scan", scan_all_kernel), spec, scan.batch(first, batch), rows, part_length, {leap * pass});
+    run_parts(Kernel("knn_scan", scan_all_kernel), spec, scan.batch(first, batch), rows, part_length,
+              ceil_div(rows, part_length), {leap_through(part_length / pass) * pass});
   }
 }
 
@@ -354,7 +394,7 @@ void scan_survivors(const Scan& scan, const Summaries& summaries) {
     arguments.insert(arguments.end(),
                      {log(grouping.lanes), log(grouping.run), log(grouping.cell), log(grouping.group)});
     run_parts(Kernel("knn_scan_survivors", scan_survivors_kernel), spec, scan.batch(first, batch), groups, part_length,
-              arguments);
+              ceil_div(groups, part_length), arguments);
   }
 }
 

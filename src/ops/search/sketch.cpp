@@ -191,6 +191,7 @@ struct QueriesSpec {
   DType frame_dtype;
   Metric metric;
   int fragment_run;
+  int threads;
   auto operator<=>(const QueriesSpec&) const = default;
 };
 
@@ -204,7 +205,7 @@ Expr fragment_place(const Expr& query, const Expr& column, const Expr& pitch, in
 
 /// A workgroup for each query, which has a scale of its own.
 void queries_kernel(const QueriesSpec& spec) {
-  set_workgroup_size(128);
+  set_workgroup_size(spec.threads);
   const Buffer queries = input("queries", spec.dtype);
   const Buffer frame = spec.framed ? input("frame", spec.frame_dtype) : Buffer();
   const Buffer copy = output("copy", spec.sketch_dtype);
@@ -327,8 +328,13 @@ QuerySketch sketch_queries(const Array& queries, const Sketch& base, Metric metr
   if (framed) arguments.emplace_back(base.frame);
   arguments.insert(arguments.end(),
                    {sketch.rows, sketch.terms, row_stride(queries), dimension, sketch.rows.stride(0), gamma});
-  const QueriesSpec spec{queries.dtype(),    sketch.rows.dtype(), framed, framed ? base.frame.dtype() : float32,
-                         ranking_of(metric), base.fragment_run};
+  const QueriesSpec spec{queries.dtype(),
+                         sketch.rows.dtype(),
+                         framed,
+                         framed ? base.frame.dtype() : float32,
+                         ranking_of(metric),
+                         base.fragment_run,
+                         dimension <= 256 && device.info().subgroup_width >= 32 ? 32 : 128};
   Kernel("search_sketch_queries", queries_kernel).launch(device, spec, count, arguments);
   return sketch;
 }
