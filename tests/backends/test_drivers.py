@@ -149,6 +149,14 @@ def test_a_driver_that_is_there_but_does_not_load_says_why(tmp_path):
     assert listing.stderr == ""
 
 
+def test_wgsl_reads_an_unrolled_tile_at_constant_rows():
+    """wgpu clamps every other index, at three instructions for each read."""
+    x = wl.empty((4096, 4096), device=wl.offline_device("wgsl"))
+    source = wl.observe_plan(lambda: x @ x.T).launches[0].source
+    assert "a_tiles_[7][" in source
+    assert "b_tiles_[7][" in source
+
+
 def test_exported_wgsl_binds_each_buffer_once():
     """Browsers refuse writable bindings that overlap."""
     x = wl.empty(1001, dtype=wl.float16, device=wl.offline_device("wgsl"))

@@ -129,7 +129,8 @@ def portable_and_thin():
         yield product(8, 96, 264, "float16", layouts, "thin", full=True)
     for dtype in ("float16", "float64", *COMPLEX):
         yield product(35, 41, 19, dtype, variant="portable", full=True)
-    for tile in (1280808128, 1281608128, 1280816128, 1280808064, 640808064, 641604064, 640804064, 320804032, 160802016):
+    large_tiles = (1280808128, 1281608128, 1280816128, 1280808064, 640808064, 641604064, 640804064)
+    for tile in (*large_tiles, 320804032, 323204032, 160802016, 163202016):
         yield product(132, 140, 36, "float32", variant="portable", portable_tile=tile, full=True)
     yield fused(35, 44, 100, "float32", "portable")
     yield fused(35, 44, 100, "float32", "portable", parts=3)
@@ -162,11 +163,22 @@ def tensor_cores():
     yield fused(131, 77, 99, "float32", "hopper", full=True)
     yield fused(131, 77, 99, "complex64", "hopper", parts=2, full=True)
     yield fused(131, 77, 99, "complex128", "ampere", full=True)
-    for tile in (128224, 128192, 128160, 128096, 128016, 64256, 64032, 256128, 256064):
+    yield fused(131, 77, 99, "complex128", "hopper", parts=2, full=True)
+    for dtype, tile in itertools.product(("float64", "complex128"), (128048, 128016, 64128, 64032)):
+        yield product(131, 77, 99, dtype, ("transposed", "contiguous"), "hopper", tile=tile, full=True)
+    for tile in (128224, 128192, 128176, 128160, 128096, 128016, 64256, 64032, 192192, 256160, 256128, 256064):
         yield product(300, 456, 136, "float16", variant="hopper", tile=tile, full=True)
     for tile in (128160, 64032):
         yield product(300, 456, 136, "float16", ("transposed", "contiguous"), "hopper", tile=tile, full=True)
         yield product(300, 455, 136, "bfloat16", variant="hopper", tile=tile, full=True)
+    # The second workgroup of a cluster lies wholly past the edge.
+    for sharing, layouts in itertools.product((1, 2), TRANSPOSITIONS[1:3]):
+        yield product(264, 264, 200, "bfloat16", layouts, "hopper", tile=128128, sharing=sharing, full=True)
+        yield product(264, 264, 200, "float32", layouts, "hopper", tile=128128, sharing=sharing, full=True)
+    # Consumers that take turns, with an odd number of tiles, and with parts of unequal length.
+    yield fused(2500, 1160, 200, "bfloat16", "hopper", tile=128064, parts=1, full=True)
+    yield fused(1100, 1160, 456, "float16", "hopper", tile=128128, parts=3, full=True)
+    yield product(4100, 5, 1032, "bfloat16", ("contiguous", "contiguous"), "hopper", full=True)
     # More tiles than compute units, so that one is activated and stored behind the next.
     for activation, tile, k in [("gelu", 128192, 840), ("swish", 128192, 72), ("gelu_tanh", 128256, 72)]:
         operands = normal((3000, k), "bfloat16", std=k**-0.5), normal((k, 1536), "bfloat16")
