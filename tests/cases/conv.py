@@ -131,6 +131,13 @@ def every_merged():
         yield case(suffix, (3, 18, 10, 9), 30, 3, groups=6, stride=2, **common)
 
 
+def every_bundled():
+    common = {"variant": "bundled", "needs": "warpgroup_mma", "layout": LAST, "full": True}
+    yield case(PASSES[2], (3, 24, 10, 14), 32, 3, "bfloat16", padding=1, **common)
+    yield case(PASSES[2], (3, 5, 11, 12), 12, (2, 5), "float32", stride=(2, 1), **common)
+    yield case(PASSES[2], (2, 16, 93), 8, 8, "float16", padding=5, **common)
+
+
 def cases():
     yield from every_option()
     yield from every_transposed()
@@ -138,3 +145,4 @@ def cases():
     yield from every_tensor_core_variant()
     yield from every_halo()
     yield from every_merged()
+    yield from every_bundled()

@@ -5,7 +5,19 @@ import warploom as wl
 from cases.conv import LAST, PASSES, case
 from harness import normal, random_layout, run_case, skip_unless, uniform, windows
 
-VARIANTS = ("rows", "merged", "rolling", "direct", "pointwise", "strips", "halo", "hopper", "ampere", "portable")
+VARIANTS = (
+    "rows",
+    "merged",
+    "rolling",
+    "direct",
+    "pointwise",
+    "strips",
+    "halo",
+    "bundled",
+    "hopper",
+    "ampere",
+    "portable",
+)
 
 
 def each_variant(call):
@@ -18,7 +30,7 @@ def each_variant(call):
         except wl.Unsupported:
             assert variant != "portable"
         except wl.InvalidArgument:
-            assert variant in ("rows", "halo")  # Weight gradients have none of these names.
+            assert variant in ("rows", "halo", "bundled")  # These are for one pass only.
     return results.items()
 
 

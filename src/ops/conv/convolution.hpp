@@ -104,6 +104,11 @@ void run_merged(const Convolution& problem);
 bool merged_weights_suits(const Convolution& problem, const DeviceInfo& device);
 void run_merged_weights(const Convolution& problem);
 
+/// Hopper's weight gradient, on several pixels of few channels taken as one.
+bool bundled_accepts(const Convolution& problem, const DeviceInfo& device);
+bool bundled_suits(const Convolution& problem, const DeviceInfo& device);
+void run_bundled_weights(const Convolution& problem);
+
 /// wgmma at a stride of 1, on pixels that stay in shared memory for all taps.
 bool halo_accepts(const Convolution& problem, const DeviceInfo& device);
 bool halo_suits(const Convolution& problem, const DeviceInfo& device);
