@@ -55,6 +55,8 @@ def rows() -> Iterator[Row]:
     yield row("fft", (1024, 65536), torch.complex64, axis=0)
     yield row("fft2", (8, 2160, 3840), torch.complex64)
     yield row("fft2", (256, 512, 512), torch.complex64)
+    yield row("fft2", (8192, 64, 64), torch.complex64)
+    yield row("fft2", (1, 1024, 1024), torch.complex64)
     yield row("fftn", (256, 512, 512), torch.complex64)
     for shape in ((32768, 1024), (32768, 1009), (2, 2**24)):
         yield row("fft", shape, torch.complex128)

@@ -91,11 +91,21 @@ def rows() -> Iterator[Row]:
     yield knn_row((10000, 60000, 784), torch.float32, metric="l2")
     yield knn_row((4096, 10000, 128), torch.float32, k=100)
     yield knn_row((1, million, 384), torch.float16)
-    for count in (4, 16):
+    for count in (4, 16, 64):
         yield knn_row((count, million, 384), torch.float32)
     yield knn_row((16, million, 384), torch.float32, kind="Index")
+    yield knn_row((8, million, 384), torch.float16)
+    for count in (1, 64):
+        yield knn_row((count, million, 384), torch.float32, k=1024)
+    yield knn_row((100_000, 256, 64), torch.float32, k=1, metric="l2")
     yield Row("pairwise l2 f32 8191x8193x127", pairwise, ((8191, 8193, 127), False))
     yield Row("pairwise l2 f32 8192x8192x128 to itself", pairwise, ((8192, 8192, 128), True))
     yield Row("pairwise l2 f32 8192x8192x16", pairwise, ((8192, 8192, 16), False))
-    for shape, k in [((1024, 128256), 50), ((1, 1 << 24), 10), ((1 << 18, 64), 8), ((64, 100000), 5000)]:
+    for shape, k in [
+        ((1024, 128256), 50),
+        ((1, 1 << 24), 10),
+        ((1 << 18, 64), 8),
+        ((64, 100000), 5000),
+        ((4096, 4096), 1024),
+    ]:
         yield Row(f"topk f32 {shape[0]}x{shape[1]} top {k}", topk, (shape, k))

@@ -49,6 +49,8 @@ def knn_cases():
                 plan = {"knn": "filtered", "knn.filter": loop}
                 sampled = (metric, dtype) in [("l2", "float32"), ("dot", "float16"), ("cosine", "float64")]
                 yield knn_case((9, 24), 1100, 5, metric, dtype, plan=plan, full=not sampled)
+            yield knn_case((9, 24), 1100, 5, metric, dtype, plan={"knn": "streamed"}, full=not sampled)
+    yield knn_case((9, 24), 1100, 5, "dot", "float16", plan={"knn": "in_place"})
     yield knn_case((9, 24), 1100, 5, "l2", "bfloat16", "float32", plan={"knn": "filtered"})
     for dimension in (1, 7, 130, 200):
         yield knn_case((9, dimension), 600, 5, "l2", plan={"knn": "filtered"}, full=dimension != 7)

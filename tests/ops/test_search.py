@@ -276,6 +276,68 @@ def test_topk_orders_nan_zeros_and_ties(device):
     assert wl.topk(extremes, 4, largest=False)[1].numpy().tolist() == [1, 2, 0, 3]
 
 
+TOPK_PLANS = {
+    "network": {"topk": "network"},
+    "lists": {"topk": "lists", "topk.radix": 0},
+    "radix": {"topk": "lists", "topk.radix": 1, "topk.split": 0},
+    "split radix": {"topk": "lists", "topk.radix": 1, "topk.split": 1},
+}
+
+
+def assert_topk(values, k, largest, plan):
+    with wl.forced_plan(plan):
+        got = wl.topk(wl.asarray(values), k, largest=largest)
+    ranks = np.unique(values, return_inverse=True)[1].reshape(values.shape)
+    want = np.argsort(-ranks if largest else ranks, -1, kind="stable")[:, :k]
+    np.testing.assert_array_equal(got.indices.numpy(), want)
+    np.testing.assert_array_equal(got.values.numpy(), np.take_along_axis(values, want, -1))
+
+
+@pytest.mark.parametrize("plan", TOPK_PLANS)
+def test_each_way_to_select_breaks_ties_by_index(device, plan):
+    values = np.round(normal(3, 4999)).astype("float32")
+    values[1, ::3], values[2] = np.nan, -0.0
+    assert_topk(values, 7 if plan == "network" else 1700, True, TOPK_PLANS[plan])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("plan", TOPK_PLANS)
+@pytest.mark.parametrize("seed", range(12))
+def test_random_selections(device, plan, seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(1, 40), int(2 ** rng.uniform(1, 14.5)) * (1 if seed % 2 else 4)
+    k = int(min(2 ** rng.uniform(0, 5 if plan == "network" else 13), shape[1]))
+    dtype = ["float32", "int64", "float16", "int32"][seed % 4]
+    values = (normal(*shape) * rng.choice([2, 1000])).astype(dtype)
+    if dtype.startswith("int"):
+        values[:, ::5], values[:, 1::7] = np.iinfo(dtype).min, np.iinfo(dtype).max
+    assert_topk(values, k, seed % 3 != 0, TOPK_PLANS[plan])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("count", "rows", "dimension", "k", "dtype", "metric"),
+    [
+        (1, 300_001, 96, 10, "float32", "l2"),
+        (3, 300_001, 96, 100, "float32", "dot"),
+        (2, 300_001, 96, 700, "float32", "cosine"),
+        (17, 200_003, 131, 10, "float32", "l2"),
+        (100, 200_003, 330, 300, "float16", "cosine"),
+        (33, 200_003, 70, 10, "float64", "l2"),
+        (700, 200_003, 136, 10, "bfloat16", "dot"),
+        (40_000, 1000, 20, 3, "float32", "l2"),
+    ],
+)
+def test_long_bases_on_the_plans_that_they_get(device, count, rows, dimension, k, dtype, metric):
+    if dtype == "float64" and not device.info.capabilities.float64:
+        pytest.skip("needs float64")
+    queries, base = arrays(*outliers(normal(count, dimension), normal(rows, dimension)), dtype=dtype)
+    got = wl.search.knn(queries, base, k, metric)
+    assert_exact([x[-1:] for x in got], queries[-1:], base, k, metric)
+    with wl.forced_plan(DIRECT):
+        assert_same(got, wl.search.knn(queries, base, k, metric))
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(24))
 def test_random_problems(device, seed):
