@@ -2,6 +2,7 @@
 
 #include "core/hash.hpp"
 #include "core/require.hpp"
+#include "ir/wrapping.hpp"
 #include "lang/access.hpp"
 
 namespace warploom {
@@ -147,6 +148,7 @@ Function::Function(const DeviceInfo& device, std::span<const ValueType> argument
             "a traced function cannot declare the scalar '{}'; pass it as an argument", parameter.name);
   }
   traced->code = trace.finish(traced->result_parts);
+  ir::expect_overflow(traced->code);
   traced->identity = lang::identify(*traced);
   traced_ = std::move(traced);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/require.hpp"
+#include "ir/wrapping.hpp"
 
 namespace warploom::print {
 namespace {
@@ -13,6 +14,15 @@ using ir::Op;
 constexpr std::string_view components = "xyzw";
 
 }  // namespace
+
+Printer::Text CPrinter::expression(const ir::Instruction& instruction) {
+  if (!ir::may_overflow(kernel(), instruction)) return Printer::expression(instruction);
+  const std::string type = type_name(dtype(instruction.results[0]));
+  const auto as_unsigned = [&](Id value) { return fmt::format("(unsigned {}){}", type, operand(value)); };
+  const std::string left = instruction.op == Op::negate ? "0" : as_unsigned(instruction.operands[0]);
+  const char symbol = instruction.op == Op::add ? '+' : instruction.op == Op::multiply ? '*' : '-';
+  return {fmt::format("({})({} {} {})", type, left, symbol, as_unsigned(instruction.operands.back())), true};
+}
 
 std::string CPrinter::access_type(DType stored, int count) {
   if (count == 1) return type_name(stored == bool_ ? uint8 : stored);
@@ -174,7 +184,7 @@ Printer::Text ShaderPrinter::expression(const ir::Instruction& instruction) {
       return {fmt::format("{}({} ^ zero)", bitcast_function(result),
                           call(bitcast_function(result == float32 ? uint32 : int64), instruction).source)};
     default:
-      return Printer::expression(instruction);
+      return CPrinter::expression(instruction);
   }
 }
 

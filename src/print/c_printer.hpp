@@ -29,6 +29,8 @@ class CPrinter : public Printer {
   /// Without its semicolon.
   virtual std::string write(const Access& access, const std::string& value);
 
+  Text expression(const ir::Instruction& instruction) override;
+
   /// The type of one access to `count` neighbours. Narrow elements travel packed in words.
   std::string access_type(DType stored, int count);
   virtual std::string element(const ir::Instruction& access);

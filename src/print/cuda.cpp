@@ -281,7 +281,7 @@ __device__ __forceinline__ double opaque(double x) {
     default:
       break;
   }
-  return Printer::expression(instruction);
+  return CPrinter::expression(instruction);
 }
 
 std::string CudaPrinter::read(const Access& access) {
