@@ -79,7 +79,8 @@ nb::object trace_reduction(const Op& op, std::span<const nb::handle> arguments) 
 nb::object trace_cast(const Expr& x, nb::handle dtype) {
   const std::optional<DType> to = if_dtype(dtype);
   require<ArgumentTypeError>(to.has_value(), "astype: {} is not one of Warploom's dtypes", nb::repr(dtype).c_str());
-  return wrap(cast(x, *to));
+  // A traced half may still carry float32's digits.
+  return wrap(cast(is_half(x.dtype()) ? cast(x, float32) : x, *to));
 }
 
 nb::object trace_call(const Op& op, std::span<const nb::handle> arguments) {

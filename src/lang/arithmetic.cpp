@@ -184,10 +184,13 @@ Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   const auto pick = [&](Id yes, Id no) {
     return trace.pure(Op::select, trace.dtype(yes), {lower(condition), yes, no});
   };
-  const lang::Parts parts{pick(a.real, b.real), is_complex(dtype) ? pick(a.imag, b.imag) : ir::none};
-  if (stays_open && parts.real != a.real && parts.real != b.real)
-    trace.literal_choices[parts.real] = {condition, if_true, if_false};
-  return Access::make(dtype, parts, firmness);
+  if (!stays_open)
+    return Access::make(dtype, {pick(a.real, b.real), is_complex(dtype) ? pick(a.imag, b.imag) : ir::none}, firmness);
+  // It is never shared with an equal choice, whose numbers may differ in a wider dtype.
+  const Id choice =
+      trace.append({.op = Op::select, .operands = {lower(condition), a.real, b.real}}, {trace.dtype(a.real)})[0];
+  trace.literal_choices[choice] = {condition, if_true, if_false};
+  return Access::make(dtype, choice, firmness);
 }
 
 Expr min(const Expr& a, const Expr& b) { return binary(Op::min, a, b); }

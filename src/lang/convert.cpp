@@ -83,14 +83,14 @@ Id lower(const Expr& x, DType dtype) {
     return trace.constant(computed, *number);
   }
   const Id value = Access::parts(x).real;
-  const DType from = trace.dtype(value);
-  if (from == computed) return value;
   if (const auto found = trace.literal_choices.find(value);
       found != trace.literal_choices.end() && x.firmness() == Firmness::number) {
     const Trace::LiteralChoice& choice = found->second;
     return trace.pure(Op::select, computed,
                       {lower(choice.condition), lower(choice.if_true, dtype), lower(choice.if_false, dtype)});
   }
+  const DType from = trace.dtype(value);
+  if (from == computed) return value;
   if (computed == bool_) return trace.pure(Op::not_equal, bool_, {value, trace.constant(from, 0)});
   if (from == bool_)
     return trace.pure(Op::select, computed, {value, trace.constant(computed, 1), trace.constant(computed, 0)});

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
+from harness import skip_unless
 
 
 def test_a_function_is_traced_once_a_signature(device):
@@ -105,3 +106,48 @@ def test_a_cycle_through_a_fused_function_is_collected():
     del function
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_integers_wrap_where_a_compiler_could_assume_otherwise(device, dtype):
+    def function(x):
+        return x + 1 > x, x * x % 7, abs(x) < 0, (-x < 0) & (x < 0), x - 1 < x
+
+    limits = np.iinfo(dtype)
+    x = np.array([limits.max, limits.min, math.isqrt(limits.max) + 9, 7], dtype)
+    assert [y.tolist() for y in wl.fuse(function)(wl.asarray(x))] == [y.tolist() for y in function(x)]
+
+
+def test_a_choice_between_whole_numbers_is_int64(device):
+    def function(x):
+        return wl.where(x > 0, 100000, 0) * 100000, wl.where(x > 0, 1, 0) << 40, wl.where(x > 0, 100, 0) + x
+
+    results = wl.fuse(function)(wl.asarray([0, 200], dtype="uint8"))
+    assert [y.tolist() for y in results] == [[0, 10**10], [0, 2**40], [0, 300]]
+
+
+def test_numbers_keep_their_digits_in_a_function_that_widens(device):
+    skip_unless(device, lambda info: info.capabilities.float64)
+
+    def function(x, scale):
+        wide = x.astype("float64")
+        near, far = wl.where(x > 0, 0.5, 1e300), wl.where(x > 0, 0.5 + 2**-40, math.inf)
+        return wide * scale, wide * near, wide * far
+
+    results = wl.fuse(function)(wl.asarray([1.0, -1]), 0.1)
+    assert [y.tolist() for y in results] == [[0.1, -0.1], [0.5, -1e300], [0.5 + 2**-40, -math.inf]]
+
+
+def test_astype_rounds_a_half_that_carries_more_digits(device):
+    lost = wl.fuse(lambda x: (x + 2**-12).astype("float16") - x)
+    assert lost(wl.ones((2,), dtype="float16")).tolist() == [0, 0]
+
+
+def test_a_number_that_does_not_fit_is_refused_as_in_a_separate_call(device):
+    x = wl.asarray([-5, 5], dtype="int32")
+    with pytest.raises(wl.InvalidArgument, match="minimum: the value 3000000000 does not fit int32"):
+        wl.fuse(lambda x: wl.minimum(x, 3_000_000_000))(x)
+    capped = wl.fuse(lambda x, limit, threshold: wl.where(x < threshold, wl.minimum(x, limit), 0))
+    assert capped(x, 3, 2**40).tolist() == [-5, 3]
+    with pytest.raises(wl.InvalidArgument, match="minimum: the value 1099511627776 does not fit int32"):
+        capped(x, 2**40, 3)

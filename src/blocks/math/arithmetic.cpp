@@ -188,6 +188,8 @@ Expr abs(const Expr& x) {
   const Promoted type = promote(x);
   if (type.dtype == bool_ || type.dtype == uint8 || type.dtype == uint32) return x;
   const Expr value = type.operand(x);
+  // Drivers take their own abs never to be negative, but that of the least integer is.
+  if (is_integer(type.dtype)) return type.result(select(value < 0, -value, value));
   return type.result(is_complex(type.dtype) ? real_hypot(real(value), imag(value)) : magnitude(value));
 }
 
@@ -224,7 +226,11 @@ Expr clip(const Expr& x, const Expr& min, const Expr& max) {
 }
 
 Expr where(const Expr& condition, const Expr& if_true, const Expr& if_false) {
-  return select(truth(condition), if_true, if_false);
+  const Expr chosen = select(truth(condition), if_true, if_false);
+  if (chosen.firmness() != Firmness::number || !is_integer(chosen.dtype()) || chosen.literal() != nullptr)
+    return chosen;
+  // As outside a kernel, a choice between whole numbers is an int64 array, and does not narrow to what it meets.
+  return Promoted{int64, condition.firmness()}.result(chosen);
 }
 
 Expr isnan(const Expr& x) { return either_part(x, is_nan); }

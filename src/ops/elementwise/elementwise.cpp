@@ -6,6 +6,7 @@
 
 #include "core/require.hpp"
 #include "ops/common/numbers.hpp"
+#include "ops/elementwise/number_limits.hpp"
 #include "ops/elementwise/table.hpp"
 #include "runtime/op_entry.hpp"
 #include "warploom/math.hpp"
@@ -23,8 +24,6 @@ const std::unordered_map<std::string_view, ElementwiseOp>& ops_by_name() {
   return *ops;
 }
 
-/// Cut down to the result's dtype, a bound or a divisor would give nonsense, so as in NumPy a number that does not fit
-/// it is refused.
 void require_numbers_fit(const ElementFunction& function, std::span<const Operand> operands, const Array& out) {
   for (const Operand& operand : operands) {
     if (operand.is_array() || operand.number().kind() != Scalar::Kind::integer) continue;
@@ -90,7 +89,9 @@ Expr ElementwiseOp::trace(std::span<const Expr> operands, std::string_view mode)
   }
   kernel::Exprs all(operands.begin(), operands.end());
   all.resize(row_.operands.size());
-  return row_.definition(all, row_.modes[mode_position(mode)]);
+  const Expr result = row_.definition(all, row_.modes[mode_position(mode)]);
+  for (const Expr& operand : operands) NumberLimits::note(row_.name, operand, result.dtype());
+  return result;
 }
 
 const ElementwiseOp& elementwise_op(std::string_view name) {

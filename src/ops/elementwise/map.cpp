@@ -153,8 +153,8 @@ ElementFunction::ElementFunction(std::string name, Function::Definition definiti
 
 ElementFunction::~ElementFunction() = default;
 
-Function ElementFunction::traced(Device device, std::span<const Operand> operands) const {
-  const bool any_double = std::any_of(operands.begin(), operands.end(), [](const Operand& operand) {
+Function ElementFunction::traced(Device device, std::span<const Operand> operands, bool any_double) const {
+  any_double |= std::any_of(operands.begin(), operands.end(), [](const Operand& operand) {
     return operand.is_array() && real_dtype(operand.array().dtype()) == float64;
   });
   std::vector<ValueType> types;

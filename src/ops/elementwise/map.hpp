@@ -18,8 +18,9 @@ class ElementFunction {
   ~ElementFunction();
 
   const std::string& name() const { return name_; }
-  /// Numbers among the operands become arguments too, so their values compile nothing.
-  kernel::Function traced(Device device, std::span<const Operand> operands) const;
+  /// Numbers among the operands become arguments too, so their values compile nothing. They keep double precision
+  /// beside an array that has it, or with `any_double`.
+  kernel::Function traced(Device device, std::span<const Operand> operands, bool any_double = false) const;
 
  private:
   friend Array map(const ElementFunction& function, std::span<const Operand> inputs, const Array& out);

@@ -1,11 +1,14 @@
 #include "warploom/fuse.hpp"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
 #include "core/require.hpp"
+#include "lang/trace.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/elementwise/number_limits.hpp"
 #include "ops/reduce/engine.hpp"
 #include "runtime/op_entry.hpp"
 
@@ -24,6 +27,7 @@ struct Signature {
 struct Trace {
   kernel::Function function;
   std::optional<Reduction> reduction;
+  std::vector<ops::NumberLimit> limits;
 };
 
 Signature signature_of(Device device, std::span<const Operand> operands) {
@@ -51,8 +55,13 @@ Kind kind_of(const Reduced& reduced) {
 Trace trace(const std::string& name, const FusedTraces::Definition& definition, Device device,
             std::span<const Operand> operands) {
   Trace traced;
+  bool uses_double = false;
   const ops::ElementFunction elements(name, [&](std::span<const Expr> arguments) -> kernel::Exprs {
+    const ops::NumberLimits limits(arguments);
     const FusedTraces::Returned returned = definition(arguments);
+    traced.limits = limits.found();
+    const std::vector<DType>& values = lang::Trace::current().kernel().values;
+    uses_double = std::find(values.begin(), values.end(), float64) != values.end();
     require(returned.elements.empty() == returned.reduction.has_value(),
             "{}: a fused function returns at least one element, or one reduction and nothing else", name);
     if (!returned.reduction) return returned.elements;
@@ -61,6 +70,8 @@ Trace trace(const std::string& name, const FusedTraces::Definition& definition, 
     return {reduced.element};
   });
   traced.function = elements.traced(device, operands);
+  // If the function widens its arrays, its numbers must not have been rounded on the way in.
+  if (uses_double) traced.function = elements.traced(device, operands, true);
   return traced;
 }
 
@@ -129,6 +140,7 @@ std::vector<Array> FusedTraces::call(const Definition& definition, std::span<con
   const std::string& name = state_->name;
   const Array first_out = out.empty() ? Array() : out[0];
   const Trace& traced = state_->find_or_trace(definition, ops::operand_device(name, operands, first_out), operands);
+  ops::require_within(traced.limits, operands);
   if (!out.empty()) check_outputs(name, traced, operands, out);
   if (traced.reduction) return {ops::reduce::reduce(*traced.reduction, {operands, traced.function}, first_out)};
   if (out.empty()) return ops::map_all(name, traced.function, operands);
