@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "blocks/packed_reduce.hpp"
 #include "core/require.hpp"
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/memory.hpp"
@@ -11,9 +12,8 @@
 namespace warploom::kernel {
 namespace {
 
-/// How many values a thread combines between two barriers. Where threads are SIMD lanes, each level costs a pass over
-/// all of them.
-int fan_in() { return target().vector_bytes == 0 ? 16 : 4; }
+/// How many values a thread combines between two barriers.
+constexpr int fan_in = 4;
 
 bool is_power_of_two(int n) { return std::has_single_bit(static_cast<unsigned>(n)); }
 
@@ -135,8 +135,40 @@ Expr Team::index() const {
   return size * stride == workgroup_size() ? column : quotient(local_id(), size * stride) * stride + column;
 }
 
+void reduce_packed(Team team, const Exprs& values, const CombineAll& combine,
+                   const std::function<void(const Exprs&)>& use) {
+  check(team);
+  if (team.size == 1) return use(widen_all(values));
+  Scratch from(widen_all(values), workgroup_size());
+  from.store(local_id(), widen_all(values));
+  for (int parts = team.size, threads = workgroup_size(); parts > 1;) {
+    barrier();
+    // Until the last level, at least a vector of neighbouring threads read neighbouring slots.
+    const int count = parts <= 16 ? parts : std::min(16, parts / 8);
+    parts /= count;
+    threads /= count;
+    const int run = parts * team.stride;
+    const Scratch to = parts > 1 ? Scratch(widen_all(values), threads) : from;
+    when(local_id() < threads, [&] {
+      Expr first = run == threads ? local_id() : quotient(local_id(), run) * (run * count);
+      if (run > 1 && run < threads) first = first + modulo(local_id(), run);
+      std::vector<Exprs> loaded;
+      for (int i = 0; i < count; ++i) loaded.push_back(from.load(first + i * run));
+      const Exprs combined = widen_all(tree_reduce(loaded, combine));
+      parts > 1 ? to.store(local_id(), combined) : use(combined);
+    });
+    from = to;
+  }
+  barrier();
+}
+
 Exprs team_reduce(Team team, const Exprs& values, const CombineAll& combine) {
   check(team);
+  if (target().vector_bytes == 0 && team.size > 1 && is_power_of_two(team.size)) {
+    const Scratch results(widen_all(values), workgroup_size() / team.size);
+    reduce_packed(team, values, combine, [&](const Exprs& result) { results.store(local_id(), result); });
+    return results.load(team.index());
+  }
   const Team near{members_in_subgroup(team), team.stride};
   const Exprs partial = reduce_by_shuffles(near, widen_all(values), combine);
   int parts = team.size / near.size;
@@ -172,7 +204,7 @@ Exprs team_reduce(Team team, const Exprs& values, const CombineAll& combine) {
     return from_first_member(across, reduce_by_shuffles(across, part, combine));
   }
   while (parts > 4) {
-    const int count = std::clamp(parts & -parts, 2, fan_in());
+    const int count = std::clamp(parts & -parts, 2, fan_in);
     const int step = (parts + count - 1) / count;
     when(member < parts / count, [&] { scratch.store(own_slot, combine_slots(own_slot, count, step)); });
     barrier();

@@ -10,7 +10,11 @@
 // null on processors for which Highway has no vectors with a fused multiply-add.
 namespace warploom::backends::cpu {
 
-/// Runs the links that follow it, then jumps past them.
+/// The size of a block with the widest vectors.
+inline constexpr int max_block_bytes = 512;
+
+/// Runs the links that follow it, then jumps past them. Values that never leave the chain need room for one block only:
+/// they are in the `detail` registers from `in[0]` on, which it keeps pointing at the memory in register `in[1]`.
 StepFunction chain_function(int bytes);
 
 inline constexpr int nothing_handed = 3;
@@ -23,8 +27,8 @@ bool has_links(Math math, DType dtype);
 
 enum class Link : std::uint8_t {
   assign,    ///< writes the active lanes to its result
-  store,     ///< (address, base, stride), to the memory in `detail`
-  prefetch,  ///< (up to four borrowed arrays) asks for the memory `detail` bytes further on
+  guard,     ///< jumps if all the bools are false, and otherwise writes them to its result
+  prefetch,  ///< (borrowed arrays of one memory) asks for what comes later, by default `detail` bytes further on
   end,
 };
 StepFunction link_function(Link link, int bytes);

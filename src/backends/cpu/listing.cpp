@@ -80,7 +80,9 @@ Register Listing::math(Math math, DType dtype, Register a, Register b, Register 
   if (shape_of(step) == all_scalars) {
     step.run = scalar_function(math, dtype);
     if (step.run == nullptr || !registers[a].constant || !registers[b].constant || !registers[c].constant) {
-      return define(math, dtype, step, 0);
+      const Register result = define(math, dtype, step, 0);
+      if (math == Math::add && is_integer(dtype)) note_sum(result, as_sum(a), as_sum(b));
+      return result;
     }
     Slot slots[] = {{registers[a].bits}, {registers[b].bits}, {registers[c].bits}};
     Frame frame{.slots = slots};
@@ -97,6 +99,33 @@ Register Listing::math(Math math, DType dtype, Register a, Register b, Register 
   }
   if (step.run == nullptr) step.run = loop_function(math, dtype);
   return define(math, dtype, step, result_bytes(math, dtype));
+}
+
+Register Listing::survey(Register offsets) {
+  const auto [entry, is_new] = surveys_.try_emplace(offsets);
+  if (is_new) {
+    entry->second = add({.bytes = 8, .invariant = true});
+    prologue.push_back(
+        {Node::Role::across_lanes, {.run = survey_function(), .result = entry->second, .in = {offsets}}});
+  }
+  return entry->second;
+}
+
+Listing::Sum Listing::as_sum(Register value) const {
+  if (registers[value].constant) return {zero, static_cast<std::uint32_t>(registers[value].bits)};
+  const auto known = sums_.find(value);
+  return known != sums_.end() ? known->second : Sum{value};
+}
+
+void Listing::note_sum(Register result, Sum a, Sum b) {
+  const auto [lesser, greater] = std::minmax(a.rest, b.rest);
+  const Register rest = lesser == zero ? greater : rests_.try_emplace({lesser, greater}, result).first->second;
+  sums_[result] = {rest, a.constant + b.constant};
+}
+
+bool Listing::follows(Register first, Register second) const {
+  const Sum a = as_sum(first), b = as_sum(second);
+  return a.rest == b.rest && b.constant - a.constant == 1;
 }
 
 void Listing::copy(Register to, Register from, DType dtype) {

@@ -4,6 +4,7 @@
 #include <tuple>
 #include <vector>
 
+#include "backends/cpu/access.hpp"
 #include "backends/cpu/arithmetic.hpp"
 #include "backends/cpu/machine.hpp"
 #include "ir/ir.hpp"
@@ -33,8 +34,14 @@ struct Node {
     // Always kept.
     store,
     atomic,
+    /// Skips to its `guard_end` if no lane at hand has a true bool, and otherwise copies the bools. Only arithmetic
+    /// lies
+    /// between the two, and running it needlessly does no harm.
+    guard,
+    chain,
     other,
     // Only mark a place.
+    guard_end,
     barrier,
     label,
     loop_begin,
@@ -47,6 +54,16 @@ struct Node {
   /// That of the operands, or of the memory.
   DType dtype = float32;
   ir::Space space = ir::Space::buffer;
+  Pattern pattern = Pattern::linear;
+  /// Of a load: whether the lanes that make it are likely to be whole blocks.
+  bool whole_blocks = false;
+  bool read_only = false;
+  /// How many accesses in a row, of which this is one, move neighbouring elements for each thread; or in a chain, are
+  /// siblings.
+  int neighbours = 0;
+
+  bool is_borrowed() const { return pattern == Pattern::borrowed || pattern == Pattern::borrowed_scratch; }
+  int guard_depth_change() const { return role == Role::guard ? 1 : role == Role::guard_end ? -1 : 0; }
 };
 
 class Listing {
@@ -68,6 +85,10 @@ class Listing {
   /// Folds what is constant, and moves what is invariant to the prologue.
   Register math(Math math, DType dtype, Register a, Register b = zero, Register c = zero);
   Register ramp(DType dtype, Register base, Register stride);
+  /// Of invariant 32-bit offsets.
+  Register survey(Register offsets);
+  /// Whether the second integer scalar seems to be one more than the first.
+  bool follows(Register first, Register second) const;
   /// To all lanes, active or not.
   void copy(Register to, Register from, DType dtype);
 
@@ -78,8 +99,19 @@ class Listing {
   void append(const Step& step) { body.push_back({Node::Role::other, step}); }
 
  private:
-  Register define(Math math, DType dtype, Step step, int bytes);
+  /// An integer scalar as a constant plus the rest, for which the same terms give the same name.
+  struct Sum {
+    Register rest = zero;
+    std::uint32_t constant = 0;
+  };
 
+  Register define(Math math, DType dtype, Step step, int bytes);
+  Sum as_sum(Register value) const;
+  void note_sum(Register result, Sum a, Sum b);
+
+  std::map<Register, Sum> sums_;
+  std::map<std::pair<Register, Register>, Register> rests_;
+  std::map<Register, Register> surveys_;
   std::map<std::uint64_t, Register> constants_;
   std::map<std::tuple<Math, DType, std::array<Register, 4>>, Register> invariants_;
   int labels_ = 0;

@@ -23,6 +23,9 @@ struct Divergence {
   bool operator==(const Divergence&) const = default;
 };
 
+/// Streams affect only speed, so it does no harm if a vast kernel's memories share them.
+std::uint16_t stream_of(ir::Id memory) { return static_cast<std::uint16_t>(memory); }
+
 int lane_bytes(DType dtype) { return itemsize(dtype) == 8 ? 8 : 4; }
 
 class Lowering {
@@ -76,7 +79,9 @@ class Lowering {
   }
 
   void block(ir::Id id) {
+    ++depth_;
     for (const ir::Instruction& instruction : kernel_.blocks[id]) lower(instruction);
+    --depth_;
   }
 
   void lower(const ir::Instruction& instruction) {
@@ -182,15 +187,16 @@ class Lowering {
 
   void declare(const ir::Instruction& instruction) {
     const Register initial = operand(instruction, 0).whole;
-    if (!listing_.is_scalar(initial)) divergence_.variables[instruction.target] = true;
+    if (!listing_.is_scalar(initial) || guard_ != zero) divergence_.variables[instruction.target] = true;
     const bool divergent = divergence_.variables[instruction.target];
     variables_[instruction.target] = {new_variable(initial, operand_dtype(instruction, 0), divergent), level_};
   }
 
   void assign(const ir::Instruction& instruction) {
     const Variable variable = variables_[instruction.target];
-    const Register value = operand(instruction, 0).whole;
     const DType dtype = operand_dtype(instruction, 0);
+    Register value = operand(instruction, 0).whole;
+    if (guard_ != zero) value = listing_.math(Math::select, dtype, guard_, value, read(variable.place, dtype));
     // Lanes that were already inactive at its declaration never read it.
     const bool masked = level_ != variable.level;
     if (listing_.is_scalar(variable.place) && (masked || !listing_.is_scalar(value))) {
@@ -198,7 +204,7 @@ class Lowering {
     } else if (masked) {
       const Step step{.run = steps::assign,
                       .result = variable.place,
-                      .in = {operand_lanes(instruction, 0)},
+                      .in = {listing_.as_lanes(value, dtype)},
                       .wide = lane_bytes(dtype) == 8};
       listing_.body.push_back({Role::masked_assign, step});
     } else {
@@ -259,19 +265,38 @@ class Lowering {
     if (const auto& [base, stride, last] = index.clamped; stride != zero && instruction.op == Op::load) {
       return {{.in = {address, base, stride, last}, .wide = wide}, Pattern::linear};
     }
+    if (!wide && listing_.registers[index.offsets].invariant) {
+      return {{.in = {address, index.base, listing_.survey(index.offsets)}}, Pattern::surveyed};
+    }
     return {{.in = {address, index.base, index.offsets}, .wide = wide}, wide ? Pattern::indexed64 : Pattern::indexed32};
   }
 
   void load(const ir::Instruction& instruction) {
     const ir::Memory& memory = kernel_.memories[instruction.target];
+    // What every workgroup would load alike is loaded once.
+    const bool once = depth_ == 1 && memory.space == ir::Space::buffer && !memory.writable &&
+                      values_.is_invariant(operand(instruction, 0));
     check_access(instruction, instruction.results.size());
+    if (once && checking_) {
+      listing_.prologue.push_back(listing_.body.back());
+      listing_.body.pop_back();
+    }
     interface_.loaded[instruction.target] = true;
     for (std::size_t k = 0; k < instruction.results.size(); ++k) {
       auto [step, pattern] = place(instruction, k);
       if (step.in[2] == zero) pattern = Pattern::uniform;
       step.run = load_function(memory.dtype, pattern);
-      step.result = listing_.add({.bytes = pattern == Pattern::uniform ? 0 : lane_bytes(memory.dtype)});
-      listing_.body.push_back({.role = Role::load, .step = step, .dtype = memory.dtype, .space = memory.space});
+      step.memory = stream_of(instruction.target);
+      step.result =
+          listing_.add({.bytes = pattern == Pattern::uniform ? 0 : lane_bytes(memory.dtype), .invariant = once});
+      (once ? listing_.prologue : listing_.body)
+          .push_back({.role = Role::load,
+                      .step = step,
+                      .dtype = memory.dtype,
+                      .space = memory.space,
+                      .pattern = pattern,
+                      .whole_blocks = level_ == 0 && !once,
+                      .read_only = !memory.writable});
       set_result(instruction, values_.decode(step.result, memory.dtype), k);
     }
   }
@@ -283,10 +308,11 @@ class Lowering {
     for (std::size_t k = 0; k < count; ++k) {
       auto [step, pattern] = place(instruction, k);
       step.run = store_function(memory.dtype, pattern);
-      step.detail = instruction.target;
+      step.memory = stream_of(instruction.target);
       const Register bits = values_.encode(operand(instruction, k + 1).whole, memory.dtype);
       step.in[3] = listing_.as_lanes(bits, compute_dtype(memory.dtype));
-      listing_.body.push_back({.role = Role::store, .step = step, .dtype = memory.dtype, .space = memory.space});
+      listing_.body.push_back(
+          {.role = Role::store, .step = step, .dtype = memory.dtype, .space = memory.space, .pattern = pattern});
     }
   }
 
@@ -336,8 +362,40 @@ class Lowering {
                      .wide = dtype == int64});
   }
 
+  bool only_computes(ir::Id id) const {
+    bool computes = true;
+    const auto visit = [&](const ir::Instruction& instruction) {
+      const Op op = instruction.op;
+      computes &= (ir::is_pure(op) && op != Op::assume_uniform) || op == Op::read || op == Op::declare ||
+                  op == Op::assign || op == Op::branch || op == Op::comment;
+    };
+    if (id != ir::none) ir::for_each_instruction(kernel_, visit, id);
+    return computes;
+  }
+
+  /// All lanes go through the block, and its assignments select. So straight code stays straight.
+  void guarded(Register condition, ir::Id body) {
+    if (guard_ != zero) condition = listing_.math(Math::bit_and, bool_, condition, guard_);
+    const int end = listing_.new_label();
+    const Register enclosing = std::exchange(guard_, listing_.add({.bytes = 4}));
+    listing_.body.push_back({Role::guard, {.run = steps::guard, .result = guard_, .in = {condition}, .jump = end}});
+    block(body);
+    listing_.body.push_back({Role::guard_end, {.jump = end}});
+    guard_ = enclosing;
+  }
+
   void branch(const ir::Instruction& instruction) {
     const Register condition = operand(instruction, 0).whole;
+    const ir::Instruction* test = values_.definition(instruction.operands[0]);
+    const bool compares = test != nullptr && test->op == Op::less;
+    const bool bounds_index = compares && operand(*test, 0).is_linear() && operand(*test, 0).stride != zero;
+    if (guard_ != zero || (!listing_.is_scalar(condition) && !bounds_index && only_computes(instruction.body) &&
+                           only_computes(instruction.otherwise))) {
+      guarded(condition, instruction.body);
+      if (instruction.otherwise == ir::none) return;
+      return guarded(listing_.math(Math::bit_xor, bool_, condition, listing_.constant(true_bits)),
+                     instruction.otherwise);
+    }
     const bool has_otherwise = instruction.otherwise != ir::none;
     const int end = listing_.new_label();
     const int otherwise = has_otherwise ? listing_.new_label() : end;
@@ -347,8 +405,7 @@ class Lowering {
     if (divergent) {
       enter();
       part_end_ = otherwise;
-      const ir::Instruction* test = values_.definition(instruction.operands[0]);
-      if (test != nullptr && test->op == Op::less) {
+      if (compares) {
         keep_less(operand(*test, 0), operand(*test, 1), operand_dtype(*test, 0), condition, otherwise);
       } else {
         keep_if(condition, otherwise);
@@ -429,11 +486,15 @@ class Lowering {
   Values values_;
   std::vector<Variable> variables_;
   std::vector<Register> addresses_;
+  /// How many blocks lie around this point.
+  int depth_ = 0;
   /// How many divergent branches and loops lie around this point.
   int level_ = 0;
   /// The label at which the innermost of those ends, or turns to its other branch.
   int part_end_ = 0;
   Loop loop_;
+  /// Inside a guard, the lanes for which assignments count.
+  Register guard_ = zero;
 };
 
 }  // namespace

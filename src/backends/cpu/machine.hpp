@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "backends/cpu/stream.hpp"
+
 // The machine that runs a workgroup: its threads are lanes, which go through a flat list of steps together.
 namespace warploom::backends::cpu {
 
@@ -53,6 +55,22 @@ struct LaneSet {
   static constexpr int word_count = max_lanes / 64;
   std::array<std::uint64_t, word_count> words{};
 
+  /// The bits of `count` lanes, a power of two up to 64, from a multiple of it.
+  template <std::size_t count>
+  [[gnu::always_inline]] std::uint64_t bits(std::size_t first) const {
+    if constexpr (count == 64) return words[first / 64];
+    return (words[first / 64] >> (first % 64)) & (~std::uint64_t{0} >> (64 - count));
+  }
+  /// Whether it has `count` such lanes, or more than 64.
+  template <std::size_t count>
+  [[gnu::always_inline]] bool holds(std::size_t first) const {
+    if constexpr (count > 64) {
+      return holds<64>(first) && holds<count - 64>(first + 64);
+    } else {
+      return (~bits<count>(first) << (64 - count)) == 0;
+    }
+  }
+
   LaneSet operator&(LaneSet other) const {
     for (int word = 0; word < word_count; ++word) other.words[word] &= words[word];
     return other;
@@ -86,16 +104,19 @@ struct Frame {
   int end = 0;
   /// One past the last active lane.
   int extent = 0;
-  /// Whether all lanes below `extent` are active.
-  bool dense = true;
+  /// Equal to `extent` if all lanes below that are active, and otherwise 0.
+  int dense_extent = 0;
   LaneSet active;
   Level* levels = nullptr;
   /// Where lane arrays, shared and local memory lie.
   std::byte* scratch = nullptr;
+  /// Room for one block of a chain, for any link to use while it runs.
+  void* buffer = nullptr;
   Checker* checker = nullptr;
-  /// A bit for each of the first 64 memories, set if stores to it should bypass the caches.
-  std::uint64_t uncached = 0;
+  /// One for each memory.
+  Stream* streams = nullptr;
 
+  bool dense() const { return dense_extent != 0; }
   void activate(const LaneSet& lanes);
   void activate_first(int count);
 
@@ -121,6 +142,8 @@ struct Step {
   std::int32_t detail = 0;
   /// Whether its indices or values have 64 bits.
   bool wide = false;
+  /// That an access touches.
+  std::uint16_t memory = 0;
 
   const Step* next() const { return this + 1; }
   const Step* target() const { return this + jump; }

@@ -67,7 +67,7 @@ void write_in_place(std::vector<Node>& nodes, const Listing& listing) {
     Node& node = nodes[at];
     const Register value = node.step.in[0], variable = node.step.result;
     const int made = lifetimes[value].first;
-    if (node.role >= Role::other) last_control = at;
+    if (node.role >= Role::guard) last_control = at;
     const bool redundant = is_copy(node, listing) && !listing.registers[value].variable && made > last_control &&
                            nodes[made].role == Role::math && last_touch[value] == made && lifetimes[value].last == at &&
                            last_touch[variable] <= made;
@@ -89,7 +89,9 @@ void load_in_place(std::vector<Node>& nodes, const Listing& listing) {
     if (nodes[at].role == Role::store || nodes[at].role == Role::atomic) hazards[kind(nodes[at].space)].push_back(at);
   }
   for (Node& node : nodes) {
-    if (node.role != Role::load || node.step.run != load_function(node.dtype, Pattern::linear)) continue;
+    const bool in_scratch = node.space > ir::Space::pointer;
+    if (node.role != Role::load || node.pattern != Pattern::linear || itemsize(node.dtype) < 4) continue;
+    if (!node.whole_blocks && !in_scratch) continue;
     Lifetime life = lifetimes[node.step.result];
     // Its last use may itself be a store, which could overwrite one lane's element before it has read it.
     Node& last = nodes[life.last];
@@ -97,7 +99,9 @@ void load_in_place(std::vector<Node>& nodes, const Listing& listing) {
     if (last.role == Role::atomic || (last.role == Role::store && std::any_of(&nodes[life.first], &last, is_barrier))) {
       ++life.last;
     }
-    if (!any_within(hazards[kind(node.space)], life)) node.step.run = load_function(node.dtype, borrowing(node.space));
+    if (any_within(hazards[kind(node.space)], life)) continue;
+    node.pattern = in_scratch ? Pattern::borrowed_scratch : Pattern::borrowed;
+    node.step.run = load_function(node.dtype, node.pattern);
   }
 }
 

@@ -48,9 +48,8 @@ Lowered lower(const ir::Kernel& kernel, const DeviceInfo& device, bool checking)
 /// Drops unused steps and copies. The result holds the prologue, a `stop`, the body as a loop, and a `stop`.
 std::vector<Node> optimize(Listing& listing);
 
-inline Pattern borrowing(ir::Space space) {
-  return space <= ir::Space::pointer ? Pattern::borrowed : Pattern::borrowed_scratch;
-}
+/// Reorders one stretch of straight code.
+void schedule(std::span<Node> nodes, const Listing& listing);
 
 /// Groups straight code into chains and strips.
 std::vector<Node> group(std::vector<Node> nodes, Listing& listing, int lanes);
@@ -74,6 +73,8 @@ struct Program final : runtime::Program {
   std::vector<Register> in_scratch;
   /// Shared and local memory come first, then lane arrays.
   std::size_t memory_bytes = 0;
+  /// Where the Frame's buffer lies.
+  std::size_t buffer = 0;
   std::size_t scratch_bytes = 0;
   /// A rough count of the operations in one workgroup.
   double cost = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -20,20 +21,20 @@ constexpr int pieces_per_thread = 16;
 /// An output this large pushes itself out of the caches anyway, so reading its lines before writing them is a waste.
 constexpr std::int64_t least_uncached_bytes = 16 << 20;
 
-std::uint64_t find_uncached(const Interface& interface, std::span<const runtime::BoundArgument> arguments) {
+std::vector<Stream> make_streams(const Interface& interface, std::span<const runtime::BoundArgument> arguments) {
   const auto start = [](const runtime::BoundArgument& argument) {
     return argument.allocation != nullptr ? Slot::of(argument.allocation->handle).bits + argument.offset : 0;
   };
-  std::uint64_t uncached = 0;
+  std::vector<Stream> streams(interface.memories.size());
   for (std::size_t k = 0; k < arguments.size(); ++k) {
     const ir::Id memory = interface.parameters[k].memory;
-    if (memory == ir::none || memory >= 64 || interface.loaded[memory]) continue;
+    if (memory == ir::none || interface.loaded[memory]) continue;
     if (arguments[k].end - arguments[k].begin < least_uncached_bytes) continue;
     const auto is_same = [&](const auto& other) { return start(other) == start(arguments[k]); };
     const bool in_place = std::count_if(arguments.begin(), arguments.end(), is_same) > 1;
-    if (!in_place) uncached |= std::uint64_t{1} << memory;
+    streams[memory].uncached = !in_place;
   }
-  return uncached;
+  return streams;
 }
 
 struct alignas(64) CacheLine {
@@ -48,9 +49,11 @@ class Worker {
       : program_(program),
         scratch_(new CacheLine[program.scratch_bytes / sizeof(CacheLine)]),
         slots_(program.slots),
-        levels_(program.interface.levels + 1) {
+        levels_(program.interface.levels + 1),
+        streams_(make_streams(program.interface, arguments)) {
     frame_ = {
         .slots = slots_.data(), .levels = levels_.data(), .scratch = reinterpret_cast<std::byte*>(scratch_.get())};
+    frame_.buffer = frame_.scratch + program.buffer;
     if (checks != nullptr) frame_.checker = &checker_.emplace(program, arguments, *checks);
     for (const Register id : program.in_scratch) slots_[id] = Slot::of(frame_.scratch + slots_[id].bits);
     for (std::size_t k = 0; k < program.interface.parameters.size(); ++k) {
@@ -59,19 +62,22 @@ class Worker {
       slots_[program.interface.parameter_registers[k]].bits =
           is_buffer ? Slot::of(argument.allocation->handle).bits + argument.offset : argument.bits;
     }
-    frame_.uncached = find_uncached(program.interface, arguments);
+    frame_.streams = streams_.data();
     slots_[group_count_register].bits = workgroups;
     frame_.activate_first(program.interface.lanes);
     run_steps(program.steps.data(), frame_);
   }
 
   void run(std::int64_t first, std::int64_t limit) {
+    const bool uncached = std::any_of(streams_.begin(), streams_.end(), std::mem_fn(&Stream::uncached));
     for (std::int64_t group = first; group < limit; ++group) {
       slots_[group_id_register].bits = group;
       if (checker_) checker_->begin_workgroup(frame_);
       run_steps(&program_.steps[program_.body], frame_);
+      for (Stream& stream : streams_) stream.end_workgroup(group == next_group_);
+      next_group_ = group + 1;
     }
-    if (frame_.uncached != 0) hwy::FlushStream();
+    if (uncached) hwy::FlushStream();
   }
 
  private:
@@ -79,6 +85,8 @@ class Worker {
   std::unique_ptr<CacheLine[]> scratch_;
   std::vector<Slot> slots_;
   std::vector<Level> levels_;
+  std::vector<Stream> streams_;
+  std::int64_t next_group_ = -1;
   std::optional<Checker> checker_;
   Frame frame_;
 };

@@ -15,7 +15,7 @@ To convert(From x) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     constexpr auto lowest = static_cast<double>(std::numeric_limits<To>::min());
     constexpr auto beyond = 2 * static_cast<double>(To{1} << (std::numeric_limits<To>::digits - 1));
-    if (!(std::trunc(x) >= lowest && x < beyond)) return 0;
+    if (!((x >= lowest || x > lowest - 1) && x < beyond)) return 0;
   }
   return static_cast<To>(x);
 }

@@ -17,9 +17,9 @@ void Frame::activate(const LaneSet& lanes) {
   const std::uint64_t top = lanes.words[last];
   std::uint64_t below = ~std::uint64_t{0};
   for (int word = 0; word < last; ++word) below &= lanes.words[word];
-  dense = ~below == 0 && (top & (top + 1)) == 0;
   begin = 0;
   end = extent = 64 * last + 64 - std::countl_zero(top);
+  dense_extent = ~below == 0 && (top & (top + 1)) == 0 ? extent : 0;
 }
 
 namespace {
@@ -44,9 +44,8 @@ LaneSet first_lanes(int count) {
 
 void Frame::activate_first(int count) {
   active = first_lanes(count);
-  dense = true;
   begin = 0;
-  end = extent = count;
+  end = extent = dense_extent = count;
 }
 
 namespace steps {
@@ -70,7 +69,7 @@ const Step* keep_none(const Step& step, Frame& frame) {
 void set_aside_all_but(const LaneSet& lanes, Level& level, const Frame& frame) {
   if (!std::exchange(level.split, true)) {
     level.after = frame.active;
-    level.dense_extent = frame.dense ? frame.extent : 0;
+    level.dense_extent = frame.dense_extent;
   }
   level.aside = Level::Aside::some;
   level.other = frame.active - lanes;
@@ -170,7 +169,7 @@ const Step* keep_below(const Step& step, Frame& frame) {
   if (base >= limit) return keep_none(step, frame);
   const auto room = static_cast<std::uint32_t>(limit - base), pace = static_cast<std::uint32_t>(stride);
   const auto count = static_cast<int>((room + pace - 1) / pace);
-  if (!frame.dense) return keep(first_lanes(count), step, frame);
+  if (!frame.dense()) return keep(first_lanes(count), step, frame);
   set_aside_all_but(first_lanes(count), frame.levels[step.detail], frame);
   frame.activate_first(count);
   return step.next();
@@ -211,6 +210,14 @@ const Step* in_strips(const Step& step, Frame& frame) {
   }
   frame.begin = 0;
   return step.target();
+}
+
+const Step* guard(const Step& step, Frame& frame) {
+  const auto* bools = frame.slots[step.in[0]].array<std::uint32_t>() + frame.begin;
+  const int count = frame.end - frame.begin;
+  if (true_lanes(bools, count).words == LaneSet().words) return step.target();
+  std::memcpy(frame.slots[step.result].array<std::uint32_t>() + frame.begin, bools, count * sizeof(*bools));
+  return step.next();
 }
 
 const Step* assign(const Step& step, Frame& frame) {

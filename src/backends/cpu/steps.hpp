@@ -28,6 +28,8 @@ const Step* break_if(const Step& step, Frame& frame);
 /// Runs the steps up to the next `stop` on `detail` lanes at a time, so that their arrays stay in the nearest cache.
 const Step* in_strips(const Step& step, Frame& frame);
 
+/// (bools) jumps if they are false in all the lanes at hand, and otherwise copies them to its result.
+const Step* guard(const Step& step, Frame& frame);
 /// (lanes) copies the active ones to its result.
 const Step* assign(const Step& step, Frame& frame);
 /// (lanes) -> the first active lane's value, as a scalar.

@@ -1,5 +1,6 @@
 #include "backends/cpu/values.hpp"
 
+#include <algorithm>
 #include <limits>
 
 #include "backends/cpu/chain.hpp"
@@ -56,6 +57,12 @@ Values::Values(const ir::Kernel& kernel, Listing& listing)
 
 Value Values::plain(Register whole) const {
   return listing_.is_scalar(whole) ? Value{.whole = whole, .base = whole} : Value{.whole = whole, .offsets = whole};
+}
+
+bool Values::is_invariant(const Value& x) const {
+  const Register parts[] = {x.whole, x.base, x.stride, x.offsets, x.clamped.base, x.clamped.stride, x.clamped.last};
+  return std::all_of(std::begin(parts), std::end(parts),
+                     [&](Register part) { return listing_.registers[part].invariant; });
 }
 
 Value Values::linear(DType dtype, Register base, Register stride) {

@@ -37,6 +37,8 @@ class Values {
   void define(const ir::Instruction& instruction);
 
   Value plain(Register whole) const;
+  /// Whether every view of it is.
+  bool is_invariant(const Value& x) const;
   Value lane_id(DType dtype);
   /// Adds or subtracts integers.
   Value sum(Math math, DType dtype, const Value& a, const Value& b);

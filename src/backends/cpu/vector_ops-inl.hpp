@@ -108,6 +108,17 @@ HWY_INLINE auto quotient(D d, hn::Vec<D> a, hn::Vec<D> b) {
   }
 }
 
+// x86's own minimum and maximum treat NaN and zeros just so.
+template <class V>
+HWY_INLINE V first_if_greater(V a, V b) {
+  return HWY_ARCH_X86 ? hn::Max(a, b) : hn::IfThenElse(hn::Lt(b, a), a, b);
+}
+
+template <class V>
+HWY_INLINE V first_if_less(V a, V b) {
+  return HWY_ARCH_X86 ? hn::Min(a, b) : hn::IfThenElse(hn::Lt(a, b), a, b);
+}
+
 template <Math math, class D, class A, class V = hn::Vec<D>>
 HWY_INLINE auto evaluate([[maybe_unused]] D d, A a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
   using enum Math;
@@ -132,8 +143,8 @@ HWY_INLINE auto evaluate([[maybe_unused]] D d, A a, [[maybe_unused]] V b, [[mayb
   if constexpr (math == divide) return quotient(d, a, b);
   if constexpr (math == min) return hn::Min(a, b);
   if constexpr (math == max) return hn::Max(a, b);
-  if constexpr (math == maximum) return hn::IfThenElse(hn::Or(hn::IsNaN(a), hn::Lt(b, a)), a, b);
-  if constexpr (math == minimum) return hn::IfThenElse(hn::Or(hn::IsNaN(a), hn::Lt(a, b)), a, b);
+  if constexpr (math == maximum) return hn::IfThenElse(hn::IsNaN(a), a, first_if_greater(a, b));
+  if constexpr (math == minimum) return hn::IfThenElse(hn::IsNaN(a), a, first_if_less(a, b));
   if constexpr (math == bit_and) return a & b;
   if constexpr (math == bit_or) return a | b;
   if constexpr (math == bit_xor) return a ^ b;

@@ -45,7 +45,11 @@ Expr approximate_gate(const Expr& x, const Expr& slope) {
 }
 
 Expr logistic_value(const Expr& x, const Promoted& type) {
-  return may_approximate(type) ? approximate_gate(x, -std::numbers::log2e) : logistic(x, type).value;
+  if (may_approximate(type)) return approximate_gate(x, -std::numbers::log2e);
+  const auto everywhere = [&] { return logistic(x, type).value; };
+  if (target().vector_bytes != 0) return everywhere();
+  // Where threads are SIMD lanes every operation counts, and a branch that none takes costs little.
+  return unless(reaches(x, moderate_limit(x)), 1 / (moderate_exp(-x) + 1), everywhere);
 }
 
 /// x * gate, for a gate that vanishes toward minus infinity.

@@ -53,9 +53,6 @@ Expr moderate_expm1(const Expr& x) {
   return fma(power, reduced_expm1(reduced.r), opaque(power - 1));
 }
 
-/// Below it exp(x) and exp(-x) are normal.
-double moderate_limit(const Expr& x) { return format_of(x).pick(86, 707); }
-
 /// exp(x) / 2, finite for as long as it can be.
 Expr half_exp(const Expr& x) {
   const Expr root = real_exp(x * 0.5);
@@ -74,6 +71,13 @@ Expr real_exp2(const Expr& x) {
   // CUDA's own is not exact at every integer.
   const NearestInteger k = nearest_integer(x, 1);
   return scale_result(fraction_exp2(x, k), k, x, 1);
+}
+
+double moderate_limit(const Expr& x) { return format_of(x).pick(86, 707); }
+
+Expr moderate_exp(const Expr& x) {
+  const Reduced reduced = reduce(x);
+  return add_to_exponent(reduced_exp(reduced.r), reduced.k);
 }
 
 Expr moderate_exp2(const Expr& x) {

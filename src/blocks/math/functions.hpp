@@ -11,7 +11,10 @@ inline bool driver_is_accurate() { return target().capabilities.accurate_math; }
 // exponential.cpp
 Expr real_exp(const Expr& x);
 Expr real_exp2(const Expr& x);
-/// For |x| so small that the result is normal.
+/// Below it exp(x) and exp(-x) are normal.
+double moderate_limit(const Expr& x);
+/// These two are for |x| so small that the result is normal.
+Expr moderate_exp(const Expr& x);
 Expr moderate_exp2(const Expr& x);
 Expr real_expm1(const Expr& x);
 /// exp(x.high + x.low), exact wherever the result is representable.

@@ -59,6 +59,7 @@ bool tiles_pay(const MapProblem& problem, const DeviceInfo& /*device*/) {
 }
 
 constexpr runtime::Variant<MapProblem> variants[] = {
+    {"slabs", fits_slabs, launch_slabs},
     {"tiled", fits_tiles, launch_tiled, tiles_pay},
     {"streaming", [](const MapProblem&, const DeviceInfo&) { return true; }, launch_streaming},
 };

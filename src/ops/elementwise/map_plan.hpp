@@ -52,7 +52,7 @@ bool allows_vectors(const MapProblem& problem, int array, int axis, int width);
 
 void launch_streaming(const MapProblem& problem);
 
-/// How the streaming kernel covers a row: whole tiles first, and then one element for each thread.
+/// How the streaming kernel covers its elements: whole tiles first, and then one element for each thread.
 struct Tiling {
   int threads;
   int tile;
@@ -68,6 +68,9 @@ struct DenseKernel {
 };
 DenseKernel dense_kernel(std::string_view op, Device device, const kernel::Function& function,
                          const std::vector<DType>& dtypes);
+
+bool fits_slabs(const MapProblem& problem, const DeviceInfo& device);
+void launch_slabs(const MapProblem& problem);
 
 /// The axis along which some input is contiguous while the output is not, or -1.
 int transposed_axis(const MapProblem& problem);

@@ -32,8 +32,6 @@ struct StreamingSpec {
   std::vector<Walk> walks;
   DType index_dtype = int32;
   int rank_class = 1;
-  /// If not 0, each workgroup stays in one row, found by an Indexer of this rank, and `walks` describe that row.
-  int outer_rank_class = 0;
   int threads = 256;
   int width = 1;
   int unroll = 1;
@@ -48,8 +46,7 @@ class StreamingKernel {
       : spec_(spec),
         operands_(spec.function, spec.dtypes),
         length_(scalar("length", spec.index_dtype)),
-        whole_tiles_(scalar("whole_tiles", int32)),
-        bases_(spec.walks.size(), 0) {
+        whole_tiles_(scalar("whole_tiles", int32)) {
     if (const auto indexed = std::count_if(spec.walks.begin(), spec.walks.end(), is_indexed); indexed > 0) {
       indexer_.emplace("array", spec.rank_class, static_cast<int>(indexed), spec.index_dtype);
     }
@@ -57,7 +54,7 @@ class StreamingKernel {
 
   void trace() {
     set_workgroup_size(spec_.threads);
-    const Expr group = spec_.outer_rank_class > 0 ? enter_row() : group_id();
+    const Expr group = group_id();
     const int step = spec_.threads * spec_.width;
     const auto index = [&](const Expr& x) { return cast(x, spec_.index_dtype); };
 
@@ -75,20 +72,10 @@ class StreamingKernel {
   }
 
  private:
-  /// Sets `bases_` to this workgroup's row, and returns its number within the row.
-  Expr enter_row() {
-    const Divisor groups_per_row("groups_per_row", int32);
-    const Indexer rows("rows", spec_.outer_rank_class, static_cast<int>(bases_.size()), spec_.index_dtype);
-    const auto [row, group] = groups_per_row.divide(group_id());
-    bases_ = rows.offsets(cast(row, spec_.index_dtype));
-    return group;
-  }
-
   Expr offset(int array, const Expr& position) const {
     const Walk walk = spec_.walks[array];
-    if (!is_indexed(walk)) return walk == Walk::single ? bases_[array] : bases_[array] + position;
-    return bases_[array] +
-           indexer_->offsets(position)[std::count_if(spec_.walks.begin(), spec_.walks.begin() + array, is_indexed)];
+    if (!is_indexed(walk)) return walk == Walk::single ? Expr(0) : position;
+    return indexer_->offsets(position)[std::count_if(spec_.walks.begin(), spec_.walks.begin() + array, is_indexed)];
   }
 
   bool is_one_access(int array) const { return spec_.walks[array] == Walk::flat || spec_.walks[array] == Walk::row; }
@@ -127,40 +114,27 @@ class StreamingKernel {
   MapOperands operands_;
   Expr length_, whole_tiles_;
   std::optional<Indexer> indexer_;
-  Exprs bases_;
 };
 
 void streaming_kernel(const StreamingSpec& spec) { StreamingKernel(spec).trace(); }
 
-/// `walked` is the problem's layout, or just its last axis.
-Walk classify(const MapProblem& problem, const Layout& walked, int array, int width) {
-  const Strides& strides = walked.strides[array];
+Walk classify(const MapProblem& problem, int array, int width) {
+  const Strides& strides = problem.layout.strides[array];
   if (std::all_of(strides.begin(), strides.end(), [](std::int64_t stride) { return stride == 0; })) return Walk::single;
-  if (strides == row_major_strides(walked.shape)) {
+  if (strides == row_major_strides(problem.layout.shape)) {
     const Array& x = problem.arrays[array];
     return width == 1 || runtime::alignment(x) >= std::min(16, width * itemsize(x.dtype())) ? Walk::flat
                                                                                             : Walk::flat_unaligned;
   }
-  if (walked.shape.back() % width != 0) return Walk::scattered;
+  if (problem.layout.shape.back() % width != 0) return Walk::scattered;
   if (strides.back() == 0) return Walk::row_single;
   return allows_vectors(problem, array, problem.layout.shape.size() - 1, width) ? Walk::row : Walk::scattered;
 }
 
-/// Moves all but the last axis of `walked` to the result.
-Layout split_rows(Layout& walked) {
-  Layout rows = walked;
-  const int last = walked.shape.size() - 1;
-  rows.shape.erase(last);
-  for (Strides& strides : rows.strides) strides.erase(last);
-  walked.shape = {walked.shape.back()};
-  for (Strides& strides : walked.strides) strides = {strides.back()};
-  return rows;
-}
-
-void choose_tile(StreamingSpec& spec, const DeviceInfo& device, std::int64_t length) {
+void choose_tile(StreamingSpec& spec, const DeviceInfo& device) {
   if (device.vector_bytes == 0) {
-    // The interpreter pays for each instruction of each workgroup, so its workgroups are as wide as a row allows.
-    spec.threads = std::min(device.max_workgroup_size, length >= 768 || spec.outer_rank_class == 0 ? 1024 : 256);
+    // The interpreter pays for each instruction of each workgroup.
+    spec.threads = std::min(device.max_workgroup_size, 1024);
     return;
   }
   // On an H100, one 16-byte access for each thread and array is fastest (3,014 GB/s, against 2,977 with four), so only
@@ -181,7 +155,7 @@ DenseKernel dense_kernel(std::string_view op, Device device, const Function& fun
                      .dtypes = dtypes,
                      .walks = std::vector(dtypes.size(), Walk::flat),
                      .width = preferred_width(device.info(), dtypes)};
-  choose_tile(spec, device.info(), 0);
+  choose_tile(spec, device.info());
   return {device.context().kernels().get(Kernel(op, streaming_kernel), &spec), spec.tiling()};
 }
 
@@ -190,32 +164,17 @@ void launch_streaming(const MapProblem& problem) {
   spec.width = preferred_width(problem.device.info(), spec.dtypes);
   const int arrays = static_cast<int>(problem.arrays.size());
 
-  // Where threads are SIMD lanes, an offset worked out for each of them makes every access a gather.
-  constexpr std::int64_t shortest_row = 64;
-  const bool by_rows = problem.device.info().vector_bytes == 0 && problem.layout.shape.size() > 1 &&
-                       problem.layout.shape.back() >= shortest_row;
-  Layout row;
-  Layout rows;
-  if (by_rows) {
-    row = problem.layout;
-    rows = split_rows(row);
-    spec.outer_rank_class = rows.rank_class();
-  }
-  const Layout& walked = by_rows ? row : problem.layout;
-
   // Runs of lone stores would spread each warp's writes over many lines.
-  if (const Walk first = classify(problem, walked, 0, spec.width); first != Walk::flat && first != Walk::row)
-    spec.width = 1;
-  Layout indexed{walked.shape, {}};
+  if (const Walk first = classify(problem, 0, spec.width); first != Walk::flat && first != Walk::row) spec.width = 1;
+  Layout indexed{problem.layout.shape, {}};
   spec.walks.reserve(arrays);
   for (int array = 0; array < arrays; ++array) {
-    spec.walks.push_back(classify(problem, walked, array, spec.width));
-    if (is_indexed(spec.walks.back())) indexed.strides.push_back(walked.strides[array]);
+    spec.walks.push_back(classify(problem, array, spec.width));
+    if (is_indexed(spec.walks.back())) indexed.strides.push_back(problem.layout.strides[array]);
   }
-  const std::int64_t length = by_rows ? walked.shape.back() : problem.arrays[0].size();
-  choose_tile(spec, problem.device.info(), length);
+  const std::int64_t length = problem.arrays[0].size();
+  choose_tile(spec, problem.device.info());
 
-  const std::int64_t groups_per_row = spec.tiling().workgroups(length);
   Arguments arguments = MapOperands::arguments(problem);
   arguments.emplace_back(length);
   arguments.emplace_back(spec.tiling().whole_tiles(length));
@@ -223,12 +182,7 @@ void launch_streaming(const MapProblem& problem) {
     spec.rank_class = indexed.rank_class();
     Indexer::append(arguments, indexed, spec.rank_class, spec.index_dtype);
   }
-  if (by_rows) {
-    Divisor::append(arguments, groups_per_row, int32);
-    Indexer::append(arguments, rows, spec.outer_rank_class, spec.index_dtype);
-  }
-  Kernel(problem.op, streaming_kernel)
-      .launch(problem.device, spec, groups_per_row * (problem.arrays[0].size() / length), arguments);
+  Kernel(problem.op, streaming_kernel).launch(problem.device, spec, spec.tiling().workgroups(length), arguments);
 }
 
 }  // namespace warploom::ops

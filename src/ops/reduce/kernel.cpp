@@ -1,6 +1,8 @@
 #include "ops/reduce/kernel.hpp"
 
+#include "blocks/packed_reduce.hpp"
 #include "warploom/kernel/control.hpp"
+#include "warploom/kernel/workgroup.hpp"
 
 namespace warploom::ops::reduce {
 namespace {
@@ -17,18 +19,15 @@ struct Item {
 
 class Pass {
  public:
-  explicit Pass(const PassSpec& spec)
-      : spec_(spec),
-        tiling_(spec.tiling),
-        reducer_(reducer(spec.kind)),
-        fields_(reducer_.fields(spec.element_dtype, spec.position_dtype)),
-        walker_(tiling_) {
+  explicit Pass(const PassSpec& spec) : spec_(spec), tiling_(spec.tiling), walker_(tiling_) {
     for (int i = 0; i < spec.inputs; ++i) inputs_.push_back(input("x", tiling_.operands[i].dtype, {tiling_.streaming}));
     for (std::size_t i = 0; i < spec.numbers.size(); ++i) {
       numbers_.push_back(spec.numbers[i] ? scalar("number", spec.function.argument_types()[i].dtype) : Expr());
     }
     if (spec.target == PassSpec::Target::partials) {
-      for (const Field& field : fields_) outputs_.push_back(output("partials", field.dtype));
+      for (const Field& field : reducer(spec.kind).fields(spec.element_dtype, spec.position_dtype)) {
+        outputs_.push_back(output("partials", field.dtype));
+      }
     } else {
       for (std::size_t i = spec.inputs; i < tiling_.operands.size(); ++i) {
         outputs_.push_back(output("out", tiling_.operands[i].dtype));
@@ -39,10 +38,35 @@ class Pass {
   }
 
   void run() {
+    const Reducer& definition = reducer(spec_.kind);
+    const auto in_full = [&] {
+      walk_lines(definition);
+      conclude([&](const Walker& walker, const Exprs& states) { write(walker, states); });
+    };
+    const Shortcut& shortcut = definition.shortcut;
+    if (!tiling_.simd || shortcut.reducer == nullptr || spec_.source != PassSpec::Source::elements) return in_full();
+
+    const Memory failed = shared_memory(int32, 1, {.name = "failed"});
+    failed.store(0, 0);
+    barrier();
+    walk_lines(*shortcut.reducer);
+    conclude([&](const Walker& walker, const Exprs& state) {
+      when(shortcut.fails(state), [&] { failed.store(0, 1); });
+      write(walker, shortcut.full_state(state));
+    });
+    barrier();
+    when(assume_uniform(failed.load(0)) != 0, in_full);
+  }
+
+ private:
+  void walk_lines(const Reducer& definition) {
+    reducer_ = &definition;
+    fields_ = definition.fields(spec_.element_dtype, spec_.position_dtype);
+    states_.clear();
     for (int line = 0; line < tiling_.lines(); ++line) {
       Vars& state = states_.emplace_back();
       for (const Field& field : fields_) state.emplace_back(constant(field.identity, field.dtype), "state");
-      if (reducer_.shifted && spec_.source == PassSpec::Source::elements) {
+      if (reducer_->shifted && spec_.source == PassSpec::Source::elements) {
         const Expr first = element(load_at(constant(0, tiling_.index), line));
         shifts_.push_back(cast(first, inexact_dtype(first.dtype())));
       }
@@ -52,15 +76,11 @@ class Pass {
     const Expr first = walker_.split() * stretch_;
     const Expr end = first + min(stretch_, walker_.units() - first);
     const Expr whole_end = end - (end - first) % span;
-    for (auto start : loop(first, whole_end, span, {.unroll = 1})) take_units(start, {});
-    when(whole_end < end, [&] { take_units(whole_end, end); });
+    for (auto start : loop(first, whole_end, span, {.unroll = 1})) take_units(start, spec_.unroll);
+    when(whole_end < end, [&] { tiling_.simd ? take_rest(whole_end, end) : take_units(whole_end, spec_.unroll, end); });
     if (tiling_.peeled) when(walker_.split() == 0, [&] { take_edges(); });
-
-    const std::vector<Exprs> states = merge_across_team();
-    when(walker_.active() & (walker_.member() == 0), [&] { write(states); });
   }
 
- private:
   Exprs load_at(const Expr& position, int line) const {
     Exprs values;
     for (int i = 0; i < spec_.inputs; ++i) values.push_back(inputs_[i].load(walker_.offset_at(i, position, line)));
@@ -78,10 +98,10 @@ class Pass {
   }
 
   /// Past `end`, if defined, a thread reads the last unit again: no branch stands between its loads.
-  void take_units(const Expr& start, const Expr& end) {
+  void take_units(const Expr& start, int count, const Expr& end = {}) {
     std::vector<std::vector<Item>> items(tiling_.lines());
     const Expr first = start + walker_.member();
-    for (int turn = 0; turn < spec_.unroll; ++turn) {
+    for (int turn = 0; turn < count; ++turn) {
       Expr unit = first + turn * tiling_.height;
       Expr present;
       if (end.defined()) {
@@ -99,6 +119,23 @@ class Pass {
     for (int line = 0; line < tiling_.lines(); ++line) absorb(line, items[line]);
   }
 
+  /// Where branches that all threads share are cheaper than needless loads.
+  void take_rest(const Expr& start, const Expr& end) {
+    const int height = tiling_.height;
+    const Expr turns = (end - start) / height;
+    for (int count = power_of_two_below(spec_.unroll - 1, spec_.unroll); count > 0; count /= 2) {
+      when((turns & count) != 0, [&] { take_units(start + (turns & -(2 * count)) * height, count); });
+    }
+    if (height == 1) return;
+    const Expr done = start + turns * height;
+    when(done < end, [&] {
+      const Expr unit = end - height + walker_.member();
+      Item item{{}, unit, walker_.member() >= done - (end - height)};
+      for (int i = 0; i < spec_.inputs; ++i) item.inputs.push_back(walker_.load(i, inputs_[i], unit)[0]);
+      absorb(0, {item});
+    });
+  }
+
   void take_edges() {
     for (auto edge : loop(walker_.member(), walker_.edge_count(), tiling_.height, {.unroll = 1})) {
       const Expr position = walker_.edge_position(edge);
@@ -108,7 +145,7 @@ class Pass {
 
   void absorb(int line, const std::vector<Item>& items) {
     const Exprs summary = spec_.source == PassSpec::Source::elements ? summarize(line, items) : merge_partials(items);
-    const Exprs merged = reducer_.merge(read(states_[line]), summary);
+    const Exprs merged = reducer_->merge(read(states_[line]), summary);
     for (std::size_t i = 0; i < merged.size(); ++i) states_[line][i] = merged[i];
   }
 
@@ -116,11 +153,11 @@ class Pass {
     Chunk chunk;
     for (const Item& item : items) {
       const Expr x = element(item.inputs);
-      chunk.values.push_back(reducer_.shifted ? in_order(cast(x, shifts_[line].dtype()) - shifts_[line]) : x);
+      chunk.values.push_back(reducer_->shifted ? in_order(cast(x, shifts_[line].dtype()) - shifts_[line]) : x);
       chunk.positions.push_back(item.position);
       if (item.present.defined()) chunk.present.push_back(item.present);
     }
-    return reducer_.summarize(chunk);
+    return reducer_->summarize(chunk);
   }
 
   Exprs merge_partials(const std::vector<Item>& items) const {
@@ -130,51 +167,63 @@ class Pass {
       if (!item.present.defined()) continue;
       for (std::size_t i = 0; i < state.size(); ++i) state[i] = select(item.present, state[i], fields_[i].identity);
     }
-    return tree_reduce(partials, reducer_.merge);
+    return tree_reduce(partials, reducer_->merge);
   }
 
-  /// Each line's state. All go through one collective, to share its barriers.
-  std::vector<Exprs> merge_across_team() const {
-    const auto state_of = [&](const Exprs& all, int line) {
-      return Exprs(all.begin() + line * std::ssize(fields_), all.begin() + (line + 1) * std::ssize(fields_));
-    };
+  /// Of one line, among those of all.
+  Exprs state_of(const Exprs& all, int line) const {
+    const auto fields = std::ssize(all) / tiling_.lines();
+    return {all.begin() + line * fields, all.begin() + (line + 1) * fields};
+  }
+
+  /// All lines go through one collective, to share its barriers.
+  void conclude(const std::function<void(const Walker&, const Exprs&)>& use) const {
     Exprs own;
     for (const Vars& state : states_) own.insert(own.end(), state.begin(), state.end());
-    const Exprs all = team_reduce(walker_.team(), own, [&](const Exprs& a, const Exprs& b) {
+    const auto merge = [&](const Exprs& a, const Exprs& b) {
       Exprs merged;
       for (int line = 0; line < tiling_.lines(); ++line) {
-        for (const Expr& field : reducer_.merge(state_of(a, line), state_of(b, line))) merged.push_back(field);
+        for (const Expr& field : reducer_->merge(state_of(a, line), state_of(b, line))) merged.push_back(field);
       }
       return merged;
-    });
-    std::vector<Exprs> states;
-    for (int line = 0; line < tiling_.lines(); ++line) states.push_back(state_of(all, line));
-    return states;
+    };
+    if (tiling_.simd) {
+      reduce_packed(walker_.team(), own, merge, [&](const Exprs& all) {
+        const Walker packed = walker_.packed();
+        when(packed.active(), [&] { use(packed, all); });
+      });
+    } else {
+      const Exprs all = team_reduce(walker_.team(), own, merge);
+      when(walker_.active() & (walker_.member() == 0), [&] { use(walker_, all); });
+    }
   }
 
-  void write(const std::vector<Exprs>& states) const {
+  void write(const Walker& walker, const Exprs& states) const {
     for (int i = 0; i < std::ssize(outputs_); ++i) {
       Exprs values;
-      for (const Exprs& state : states) {
-        values.push_back(spec_.target == PassSpec::Target::result ? reducer_.finish(state, divisor_) : state[i]);
+      for (int line = 0; line < tiling_.lines(); ++line) {
+        const Exprs state = state_of(states, line);
+        values.push_back(spec_.target == PassSpec::Target::result ? reducer(spec_.kind).finish(state, divisor_)
+                                                                  : state[i]);
       }
       if (spec_.target == PassSpec::Target::partials) {
-        outputs_[i].store_vector(walker_.partial_slot(), values);
+        outputs_[i].store_vector(walker.partial_slot(), values);
       } else {
-        walker_.store_lines(spec_.inputs + i, outputs_[i], values);
+        walker.store_lines(spec_.inputs + i, outputs_[i], values);
       }
     }
   }
 
   const PassSpec& spec_;
   const Tiling& tiling_;
-  const Reducer& reducer_;
-  const std::vector<Field> fields_;
   const Walker walker_;
   std::vector<Buffer> inputs_, outputs_;
   /// One for each of the function's arguments, undefined for arrays.
   Exprs numbers_;
   Expr stretch_, divisor_;
+  /// By which lines are being walked.
+  const Reducer* reducer_ = nullptr;
+  std::vector<Field> fields_;
   /// One for each of this thread's lines.
   std::vector<Vars> states_;
   Exprs shifts_;

@@ -31,10 +31,11 @@ class Planner {
     units_ = unit_count(walk_, tiling_);
     unroll_ = choose("reduce.unroll", preferred_unroll(), 1, 32);
 
+    if (simd_) return plan_for_lanes();
     if (walk_.by_columns()) {
       shape_columns();
     } else {
-      tiling_.height = choose("reduce.height", simd_ ? simd_row_height() : row_height(), 1, threads);
+      tiling_.height = choose("reduce.height", row_height(), 1, threads);
     }
     unroll_ = std::min(unroll_, count_class(ceil_div(units_, tiling_.height)));
     const std::int64_t stretch = turns_per_workgroup() * tiling_.height * unroll_;
@@ -68,7 +69,8 @@ class Planner {
 
   /// 64 bytes in flight, unless that takes too many registers or too much code.
   int preferred_unroll() const {
-    int unroll = simd_ ? (walk_.by_columns() ? 4 : 8) : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
+    if (simd_ && over_ == PassOver::results) return 1;
+    int unroll = simd_ ? (walk_.by_columns() ? 8 : 16) : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
     if (tiling_.vector == 4 && is_vast() && (!walk_.by_columns() || cost_.state_bytes == 4)) unroll = 8;
     while (unroll > 1 && unroll * tiling_.vector * cost_.instructions > 1024) unroll /= 2;
     return unroll;
@@ -91,27 +93,42 @@ class Planner {
     return std::max({within_subgroup, for_length, power_of_two_below(to_fill, tiling_.threads)});
   }
 
-  /// A workgroup for each line reads fastest, but its tree costs as much as thousands of elements. Shorter lines share
-  /// one, in teams of at least the 8 lanes that load together.
-  int simd_row_height() const {
-    if (units_ >= 4096) return 1024;
-    return units_ < 64 ? 1 : std::max(8, power_of_two_below(units_ / 32, 32));
-  }
-
   void shape_columns() {
     const int threads = tiling_.threads;
-    const int narrow = fitting_width(walk_, tiling_, simd_ ? threads : std::min(512 / tiling_.unit_bytes(), threads));
-    const int height = simd_ && narrow >= 64 ? 1 : power_of_two_below(units_ / unroll_, threads / narrow);
-    tiling_.height = choose("reduce.height", height, 1, threads);
+    const int narrow = fitting_width(walk_, tiling_, std::min(512 / tiling_.unit_bytes(), threads));
+    tiling_.height = choose("reduce.height", power_of_two_below(units_ / unroll_, threads / narrow), 1, threads);
     tiling_.width = fitting_width(walk_, tiling_, threads / tiling_.height);
-    if (simd_ && tiling_.width >= 64) tiling_.threads = tiling_.width * tiling_.height;
+  }
+
+  /// A team's tree costs about as much as three more loads for each member, so teams are as short as still keeps a
+  /// workgroup on one stretch of memory.
+  PassPlan plan_for_lanes() {
+    const int threads = tiling_.threads;
+    const std::int64_t run = walk_.reduced.shape.back();
+    tiling_.split_at_runs = tiling_.reduced_rank > 1 && !walk_.by_columns() && run >= 32 && run <= max_turns * threads;
+    if (tiling_.split_at_runs) units_ = run;
+    const int lines = power_of_two_up_to(walk_.outer_count(), threads);
+    // A few columns are all taken at once, so that memory is read in order.
+    const std::int64_t columns = walk_.column_count();
+    const int width = columns <= threads / 8 ? static_cast<int>(columns) : fitting_width(walk_, tiling_, threads);
+    const int teams = power_of_two_below(threads / width, threads);
+    int height = std::max(power_of_two_below(units_ / (walk_.by_columns() ? 16 : 64), teams), teams / lines);
+    if (!walk_.by_columns() && height < 64) height = units_ >= 384 ? 64 : units_ >= 48 ? std::max(height, 8) : 1;
+    tiling_.height = power_of_two_below(units_, choose("reduce.height", height, 1, teams));
+    tiling_.width = width;
+    // With a thread for each row, all that a workgroup loads at once should stay in the nearest cache.
+    const int most = tiling_.height == 1 && !walk_.by_columns() && units_ >= 8 ? std::min(teams, 256) : teams;
+    tiling_.threads = std::min(most, tiling_.height * lines) * width;
+    unroll_ = power_of_two_below(units_ / tiling_.height, unroll_);
+    const std::int64_t stretch = tiling_.split_at_runs ? run : turns_per_workgroup() * tiling_.height * unroll_;
+    return {tiling_, unroll_, ceil_div(walk_.length(), stretch), stretch};
   }
 
   std::int64_t turns_per_workgroup() const {
     const std::int64_t turns = ceil_div(units_, tiling_.height * unroll_);
     const std::int64_t workgroups = workgroup_count(walk_, tiling_);
     // Many short workgroups leave no compute unit idle at the end, but with columns each writes many partials.
-    const int waves = simd_ ? 4 : walk_.by_columns() && tiling_.threads > 256 ? 16 : 32;
+    const int waves = simd_ ? 64 : walk_.by_columns() && tiling_.threads > 256 ? 16 : 32;
     const std::int64_t wanted = device_.compute_units * choose("reduce.waves", waves, 1, 256);
     std::int64_t splits = ceil_div(turns, max_turns);
     if (turns > turns_worth_a_launch && workgroups < wanted / 4) {

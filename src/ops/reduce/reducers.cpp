@@ -261,15 +261,45 @@ Expr in_units_of(const Expr& x, const Expr& scale) {
   return in_order(x * bitcast(exponent_bits(infinite_exponent(dtype) - 1, dtype) - bits_of(scale), dtype));
 }
 
-Exprs summarize_squares(const Chunk& chunk) {
+Exprs real_parts(const Chunk& chunk) {
   Exprs parts;
   for (const Expr& x : chunk.counted(each(chunk.values, as_inexact))) {
     parts.push_back(real(x));
     if (is_complex(x.dtype())) parts.push_back(imag(x));
   }
+  return parts;
+}
+
+Exprs summarize_squares(const Chunk& chunk) {
+  const Exprs parts = real_parts(chunk);
   const Expr scale = scale_near(tree_reduce(each(parts, magnitude), [](auto& a, auto& b) { return max(a, b); }));
   return {scale, total(each(parts, [&](const Expr& x) { return square(in_units_of(x, scale)); }))};
 }
+
+constexpr Reducer plain_squares_reducer{
+    .name = "norm",
+    .result_dtype = real_result,
+    .fields = one_real_field,
+    .summarize =
+        [](const Chunk& chunk) {
+          Expr sum;
+          for (const Expr& x : real_parts(chunk)) sum = sum.defined() ? fma(x, x, sum) : square(x);
+          return Exprs{sum};
+        },
+    .merge = add_states,
+    .finish = first_field,
+};
+
+/// A sum far from both ends of the range has lost nothing, and can merge with sums in any units.
+constexpr Shortcut in_units_of_one{
+    .reducer = &plain_squares_reducer,
+    .fails =
+        [](const Exprs& state) {
+          const double margin = state[0].dtype() == float32 ? 0x1p60 : 0x1p500;
+          return (state[0] < 1 / margin) | (state[0] > margin);
+        },
+    .full_state = [](const Exprs& state) { return Exprs{constant(1, state[0].dtype()), state[0]}; },
+};
 
 constexpr Reducer norm_2_reducer{
     .name = "norm",
@@ -288,6 +318,7 @@ constexpr Reducer norm_2_reducer{
         },
     .finish = [](const Exprs& state, const Expr&) { return state[0] * sqrt(state[1]); },
     .of_nothing = 0,
+    .shortcut = in_units_of_one,
 };
 
 }  // namespace

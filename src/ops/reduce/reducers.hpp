@@ -44,6 +44,16 @@ struct Field {
   Scalar identity;
 };
 
+struct Reducer;
+
+/// A cheaper reduction that is mostly just as good. Where arithmetic is dearer than memory, it is tried first.
+struct Shortcut {
+  const Reducer* reducer = nullptr;
+  /// These take its state.
+  Expr (*fails)(const kernel::Exprs&) = nullptr;
+  kernel::Exprs (*full_state)(const kernel::Exprs&) = nullptr;
+};
+
 struct Reducer {
   std::string_view name;
   /// These two take the elements' dtype.
@@ -61,6 +71,7 @@ struct Reducer {
   /// The result does not change when the line's first element is subtracted from all, which spares it cancellation.
   bool shifted = false;
   bool uses_positions = false;
+  Shortcut shortcut{};
 };
 
 const Reducer& reducer(Kind kind);

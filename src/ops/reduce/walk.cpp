@@ -119,7 +119,8 @@ Tiling vectorize(const Walk& walk, const DeviceInfo& device, int max_vector) {
                 .by_columns = walk.by_columns(),
                 .outer_rank = walk.outer.rank_class(),
                 .reduced_rank = walk.reduced.rank_class(),
-                .index = walk_index_dtype(walk)};
+                .index = walk_index_dtype(walk),
+                .simd = device.vector_bytes == 0};
   const Layout& along = along_units(walk);
   const std::int64_t run = along.shape.back();
   const bool may_peel = !walk.by_columns() && tiling.reduced_rank == 1;
@@ -153,8 +154,7 @@ std::int64_t workgroup_count(const Walk& walk, const Tiling& tiling) {
 
 int fitting_width(const Walk& walk, const Tiling& tiling, int limit) {
   const std::int64_t teams = walk.column_count() / tiling.lines();
-  const bool may_overhang = walk.arrays[0].device().info().vector_bytes > 0;
-  int width = may_overhang ? power_of_two_up_to(teams, limit) : power_of_two_below(teams, limit);
+  int width = tiling.simd ? power_of_two_below(teams, limit) : power_of_two_up_to(teams, limit);
   while (width * tiling.unit_bytes() > 64 && 3 * round_up(teams, width) > 4 * teams) width /= 2;
   return width;
 }

@@ -59,6 +59,11 @@ struct Tiling {
   int reduced_rank = 1;
   DType index = int32;
 
+  /// Neighbouring threads are lanes of one instruction. They stay on neighbouring elements, so whatever would overhang
+  /// an end moves back over what comes before it, and a team is never taller than its line is long.
+  bool simd = false;
+  /// Each workgroup takes one run of the last reduced axis.
+  bool split_at_runs = false;
   /// Inputs are loaded as streams, and the kernel may start before the one before it has ended.
   bool streaming = false;
   int threads = 256;
@@ -98,6 +103,9 @@ class Walker {
   /// Each line is shared among `splits` workgroups, which are consecutive unless lines are columns.
   static void append(kernel::Arguments& arguments, const Walk& walk, const Tiling& tiling, std::int64_t splits);
 
+  /// The place of the team whose index is this thread's local id, for what `reduce_packed` gives it.
+  Walker packed() const;
+
   kernel::Team team() const { return {tiling_.height, tiling_.width}; }
   /// Whether this thread's lines are its own to write.
   const Expr& active() const { return active_; }
@@ -124,14 +132,20 @@ class Walker {
   Expr offset_at(int operand, const Expr& position, int line = 0) const;
 
  private:
+  /// Takes the place of one team, counted within the workgroup.
+  void seat(const Expr& outer, const Expr& column);
   Expr unit_offset(int operand, const Expr& unit) const;
   kernel::Exprs load_from(int operand, const kernel::Buffer& buffer, const Expr& offset) const;
   void store_to(int operand, const kernel::Buffer& buffer, const Expr& offset, const kernel::Exprs& values) const;
 
   const Tiling& tiling_;
-  Indexer reduced_;
-  Expr length_, units_, columns_, splits_;
+  Indexer reduced_, outers_;
+  Expr length_, units_, columns_, splits_, outer_count_;
+  /// This workgroup's place among the outer lines and the columns.
+  Expr block_, tile_;
   Expr active_, member_, split_, outer_, column_;
+  /// If split at runs, the position at which this workgroup's starts.
+  Expr run_start_;
   /// The position of the first unit.
   Expr head_;
   /// For each array: the offset of this thread's first line, and the stride inside a unit.

@@ -8,13 +8,13 @@ using namespace kernel;
 
 Walker::Walker(const Tiling& tiling)
     : tiling_(tiling),
-      reduced_("reduced", tiling.reduced_rank, static_cast<int>(tiling.operands.size()), tiling.index) {
+      reduced_("reduced", tiling.reduced_rank, static_cast<int>(tiling.operands.size()), tiling.index),
+      outers_("outer", tiling.outer_rank, static_cast<int>(tiling.operands.size()), tiling.index) {
   set_workgroup_size(tiling.threads);
   if (tiling.streaming) sm90::await_earlier_kernels();
   const DType index = tiling.index;
-  const Indexer outer("outer", tiling.outer_rank, static_cast<int>(tiling.operands.size()), index);
   const Divisor splits("splits", int32);
-  const Expr outer_count = scalar("outer_count", index);
+  outer_count_ = scalar("outer_count", index);
   length_ = scalar("length", index);
   units_ = scalar("units", index);
   splits_ = cast(splits.value(), index);
@@ -23,42 +23,62 @@ Walker::Walker(const Tiling& tiling)
   // Neighbouring workgroups take neighbouring columns, so that they share the cache lines at their borders.
   Expr group = group_id();
   columns_ = constant(1, index);
-  column_ = constant(0, index);
-  active_ = constant(true, bool_);
   if (tiling.by_columns) {
     const auto [rest, tile] = Divisor("column_tiles", int32).divide(group);
     columns_ = scalar("columns", index);
-    const Expr tile_start = cast(tile, index) * (tiling.width * tiling.vector);
-    const Expr within_tile = Team{tiling.width}.member() * tiling.vector;
-    if (target().vector_bytes == 0) {
-      // Lanes must stay on neighbouring elements, so the last tile moves back over the one before it.
-      column_ = min(tile_start, columns_ - tiling.width) + within_tile;
-      active_ = column_ >= tile_start;
-    } else {
-      column_ = min(tile_start + within_tile, columns_ - tiling.vector);
-      active_ = tile_start + within_tile < columns_;
-    }
+    tile_ = cast(tile, index);
     group = rest;
   }
   const auto [block, split] = splits.divide(group);
   split_ = cast(split, index);
-  outer_ = cast(block, index);
-  if (const int tile = tiling.height * tiling.width; tile < tiling.threads) {
-    const Expr own = outer_ * (tiling.threads / tile) + Team{tile}.index();
-    active_ = active_ & (own < outer_count);
-    outer_ = min(own, outer_count - 1);
-  }
-  starts_ = outer.offsets(outer_);
-
-  head_ = constant(0, index);
-  if (tiling.peeled) head_ = -(scalar("phase", index) + starts_[tiling.lead]) & (tiling.vector - 1);
-  for (std::size_t i = 0; i < starts_.size(); ++i) {
-    const Access access = tiling.operands[i].access;
+  block_ = cast(block, index);
+  if (tiling.split_at_runs) run_start_ = split_ * (units_ / splits_);
+  const Expr phase = tiling.peeled ? scalar("phase", index) : Expr();
+  for (const auto& [dtype, access] : tiling.operands) {
     steps_.push_back(access == Access::strided ? scalar("step", index) : constant(access == Access::contiguous, index));
-    if (tiling.by_columns && access != Access::broadcast) {
-      starts_[i] = starts_[i] + (access == Access::strided ? column_ * steps_[i] : column_);
+  }
+  seat(Team{tiling.height * tiling.width}.index(), Team{tiling.width}.member());
+  head_ = tiling.peeled ? -(phase + starts_[tiling.lead]) & (tiling.vector - 1) : constant(0, index);
+}
+
+void Walker::seat(const Expr& outer, const Expr& column) {
+  column_ = constant(0, tiling_.index);
+  active_ = constant(true, bool_);
+  if (tiling_.by_columns) {
+    const Expr tile_start = tile_ * (tiling_.width * tiling_.vector);
+    const Expr within_tile = column * tiling_.vector;
+    if (tiling_.simd) {
+      column_ = min(tile_start, columns_ - tiling_.width) + within_tile;
+      active_ = column_ >= tile_start;
+    } else {
+      column_ = min(tile_start + within_tile, columns_ - tiling_.vector);
+      active_ = tile_start + within_tile < columns_;
     }
   }
+  outer_ = block_;
+  if (const int count = tiling_.threads / (tiling_.height * tiling_.width); count > 1) {
+    const Expr first = block_ * count;
+    if (tiling_.simd) {
+      outer_ = max(min(first, outer_count_ - count), 0) + min(outer, outer_count_ - 1);
+      active_ = active_ & (outer < outer_count_) & (outer_ >= first);
+    } else {
+      active_ = active_ & (first + outer < outer_count_);
+      outer_ = min(first + outer, outer_count_ - 1);
+    }
+  }
+  starts_ = outers_.offsets(outer_);
+  for (std::size_t i = 0; tiling_.by_columns && i < starts_.size(); ++i) {
+    const Access access = tiling_.operands[i].access;
+    if (access != Access::broadcast)
+      starts_[i] = starts_[i] + (access == Access::strided ? column_ * steps_[i] : column_);
+  }
+}
+
+Walker Walker::packed() const {
+  Walker moved = *this;
+  const bool one_outer = tiling_.height * tiling_.width == tiling_.threads;
+  moved.seat(Team{tiling_.width}.index(), one_outer ? local_id() : Team{tiling_.width}.member());
+  return moved;
 }
 
 Expr Walker::partial_slot() const {
@@ -83,7 +103,10 @@ Expr Walker::offset_at(int operand, const Expr& position, int line) const {
   return start + (access == Access::strided ? position * steps_[operand] : position);
 }
 
-Expr Walker::unit_offset(int operand, const Expr& unit) const { return offset_at(operand, position(unit, 0)); }
+Expr Walker::unit_offset(int operand, const Expr& unit) const {
+  if (!tiling_.split_at_runs) return offset_at(operand, position(unit, 0));
+  return offset_at(operand, run_start_) + (unit - run_start_) * steps_[operand];
+}
 
 Exprs Walker::load_from(int operand, const Buffer& buffer, const Expr& offset) const {
   const Access access = tiling_.operands[operand].access;

@@ -1,5 +1,6 @@
 #include "ops/softmax/kernel.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <optional>
 
@@ -23,7 +24,7 @@ Expr greater_of(const Expr& a, const Expr& b) { return max(a, b); }
 struct Piece {
   /// The unit, or the edge element's position.
   Expr index;
-  /// If not, the piece repeats another of its line, and neither adds to sums nor is stored.
+  /// If not, the piece repeats another of its line, and neither adds to sums nor is stored. Undefined if certain.
   Expr present;
   bool is_edge = false;
   /// The elements of each input.
@@ -102,7 +103,7 @@ class Rows {
   }
 
   void run_in_registers() {
-    Pieces pieces = load_units(first_);
+    Pieces pieces = tiling_.simd ? load_lanes(0, spec_.unroll, end_) : load_units(first_);
     if (tiling_.peeled) pieces.push_back(load_edge());
     const Statistics own = summarize(pieces);
     conclude(combine_across_threads(own));
@@ -110,7 +111,7 @@ class Rows {
     for (std::size_t line = 0; line < own.references.size(); ++line) {
       factors_[line] = factors_[line] * relative_exp(own.references[line], totals_.references[line]);
     }
-    for (const Piece& piece : pieces) write(piece);
+    write(pieces);
     write_losses();
   }
 
@@ -155,7 +156,13 @@ class Rows {
   void run_with_given_statistics() {
     const int last = static_cast<int>(buffers_.size()) - 1;
     conclude({is_backward() ? Exprs() : load_lines(last - 1), load_lines(last)});
-    for (auto start : loop(first_, end_, span(), {.unroll = 1})) write_afresh(load_units(start));
+    if (tiling_.simd) {
+      const Expr whole_end = end_ - (end_ - first_) % tiling_.height;
+      for (auto start : loop(first_, whole_end, tiling_.height)) write_afresh(load_lanes(start, 1, {}));
+      when(whole_end < end_, [&] { write_afresh(load_lanes(whole_end, 1, end_)); });
+    } else {
+      for (auto start : loop(first_, end_, span(), {.unroll = 1})) write_afresh(load_units(start));
+    }
     if (tiling_.peeled) write_afresh({load_edge()});
     write_losses();
   }
@@ -201,6 +208,21 @@ class Rows {
     return pieces;
   }
 
+  /// If `end` is defined, the last of them moves back to end there.
+  Pieces load_lanes(const Expr& start, int count, const Expr& end) const {
+    Pieces pieces;
+    for (int u = 0; u < count; ++u) {
+      const Expr from = start + u * tiling_.height;
+      Piece piece{from + walker_.member(), {}};
+      if (u == count - 1 && end.defined() && tiling_.height > 1) {
+        piece = {end - tiling_.height + walker_.member(), walker_.member() >= from - (end - tiling_.height)};
+      }
+      for (int i = 0; i < result_; ++i) piece.inputs.push_back(walker_.load(i, buffers_[i], piece.index));
+      pieces.push_back(std::move(piece));
+    }
+    return pieces;
+  }
+
   /// A team has a thread for every edge element.
   Piece load_edge() const {
     const Expr position = walker_.edge_position(min(walker_.member(), walker_.edge_count() - 1));
@@ -231,7 +253,7 @@ class Rows {
       make_terms(piece, own.references);
       const Exprs sums = tiling_.by_columns ? piece.terms : Exprs{tree_reduce(piece.terms, std::plus<>())};
       for (std::size_t line = 0; line < sums.size(); ++line)
-        addends[line].push_back(select(piece.present, sums[line], 0));
+        addends[line].push_back(piece.present.defined() ? select(piece.present, sums[line], 0) : sums[line]);
     }
     for (const Exprs& line : addends) own.sums.push_back(tree_reduce(line, std::plus<>()));
     return own;
@@ -281,21 +303,31 @@ class Rows {
     return select(target.ignored, 0, probability - select(position == target.position, target.weight, 0));
   }
 
-  void write(const Piece& piece) const {
-    when(piece.present & walker_.active(), [&] {
-      Exprs results;
-      for (std::size_t e = 0; e < piece.inputs[0].size(); ++e) results.push_back(result(piece, e));
-      if (piece.is_edge) {
-        buffers_[result_].store(walker_.offset_at(result_, piece.index), results[0]);
-      } else {
-        walker_.store(result_, buffers_[result_], piece.index, results);
-      }
-    });
+  void store(const Piece& piece) const {
+    Exprs results;
+    for (std::size_t e = 0; e < piece.inputs[0].size(); ++e) results.push_back(result(piece, e));
+    if (piece.is_edge) {
+      buffers_[result_].store(walker_.offset_at(result_, piece.index), results[0]);
+    } else {
+      walker_.store(result_, buffers_[result_], piece.index, results);
+    }
+  }
+
+  /// Those that are present for certain come first.
+  void write(const Pieces& pieces) const {
+    const auto doubtful =
+        std::find_if(pieces.begin(), pieces.end(), [](auto& piece) { return piece.present.defined(); });
+    if (doubtful != pieces.begin()) {
+      when(walker_.active(), [&] { std::for_each(pieces.begin(), doubtful, [&](auto& piece) { store(piece); }); });
+    }
+    for (const Piece& piece : std::span(doubtful, pieces.end())) {
+      when(piece.present & walker_.active(), [&] { store(piece); });
+    }
   }
 
   void write_afresh(Pieces pieces) const {
     for (Piece& piece : pieces) make_terms(piece, totals_.references);
-    for (const Piece& piece : pieces) write(piece);
+    write(pieces);
   }
 
   void write_losses() const {

@@ -94,16 +94,18 @@ void run_in_registers(const Shaped& rows) {
     // Within a subgroup, threads are cheap; beyond it, each should have 64 bytes in flight.
     height = std::max(power_of_two_up_to(ceil_div(rows.units, 4), 32),
                       power_of_two_up_to(ceil_div(rows.units * tiling.unit_bytes(), 64), 256));
-  } else if (!tiling.by_columns && rows.units >= 2048) {
-    height = 512;  // Enough lanes to pay for each instruction's dispatch.
+  } else if (!tiling.by_columns && height > 1) {
+    height = std::max(height, 8);  // The lanes that load together.
   }
   tiling.height = choose_power_of_two("softmax.height", height, least, most);
-  int threads = rows.simd() && tiling.height < 64 ? 256 : std::max(tiling.height, rows.simd() ? 1 : 128);
+  if (rows.simd()) tiling.height = power_of_two_below(rows.units, tiling.height);
+  int threads = std::max(tiling.height, rows.simd() ? 256 : 128);
   if (tiling.by_columns)
     threads = std::max(256, tiling.height * reduce::fitting_width(rows.walk, tiling, rows.simd() ? 256 : 8));
   tiling.threads = choose_power_of_two("softmax.threads", threads, tiling.height, most);
   if (tiling.by_columns) tiling.width = reduce::fitting_width(rows.walk, tiling, tiling.threads / tiling.height);
-  spec.unroll = count_class(ceil_div(rows.units, tiling.height));
+  const auto needed = static_cast<int>(ceil_div(rows.units, tiling.height));
+  spec.unroll = rows.simd() ? needed : count_class(needed);
   launch(rows, rows.walk, spec, 1, rows.units);
 }
 

@@ -1,0 +1,69 @@
+#include "backends/cpu/fuse.hpp"
+
+#include <algorithm>
+
+namespace warploom::backends::cpu {
+namespace {
+
+using Role = Node::Role;
+
+/// The nodes have no store among them.
+void join_siblings(std::span<Node> nodes, const std::vector<int>& uses) {
+  const auto may_point = [&](const Node& load) {
+    if (load.role != Role::load || load.neighbours != 0) return false;
+    if (load.pattern != Pattern::linear && load.pattern != Pattern::surveyed) return false;
+    std::ptrdiff_t seen = 0;
+    for (const Node& node : nodes) seen += std::count(node.step.in.begin(), node.step.in.end(), load.step.result);
+    return seen == uses[load.step.result];
+  };
+  for (auto first = nodes.begin(); first != nodes.end(); ++first) {
+    if (!may_point(*first)) continue;
+    const auto is_sibling = [&](const Node& node) {
+      const auto &in = node.step.in, &own = first->step.in;
+      return node.dtype == first->dtype && node.pattern == first->pattern && node.step.wide == first->step.wide &&
+             in[0] == own[0] && in[2] == own[2] && in[3] == own[3] && may_point(node);
+    };
+    if (std::count_if(first, nodes.end(), is_sibling) < sibling_count) continue;
+    for (auto place = first + 1; place != first + sibling_count; ++place) {
+      const auto sibling = std::find_if(place, nodes.end(), is_sibling);
+      std::rotate(place, sibling, sibling + 1);
+    }
+    for (int k = 0; k < sibling_count; ++k) first[k].neighbours = sibling_count;
+  }
+}
+
+bool is_tree(std::span<const Node, 3> nodes, const Listing& listing, const std::vector<int>& uses) {
+  const Node& root = nodes[2];
+  const auto is_alike = [&](const Node& node) {
+    return node.role == Role::math && node.math == root.math && node.dtype == root.dtype && node.step.in[3] == zero &&
+           listing.shape_of(node.step) == all_lanes(Math::add);
+  };
+  const auto feeds_root = [&](int k) {
+    const Register value = nodes[k].step.result;
+    return root.step.in[k] == value && uses[value] == 1 && !listing.registers[value].variable;
+  };
+  return std::all_of(nodes.begin(), nodes.end(), is_alike) && feeds_root(0) && feeds_root(1) &&
+         tree_link(root.math, root.dtype) != nullptr;
+}
+
+}  // namespace
+
+std::vector<Node> fuse(std::span<const Node> chain, const Listing& listing, const std::vector<int>& uses) {
+  std::vector<Node> nodes(chain.begin(), chain.end());
+  for (auto first = nodes.begin(); first != nodes.end();) {
+    const auto store = std::find_if(first, nodes.end(), [](const Node& node) { return node.role == Role::store; });
+    join_siblings({first, store}, uses);
+    first = store == nodes.end() ? store : store + 1;
+  }
+  std::vector<Node> fused;
+  for (const Node& node : nodes) {
+    fused.push_back(node);
+    if (fused.size() < 3 || !is_tree(std::span(fused).last<3>(), listing, uses)) continue;
+    const auto left = fused.end()[-3].step.in, right = fused.end()[-2].step.in;
+    fused.erase(fused.end() - 3, fused.end() - 1);
+    fused.back().step.in = {left[0], left[1], right[0], right[1]};
+  }
+  return fused;
+}
+
+}  // namespace warploom::backends::cpu

@@ -1,0 +1,163 @@
+// Accesses in which each thread moves several neighbouring elements, as with complex numbers, short rows and
+// transpositions. Highway compiles this file once for each instruction set.
+#include <algorithm>
+
+#include "backends/cpu/access.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/neighbours.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/access-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace warploom::backends::cpu::HWY_NAMESPACE {
+
+#if HWY_NATIVE_FMA && HWY_HAVE_FLOAT64
+namespace {
+
+template <class Stored, bool storing>
+struct Neighbours {
+  using T = BitsOf<Stored>;
+  using D = hn::CappedTag<T, 32 / sizeof(T)>;
+  using V = hn::Vec<D>;
+  /// Squares of this side are transposed within each 16 bytes of a vector.
+  static constexpr int side = 16 / sizeof(T);
+  static constexpr int width = hn::MaxLanes(D());
+
+  HWY_INLINE static void transpose(V (&rows)[side]) {
+    const D d;
+    const V low = hn::InterleaveLower(d, rows[0], rows[side / 2]),
+            high = hn::InterleaveUpper(d, rows[0], rows[side / 2]);
+    if constexpr (side == 2) {
+      rows[0] = low;
+      rows[1] = high;
+    } else {
+      const V odd_low = hn::InterleaveLower(d, rows[1], rows[3]), odd_high = hn::InterleaveUpper(d, rows[1], rows[3]);
+      rows[0] = hn::InterleaveLower(d, low, odd_low);
+      rows[1] = hn::InterleaveUpper(d, low, odd_low);
+      rows[2] = hn::InterleaveLower(d, high, odd_high);
+      rows[3] = hn::InterleaveUpper(d, high, odd_high);
+    }
+  }
+
+  /// A vector's halves belong to threads that are `side` apart.
+  HWY_INLINE static void move_row(V& row, Stored* elements, [[maybe_unused]] int64_t stride) {
+    const hn::Full128<T> half;
+    if constexpr (width == side && storing) {
+      store_narrowed(row, D(), elements);
+    } else if constexpr (width == side) {
+      row = load_widened(D(), elements);
+    } else if constexpr (storing) {
+      store_narrowed(hn::LowerHalf(half, row), half, elements);
+      store_narrowed(hn::UpperHalf(half, row), half, elements + side * stride);
+    } else {
+      row = hn::Combine(D(), load_widened(half, elements + side * stride), load_widened(half, elements));
+    }
+  }
+
+  /// `side` neighbours for each of `width` threads.
+  HWY_INLINE static void move_square(Stored* elements, int64_t stride, T* const* arrays, int lane) {
+    V rows[side];
+    HWY_UNROLL(4)
+    for (int k = 0; k < side; ++k) {
+      storing ? void(rows[k] = hn::LoadU(D(), arrays[k] + lane)) : move_row(rows[k], elements + k * stride, stride);
+    }
+    transpose(rows);
+    HWY_UNROLL(4)
+    for (int k = 0; k < side; ++k) {
+      storing ? move_row(rows[k], elements + k * stride, stride) : hn::StoreU(rows[k], D(), arrays[k] + lane);
+    }
+  }
+
+  HWY_INLINE static void move_pairs(Stored* elements, T* first, T* second) {
+    if constexpr (storing) {
+      const hn::Rebind<Stored, D> stored;
+      hn::StoreInterleaved2(narrowed<Stored>(hn::LoadU(D(), first)), narrowed<Stored>(hn::LoadU(D(), second)), stored,
+                            elements);
+    } else {
+      const V low = load_widened(D(), elements), high = load_widened(D(), elements + width);
+      hn::StoreU(hn::ConcatEven(D(), high, low), D(), first);
+      hn::StoreU(hn::ConcatOdd(D(), high, low), D(), second);
+    }
+  }
+
+  static bool are_neighbours(const Step* accesses, int count, const Frame& frame) {
+    const int64_t base = accesses->wrap(frame.slots[accesses->in[1]].bits);
+    for (int k = 0; k < count; ++k) {
+      if (accesses[k].wrap(frame.slots[accesses[k].in[1]].bits) != base + k) return false;
+      if (!storing && frame.slots[accesses[k].in[3]].bits < frame.end - 1U) return false;
+    }
+    return true;
+  }
+
+  static const Step* run(const Step& step, Frame& frame) {
+    const Step* accesses = step.next();
+    const int count = step.detail;
+    const int64_t stride = accesses->wrap(frame.slots[accesses->in[2]].bits);
+    const bool pairs = count == 2 && stride == 2;
+    if (!frame.dense() || stride < count || (count < side && !pairs) || !are_neighbours(accesses, count, frame)) {
+      return accesses;
+    }
+    T* arrays[max_neighbours];
+    for (int k = 0; k < count; ++k) {
+      if (!storing) frame.slots[accesses[k].result] = Slot::of(frame.scratch + accesses[k].detail);
+      arrays[k] = frame.slots[storing ? accesses[k].in[3] : accesses[k].result].template array<T>();
+    }
+    Stored* const memory =
+        frame.slots[accesses->in[0]].array<Stored>() + accesses->wrap(frame.slots[accesses->in[1]].bits);
+    const int end = frame.end;
+    int lane = frame.begin;
+    Stream stream = frame.streams[accesses->memory];
+    for (; pairs && lane + width <= end; lane += width) {
+      prefetch_lead<2 * width * sizeof(Stored)>(stream, memory + 2 * lane);
+      move_pairs(memory + 2 * lane, arrays[0] + lane, arrays[1] + lane);
+    }
+    const uint64_t bytes = width * sizeof(Stored) * count;
+    for (; lane + width <= end; lane += width) {
+      Stored* const elements = memory + lane * stride;
+      const uint64_t next = stream.advance(Slot::of(elements).bits, bytes);
+      if (stream.lead != 0) {
+        for (uint64_t byte = 0; byte < bytes; byte += 64) prefetch<1>(next + byte);
+      } else {
+        // Long rows go on to the right.
+        for (int k = 0; k < width; ++k) prefetch<1>(Slot::of(elements + k * stride).bits + 128);
+      }
+      for (int k = 0; k < count; k += side) {
+        const int first = std::min(k, count - side);
+        move_square(elements + first, stride, arrays + first, lane);
+      }
+    }
+    frame.streams[accesses->memory] = stream;
+    for (; lane < end; ++lane) {
+      for (int k = 0; k < count; ++k) Transfer<Stored, storing>{memory, arrays[k]}.one(lane, lane * stride + k);
+    }
+    return accesses + count;
+  }
+};
+
+}  // namespace
+
+StepFunction find_neighbours(DType stored, bool storing) {
+  if (storing) return with_stored_type<true>(stored, [](auto type) { return &Neighbours<decltype(type), true>::run; });
+  return with_stored_type<false>(stored, [](auto type) { return &Neighbours<decltype(type), false>::run; });
+}
+#else
+StepFunction find_neighbours(DType /*stored*/, bool /*storing*/) { return nullptr; }
+#endif
+
+}  // namespace warploom::backends::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace warploom::backends::cpu {
+
+HWY_EXPORT(find_neighbours);
+
+StepFunction neighbours_function(DType stored, bool storing) {
+  return HWY_DYNAMIC_DISPATCH(find_neighbours)(stored, storing);
+}
+
+}  // namespace warploom::backends::cpu
+#endif
