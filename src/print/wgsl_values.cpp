@@ -177,6 +177,9 @@ Printer::Text WgslValuePrinter::operation(const ir::Instruction& instruction) {
     case Op::convert:
       // wgpu would extend the sign.
       if (result == int64 && dtype(operands[0]) == uint32) return {"i64(" + call("u64", instruction).source + ")"};
+      // Mesa 22 narrows a comparison of `i64(x)` with a constant to 32 bits, and gets it wrong.
+      if (result == int64 && dtype(operands[0]) == int32)
+        return {fmt::format("{}({})", library("join_i64"), call(library("long_from_i32"), instruction).source)};
       return call(type_name(result), instruction);
     case Op::bitcast:
       return call(fmt::format("bitcast<{}>", type_name(result)), instruction);

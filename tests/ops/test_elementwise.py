@@ -231,6 +231,12 @@ def test_random_shapes_strides_and_broadcasts(device, seeds):
         out.assert_guards_unchanged(f"seed {seed}'s out")
 
 
+def test_a_narrow_integer_keeps_its_sign_beside_int64(device):
+    wide, narrow = wl.asarray([162, 7], dtype="int64"), wl.asarray([-29, 2], dtype="int32")
+    assert (wide // narrow).tolist() == [-6, 3]
+    assert (wide << narrow).tolist() == [0, 28]
+
+
 def test_one_buffer_twice(device):
     x = wl.asarray([1.0, -2.0, 3.0])
     assert (x * x).numpy().tolist() == [1, 4, 9]
