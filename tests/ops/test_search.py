@@ -372,3 +372,10 @@ def test_random_problems(device, seed):
 def test_errors(call, message):
     with pytest.raises(wl.InvalidArgument, match=message):
         call(wl.ones((2, 4)), wl.ones((5, 4)))
+
+
+@pytest.mark.parametrize("dimension", [0, 3])
+def test_endless_repeats_of_one_row_are_refused(dimension):
+    row = wl.ones((1, dimension))
+    with pytest.raises(wl.InvalidArgument, match="broadcast or has no width"):
+        wl.search.knn(row, wl.broadcast_to(row, (1 << 40, dimension)), 1)

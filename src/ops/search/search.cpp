@@ -63,6 +63,11 @@ const ElementFunction& decoder(Metric metric) {
 }  // namespace
 
 std::vector<Chunk> split_into_chunks(const Array& rows, std::int64_t first_index, const DeviceInfo& device) {
+  // Rows that take no memory can be more than any search would finish.
+  constexpr std::int64_t most_repeats = 1 << 24;
+  require(rows.shape(0) <= most_repeats || (rows.shape(1) > 0 && rows.stride(0) != 0),
+          "knn: the rows of a base that is broadcast or has no width are all one, and may number up to {}; got {}",
+          most_repeats, rows.shape());
   // A row takes no less room than in a sketch, or than its entries do while they are sorted.
   const std::int64_t pitch = std::max({std::abs(row_stride(rows)), round_up(rows.shape(1), 8), std::int64_t{16}});
   const int most = static_cast<int>(rows_within_reach(device, pitch, rows.dtype()));
