@@ -1,7 +1,9 @@
 #include "backends/webgpu/queue.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "core/require.hpp"
@@ -15,6 +17,9 @@ constexpr int launches_per_batch = 32;
 constexpr std::uint64_t large_batch_bytes = 16 << 20;
 /// Each holds command buffers and descriptors, so the host may not run further ahead.
 constexpr std::uint64_t most_batches_in_flight = 32;
+/// NVIDIA's Vulkan driver wakes a waiting thread up to a millisecond late, so a wait begins by spinning, as CUDA's
+/// does.
+constexpr std::chrono::milliseconds longest_spin{100};
 constexpr std::size_t most_bind_groups = 1024;
 constexpr std::size_t uniform_buffer_bytes = 64 << 10;
 /// Transfers are staged in pieces, since running out of staging memory loses the device.
@@ -38,8 +43,9 @@ void note_device(WGPURequestDeviceStatus, WGPUDevice made, WGPUStringView messag
 
 }  // namespace
 
-Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const WGPUFeatureName> features)
-    : uniform_alignment_(limits.minUniformBufferOffsetAlignment),
+Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const WGPUFeatureName> features, bool is_gpu)
+    : is_gpu_(is_gpu),
+      uniform_alignment_(limits.minUniformBufferOffsetAlignment),
       longest_grid_axis_(limits.maxComputeWorkgroupsPerDimension) {
   const WGPUDeviceDescriptor descriptor{
       .requiredFeatureCount = features.size(),
@@ -217,7 +223,9 @@ bool Queue::has_finished(std::uint64_t submission) {
 
 void Queue::wait() {
   check("waiting");
-  submit();
+  const std::uint64_t last = submit();
+  const auto patience_ends = std::chrono::steady_clock::now() + longest_spin;
+  while (is_gpu_ && !has_finished(last) && std::chrono::steady_clock::now() < patience_ends) std::this_thread::yield();
   api().poll(device(), true, nullptr);
   check("waiting");
 }

@@ -22,7 +22,7 @@ struct Pipeline {
 /// Only one thread at a time may use it.
 class Queue {
  public:
-  Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const WGPUFeatureName> features);
+  Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const WGPUFeatureName> features, bool is_gpu);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
 
@@ -58,6 +58,7 @@ class Queue {
   Owned<WGPUQueue, &Api::queue_release> queue_;
   std::string error_;
   std::string loss_;
+  bool is_gpu_;
   std::uint32_t uniform_alignment_;
   std::uint32_t longest_grid_axis_;
   OwnedBuffer uniform_buffer_;

@@ -198,7 +198,7 @@ class WebGpuDriver final : public runtime::Driver {
   static WGPUBuffer buffer(const Allocation& allocation) { return static_cast<WGPUBuffer>(allocation.handle); }
 
   Queue& queue() {
-    if (!queue_) queue_.emplace(adapter_.handle.get(), adapter_.limits, adapter_.features);
+    if (!queue_) queue_.emplace(adapter_.handle.get(), adapter_.limits, adapter_.features, info().is_gpu);
     return *queue_;
   }
 
