@@ -124,7 +124,7 @@ def test_random_planes_agree_with_numpy(device, request):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("lag", [0, 10])
+@pytest.mark.parametrize("lag", [0, 13])
 @pytest.mark.parametrize(
     ("name", "shape"),
     [

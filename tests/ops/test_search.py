@@ -315,6 +315,7 @@ def test_random_selections(device, plan, seed):
 
 
 @pytest.mark.gpu
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("count", "rows", "dimension", "k", "dtype", "metric"),
     [

@@ -21,7 +21,6 @@ using namespace kernel;
 struct ChainSpec {
   std::vector<PassSpec> passes;
   int resident_workgroups = 0;
-  int acquire = 1;
   auto operator<=>(const ChainSpec&) const = default;
 };
 
@@ -31,10 +30,9 @@ int threads_of(const ChainSpec& spec) {
   return threads;
 }
 
-void await_count(const Expr& address, const Expr& count, bool acquire) {
+void await_count(const Expr& address, const Expr& count) {
   when(local_id() == 0, [&] {
-    native({.text = std::string("{ .reg .s32 seen; .reg .pred early; RETRY: ld.") + (acquire ? "acquire" : "relaxed") +
-                    ".gpu.global.s32 seen, [%0]; "
+    native({.text = "{ .reg .s32 seen; .reg .pred early; RETRY: ld.acquire.gpu.global.s32 seen, [%0]; "
                     "setp.lt.s32 early, seen, %1; @early bra RETRY; }",
             .inputs = {address, count}});
   });
@@ -79,7 +77,7 @@ void chain_kernel(const ChainSpec& spec) {
       if (pass.tile.workgroup_size() < workgroup_size()) {
         when(local_id() >= pass.tile.workgroup_size(), [] { native({.text = "exit;"}); });
       }
-      if (i > 0) await_count(counter(i - 1), tiles[i - 1], spec.acquire != 0);
+      if (i > 0) await_count(counter(i - 1), tiles[i - 1]);
       const Expr first = cast(slab, pass.index) * slab_sequences[i];
       programs[i].run(shared, first + tile * pass.tile.sequences,
                       min(first + slab_sequences[i], programs[i].sequences()));
@@ -114,7 +112,6 @@ void launch_as_one(Chain chain, std::int64_t signals) {
   }
   const int threads = threads_of(spec);
   spec.resident_workgroups = 16;
-  spec.acquire = runtime::choose("fft.acquire", 1, {0, 1});
   for (PassSpec& pass : spec.passes) {
     while (2 * pass.tile.workgroup_size() <= threads &&
            4 * shared_bytes(pass.tile, device.info()) <= device.info().max_shared_bytes) {
@@ -123,13 +120,13 @@ void launch_as_one(Chain chain, std::int64_t signals) {
     spec.resident_workgroups =
         std::min(spec.resident_workgroups, resident_workgroups(pass.tile, threads, device.info()));
     pass.input.handed_over = &pass != &spec.passes.front();
-    pass.input.streaming = runtime::choose("fft.chain_streaming", 1, {0, 1}) != 0;
+    pass.input.streaming = true;
     pass.output.streaming = &pass == &spec.passes.back();
   }
 
   const std::int64_t slab_signals = std::min(ceil_div(512 << 10, bytes), signals),
                      slabs = ceil_div(signals, slab_signals);
-  const std::int64_t lag_bytes = std::int64_t{runtime::choose("fft.chain_lag_mib", 10, {0, 4, 7, 10, 13, 16})} << 20;
+  const std::int64_t lag_bytes = std::int64_t{runtime::choose("fft.chain_lag_mib", 13, {0, 4, 7, 10, 13, 16})} << 20;
   const std::int64_t lag = std::min(lag_bytes / links / (slab_signals * bytes), slabs);
   Arguments arguments;
   std::int64_t turn_tiles = 0;

@@ -104,7 +104,8 @@ void bluestein(const Tile& tile, const Source& source, const Sink& sink) {
     put(inner(run), 0);
     if (n % run.step != 0) when(edge(run) < n, [&] { put({run.sequence, edge(run)}, n / run.step); });
   };
-  tile.transform_twice({load, source.mapping, source.shared}, between, {store, sink.mapping, sink.shared});
+  tile.transform_twice({load, source.mapping, source.shared, source.after_loads}, between,
+                       {store, sink.mapping, sink.shared});
 }
 
 void complex_transform(const OnChip& chip, const Source& source, const Sink& sink) {

@@ -1,7 +1,6 @@
 #include "ops/fft/pass_kernel.hpp"
 
 #include <string>
-#include <utility>
 
 #include "blocks/sm90/instructions.hpp"
 #include "ops/common/layout.hpp"
@@ -220,8 +219,8 @@ void PassProgram::run(const Memory& shared, const Expr& first, const Expr& limit
     return Place{cell[input_offset], cell[input_origin], cell[column]};
   };
 
-  bool prefetched = spec.prefetch_team == 0;
   const auto prefetch = [&] {
+    if (spec.prefetch_team == 0) return;
     const int sector = sector_bytes / itemsize(spec.input.dtype);
     const int sectors = plan.complex_length() * plan.sequences / sector;
     const Expr member = group_id() % spec.prefetch_team;
@@ -243,9 +242,7 @@ void PassProgram::run(const Memory& shared, const Expr& first, const Expr& limit
       const int points = spec.input.gapless_points;
       return from.load({min(first * points + run.place_in_tile, limit * points - 1)}, {0, 0});
     }
-    Values values = from.load(input_place(first + run.sequence), run);
-    if (!std::exchange(prefetched, true)) prefetch();
-    return values;
+    return from.load(input_place(first + run.sequence), run);
   };
   const auto store = [&](const Run& run, const Values& values) {
     if (in_one_row(spec.output, run)) {
@@ -264,7 +261,7 @@ void PassProgram::run(const Memory& shared, const Expr& first, const Expr& limit
     for (int q = 0; q < run.count; ++q) values.push_back(parts(spectrum[start + q * run.step]));
     return values;
   };
-  const Source source{load, spec.input.mapping, false};
+  const Source source{load, spec.input.mapping, false, prefetch};
   const Sink sink{store, spec.output.mapping, false};
   if (plan.height > 1) return transform_planes_on_chip(plan, spec.options, {table, shared}, source, sink);
   const Tile tile(plan, spec.options, {table, shared});
@@ -279,7 +276,7 @@ void pass_kernel(const PassSpec& spec) {
   const PassProgram program(spec, "");
   const Memory shared =
       shared_memory(plan.dtype, shared_bytes(plan, target()) / itemsize(plan.dtype), {.name = "tile"});
-  if (spec.starts_early) sm90::await_earlier_kernels();
+  sm90::await_earlier_kernels();
   program.run(shared, cast(group_id(), spec.index) * plan.sequences, program.sequences());
 }
 

@@ -46,7 +46,6 @@ struct PassSpec {
   int cluster = 1;
   /// If not 0, this many workgroups together ask the cache for the input of as many later ones.
   int prefetch_team = 0;
-  bool starts_early = true;
   auto operator<=>(const PassSpec&) const = default;
 
   int grid_operands() const;

@@ -147,6 +147,7 @@ void transform_planes_on_chip(const TilePlan& plan, const TileOptions& options, 
         }
       }
     }
+    if (first && source.after_loads) source.after_loads();
     if (!first && !last) barrier();
 
     for (int done = 0; done < stage.butterflies(); done += plan.threads) {

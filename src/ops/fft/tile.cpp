@@ -175,6 +175,7 @@ std::vector<Tile::Task> Tile::tasks(Mapping mapping, int butterflies, int radix)
 void Tile::perform(const std::vector<Task>& tasks, const Source& source, const Between& work, const Sink& sink) const {
   std::vector<Values> loaded;
   for (const Task& task : tasks) loaded.push_back(source.load(task.run));
+  if (source.after_loads) source.after_loads();
   if (source.shared && sink.shared) barrier();
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     const Body finish = [&] { sink.store(tasks[i].run, work(tasks[i].run, loaded[i])); };

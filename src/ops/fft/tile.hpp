@@ -25,6 +25,8 @@ struct Source {
   Mapping mapping = Mapping::across;
   /// Whether it reads the tile's shared memory.
   bool shared = true;
+  /// If given, it is called once all of a thread's loads are on their way.
+  std::function<void()> after_loads{};
 };
 struct Sink {
   std::function<void(const Run&, const Values&)> store;

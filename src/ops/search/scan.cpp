@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
@@ -295,13 +294,6 @@ void run_parts(const Kernel<ScanSpec>& kernel, const ScanSpec& spec, const Scan&
   if (!finishes) merge_runs(out, scan.best);
 }
 
-/// A step that visits each of this many places once, as it wraps around.
-std::int64_t leap_through(std::int64_t places) {
-  std::int64_t leap = places * 5 / 8;
-  while (std::gcd(leap, places) != 1) ++leap;
-  return leap;
-}
-
 int queries_together(const Scan& scan) {
   const std::int64_t queries = scan.queries.shape(0);
   return queries > 1 && scans_several_queries(scan) ? runtime::choose("knn.queries", queries == 2 ? 2 : 4, {1, 2, 4})
@@ -359,12 +351,11 @@ void scan_all(const Scan& scan) {
   // Keys for all rows are then the smaller, and quicker to select from.
   if (k > 256 && part_length <= 3 * k && rows > 8 * k) return score_and_select(scan);
   part_length = std::min({part_length, most_rows(scan, spec), round_up(rows, pass)});
-  if (part_length >= 8 * pass && parts >= device.compute_units && scans_several_queries(scan) &&
-      runtime::choose("knn.tickets", 1, {0, 1, 2}) != 0) {
+  if (part_length >= 16 * pass && parts >= device.compute_units && scans_several_queries(scan) &&
+      runtime::choose("knn.tickets", 1, {0, 1}) != 0) {
     const Array drawn = fill(empty({queries}, {int32, scan.base.device()}), 0);
-    return run_parts(
-        Kernel("knn_scan_by_tickets", scan_by_tickets_kernel), spec, scan, rows, pass, parts,
-        {runtime::choose("knn.tickets", 1, {0, 1, 2}) == 2 ? 1 : leap_through(ceil_div(rows, pass)), drawn});
+    return run_parts(Kernel("knn_scan_by_tickets", scan_by_tickets_kernel), spec, scan, rows, pass, parts,
+                     {leap_through(ceil_div(rows, pass)), drawn});
   }
   const std::int64_t batch = std::max<std::int64_t>(scratch_budget(device) / (16 * k * ceil_div(rows, part_length)), 1);
   for (std::int64_t first = 0; first < queries; first += batch) {

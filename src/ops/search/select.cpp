@@ -1,6 +1,7 @@
 #include "ops/search/select.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
@@ -8,6 +9,7 @@
 #include "ops/search/radix.hpp"
 #include "ops/search/values.hpp"
 #include "runtime/choice.hpp"
+#include "warploom/kernel/collectives.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::search {
@@ -26,6 +28,8 @@ struct SelectSpec {
   int capacity;
   /// Whether a first look at some of the entries sets the bar.
   bool aims;
+  /// Whether a thread loads its values as one vector.
+  bool vector;
   auto operator<=>(const SelectSpec&) const = default;
 };
 using Source = SelectSpec::Source;
@@ -44,6 +48,7 @@ void select_kernel(const SelectSpec& spec) {
   const Expr parts = scalar("parts", int32);
   const Expr k = scalar("k", int32);
   const Expr first_index = scalar("first_index", spec.index_dtype);
+  const Expr leap = scalar("leap", int32);
   sm90::await_earlier_kernels();
 
   const auto wide = [&](const Expr& x) { return cast(x, spec.offset_dtype); };
@@ -53,15 +58,18 @@ void select_kernel(const SelectSpec& spec) {
   const Entry none = no_entry(keys_dtype, spec.index_dtype);
   const auto load_items = [&](const Expr& round) {
     std::vector<Entry> entries;
+    const Expr own_first = round + local_id() * (spec.vector ? items : 1);
+    const Exprs run = spec.vector ? source.load_vector(start + wide(min(own_first, count - items)), items) : Exprs();
     for (int i = 0; i < items; ++i) {
-      const Expr position = round + local_id() + i * spec.threads;
+      const Expr position = own_first + i * (spec.vector ? 1 : spec.threads);
       const Expr place = start + wide(min(position, count - 1)) * stride;
-      const Entry entry = spec.source == Source::entries
-                              ? Entry{source[place], source_indices[place]}
-                              : Entry{key_of_value(source[place], spec.source == Source::largest_values),
-                                      cast(first + wide(position), spec.index_dtype)};
-      entries.push_back(
-          {select(position < count, entry.key, none.key), select(position < count, entry.index, none.index)});
+      const Entry entry =
+          spec.source == Source::entries
+              ? Entry{source[place], source_indices[place]}
+              : Entry{key_of_value(spec.vector ? run[i] : source.load(place), spec.source == Source::largest_values),
+                      cast(first + wide(position), spec.index_dtype)};
+      const Expr inside = (spec.vector ? own_first : position) < count;
+      entries.push_back({select(inside, entry.key, none.key), select(inside, entry.index, none.index)});
     }
     return entries;
   };
@@ -71,9 +79,11 @@ void select_kernel(const SelectSpec& spec) {
   if (spec.aims) {
     const Var key(none.key, "sample_key");
     const Var index(none.index, "sample_index");
-    // About k * count / sample entries then pass the bar.
-    for (auto round :
-         loop(0, min(min(count, 16 * offers), (min(count, 1 << 24) / 128 + 1) * k), offers, {.unroll = 2})) {
+    // About k * rounds / samples entries then pass the bar. The samples include both ends.
+    const Expr last = (count - 1) / offers;
+    const Expr samples = min(min(min(last, 1 << 12) * k / 128 + 2, 16), last + 1);
+    for (auto sample : loop(0, samples, 1, {.unroll = 2})) {
+      const Expr round = sample * last / max(samples - 1, 1) * offers;
       Entry best{key, index};
       for (const Entry& entry : load_items(round)) best = better_of(best, entry);
       key = best.key;
@@ -81,10 +91,16 @@ void select_kernel(const SelectSpec& spec) {
     }
     list.aim({key, index});
   }
-  for_rounds(0, count, offers, [&](const Expr& round) {
+  const Var<int> round(0, "round");
+  for_rounds(0, part_length, offers, [&](const Expr& /*done*/) {
     const std::vector<Entry> entries = load_items(round);
+    round = select(round < part_length - leap, round + leap, round - (part_length - leap));
     list.make_room(offers);
-    for (const Entry& entry : entries) list.offer(true, entry);
+    Exprs own_keys;
+    for (const Entry& entry : entries) own_keys.push_back(entry.key);
+    when(tree_reduce(own_keys, [](const Expr& a, const Expr& b) { return min(a, b); }) <= list.bar().key, [&] {
+      for (const Entry& entry : entries) list.offer(true, entry);
+    });
   });
   list.store(keys, indices, wide(group_id()) * wide(k), k, first_index);
 }
@@ -109,6 +125,7 @@ Ranking select_parts(Source source, const Array& x, const Array& indices, const 
     part_length = std::max({ceil_div(length, wanted_parts), 8 * k, std::int64_t{16} * offers});
     part_length = std::min<std::int64_t>(part_length, rounds > 0 ? rounds * offers : 1 << 30);
   }
+  part_length = round_up(std::min(part_length, length), offers);
   const std::int64_t parts = ceil_div(length, part_length);
   const bool finishes = parts == 1 && k <= longest;
   const Ranking out = finishes ? best : best.like({rows, parts, kept});
@@ -116,9 +133,12 @@ Ranking select_parts(Source source, const Array& x, const Array& indices, const 
 
   Arguments arguments{x};
   if (indices.defined()) arguments.emplace_back(indices);
-  arguments.insert(arguments.end(), {out.keys, out.indices, rows == 1 ? 0 : x.stride(0), length == 1 ? 0 : x.stride(1),
-                                     length, part_length, parts, kept, first_index});
-  const SelectSpec spec{source, x.dtype(), best.indices.dtype(), index_dtype({x, out.keys}), threads, capacity, aims};
+  arguments.insert(arguments.end(),
+                   {out.keys, out.indices, rows == 1 ? 0 : x.stride(0), length == 1 ? 0 : x.stride(1), length,
+                    part_length, parts, kept, first_index, leap_through(part_length / offers) * offers});
+  const bool vector = source != Source::entries && ValuesSpec::of(x, true).vector == items;
+  const SelectSpec spec{source, x.dtype(), best.indices.dtype(), index_dtype({x, out.keys}), threads, capacity,
+                        aims,   vector};
   Kernel("topk_select", select_kernel).launch(x.device(), spec, rows * parts, arguments);
   return finishes ? Ranking{} : out;
 }
@@ -204,6 +224,12 @@ Ranking Ranking::allocate(const Shape& shape, DType key_dtype, DType index_dtype
 std::int64_t scratch_budget(const DeviceInfo& device) {
   const std::int64_t budget = std::int64_t{runtime::choose("search.scratch_kib", 64 << 10, {64 << 10, 16})} << 10;
   return std::min(budget, device.max_buffer_bytes / 2);
+}
+
+std::int64_t leap_through(std::int64_t places) {
+  std::int64_t leap = places * 5 / 8;
+  while (std::gcd(leap, places) != 1) ++leap;
+  return leap;
 }
 
 DType key_dtype(DType dtype) { return itemsize(dtype) == 8 ? int64 : int32; }

@@ -22,6 +22,10 @@ struct Ranking {
 /// What one step may allocate. Work that needs more is done in batches of rows.
 std::int64_t scratch_budget(const DeviceInfo& device);
 
+/// A step that visits each of this many places once, as it wraps around. Taken in that order, sorted data raise a
+/// list's bar as soon as shuffled data do.
+std::int64_t leap_through(std::int64_t places);
+
 /// The dtype of the keys that order values of this dtype.
 DType key_dtype(DType dtype);
 

@@ -115,7 +115,16 @@ void Shortlist::clear() const {
 }
 
 void Shortlist::aim(const Entry& sample) const {
-  offer(true, sample);
+  // A few samples for each of the k set almost as high a bar, and are sooner sorted.
+  Entry best = sample;
+  Expr others = constant(0, int32);
+  for (int gap = 1; gap < target().subgroup_width && workgroup_size() >= 64 * gap; gap *= 2) {
+    const Expr joins = workgroup_size() / (2 * gap) >= 3 * k_;
+    const Entry joined = better_of(best, {shuffle_xor(best.key, gap), shuffle_xor(best.index, gap)});
+    best = {select(joins, joined.key, best.key), select(joins, joined.index, best.index)};
+    others = select(joins, 2 * gap - 1, others);
+  }
+  offer((local_id() & others) == 0, best);
   sort();
   // The kth sample must pass when it is offered again.
   bar_index_ = bar_index_ + cast(bar_index_ != none_.index, none_.index.dtype());

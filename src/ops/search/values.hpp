@@ -16,7 +16,7 @@ struct ValuesSpec {
   int vector;
   auto operator<=>(const ValuesSpec&) const = default;
 
-  /// x is [rows, length], and the length is at most `ValueRows::longest`.
+  /// x is [rows, length].
   static ValuesSpec of(const Array& x, bool largest);
 };
 
