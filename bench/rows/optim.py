@@ -29,10 +29,11 @@ _BLOCK = [
 GPT2 = [(50257, 768), (1024, 768), *_BLOCK * 12, (768,), (768,)]
 SMALL = [(1 + 37 * i % 2000,) for i in range(4000)]
 ODD = [(1_000_003 + 1001 * i,) for i in range(101)]
+LONG = [(4096, 4096)] * 6
 
 OPTIONS: dict[str, dict[str, float]] = {"SGD": {"momentum": 0.9}, "LAMB": {"weight_decay": 0.01}}
-# What a step reads and writes for each float32 parameter.
-BYTES = {"SGD": 20, "AdamW": 28, "RMSprop": 20, "Adagrad": 20, "LAMB": 40}
+# What a step must read and write for each float32 parameter. LAMB moves 40 where it takes two passes.
+BYTES = {"SGD": 20, "AdamW": 28, "RMSprop": 20, "Adagrad": 20, "LAMB": 28}
 
 
 class ForeachLamb:
@@ -141,11 +142,17 @@ def race(
     return Race(ours, {label: theirs}, check=lambda got: same_change(got, theirs(), weights), bytes=traffic)
 
 
-def against_cuda(machine: Machine, name: str) -> Race:
+def against_cuda(machine: Machine, name: str, two_passes: bool = False) -> Race:
     weights, grads = ([machine.randn(shape) for shape in GPT2] for _ in range(2))
-    ours, theirs = (native_step(machine, name, weights, grads, device) for device in (machine.device, "cuda"))
+    ours, on_cuda = (native_step(machine, name, weights, grads, device) for device in (machine.device, "cuda"))
+
+    def theirs() -> Sequence[wl.Array]:
+        with wl.forced_plan({"optim.lamb.hold": 0} if two_passes else {}):
+            return on_cuda()
+
+    label = "our CUDA, two passes" if two_passes else "our CUDA"
     traffic = BYTES[name] * sum(weight.numel() for weight in weights)
-    return Race(ours, {"our CUDA": theirs}, check=lambda got: same_change(got, theirs(), weights), bytes=traffic)
+    return Race(ours, {label: theirs}, check=lambda got: same_change(got, theirs(), weights), bytes=traffic)
 
 
 def rows() -> Iterator[Row]:
@@ -156,5 +163,9 @@ def rows() -> Iterator[Row]:
         yield Row(f"{face}.AdamW f32 4000 small arrays", race, ("AdamW", SMALL, face), floor=5)
     yield Row("wl.optim.AdamW f32 GPT-2, clipped", race, ("AdamW", GPT2, "wl.optim", 1.0))
     yield Row("wl.optim.AdamW f32 101 odd arrays", race, ("AdamW", ODD))
+    yield Row("wl.optim.LAMB f32 101 odd arrays", race, ("LAMB", ODD))
+    yield Row("wl.optim.LAMB f32 6 arrays of 4096x4096", race, ("LAMB", LONG))
+    portable = ("opencl", "webgpu")
     for name in targets:
-        yield Row(f"wl.optim.{name} f32 GPT-2, portable", against_cuda, (name,), 0.85, 0.97, ("opencl", "webgpu"))
+        yield Row(f"wl.optim.{name} f32 GPT-2, portable", against_cuda, (name,), 0.85, 0.97, portable)
+    yield Row("wl.optim.LAMB f32 GPT-2, portable, like for like", against_cuda, ("LAMB", True), 0.85, 0.97, portable)
