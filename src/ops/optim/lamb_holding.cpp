@@ -88,10 +88,7 @@ class HoldingKernel {
   }
 
   void trace() const {
-    when(local_id() == int{fetcher}, [&] {
-      look_up(take_ticket());
-      fetch(constant(0, int32));
-    });
+    when(local_id() == int{fetcher}, [&] { fetch(constant(0, int32)); });
     when(local_id() < depth_, [&] { held_.put(local_id(), {Exprs(4, constant(-1, int32))}); });
     barrier();
     Var<int> box(0, "box");
@@ -134,24 +131,15 @@ class HoldingKernel {
     return {&c.lr, &c.sign, &c.decay, &c.gain1, &c.beta2, &c.gain2, &c.eps};
   }
 
-  Expr take_ticket() const { return select(guard_.skip, tiles_, tallies_.atomic(Atomic::add, int{next_ticket}, 1)); }
-  void look_up(const Expr& ticket) const {
-    const Exprs owner = tables_.owner(min(ticket, tiles_ - 1));
-    upcoming_[0] = ticket;
-    upcoming_[1] = owner[0];
-    upcoming_[2] = owner[1];
-  }
-
-  /// Leaves all that the workers will need for the upcoming tile, and starts its elements on their way to the cache.
+  /// Takes a ticket, starts its tile on the way to the cache, and leaves all else that the workers will need.
   void fetch(const Expr& box) const {
-    const Expr ticket = upcoming_[0];
-    const Exprs owner{upcoming_[1], upcoming_[2]};
-    const Expr following = take_ticket();
+    const Expr ticket = select(guard_.skip, tiles_, tallies_.atomic(Atomic::add, int{next_ticket}, 1));
+    const Exprs owner = tables_.owner(min(ticket, tiles_ - 1));
+    if ((spec_.walk.sweep.prefetch & 2) != 0) tables_.prefetch_owner(min(ticket + 1024, tiles_ - 1));
     const Exprs row = tables_.row(owner[0]);
     const Expr step = counts_.atomic(Atomic::add, 2 * owner[0], 0) + 1;
     const TableTile tile(spec_.walk, tables_, owner[0], owner[1], row);
-    if (spec_.walk.sweep.prefetch == 1) when(ticket < tiles_, [&] { tile.prefetch(); });
-    look_up(following);
+    if ((spec_.walk.sweep.prefetch & 1) != 0) when(ticket < tiles_, [&] { tile.prefetch(); });
     Coefficients<Expr> c = load_coefficients(numbers_, tile.group, float32);
     const Lamb lamb(c, cast(step, float32));
     Exprs reals{lamb.unbias1, lamb.unbias2};
@@ -174,20 +162,20 @@ class HoldingKernel {
     // Each role reads what it needs for itself, which keeps the others' values out of the workers' registers.
     const Vars held = make_vars(2 * runs * width, constant(0, float32), "held");
     when(local_id() < workers, [&] { update_moments(read_job(box), box, held); });
-    when(local_id() == int{fetcher}, [&] {
-      when(read_job(box).ticket < tiles_, [&] { fetch(1 - box); }).otherwise([&] {
-        jobs_.put(1 - box, jobs_.get(box));
+    const bool late = (spec_.walk.sweep.prefetch & 4) != 0;
+    const auto fetch_next = [&] {
+      when(local_id() == int{fetcher}, [&] {
+        when(read_job(box).ticket < tiles_, [&] { fetch(1 - box); }).otherwise([&] {
+          jobs_.put(1 - box, jobs_.get(box));
+        });
       });
-    });
+    };
+    if (!late) fetch_next();
     when(local_id() == int{watcher}, [&] { watch(read_job(box), box, slot); });
     barrier();
-    if (spec_.walk.sweep.prefetch == 2) {
-      when(local_id() == int{fetcher}, [&] {
-        const Job next = read_job(1 - box);
-        when(next.ticket < tiles_, [&] { next.tile.prefetch(); });
-      });
-    }
+    if (late) fetch_next();
     when(local_id() < workers, [&] { exchange(box, slot, read(held)); });
+    if (late) barrier();
     const Receipt receipt(receipts_.get(box));
     when((local_id() >= int{publisher}) & (receipt.siblings > 0), [&] { publish(receipt, box); });
     return assume_uniform(receipt.ticket) < tiles_;
@@ -367,8 +355,6 @@ class HoldingKernel {
   Boxes leaving_{{{int64, row_length + 1}, {int32, 3}, {float32, 1}}, 2};
   Boxes receipts_{{{int32, 5}, {float32, 3}}, 2};
   Boxes warp_sums_{{{float32, 2 * Norm::scales}}, 2 * workers / warp};
-  /// The fetcher's: the ticket, array and place of the tile after next.
-  Vars upcoming_ = make_vars(3, constant(0, int32), "upcoming");
   // The watcher's: the array that it last saw concluded.
   Var<int> known_array_{-1, "known_array"};
   Var<float> known_rate_{0.0f, "known_rate"};
@@ -392,6 +378,7 @@ void dropped_kernel(const PassSpec& spec) {
   for (const Expr i : loop(group_id(), length, group_count(), {.unroll = 1})) {
     const Exprs owner = dropped.load_vector(2 * (length - i), 2);
     const TableTile tile(spec.walk, tables, owner[0], owner[1], tables.row(owner[0]));
+    if (spec.walk.sweep.prefetch != 0) when(local_id() == 0, [&] { tile.prefetch(); });
     const Exprs outcome = outcomes.load_vector(tile.array * int{outcome_length}, outcome_length);
     const Lamb lamb(load_coefficients(numbers, tile.group, float32), outcome[outcome_unbias1],
                     outcome[outcome_unbias2]);
@@ -455,7 +442,7 @@ void HoldingLamb::step(ArraySet& arrays, const Array& counts, const Array& numbe
   const int resident = workgroup_count(device.info());
   const int patience = runtime::choose("optim.lamb.patience", 1, {0, 1, 2, 3, 100}) * resident / 2;
 
-  const int prefetch = runtime::choose("optim.lamb.prefetch", 1, {0, 1, 2});
+  const int prefetch = runtime::choose("optim.lamb.prefetch", 3, {0, 1, 2, 3, 6, 7});
   const Sweep first{moments | weights | streams(grad), moments, workers, tile_length, runs, false, prefetch};
   arrays.launch(first, [&](const WalkSpec& walk, std::int64_t, Arguments arguments) {
     arguments.insert(arguments.end(),
@@ -465,7 +452,13 @@ void HoldingLamb::step(ArraySet& arrays, const Array& counts, const Array& numbe
   });
 
   const auto [live, held] = count_tiles(arrays);
-  const Sweep second{moments | weights, weights, workers, tile_length, runs};
+  const Sweep second{moments | weights,
+                     weights,
+                     workers,
+                     tile_length,
+                     runs,
+                     false,
+                     runtime::choose("optim.lamb.dropped_prefetch", 0, {0, 1})};
   arrays.launch(second, [&](const WalkSpec& walk, std::int64_t, Arguments arguments) {
     arguments.insert(arguments.end(), {counts, numbers, seed, outcomes, dropped, rates_, rates_.size()});
     Kernel("optim_lamb_dropped", dropped_kernel).launch(device, {.walk = walk}, live - held + 4 * resident, arguments);

@@ -14,6 +14,13 @@ Exprs Tables::row(const Expr& array) const {
   return values;
 }
 
+void Tables::prefetch_owner(const Expr& tile) const {
+  if (!target().capabilities.inline_ptx) return;
+  native({.text = "prefetch.global.L2 [%0];",
+          .inputs = {owners.address() + cast(tile, int64) * 8},
+          .touches_memory = false});
+}
+
 TableTile::TableTile(WalkSpec spec, const Tables& tables, const Expr& its_array, const Expr& place, Exprs row)
     : spec_(std::move(spec)), table_(tables.rows), row_(std::move(row)) {
   const int tile = spec_.sweep.tile;
