@@ -4,11 +4,12 @@
 #include <bit>
 #include <string>
 
-#include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/fft/planned_pass.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/kernel/language.hpp"
+#include "warploom/kernel/native.hpp"
 
 // The signals are cut into slabs, and the grid into turns. Turn t has the tiles of the first pass over slab t, those of
 // the second over slab t - lag, and so on. A tile waits until the pass before has counted all of its slab's. It only
@@ -64,7 +65,6 @@ void chain_kernel(const ChainSpec& spec) {
   const Divisor turn_tiles("turn_tiles", int32);
   const DType dtype = spec.passes[0].tile.dtype;
   const Memory shared = shared_memory(dtype, bytes / itemsize(dtype), {.name = "tile"});
-  sm90::await_earlier_kernels();
 
   const Divisor::Result place = turn_tiles.divide(group_id());
   Expr tile = place.remainder;

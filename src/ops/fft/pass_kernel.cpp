@@ -276,7 +276,8 @@ void pass_kernel(const PassSpec& spec) {
   const PassProgram program(spec, "");
   const Memory shared =
       shared_memory(plan.dtype, shared_bytes(plan, target()) / itemsize(plan.dtype), {.name = "tile"});
-  sm90::await_earlier_kernels();
+  // An early start keeps the compiler from loading the tables ahead of barriers, which busy kernels need more.
+  if (!plan.transforms_twice() && spec.resident_workgroups > 1) sm90::await_earlier_kernels();
   program.run(shared, cast(group_id(), spec.index) * plan.sequences, program.sequences());
 }
 
