@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/optim/norm.hpp"
 #include "ops/optim/rules.hpp"
@@ -360,11 +361,15 @@ class HoldingKernel {
   Var<float> known_rate_{0.0f, "known_rate"};
 };
 
-void holding_kernel(const PassSpec& spec) { HoldingKernel(spec).trace(); }
+void holding_kernel(const PassSpec& spec) {
+  if ((spec.walk.sweep.prefetch & 8) != 0) sm90::await_earlier_kernels();
+  HoldingKernel(spec).trace();
+}
 
 /// Takes the list from its end, whose moments may still be in the cache.
 void dropped_kernel(const PassSpec& spec) {
   set_workgroup_size(spec.walk.sweep.threads);
+  if ((spec.walk.sweep.prefetch & 8) != 0) sm90::await_earlier_kernels();
   const Tables tables;
   const Buffer counts = input("counts", int32);
   const Buffer numbers = input("numbers", float32);
@@ -378,7 +383,7 @@ void dropped_kernel(const PassSpec& spec) {
   for (const Expr i : loop(group_id(), length, group_count(), {.unroll = 1})) {
     const Exprs owner = dropped.load_vector(2 * (length - i), 2);
     const TableTile tile(spec.walk, tables, owner[0], owner[1], tables.row(owner[0]));
-    if (spec.walk.sweep.prefetch != 0) when(local_id() == 0, [&] { tile.prefetch(); });
+    if ((spec.walk.sweep.prefetch & 1) != 0) when(local_id() == 0, [&] { tile.prefetch(); });
     const Exprs outcome = outcomes.load_vector(tile.array * int{outcome_length}, outcome_length);
     const Lamb lamb(load_coefficients(numbers, tile.group, float32), outcome[outcome_unbias1],
                     outcome[outcome_unbias2]);
@@ -442,7 +447,7 @@ void HoldingLamb::step(ArraySet& arrays, const Array& counts, const Array& numbe
   const int resident = workgroup_count(device.info());
   const int patience = runtime::choose("optim.lamb.patience", 1, {0, 1, 2, 3, 100}) * resident / 2;
 
-  const int prefetch = runtime::choose("optim.lamb.prefetch", 3, {0, 1, 2, 3, 6, 7});
+  const int prefetch = runtime::choose("optim.lamb.prefetch", 3, {0, 1, 2, 3, 6, 7, 10, 11, 15});
   const Sweep first{moments | weights | streams(grad), moments, workers, tile_length, runs, false, prefetch};
   arrays.launch(first, [&](const WalkSpec& walk, std::int64_t, Arguments arguments) {
     arguments.insert(arguments.end(),
@@ -458,7 +463,7 @@ void HoldingLamb::step(ArraySet& arrays, const Array& counts, const Array& numbe
                      tile_length,
                      runs,
                      false,
-                     runtime::choose("optim.lamb.dropped_prefetch", 0, {0, 1})};
+                     runtime::choose("optim.lamb.dropped_prefetch", 0, {0, 1, 8, 9})};
   arrays.launch(second, [&](const WalkSpec& walk, std::int64_t, Arguments arguments) {
     arguments.insert(arguments.end(), {counts, numbers, seed, outcomes, dropped, rates_, rates_.size()});
     Kernel("optim_lamb_dropped", dropped_kernel).launch(device, {.walk = walk}, live - held + 4 * resident, arguments);

@@ -47,7 +47,7 @@ Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams wri
           .threads = runtime::choose(tuning.threads_name, std::min(tuning.threads, threads.back()), threads),
           .tile = runtime::choose(tuning.tile_name, tile, {1024, 2048, 4096, 8192, 16384, 32768, 65536}),
           .unroll = runtime::choose(tuning.unroll_name, tuning.unroll, {1, 2, 4}),
-          .prefetch = runtime::choose("optim.prefetch", prefetches, {0, 1})};
+          .prefetch = runtime::choose("optim.prefetch", prefetches, {0, 1, 3, 9, 11})};
 }
 
 /// Whether the last workgroup of a pass joins the norms, which saves a launch. It needs a fence between workgroups.

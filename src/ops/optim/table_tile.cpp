@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "blocks/sm90/instructions.hpp"
 #include "warploom/kernel/native.hpp"
 
 namespace warploom::ops::optim {
@@ -111,12 +112,15 @@ void TableTile::walk_strided(const Form& form, const Expr& length, const Visitor
 }
 
 std::unique_ptr<Tile> table_tile(const WalkSpec& spec) {
+  if ((spec.sweep.prefetch & 8) != 0) sm90::await_earlier_kernels();
   const Tables tables;
   const Exprs owner = tables.owner(group_id());
+  if ((spec.sweep.prefetch & 2) != 0)
+    when(local_id() == 64, [&] { tables.prefetch_owner(min(group_id() + 2048, group_count() - 1)); });
   auto tile = std::make_unique<TableTile>(spec, tables, owner[0], owner[1], tables.row(owner[0]));
   tile->number = group_id();
   tile->first_number = group_id() - owner[1];
-  if (spec.sweep.prefetch != 0) when(local_id() == 32, [&] { tile->prefetch(); });
+  if ((spec.sweep.prefetch & 1) != 0) when(local_id() == 32, [&] { tile->prefetch(); });
   return tile;
 }
 
