@@ -100,3 +100,19 @@ def test_reading_back_is_refused_and_the_next_call_runs(device):
     with pytest.raises(wl.Unsupported, match="cannot read an array"):
         wl.capture(lambda: (x + x).item())
     assert (x + x).item() == 2
+
+
+def test_what_a_replay_could_not_repeat_is_refused():
+    rows = wl.ones((4, 2), device="cpu")
+    optimizer, index = wl.optim.SGD([rows], lr=0.5), wl.search.Index(rows)
+    state = optimizer.state_dict()
+    for call, message in [
+        (lambda: setattr(optimizer, "lr", 0.1), "change an optimizer's settings"),
+        (lambda: optimizer.param_groups[0].__setitem__("lr", 0.1), "change an optimizer's settings"),
+        (lambda: optimizer.load_state_dict(state), "load an optimizer's state"),
+        (lambda: wl.search.Index(rows), "make an Index"),
+        (lambda: index.add(rows), "add to an Index"),
+    ]:
+        with pytest.raises(wl.Unsupported, match=message):
+            wl.capture(call)
+    assert (optimizer.lr, len(index)) == (0.5, 4)

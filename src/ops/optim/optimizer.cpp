@@ -1,6 +1,7 @@
 #include "core/require.hpp"
 #include "ops/optim/checkpoint.hpp"
 #include "ops/optim/stepper.hpp"
+#include "runtime/recording.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/optim.hpp"
 
@@ -118,6 +119,7 @@ Device Optimizer::device() const { return parts_->stepper.members().front().para
 double Optimizer::lr() const { return parts_->settings.front().at("lr"); }
 
 void Optimizer::set_lr(double lr) {
+  runtime::refuse_while_recording("change an optimizer's settings");
   std::vector<Settings> all = parts_->settings;
   for (Settings& settings : all) settings = changed_settings(parts_->method(), std::move(settings), {{"lr", lr}});
   parts_->set_settings(std::move(all));
@@ -126,6 +128,7 @@ void Optimizer::set_lr(double lr) {
 const std::vector<Settings>& Optimizer::settings() const { return parts_->settings; }
 
 void Optimizer::update_settings(int group, const Settings& changes) {
+  runtime::refuse_while_recording("change an optimizer's settings");
   std::vector<Settings>& all = parts_->settings;
   const Method method = parts_->method();
   require(group >= 0 && group < std::ssize(all), "{}: there is no group {} among {}", to_string(method), group,
@@ -154,6 +157,7 @@ StateDict Optimizer::state_dict() const {
 }
 
 void Optimizer::load_state_dict(const StateDict& state) {
+  runtime::refuse_while_recording("load an optimizer's state");
   std::vector<Settings> settings = parts_->fitting_settings(state);
   const StateDict own = state_dict();
   require(state.state.size() == own.state.size(), "{}: the optimizer has {} parameters, but the state has {}",
@@ -170,6 +174,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
 void Optimizer::save(const std::string& path) const { write_checkpoint(path, parts_->params(), state_dict()); }
 
 void Optimizer::load(const std::string& path) {
+  runtime::refuse_while_recording("load an optimizer's state");
   const Checkpoint checkpoint(path);
   std::vector<Settings> settings;
   try {

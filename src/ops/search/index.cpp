@@ -4,6 +4,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/search/search.hpp"
 #include "runtime/op_entry.hpp"
+#include "runtime/recording.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/manipulation.hpp"
 
@@ -89,6 +90,8 @@ void Index::State::append(const Array& rows) {
 
 Index::Index(const Array& base, const IndexOptions& options) {
   const auto check = [&] {
+    // It measures its rows once, and a replay could change them.
+    runtime::refuse_while_recording("make an Index, though it can call knn");
     require_vectors("Index", "base", base, false);
     state_ = std::make_shared<State>(base, options);
     ops::require_arithmetic("Index", state_->device, base.dtype());
@@ -100,6 +103,7 @@ Index::Index(const Array& base, const IndexOptions& options) {
 
 void Index::add(const Array& rows) {
   const auto check = [&] {
+    runtime::refuse_while_recording("add to an Index");
     require_vectors("Index.add", "rows", rows, true);
     require_dimension("Index.add", "rows", rows, dimension());
     require(rows.dtype() == dtype(), "Index.add: rows must have the base's dtype, {}; got {}", dtype(), rows.dtype());
