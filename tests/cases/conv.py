@@ -18,6 +18,8 @@ def case(suffix, shape, filters, size, dtype="float32", layout="contiguous", var
     if options.get("precision") == "tf32":
         tolerance = Tolerance(1, scale=tolerance.scale, of="float16", why="both operands are rounded to 11 bits")
     plan = ({"conv": variant} if variant else {}) | (plan or {})
+    if variant and suffix == PASSES[1] and options.get("stride", 1) != 1:
+        plan["conv.phases"] = "apart"
     return Case(f"conv{axes}d{suffix}", args, reference, options, tolerance, plan=plan, **settings)
 
 
@@ -100,6 +102,9 @@ def every_tensor_core_variant():
             yield case(suffix, (3, 32, 700), 48, 9, "float32", LAST, padding=4, precision="tf32", **common)
             if variant == "hopper":  # Tensor cores truncate, which shows in sums of one sign.
                 yield case(suffix, (6, 64, 20, 20), 64, 3, third, LAST, draw=uniform, **common)
+    # Transposed filters that are padded to whole steps.
+    common = {"variant": "hopper", "needs": "warpgroup_mma", "full": True}
+    yield case(PASSES[1], (8, 64, 40, 40), 24, 3, "float16", LAST, **common)
     for tile in (128256, 256128, 128192, 256096, 128128, 256064, 64256, 64192, 128064, 64128, 128032, 64064, 256016):
         common = {"variant": "hopper", "needs": "warpgroup_mma", "plan": {"conv.tile": tile}, "full": True}
         for suffix in PASSES if tile % 1000 % 64 == 0 else PASSES[:1]:
@@ -131,6 +136,17 @@ def every_merged():
         yield case(suffix, (3, 18, 10, 9), 30, 3, groups=6, stride=2, **common)
 
 
+def every_phases():
+    for dtype, shape, filters, size, options in [
+        ("bfloat16", (3, 64, 15, 14), 128, 3, {"stride": 2, "padding": 1}),
+        ("float16", (2, 72, 12, 17), 80, (4, 5), {"stride": (2, 3), "padding": (1, 4), "groups": 2}),
+        ("float32", (2, 33, 9, 9), 64, 2, {"stride": 2, "precision": "tf32"}),
+        ("bfloat16", (2, 40, 301), 64, 16, {"stride": 8, "padding": 4}),
+    ]:
+        plan = {"conv.phases": "hopper"}
+        yield case(PASSES[1], shape, filters, size, dtype, LAST, plan=plan, needs="warpgroup_mma", full=True, **options)
+
+
 def every_bundled():
     common = {"variant": "bundled", "needs": "warpgroup_mma", "layout": LAST, "full": True}
     yield case(PASSES[2], (3, 24, 10, 14), 32, 3, "bfloat16", padding=1, **common)
@@ -146,3 +162,4 @@ def cases():
     yield from every_halo()
     yield from every_merged()
     yield from every_bundled()
+    yield from every_phases()

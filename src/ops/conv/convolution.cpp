@@ -202,8 +202,7 @@ bool pointwise_accepts(const Convolution& problem, const DeviceInfo& /*device*/)
 bool pointwise_suits(const Convolution& problem, const DeviceInfo& device) {
   if (halo_suits(problem, device) && halo_accepts(problem, device)) return false;
   // Unless the images join into one matrix, each has tiles of its own, which a small one leaves half empty.
-  return !device.is_gpu || problem.pixels() / problem.images() >= (is_half(problem.dtype()) ? 192 : 512) ||
-         pointwise_weights_accepts(problem, device);
+  return !device.is_gpu || problem.pixels() / problem.images() >= 192 || pointwise_weights_accepts(problem, device);
 }
 
 void run_pointwise(const Convolution& problem) {

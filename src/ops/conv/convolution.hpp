@@ -121,6 +121,10 @@ void run_hopper(const Convolution& problem);
 
 void run_hopper_weights(const Convolution& problem);
 
+/// For the input's gradient at a stride above 1.
+bool hopper_phases_accepts(const Convolution& problem, const DeviceInfo& device);
+void run_hopper_phases(const Convolution& problem);
+
 /// mma.sync and cp.async.
 bool ampere_accepts(const Convolution& problem, const DeviceInfo& device);
 bool ampere_suits(const Convolution& problem, const DeviceInfo& device);

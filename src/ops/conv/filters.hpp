@@ -18,7 +18,7 @@ struct Filters {
   /// Whether a copy of the filters takes little time beside the convolution.
   static bool pads_cheaply(const Convolution& problem);
   /// For copies that reach this many `channels`. Repacks where TMA needs it, or where copies would hang over the array:
-  /// on an H200, each missing line took 10 ns to fill.
+  /// on an H200, each missing line took 10 ns to fill. A copy lies along k.
   void prepare(const Convolution& problem, int tile_columns, std::int64_t channels);
 
   /// [plane and group, tap's row, tap's column, filter, channel].

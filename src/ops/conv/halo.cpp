@@ -306,8 +306,10 @@ bool is_copyable(const Array& x) {
 }
 
 /// Neighbouring loaders take neighbouring pixels, which is slow for 16-bit channels that come last.
-bool needs_repacking(const Array& x) {
-  return x.stride(2) < 0 || (is_half(x.dtype()) && is_channels_last(x) && x.shape(2) > 8 && !is_copyable(x));
+bool needs_repacking(const Convolution& problem) {
+  const Array& x = problem.x;
+  const bool has_room = x.nbytes() / x.shape(2) * round_up(x.shape(2), 8) <= problem.operand_bytes() * 5 / 4;
+  return x.stride(2) < 0 || (is_half(x.dtype()) && is_channels_last(x) && !is_copyable(x) && has_room);
 }
 
 }  // namespace
@@ -346,7 +348,7 @@ void run_halo(const Convolution& problem) {
   spec.loop.b = filters.along;
 
   Array x = problem.x;
-  if (needs_repacking(x)) {
+  if (needs_repacking(problem)) {
     x = permute_dims(repack(permute_dims(x, {1, 3, 4, 0, 2}), {x.shape(0), round_up(x.shape(2), 8)}), {3, 0, 4, 1, 2});
   }
   if (!is_copyable(x)) spec.vector = vector_along(x, 2, 16 / itemsize(x.dtype()));

@@ -1,3 +1,5 @@
+#include "ops/conv/hopper.hpp"
+
 #include <algorithm>
 
 #include "blocks/matrix/packing.hpp"
@@ -115,8 +117,28 @@ void weights_kernel(const WeightsSpec& spec) {
   main_loop.run(produce, consume);
 }
 
-/// Sets the tile's rows and columns, and the count of parts, to those that take the least time by a rough model: a step
-/// waits for the tensor cores, for shared memory, or for TMA. Tiles are named rows * 1000 + columns.
+/// What is left of twice the operands' size, if all three are repacked.
+std::int64_t spare_bytes(const Convolution& problem) {
+  const bool split = problem.dtype() == float32;
+  const Im2colLayout wide(problem, split, 64);
+  const std::int64_t x_and_w =
+      std::max(Im2colLayout(problem, split, 32).scratch_bytes(problem), wide.folded ? wide.scratch_bytes(problem) : 0);
+  const std::int64_t y = problem.groups() * problem.pixels() * round_up(problem.filters(), 8) * (split ? 6 : 2);
+  return 2 * problem.operand_bytes() - x_and_w - y;
+}
+
+/// y's gradient as [plane, group, pixel, filter].
+Array gradient_matrices(const Convolution& problem, bool split) {
+  const Array view = split ? Array{} : pixel_matrices(problem.y);
+  if (view.defined() && suits_tma(view, 3)) return permute_dims(view, {1, 0, 2, 3});
+  const Array y =
+      repack(permute_dims(problem.y, {1, 3, 4, 0, 2}), {problem.groups(), round_up(problem.filters(), 8), 0, split});
+  return runtime::as_strided(y, {split ? split_planes : 1, problem.groups(), problem.pixels(), problem.filters()},
+                             {problem.pixels() * y.stride(2), y.stride(3), y.stride(2), 1});
+}
+
+}  // namespace
+
 void choose_tile(sm90::LoopPlan& plan, GridSizes& sizes, std::int64_t possible_parts, const DeviceInfo& device) {
   const std::int64_t steps = ceil_div(sizes.k, plan.tile.depth);
   const auto tile_of = [&](int name) { return TileShape{name / 1000, name % 1000, plan.tile.depth}; };
@@ -150,7 +172,6 @@ void choose_tile(sm90::LoopPlan& plan, GridSizes& sizes, std::int64_t possible_p
   if (possible_parts > 1) sizes.parts = usable_parts(steps, runtime::choose("conv.parts", parts, {parts, 1, 2, 3}));
 }
 
-/// Channels in a step of the forward kernel: 128 bytes, unless half as many waste much less.
 int forward_depth(const Convolution& problem) {
   if (problem.dtype() == float32) return 32;
   const auto cost = [&](int depth, int per_step) {
@@ -159,28 +180,6 @@ int forward_depth(const Convolution& problem) {
   };
   return runtime::choose("conv.depth", cost(32, 2) < cost(64, 3) ? 32 : 64, {32, 64});
 }
-
-/// What is left of twice the operands' size, if all three are repacked.
-std::int64_t spare_bytes(const Convolution& problem) {
-  const bool split = problem.dtype() == float32;
-  const Im2colLayout wide(problem, split, 64);
-  const std::int64_t x_and_w =
-      std::max(Im2colLayout(problem, split, 32).scratch_bytes(problem), wide.folded ? wide.scratch_bytes(problem) : 0);
-  const std::int64_t y = problem.groups() * problem.pixels() * round_up(problem.filters(), 8) * (split ? 6 : 2);
-  return 2 * problem.operand_bytes() - x_and_w - y;
-}
-
-/// y's gradient as [plane, group, pixel, filter].
-Array gradient_matrices(const Convolution& problem, bool split) {
-  const Array view = split ? Array{} : pixel_matrices(problem.y);
-  if (view.defined() && suits_tma(view, 3)) return permute_dims(view, {1, 0, 2, 3});
-  const Array y =
-      repack(permute_dims(problem.y, {1, 3, 4, 0, 2}), {problem.groups(), round_up(problem.filters(), 8), 0, split});
-  return runtime::as_strided(y, {split ? split_planes : 1, problem.groups(), problem.pixels(), problem.filters()},
-                             {problem.pixels() * y.stride(2), y.stride(3), y.stride(2), 1});
-}
-
-}  // namespace
 
 bool hopper_accepts(const Convolution& problem, const DeviceInfo& device) {
   return device.capabilities.warpgroup_mma && problem.sum_dtype() == float32 &&
@@ -211,6 +210,7 @@ void run_hopper(const Convolution& problem) {
                   .k = layout.window.taps() * round_up(layout.channels, depth)};
   choose_tile(loop, sizes, 1, device);
   if (!layout.folded) filters.prepare(problem, loop.tile.columns, round_up(layout.channels, depth));
+  loop.b = filters.along;
   ForwardSpec spec{loop, WriterSpec::of(problem, loop.tile)};
   sm90::fill_shared_memory(spec.loop, spec.y.store, device);
 

@@ -120,10 +120,9 @@ void weave(const Convolution& problem, const Array& phases, Size2d skipped) {
 }
 
 /// Whether all phases have as many taps, and their results and a copy of w take little more memory than x.
-bool phases_merge(const Convolution& problem) {
+bool phases_merge(const Convolution& problem, const DeviceInfo& /*device*/) {
   const Window& window = problem.window;
-  if (window.stride == Size2d(1) || window.dilation != Size2d(1) || problem.x.size() == 0 || problem.y.size() == 0)
-    return false;
+  if (window.dilation != Size2d(1)) return false;
   double growth = 1;
   for (int axis = 0; axis < 2; ++axis) {
     const std::int64_t stride = window.stride[axis], length = problem.x.shape(3 + axis);
@@ -165,16 +164,34 @@ void run_merged_phases(const Convolution& problem) {
   weave(problem, phases, skipped);
 }
 
+bool stores_whole_lines(const Convolution& problem) {
+  return is_channels_last(join_groups(problem.x)) && problem.groups() * problem.channels() >= 32;
+}
+
+bool phases_suit_hopper(const Convolution& problem, const DeviceInfo& device) {
+  return problem.channels() >= 32 && problem.filters() >= 32 &&
+         (stores_whole_lines(problem) || !phases_merge(problem, device));
+}
+
+bool merging_suits(const Convolution& problem, const DeviceInfo& /*device*/) {
+  // Weaving takes a pass over x. A few phases that each keep the device busy can do without.
+  const Size2d stride = problem.window.stride;
+  const bool costly = problem.splits() ? problem.filters() >= 128 : stores_whole_lines(problem);
+  return stride.height * stride.width > 4 || !costly || problem.x.size() < 1 << 22;
+}
+
+bool always(const Convolution& /*problem*/, const DeviceInfo& /*device*/) { return true; }
+
 }  // namespace
 
 void input_gradient(const Convolution& problem) {
-  if (!phases_merge(problem)) return run_each_phase(problem);
-  // Weaving takes a pass over x. A few phases that each keep the device busy, and store whole lines, can do without.
-  const Size2d stride = problem.window.stride;
-  const bool apart = stride.height * stride.width <= 4 && is_half(problem.dtype()) &&
-                     is_channels_last(join_groups(problem.x)) && problem.groups() * problem.channels() >= 32 &&
-                     problem.x.size() >= 1 << 24;
-  (runtime::choose("conv.merges_phases", apart ? 0 : 1, {0, 1}) == 1 ? run_merged_phases : run_each_phase)(problem);
+  if (problem.window.stride == Size2d(1) || problem.x.size() == 0 || problem.y.size() == 0)
+    return run_each_phase(problem);
+  static constexpr runtime::Variant<Convolution> variants[] = {
+      {"hopper", hopper_phases_accepts, run_hopper_phases, phases_suit_hopper},
+      {"woven", phases_merge, run_merged_phases, merging_suits},
+      {"apart", always, run_each_phase}};
+  runtime::dispatch("conv.phases", problem.device(), variants, problem);
 }
 
 }  // namespace warploom::ops::conv

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ops/conv/convolution.hpp"
-#include "runtime/choice.hpp"
+
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/views.hpp"
@@ -12,9 +12,9 @@
 namespace warploom::ops::conv {
 namespace {
 
-/// How many groups become one, of up to this many channels and filters.
-std::int64_t groups_to_merge(const Convolution& problem, int width = 64) {
-  std::int64_t count = std::max<std::int64_t>(width / std::max(problem.channels(), problem.filters()), 1);
+/// How many groups become one, of up to 64 channels and filters.
+std::int64_t groups_to_merge(const Convolution& problem) {
+  std::int64_t count = std::max<std::int64_t>(64 / std::max(problem.channels(), problem.filters()), 1);
   while (problem.groups() % count != 0) --count;
   return count;
 }
@@ -52,8 +52,7 @@ Array diagonal(const Array& merged, std::int64_t count) {
 }
 
 void run_with_alarm(const Convolution& problem) {
-  const int width = groups_to_merge(problem, 32) > 1 ? runtime::choose("conv.merged_width", 64, {32, 64}) : 64;
-  const std::int64_t count = groups_to_merge(problem, width);
+  const std::int64_t count = groups_to_merge(problem);
   Convolution merged = merge_groups(problem, count);
   merged.w = empty_filters(merged);
   merged.w.assign(0);
@@ -63,11 +62,17 @@ void run_with_alarm(const Convolution& problem) {
   (halo_accepts(merged, device) && halo_suits(merged, device) ? run_halo : run_hopper)(merged);
 }
 
+/// Too long to unroll, so that even a depthwise convolution has no better way.
+bool has_large_window(const Convolution& problem) {
+  return problem.window.taps() > 128 && problem.window.size.height > 1;
+}
+
 /// Whether the merged filters are small beside x and y, and the groups wide enough to outrun plain multiply-adds.
 bool repays(const Convolution& problem, const DeviceInfo& device) {
   const std::int64_t count = groups_to_merge(problem);
-  return problem.channels() * problem.filters() >= 16 && problem.window.taps() > 1 &&
-         16 * count * problem.w.size() <= problem.x.size() + problem.y.size() &&
+  const bool large = has_large_window(problem);
+  return (large || (problem.channels() * problem.filters() >= 16 && problem.window.taps() > 1)) &&
+         (large ? 2 : 16) * count * problem.w.size() <= problem.x.size() + problem.y.size() &&
          hopper_suits(merge_groups(problem, count), device);
 }
 
@@ -81,7 +86,7 @@ bool merged_accepts(const Convolution& problem, const DeviceInfo& device) {
 
 bool merged_suits(const Convolution& problem, const DeviceInfo& device) {
   // It takes four more launches.
-  return is_half(problem.dtype()) && problem.products() >= 4e8 && problem.channels() <= 8 && repays(problem, device);
+  return is_half(problem.dtype()) && problem.products() >= 2e8 && problem.channels() <= 8 && repays(problem, device);
 }
 
 void run_merged(const Convolution& problem) { run_and_mend(problem, run_with_alarm); }

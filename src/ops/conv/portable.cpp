@@ -79,7 +79,7 @@ void launch_portable(const Convolution& problem, const Array& alarm) {
                   .k = problem.terms()};
   const std::int64_t possible_parts = mending ? 1 : most_parts(problem, 256);
   const PortablePlan plan = plan_portable_loop("conv", device, problem.sum_dtype(), sizes.rows, sizes.columns,
-                                               problem.groups() * possible_parts);
+                                               problem.groups() * possible_parts, 256, mending ? 0 : sizes.k);
   if (!mending) {
     const std::int64_t steps = ceil_div(sizes.k, plan.tile.depth);
     const std::int64_t room = std::int64_t{device.compute_units} * (device.is_gpu ? 512 / plan.threads() : 1);

@@ -145,7 +145,10 @@ bool rows_accepts(const Convolution& problem, const DeviceInfo& device) {
 
 bool rows_suits(const Convolution& problem, const DeviceInfo& device) {
   const Window& window = problem.window;
-  const bool few = problem.channels() * problem.filters() <= (device.is_gpu ? 16 : 4);
+  // At a stride, `direct` reads a signal with gaps between its threads.
+  const bool strided_signal =
+      device.is_gpu && problem.channels() == 1 && window.stride.width > 2 && window.taps() <= 32;
+  const bool few = problem.channels() * problem.filters() <= (device.is_gpu ? 16 : 4) || strided_signal;
   const bool too_long_to_unroll = window.taps() > 128;
   if (device.vector_bytes == 0) return few && too_long_to_unroll && problem.y.shape(4) >= 256;
   return few && problem.y.shape(4) >= (too_long_to_unroll ? 64 : 768) &&

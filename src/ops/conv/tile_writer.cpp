@@ -38,8 +38,8 @@ void raise_if_not_finite(const Buffer& alarm, const Accumulators& sums) {
   when(!isfinite(tree_reduce(sums.values, std::plus<>())), [&] { alarm.store(0, 1); });
 }
 
-WriterSpec WriterSpec::of(const Convolution& problem, const TileShape& tile) {
-  const Array y = pixel_matrices(problem.y);
+WriterSpec WriterSpec::of(const Convolution& problem, const TileShape& tile, Size2d phases) {
+  const Array y = phases == Size2d(1) ? pixel_matrices(problem.y) : Array{};
   WriterSpec spec{.is_matrix = y.defined(),
                   .epilogue = EpilogueSpec::of({.bias = problem.bias_matrices()}, 2),
                   .index_dtype = problem.index_dtype(),
@@ -48,7 +48,7 @@ WriterSpec WriterSpec::of(const Convolution& problem, const TileShape& tile) {
     spec.store = sm90::StorePlan::of(y, spec.index_dtype);
   } else {
     const bool trades = is_half(problem.y.dtype()) && tile.columns % 32 == 0 && vector_along(problem.y, 2, 8) == 8;
-    spec.result = {.dtype = problem.y.dtype(), .vector = trades ? 8 : vector_along(problem.y, 2, 2)};
+    spec.result = {.dtype = problem.y.dtype(), .vector = trades ? 8 : vector_along(problem.y, 2, 2), .phases = phases};
   }
   return spec;
 }
@@ -69,7 +69,7 @@ void TileWriter::append(Arguments& arguments, const Convolution& problem, const 
   if (spec.is_matrix) {
     sm90::TileStore::append(arguments, pixel_matrices(problem.y), spec.store, loop);
   } else {
-    Result::append(arguments, problem.y, false);
+    Result::append(arguments, problem.y, false, spec.result.phases);
   }
   if (spec.has_alarm) arguments.emplace_back(problem.alarm);
 }

@@ -21,7 +21,7 @@ struct WriterSpec {
   bool has_alarm = false;
   auto operator<=>(const WriterSpec&) const = default;
 
-  static WriterSpec of(const Convolution& problem, const kernel::matrix::TileShape& tile);
+  static WriterSpec of(const Convolution& problem, const kernel::matrix::TileShape& tile, Size2d phases = 1);
 };
 
 /// Adds the bias and writes y. It is used as `sm90::TileStore` is.

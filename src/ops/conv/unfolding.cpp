@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/shape.hpp"
 #include "runtime/view.hpp"
 #include "warploom/views.hpp"
 
@@ -73,18 +74,31 @@ Result::Result(const ResultSpec& spec, bool images_last, DType index_dtype)
     : spec_(spec),
       y_("y", output("y", spec.dtype), index_dtype),
       pixels_("pixels", images_last),
-      filters_(scalar("filters", int32)) {}
+      filters_(scalar("filters", int32)) {
+  if (spec.phases == Size2d(1)) return;
+  height_ = scalar("y_height", int32);
+  width_ = scalar("y_width", int32);
+}
 
-void Result::append(Arguments& arguments, const Array& y, bool images_last) {
+void Result::append(Arguments& arguments, const Array& y, bool images_last, Size2d phases) {
   Tensor::append(arguments, y);
-  Numbering::append(arguments, y.shape(1), extent(y), images_last);
+  Numbering::append(arguments, y.shape(1), {ceil_div(y.shape(3), phases.height), ceil_div(y.shape(4), phases.width)},
+                    images_last);
   arguments.emplace_back(y.shape(2));
+  if (phases != Size2d(1)) arguments.insert(arguments.end(), {y.shape(3), y.shape(4)});
 }
 
 void Result::store(const Tile& tile, const Accumulators& values, bool mending) const {
   const auto find = [&](const Expr& line, bool is_pixel) -> Unfolding::Element {
-    if (is_pixel) return {y_.offset(1, pixels_.place(line)), line < pixels_.count()};
-    return {y_.offset(2, line), line < filters_};
+    if (!is_pixel) return {y_.offset(2, line), line < filters_};
+    auto [image, row, column] = pixels_.place(line);
+    Expr inside = line < pixels_.count();
+    if (const Size2d phases = spec_.phases; phases != Size2d(1)) {
+      row = row * phases.height + tile.batch.inner / phases.width;
+      column = column * phases.width + tile.batch.inner % phases.width;
+      inside = inside & (row < height_) & (column < width_);
+    }
+    return {y_.offset(1, {image, row, column}), inside};
   };
   std::vector<Unfolding::Element> rows;
   for (const Expr& row : values.rows) rows.push_back(find(tile.row + row, !spec_.pixels_across));

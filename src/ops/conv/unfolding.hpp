@@ -54,6 +54,8 @@ struct ResultSpec {
   bool pixels_across = false;
   /// Columns that are stored together.
   int vector = 1;
+  /// A tile's pixels lie this far apart in y, and its inner batch counts through the places where they may start.
+  Size2d phases = 1;
   auto operator<=>(const ResultSpec&) const = default;
 };
 
@@ -61,7 +63,7 @@ struct ResultSpec {
 class Result {
  public:
   Result(const ResultSpec& spec, bool images_last, DType index_dtype);
-  static void append(kernel::Arguments& arguments, const Array& y, bool images_last);
+  static void append(kernel::Arguments& arguments, const Array& y, bool images_last, Size2d phases = 1);
 
   const Numbering& pixels() const { return pixels_; }
   const Expr& filters() const { return filters_; }
@@ -73,6 +75,8 @@ class Result {
   Tensor y_;
   Numbering pixels_;
   Expr filters_;
+  /// Only with phases.
+  Expr height_, width_;
 };
 
 struct UnfoldingSpec {
