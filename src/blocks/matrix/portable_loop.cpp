@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "core/shape.hpp"
 #include "runtime/choice.hpp"
@@ -111,12 +112,15 @@ std::pair<Expr, Expr> thread_place(int down, int across) {
 
 }  // namespace
 
-Loader strided_loader(const Matrix& operand, const Batch& batch) {
+Loader strided_loader(const Matrix& operand, const Batch& batch, bool whole_steps) {
   const MatrixSpec& spec = operand.spec();
-  const auto line = [operand, batch, spec](const Expr& wanted) -> Loader::Reader {
+  const auto line = [operand, batch, spec, whole_steps](const Expr& wanted) -> Loader::Reader {
     const Expr inside = min(wanted, operand.rows() - (spec.column_major ? spec.vector : 1));
     const Expr start = operand.batch_offset(batch) + operand.row_offset(inside);
-    return [operand, start, spec](const Expr& k) {
+    return [operand, start, spec, whole_steps](const Expr& k) {
+      // What is fetched for the step after the last goes unused.
+      const Expr last = operand.columns() - (spec.column_major ? 1 : spec.vector);
+      if (whole_steps) return operand.load(start + operand.column_offset(min(k, last)), spec.vector);
       const Vars values = make_vars(spec.vector, constant(0, compute_dtype(spec.dtype)), "fetched");
       when(k < operand.columns(), [&] {
         const Exprs loaded = operand.load(start + operand.column_offset(k), spec.vector);
@@ -209,21 +213,47 @@ Accumulators PortableLoop::multiply(const Tile& tile, const Loader& a, const Loa
 
   const Vars sums = make_vars(rows.count * columns.count, constant(0, plan_.dtype), "sum");
   const Vars totals = make_vars(plan_.groups_terms ? rows.count * columns.count : 0, constant(0, plan_.dtype), "total");
+  // A thread's values of a and then of b, at one k.
+  const auto load = [&](const Expr& buffer, int k) {
+    Exprs values = rows.load(a_tiles_, buffer * plan_.tile.rows + k * a_pitch);
+    for (const Expr& value : columns.load(b_tiles_, buffer * plan_.tile.columns + k * b_pitch)) values.push_back(value);
+    return values;
+  };
+  const auto add_products = [&](const Exprs& values) {
+    const int inner_count = plan_.order >= 2 ? rows.count : columns.count;
+    for (int n = 0; n < rows.count * columns.count; ++n) {
+      int i = n / inner_count;
+      int j = plan_.order % 2 == 1 && i % 2 == 1 ? inner_count - 1 - n % inner_count : n % inner_count;
+      if (plan_.order >= 2) std::swap(i, j);
+      const Var<>& sum = sums[i * columns.count + j];
+      sum = accumulate(values[i], values[rows.count + j], sum);
+    }
+  };
+  Vars ahead;
+  if (plan_.reads_ahead) {
+    for (const Expr& value : load(0, 0)) ahead.emplace_back(value, "ahead");
+  }
+
   for (auto step : loop(0, tile.steps, 1, {.unroll = 1})) {
     const Expr next_k = first_k + (step + 1) * depth;
     const std::vector<Exprs> a_next = a_fetcher.fetch(next_k);
     const std::vector<Exprs> b_next = b_fetcher.fetch(next_k);
-
     const Expr current = step & 1;
-    for (int k = 0; k < depth; ++k) {
-      const Exprs a_values = rows.load(a_tiles_, current * tile_rows + k * a_pitch);
-      const Exprs b_values = columns.load(b_tiles_, current * tile_columns + k * b_pitch);
-      for (int i = 0; i < rows.count; ++i) {
-        for (int j = 0; j < columns.count; ++j) {
-          const Var<>& sum = sums[i * columns.count + j];
-          sum = accumulate(a_values[i], b_values[j], sum);
-        }
-      }
+    const auto publish_next = [&] {
+      a_fetcher.put(a_next, a_tiles_, (current ^ 1) * plan_.tile.rows);
+      b_fetcher.put(b_next, b_tiles_, (current ^ 1) * plan_.tile.columns);
+      barrier();
+    };
+
+    if (plan_.reads_ahead) {
+      Exprs values = read(ahead);
+      for (int k = 1; k < depth; ++k) add_products(std::exchange(values, load(current, k)));
+      publish_next();
+      add_products(std::exchange(values, load(current ^ 1, 0)));
+      for (std::size_t i = 0; i < ahead.size(); ++i) ahead[i] = values[i];
+    } else {
+      for (int k = 0; k < depth; ++k) add_products(load(current, k));
+      publish_next();
     }
 
     if (plan_.groups_terms) {
@@ -234,11 +264,9 @@ Accumulators PortableLoop::multiply(const Tile& tile, const Loader& a, const Loa
         }
       });
     }
-
-    a_fetcher.put(a_next, a_tiles_, (current ^ 1) * tile_rows);
-    b_fetcher.put(b_next, b_tiles_, (current ^ 1) * tile_columns);
-    barrier();
   }
+  // The next tile's first stores must not overtake that last read.
+  if (plan_.reads_ahead) barrier();
   for (std::size_t i = 0; i < totals.size(); ++i) sums[i] += totals[i];
   return {rows.all(), columns.all(), columns.run, read(sums)};
 }

@@ -2,6 +2,7 @@
 
 #include "core/shape.hpp"
 #include "ops/matmul/product.hpp"
+#include "runtime/choice.hpp"
 #include "warploom/kernel/matrix/portable_loop.hpp"
 
 namespace warploom::ops::products {
@@ -15,6 +16,7 @@ struct PortableSpec {
   MatrixSpec a, b, out;
   EpilogueSpec epilogue;
   DType index_dtype;
+  bool whole_steps;
   auto operator<=>(const PortableSpec&) const = default;
 };
 
@@ -27,7 +29,8 @@ void portable_kernel(const PortableSpec& spec) {
   const TileGrid grid(spec.plan.tile);
 
   const Tile tile = grid.tile(group_id());
-  const Accumulators sums = main_loop.multiply(tile, strided_loader(a, tile.batch), strided_loader(b, tile.batch));
+  const Accumulators sums = main_loop.multiply(tile, strided_loader(a, tile.batch, spec.whole_steps),
+                                               strided_loader(b, tile.batch, spec.whole_steps));
   out.store(grid.destination(tile), epilogue(tile, sums));
 }
 
@@ -53,6 +56,11 @@ void run_portable(const Product& product) {
   const int sum_bytes = large && has_registers && product.k() >= 256 && itemsize(product.sum_dtype()) == 4 ? 512 : 256;
   PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
                                          product.batches() * possible_parts, sum_bytes, product.k());
+  plan.reads_ahead = runtime::choose("matmul.reads_ahead", 0, {0, 1}) == 1;
+  plan.order = runtime::choose("matmul.order", 0, {0, 1, 2, 3});
+  if (runtime::choose("matmul.wide_block", 0, {0, 1}) == 1) std::swap(plan.thread_rows, plan.thread_columns);
+  const bool whole_steps =
+      runtime::choose("matmul.whole_steps", 0, {0, 1}) == 1 && product.k() > 0 && product.k() % plan.tile.depth == 0;
   const int block = plan.thread_rows * plan.thread_columns;
   // A second set of 64 sums costs up to half the speed, so only products that hardly outlast their launch take it.
   const bool brief = static_cast<double>(product.out.size()) * static_cast<double>(product.k()) < 2e8;
@@ -72,7 +80,8 @@ void run_portable(const Product& product) {
                             describe(part.b, vector),
                             describe(part.out, run),
                             EpilogueSpec::of(part.finish, run),
-                            part.index_dtype()};
+                            part.index_dtype(),
+                            whole_steps};
     Arguments arguments;
     for (const Array& x : {part.a, part.b, part.out}) Matrix::append(arguments, x);
     Epilogue::append(arguments, part.finish, plan.dtype);

@@ -26,7 +26,8 @@ struct Loader {
   std::function<Reader(const Expr& line)> line;
 };
 
-Loader strided_loader(const Matrix& operand, const Batch& batch);
+/// With `whole_steps`, k is a multiple of the tile's depth, which spares a test in each load.
+Loader strided_loader(const Matrix& operand, const Batch& batch, bool whole_steps = false);
 
 struct PortablePlan {
   /// What is multiplied and summed: a compute dtype, to which the loaders' values are cast.
@@ -37,6 +38,9 @@ struct PortablePlan {
   int thread_columns = 4;
   /// The terms are added up in groups of 32, and then the groups: more accurate, for twice the registers.
   bool groups_terms = false;
+  /// A step's first values are read from shared memory during the last products of the step before.
+  bool reads_ahead = false;
+  int order = 0;
   auto operator<=>(const PortablePlan&) const = default;
 
   int threads() const { return tile.rows / thread_rows * (tile.columns / thread_columns); }
