@@ -185,7 +185,7 @@ def tensor_cores():
         kwargs = {"bias": normal(1536, "bfloat16"), "activation": activation}
         plan = {"matmul": "hopper", "matmul.tile": tile}
         yield Case("gemm", operands, gemm, kwargs, GEMM, plan=plan, needs="warpgroup_mma", full=activation != "gelu")
-    yield product(200, 328, 264, "float32", variant="hopper", splits_a=0, full=True)
+    yield product(3080, 520, 520, "bfloat16", variant="hopper", full=True)
     yield product(200, 328, 2100, "float32", variant="hopper", parts=1, full=True)
     yield product(24, 456, 136, "float32", variant="hopper", full=True)
     for tile in (128128, 128256, 64064, 64128):

@@ -102,7 +102,7 @@ Along nearest_axis(const Array& x) { return MatrixSpec::of(x, 1).along(); }
 
 Array pack(const Array& x, const Packing& packing) {
   const DType dtype = x.dtype();
-  if (!packing.split && !packing.expanded && is_packed(x, packing.along)) {
+  if (!packing.split && !packing.expanded && !packing.copied && is_packed(x, packing.along)) {
     if (!is_complex(dtype)) return x;
     if (packing.along == Along::lines) return matrix_transpose(pack(matrix_transpose(x), {Along::k}));
     return runtime::reinterpret(x, real_dtype(dtype), {x.shape(0), x.shape(1), x.shape(2), 2 * x.shape(3)},
@@ -111,15 +111,17 @@ Array pack(const Array& x, const Packing& packing) {
 
   const bool along_k = packing.along == Along::k;
   const Array source = without_broadcast(along_k ? x : matrix_transpose(x));
-  PackSpec spec{{.dtype = dtype}, packing.split ? bfloat16 : real_dtype(dtype), packing};
+  PackSpec spec{
+      {.dtype = dtype}, packing.split ? bfloat16 : real_dtype(dtype), {packing.along, packing.split, packing.expanded}};
   const MatrixSpec found = MatrixSpec::of(source, std::min(spec.elements_per_thread(), 16 / itemsize(dtype)));
   if (!found.column_major) spec.source = found;
 
   const Shape shape{source.shape(0) * (packing.split ? split_planes : 1), source.shape(1),
                     source.shape(2) * (packing.expanded ? 2 : 1), source.shape(3) * (is_complex(dtype) ? 2 : 1)};
-  // Long rows start on cache lines.
+  // Long rows start on cache lines, and all but the shortest on sectors.
   const int element_bytes = itemsize(spec.packed_dtype);
-  const std::int64_t pitch = round_up(shape[3], (shape[3] * element_bytes >= 1024 ? 128 : 16) / element_bytes);
+  const std::int64_t row_bytes = shape[3] * element_bytes;
+  const std::int64_t pitch = round_up(row_bytes, row_bytes >= 1024 ? 128 : row_bytes >= 96 ? 32 : 16) / element_bytes;
   const Array padded = empty({shape[0], shape[1], shape[2], pitch}, {spec.packed_dtype, x.device()});
 
   const std::int64_t span = (source.view().end - source.view().begin) / itemsize(dtype);

@@ -21,10 +21,12 @@ struct Packing {
   /// Splits each float32 into three bfloat16 of falling size, whose sum it is. They are interleaved with the outer
   /// batch: plane p of batch i is at 3 * i + p. The sum is exact down to 2^-110, and NaN for what rounds to infinity.
   bool split = false;
-  /// A complex operand becomes a real one with two k for each, the real and the imaginary part. That takes `along` k.
-  /// If it is `expanded` it also has two lines for each, along either axis: their products with a complex operand that
-  /// is not expanded are the real and the imaginary part of the complex product.
+  /// A complex operand becomes a real one with two k for each, the real and the imaginary part. Along lines they are
+  /// two lines. If it is `expanded` it also has two lines for each, along either axis: their products with a complex
+  /// operand that is not expanded are the real and the imaginary part of the complex product.
   bool expanded = false;
+  /// Even if it is packed already: a copy's long rows start on cache lines.
+  bool copied = false;
   auto operator<=>(const Packing&) const = default;
 };
 

@@ -58,8 +58,7 @@ void copy_half_if(const Expr& condition, const Expr& address, const Expr& shared
 }
 
 /// The `index`th 32 bits of what these float32 are stored as.
-template <class Values>
-Expr stored_word(const Values& values, int index, DType dtype) {
+Expr stored_word(const Exprs& values, int index, DType dtype) {
   return is_half(dtype) ? pack_halves(values[2 * index], values[2 * index + 1], dtype) : bitcast(values[index], uint32);
 }
 
@@ -75,8 +74,6 @@ int spare_registers(const LoopPlan& loop) {
 }
 
 }  // namespace
-
-bool holds_unrounded(const LoopPlan& loop) { return loop.sums_per_thread() <= spare_registers(loop); }
 
 StorePlan StorePlan::of(const Array& out, DType index_dtype) {
   StorePlan plan{.matrix = matrix::MatrixSpec::of(out, 2), .index_dtype = index_dtype};
@@ -124,9 +121,7 @@ TileStore::TileStore(std::string_view name, const StorePlan& plan, const LoopPla
   if (plan.route == Route::direct) return;
   buffers_ = shared_memory(uint32, plan.shared_bytes(loop) / 4, {.name = "store_buffers", .alignment = 1024});
   place_ = make_vars(4, constant(-1, int32), "held_place");
-  held_ = activates_late()
-              ? make_vars(loop.sums_per_thread(), 0.0f, "held")
-              : make_vars(loop.sums_per_thread() * itemsize(plan.matrix.dtype) / 4, constant(0, uint32), "held");
+  held_ = make_vars(loop.sums_per_thread() * itemsize(plan.matrix.dtype) / 4, constant(0, uint32), "held");
 }
 
 void TileStore::append(Arguments& arguments, const Array& out, const StorePlan& plan, const LoopPlan& loop) {
@@ -143,20 +138,12 @@ int TileStore::piece_count() const {
   return plan_.route == Route::tma ? rows / box_rows * boxes_across(plan_, loop_) : rows / unaligned_rows;
 }
 
-bool TileStore::activates_late() const {
-  return plan_.route != Route::direct && matrix::is_costly(plan_.activation) && holds_unrounded(loop_);
-}
-
 bool TileStore::defers() const {
   return plan_.route != Route::direct && static_cast<int>(held_.size()) <= spare_registers(loop_);
 }
 
-Expr TileStore::word(int index) const {
-  return activates_late() ? stored_word(held_, index, plan_.matrix.dtype) : held_[index].get();
-}
-
 matrix::Accumulators TileStore::activated(matrix::Accumulators values) const {
-  if (plan_.activation == Activation::none || activates_late()) return values;
+  if (plan_.activation == Activation::none) return values;
   for (Expr& value : values.values) value = matrix::activate_for(plan_.matrix.dtype, value, plan_.activation);
   return values;
 }
@@ -190,7 +177,7 @@ void TileStore::put(const Consumer& consumer, const matrix::Tile& tile, const ma
   if (plan_.route == Route::tma && !defers() && loop_.planes == 1) return put_by_boxes(consumer, values, finisher);
   const matrix::Accumulators finished = activated(finisher(values));
   for (int i = 0; i < static_cast<int>(held_.size()); ++i) {
-    held_[i] = activates_late() ? finished.values[i] : stored_word(finished.values, i, plan_.matrix.dtype);
+    held_[i] = stored_word(finished.values, i, plan_.matrix.dtype);
   }
   if (defers()) return;
   for (int piece = 0; piece < piece_count(); ++piece) store_piece(consumer, piece);
@@ -198,18 +185,8 @@ void TileStore::put(const Consumer& consumer, const matrix::Tile& tile, const ma
 
 Chores TileStore::chores(const Consumer& consumer) const {
   if (!defers()) return {};
-  // Each of these is short enough to hide behind one step.
-  const int activations = activates_late() ? 8 : 0;
-  const auto run = [this, &consumer, activations](int chore) {
-    when(place_[row] >= 0, [&] {
-      if (chore >= activations) return store_piece(consumer, chore - activations);
-      const std::size_t count = held_.size() / activations;
-      for (const Var<>& value : std::span(held_).subspan(chore * count, count)) {
-        value = matrix::activate_for(plan_.matrix.dtype, value, plan_.activation);
-      }
-    });
-  };
-  return {activations + piece_count(), run};
+  return {piece_count(),
+          [this, &consumer](int piece) { when(place_[row] >= 0, [&] { store_piece(consumer, piece); }); }};
 }
 
 void TileStore::finish(const Consumer& consumer) const {
@@ -247,11 +224,11 @@ void TileStore::store_box(const Consumer& consumer, int piece) const {
     if (element_bytes == 2) {
       const Expr offset = swizzle((lane & 15) * row_bytes + (lane >> 4) * 16 + byte, row_bytes);
       store_matrices(advance(buffers_.address(), buffer + offset),
-                     Exprs{word(upper), word(lower), word(upper + 1), word(lower + 1)});
+                     Exprs{held_[upper].get(), held_[lower].get(), held_[upper + 1].get(), held_[lower + 1].get()});
     } else {
       const Expr index = (buffer + swizzle((lane >> 2) * row_bytes + (lane & 3) * 8 + byte, row_bytes)) >> 2;
-      buffers_.store_vector(index, Exprs{word(upper), word(upper + 1)});
-      buffers_.store_vector(index + 8 * row_bytes / 4, Exprs{word(lower), word(lower + 1)});
+      buffers_.store_vector(index, Exprs{held_[upper].get(), held_[upper + 1].get()});
+      buffers_.store_vector(index + 8 * row_bytes / 4, Exprs{held_[lower].get(), held_[lower + 1].get()});
     }
   }
 
@@ -273,7 +250,7 @@ void TileStore::store_rows(const Consumer& consumer, int piece) const {
   const Expr lane = lane_index();
   sync_warp();
   for (int i = 0; i < columns / 8; ++i) {
-    buffers_[buffer + (lane >> 2) * pitch + (lane & 3) + 4 * i] = word(piece * columns / 8 + i);
+    buffers_[buffer + (lane >> 2) * pitch + (lane & 3) + 4 * i] = held_[piece * columns / 8 + i].get();
   }
   sync_warp();
 

@@ -32,7 +32,7 @@ struct StorePlan {
   int buffers = 1;
   /// The L2 cache gives up the result first, and so keeps more of the operands.
   bool streaming = false;
-  /// Applied before rounding. If `holds_unrounded` it is a chore too, and so is hidden like the stores.
+  /// Applied before rounding.
   Activation activation = Activation::none;
   auto operator<=>(const StorePlan&) const = default;
 
@@ -40,9 +40,6 @@ struct StorePlan {
   static StorePlan of(const Array& out, DType index_dtype);
   int shared_bytes(const LoopPlan& loop) const;
 };
-
-/// Whether the consumers have the registers to hold a whole tile in float32 while they compute the next.
-bool holds_unrounded(const LoopPlan& loop);
 
 /// Gives a plan as many stages, and then as many buffers, as the device has room for beside `reserved_bytes`.
 /// With `short_tiles`, of a few steps each, storing is the greater work, and buffers come before a fourth stage.
@@ -69,9 +66,7 @@ class TileStore {
 
  private:
   int piece_count() const;
-  bool activates_late() const;
   bool defers() const;
-  Expr word(int index) const;
   matrix::Accumulators activated(matrix::Accumulators values) const;
   void put_by_boxes(const Consumer& consumer, const matrix::Accumulators& values, const Finisher& finisher) const;
   void store_piece(const Consumer& consumer, int piece) const;
@@ -85,7 +80,7 @@ class TileStore {
   Memory buffers_;
   /// The tile that is held: its outer and inner batch, its row, which is negative for none, and its column.
   Vars place_;
-  /// Its values as they will be stored, or if it `activates_late`, as float32.
+  /// Its values as they will be stored.
   Vars held_;
 };
 

@@ -146,6 +146,7 @@ void launch(const Product& product, const Array& a, const Array& b, const Hopper
   sm90::LoopPlan& loop = spec.plan.loop;
   if (loop.dtype == float64)
     spec.store = {.matrix = MatrixSpec::of(product.out, 16 / itemsize(spec.sum_dtype)), .index_dtype = index_dtype};
+  loop.alternates = can_alternate(loop) && spec.store.route == sm90::StorePlan::Route::tma;
   std::swap(spec.store.activation, spec.epilogue.activation);
   const bool short_tiles = sizes.k <= 4 * loop.tile.depth;
   // A result that no cache holds would only push the operands out: 8% faster on an H100 for attention's scores.
@@ -178,28 +179,39 @@ Along fastest_axis(const Array& x, std::int64_t other_lines) {
   return ragged && other_lines >= 4096 && x.shape(3) >= 1024 ? Along::k : nearest_axis(x);
 }
 
+bool is_misaligned(const Array& x, Along along) {
+  const int far = along == Along::k ? 2 : 3;
+  return x.shape(far) > 1 && x.stride(far) * itemsize(x.dtype()) % 32 == 16;
+}
+
 void pack_and_launch(const Product& product) {
   const bool complex = is_complex(product.dtype());
   const bool split = splits(product);
   const DType dtype = split ? bfloat16 : real_dtype(product.dtype());
-  const bool splits_a = split && runtime::choose("matmul.splits_a", 1, {0, 1}) == 1;
   // wgmma can neither transpose tf32 nor pair the parts of complex numbers, but a consumer's own loads can.
-  const bool loads_a = splits_a || dtype == float64;
-  const bool a_along_k = dtype == float32 || (complex && !loads_a);
-  const Packing a_packing{a_along_k ? Along::k : fastest_axis(product.a, product.n()), split && !splits_a};
-  const Packing b_packing{dtype == float32 ? Along::k : fastest_axis(product.b, product.m()), split,
-                          complex && dtype != float64};
+  const bool loads_a = split || dtype == float64;
+  const bool a_along_k = dtype == float32;
+  Packing a_packing{a_along_k ? Along::k : fastest_axis(product.a, product.n())};
+  Packing b_packing{dtype == float32 ? Along::k : fastest_axis(product.b, product.m()), split,
+                    complex && dtype != float64};
 
   GridSizes sizes = product.grid_sizes(true);
   const sm90::LoopPlan operands{.dtype = dtype,
                                 .a = a_packing.along,
                                 .b = b_packing.along,
                                 .planes = split ? split_planes : 1,
-                                .splits_a = splits_a,
+                                .splits_a = split,
                                 .complex = complex && loads_a};
-  const HopperPlan plan = plan_hopper(product, operands, sizes);
+  // One misaligned operand leaves TMA time to spare, but two cost a large product a fifth, which is more than a copy.
+  const bool large =
+      std::min({product.m(), product.n(), product.k()}) >= 512 && std::max(product.m(), product.n()) >= 3072;
+  if (large && !loads_a && is_misaligned(product.a, a_packing.along) && is_misaligned(product.b, b_packing.along)) {
+    (product.m() < product.n() ? a_packing : b_packing).copied = true;
+  }
   const Array a = pack(product.a, a_packing);
   const Array b = pack(product.b, b_packing);
+  const HopperPlan plan =
+      plan_hopper(product, operands, {is_misaligned(a, a_packing.along), is_misaligned(b, b_packing.along)}, sizes);
   run_in_parts(product, sizes.parts, [&](const Product& part) { launch(part, a, b, plan, sizes); });
 }
 

@@ -20,7 +20,11 @@ struct Problem {
   LoopPlan operands;
   GridSizes sizes;
   int out_bytes;
-  bool costly_activation;
+  /// A whole result is stored by TMA.
+  bool stores_boxes;
+  Misaligned misaligned;
+  /// Picoseconds that the epilogue takes for each element.
+  int finishing;
   std::int64_t most_parts;
   int compute_units;
 };
@@ -32,20 +36,24 @@ struct Estimate {
 };
 
 /// Tiles are named rows * 1000 + columns.
-std::vector<int> tile_names(const LoopPlan& operands) {
-  // With 128 columns no registers are left to load ahead, which is 3% slower on an H100.
-  if (operands.dtype == float64) return {128064, 128032, 128048, 128016, 64064, 64032, 64128};
+std::vector<int> list_tiles(int most_rows, int most_columns, int step) {
   std::vector<int> names;
   for (const int rows : {128, 64, 256, 192}) {
-    for (int columns = 256; columns > 0; columns -= 16) {
-      const int most_sums = operands.splits_a ? 80 : operands.planes > 1 ? 96 : 192;
-      if ((rows == 256 ? columns : columns / 2) > most_sums || (operands.planes > 1 && rows > 128) ||
-          (rows == 192 && columns > 192))
-        continue;
-      names.push_back(rows * 1000 + columns);
+    for (int columns = std::min(most_columns, rows > 128 ? 192 : 256); columns > 0 && rows <= most_rows;
+         columns -= 16) {
+      if (columns == 16 || columns % (rows == 64 || columns < 96 ? 32 : step) == 0)
+        names.push_back(rows * 1000 + columns);
     }
   }
   return names;
+}
+
+const std::vector<int>& tile_names(const LoopPlan& operands) {
+  // With 128 by 128 no registers are left to load ahead, which is 3% slower on an H100.
+  static const std::vector<int> wide{128064, 128048, 128032, 128016, 64128, 64064, 64032};
+  static const std::vector<int> split = list_tiles(128, 160, 32);
+  static const std::vector<int> plain = list_tiles(256, 256, 16);
+  return operands.dtype == float64 ? wide : operands.planes > 1 ? split : plain;
 }
 
 HopperPlan make_plan(const LoopPlan& operands, int tile_name, Sharing sharing) {
@@ -61,69 +69,98 @@ bool needs_groups(const LoopPlan& loop, std::int64_t k, int parts) {
   return loop.planes > 1 && k > std::int64_t{2048} * parts;
 }
 
+double real(std::int64_t x) { return static_cast<double>(x); }
+
 /// Near the greatest, and more where several are close: limits that overlap still get in each other's way.
-double soft_maximum(std::initializer_list<double> times) {
+double soft_maximum(int power, std::initializer_list<double> times) {
   double sum = 0;
-  for (const double time : times) sum += time * time * time * time;
-  return std::sqrt(std::sqrt(sum));
+  for (const double time : times) sum += std::pow(time, power);
+  return std::pow(sum, 1.0 / power);
 }
 
-/// The time that a plan takes. The rates, in nanoseconds and bytes, were fitted to 2,000 timings of 39 shapes on an
-/// H100 SXM, where the plan that it prefers is on average 3% slower than the best.
-double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) {
-  const GridSizes& sizes = problem.sizes;
-  const kernel::matrix::TileShape cluster_tile = plan.cluster_tile();
-  const auto real = [](std::int64_t x) { return static_cast<double>(x); };
-  const std::int64_t tiles = sizes.tile_count(cluster_tile) * plan.loop.cluster * parts;
-  const double steps = real(ceil_div(ceil_div(sizes.k, cluster_tile.depth), parts));
-  const double rows = plan.loop.tile.rows;
-  const double columns = plan.loop.tile.columns;
-  const double a_lines = std::min(rows, real(sizes.rows));
-  const double b_lines = std::min(columns, real(sizes.columns));
+// The model's rates, in nanoseconds and bytes, were fitted to 740 timings of 57 shapes on an H100 SXM, where the plan
+// that it prefers is on average 1.5% slower than the best.
 
-  // On one compute unit, a step waits for the tensor cores, for shared memory, or for the ring to turn.
-  const int planes = plan.loop.planes;
-  const double products = cluster_tile.depth * itemsize(plan.loop.dtype) * planes * (planes + 1) / 256.0;
-  const int b_element = planes * itemsize(plan.loop.dtype);
-  const int a_element = plan.loop.splits_a ? 4 : b_element;
-  const double b_loaded =
-      plan.loop.b == Along::k ? b_lines : real(round_up(plan.loop.tile.columns, plan.loop.b_tile().slab_lines()));
-  if (plan.loop.dtype != float64)
-    if (rows == 192 || plan.loop.sums_per_thread() > 128 || (columns > 16 && plan.loop.tile.columns % 32 != 0))
-      return 1e200;
-  // Slabs that straddle cache lines are fetched at a crawl, and three sets of more than 64 sums spill.
-  if (needs_groups(plan.loop, sizes.k, parts) && plan.loop.sums_per_thread() > 64) return 1e200;
-  if (b_loaded > columns && real(sizes.columns) > columns) return 1e200;
-  const double fetched =
-      cluster_tile.depth * (a_element * a_lines / plan.a_sharers() + b_element * b_loaded / plan.b_sharers());
-  const double multiplying = 0.56 * products * rows * columns / (plan.loop.dtype == float64 ? 8 : 32);
-  double step = soft_maximum({multiplying, 0.7 * products * rows / 64 * (64 + columns), 97, fetched / 440});
-  if (plan.loop.dtype == float64) step = rows == 64 ? 70 + 5.3 * columns : 115 + 6.6 * columns;
+/// The bytes of a tile that one step loads, away from the last edge.
+struct Loads {
+  double a_lines, b_lines;
+  double a_element, b_element;
+  double a, b;
+
+  Loads(const GridSizes& sizes, const LoopPlan& loop)
+      : a_lines(real(std::min<std::int64_t>(loop.tile.rows, sizes.rows))),
+        b_lines(real(std::min<std::int64_t>(loop.tile.columns, sizes.columns))),
+        a_element(loop.splits_a ? 4 : loop.planes * itemsize(loop.dtype)),
+        b_element(loop.planes * itemsize(loop.dtype)),
+        a(a_lines * a_element * loop.tile.depth),
+        b(b_lines * b_element * loop.tile.depth) {}
+};
+
+/// On one compute unit, a step waits for the tensor cores, for shared memory, for the ring to turn, or for TMA.
+double step_time(const Problem& problem, const HopperPlan& plan, const Loads& loads) {
+  const LoopPlan& loop = plan.loop;
+  const double rows = loop.tile.rows;
+  const double columns = loop.tile.columns;
+  if (loop.dtype == float64) return rows == 64 ? 70 + 5.3 * columns : 115 + 6.6 * columns;
+  const double products = loop.tile.depth * itemsize(loop.dtype) * loop.planes * (loop.planes + 1) / 256.0;
+  const double misaligned =
+      (problem.misaligned.a ? loads.a / plan.a_sharers() : 0) + (problem.misaligned.b ? loads.b / plan.b_sharers() : 0);
+  const double time =
+      soft_maximum(8, {0.6 * products * rows * columns / 32, 0.58 * products * rows / 64 * (64 + columns), 80,
+                       (loads.a + loads.b) / 126, misaligned / 43});
   // Nothing multiplies while a lone consumer splits and adds.
-  if (plan.loop.consumer_warps() == 4 && planes > 1) step += 150;
-  // A lone consumer idles while it waits for the other workgroup.
-  if (plan.loop.consumer_warps() == 4 && plan.loop.cluster > 1) step *= 1.27;
-  const double stored = a_lines * b_lines * (parts > 1 ? 4 : problem.out_bytes);
-  const double activating = problem.costly_activation && parts == 1 ? 0.07 * rows * columns : 0;
-  const bool hidden = kernel::sm90::holds_unrounded(plan.loop);
-  const double tile = std::max({steps * step, stored / 60, hidden ? activating : 0}) + (hidden ? 0 : activating) + 315;
-  const double unit = real(ceil_div(tiles, problem.compute_units)) * tile + (hidden ? activating : 0);
+  return loop.consumer_warps() == 4 && loop.planes > 1 ? time + 150 : time;
+}
 
-  // The whole device waits for the L2 cache, or for memory, from which an operand that many tiles read comes more
-  // often.
-  const double batches = real(sizes.outer_batches * sizes.inner_batches);
-  const auto operand_bytes = [&](std::int64_t lines, int element_bytes, std::int64_t readers) {
-    return real(lines) * real(sizes.k) * element_bytes * (1 + 0.15 * std::log2(real(readers)));
-  };
-  const double results = batches * real(sizes.rows) * real(sizes.columns);
-  const double moved = batches * (operand_bytes(sizes.rows, a_element, ceil_div(sizes.columns, cluster_tile.columns)) +
-                                  operand_bytes(sizes.columns, b_element, ceil_div(sizes.rows, cluster_tile.rows))) +
-                       (parts > 1 ? 0 : results * problem.out_bytes * (1 + columns / 3000));
-  const double time = soft_maximum({unit, real(tiles) * steps * fetched / 14500, moved / 2850});
+double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) {
+  constexpr double never = 1e200;
+  const GridSizes& sizes = problem.sizes;
+  const LoopPlan& loop = plan.loop;
+  const int columns = loop.tile.columns;
+  const bool stores_boxes = parts == 1 ? problem.stores_boxes : sizes.columns % 4 == 0;
+  const bool holds_tile = loop.sums_per_thread() <= (loop.tile.rows == 192 ? 80 : 128);
+  // These would spill.
+  if (needs_groups(loop, sizes.k, parts) && loop.sums_per_thread() > 64) return never;
+  if (!stores_boxes && (!holds_tile || loop.tile.rows == 192)) return never;
+  // Slabs that straddle cache lines are fetched at a crawl.
+  const int slab_columns = 128 / itemsize(loop.dtype);
+  if (loop.b == Along::lines && columns % slab_columns != 0 && sizes.columns > columns) return never;
 
-  const double last_store = rows * columns / 800;
-  const double adding_parts = parts > 1 ? 1930 + results * parts * 4 / 2000 : 0;
-  return time + last_store + adding_parts + (plan.loop.cluster == 1 ? 0 : parts == 1 ? 270 : 1000);
+  const std::int64_t row_tiles = ceil_div(sizes.rows, plan.cluster_tile().rows);
+  const std::int64_t column_tiles = ceil_div(sizes.columns, plan.cluster_tile().columns);
+  const std::int64_t batches = sizes.outer_batches * sizes.inner_batches;
+  const std::int64_t tiles = batches * row_tiles * column_tiles * loop.cluster * parts;
+  const double steps = real(ceil_div(ceil_div(sizes.k, loop.tile.depth), parts));
+  const Loads loads(sizes, loop);
+
+  // One compute unit's tiles. A result goes out slowly in boxes of 32 bytes.
+  const double elements = loop.tile.rows * columns;
+  const double result_bytes = parts > 1 ? 4 : problem.out_bytes * (columns * problem.out_bytes % 64 == 0 ? 1 : 1.3);
+  const double stored = loads.a_lines * loads.b_lines * result_bytes;
+  const double finishing = parts > 1 ? 0 : problem.finishing * elements / 1000;
+  const double busy = std::max(steps * step_time(problem, plan, loads), stored / 42);
+  const bool hidden = stores_boxes && can_alternate(loop);
+  const double tile =
+      hidden ? std::max(busy, busy / 2 + finishing) + 300 : busy + finishing + 325 + (holds_tile ? 0 : stored / 95);
+  const double unit = real(ceil_div(tiles, problem.compute_units)) * tile + (hidden ? finishing : 0);
+
+  // The whole device waits for the L2 cache, which neighbours that read the same lines ask only once.
+  const auto merged = [](std::int64_t neighbours) { return std::max(0.17, 1 / real(neighbours)); };
+  const double fetched = loads.a / plan.a_sharers() * (plan.walks_across() ? merged(column_tiles) : 1) +
+                         loads.b / plan.b_sharers() * (plan.walks_across() ? 1 : merged(row_tiles));
+  // Or it waits for memory, from which an operand that many tiles read comes more often.
+  const auto reads = [](std::int64_t readers) { return 1 + 0.2 * std::log2(real(readers)); };
+  const double results = real(batches) * real(sizes.rows) * real(sizes.columns);
+  const double moved = real(batches) * real(sizes.k) *
+                           (real(sizes.rows) * loads.a_element * reads(column_tiles) +
+                            real(sizes.columns) * loads.b_element * reads(row_tiles)) +
+                       (parts > 1 ? 0 : results * result_bytes * (1 + columns / 2900.0));
+  const double time = soft_maximum(4, {unit, real(tiles) * steps * fetched / 7570, moved / 3080});
+
+  const double last_store = elements / 31;
+  const double adding_parts =
+      parts > 1 ? (loop.planes > 1 || loop.dtype == float64 ? 1900 : 500) + results * parts * 4 / 2270 : 0;
+  return time + last_store + adding_parts + (loop.cluster == 1 ? 0 : parts == 1 ? 360 : 2050);
 }
 
 Estimate best_parts(const Problem& problem, const HopperPlan& plan) {
@@ -152,51 +189,56 @@ Estimate best_sharing(const Problem& problem, int tile_name) {
 }
 
 /// Trying every tile takes longer than a launch, so the answers are kept.
-int best_tile(const Problem& problem, const std::vector<int>& names) {
-  const auto& [operands, sizes, out_bytes, costly_activation, most_parts, compute_units] = problem;
-  using Key = std::pair<LoopPlan, std::array<std::int64_t, 8>>;
-  thread_local std::map<Key, int> known;
+Estimate best_tile(const Problem& problem) {
+  const auto& [operands, sizes, out_bytes, stores_boxes, misaligned, finishing, most_parts, compute_units] = problem;
+  using Key = std::pair<LoopPlan, std::array<std::int64_t, 11>>;
+  thread_local std::map<Key, Estimate> known;
   const Key key{operands,
-                {sizes.outer_batches * sizes.inner_batches, sizes.rows, sizes.columns, sizes.k, out_bytes,
-                 costly_activation, most_parts, compute_units}};
+                {sizes.outer_batches * sizes.inner_batches, sizes.rows, sizes.columns, sizes.k, out_bytes, stores_boxes,
+                 misaligned.a, misaligned.b, finishing, most_parts, compute_units}};
   if (const auto found = known.find(key); found != known.end()) return found->second;
 
-  int best = 0;
-  double least = 1e300;
-  for (const int name : names) {
-    const double time = best_sharing(problem, name).time;
-    if (time >= least) continue;
-    best = name;
-    least = time;
+  Estimate best;
+  for (const int name : tile_names(operands)) {
+    const Estimate estimate = best_sharing(problem, name);
+    if (estimate.time < best.time) best = estimate;
   }
   if (known.size() >= 4096) known.clear();
   return known[key] = best;
 }
 
+int finishing_time(const Finish& finish) {
+  return (kernel::matrix::is_costly(finish.activation) ? 80 : 0) + (finish.c.defined() ? 60 : 0) +
+         (finish.bias.defined() ? 13 : 0);
+}
+
 }  // namespace
 
-HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, GridSizes& sizes) {
+bool can_alternate(const LoopPlan& loop) {
+  return loop.dtype != float64 && loop.planes == 1 && loop.tile.rows == 128 && loop.tile.columns <= 192;
+}
+
+HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, Misaligned misaligned, GridSizes& sizes) {
   Problem problem{operands,
                   sizes,
                   itemsize(real_dtype(product.out.dtype())),
-                  kernel::matrix::is_costly(product.finish.activation),
+                  kernel::sm90::StorePlan::of(product.out, int32).route == kernel::sm90::StorePlan::Route::tma,
+                  misaligned,
+                  finishing_time(product.finish),
                   product.most_parts(),
                   product.device().info().compute_units};
   problem.operands.tile.depth = (operands.planes > 1 ? 64 : 128) / itemsize(operands.dtype);
 
-  const std::vector<int> names = tile_names(operands);
-  const int tile = runtime::choose("matmul.tile", best_tile(problem, names), names);
-  Estimate chosen = best_sharing(problem, tile);
+  Estimate chosen = best_tile(problem);
+  const int preferred = chosen.plan.loop.tile.rows * 1000 + chosen.plan.loop.tile.columns;
+  const int tile = runtime::choose("matmul.tile", preferred, tile_names(operands));
+  if (tile != preferred) chosen = best_sharing(problem, tile);
   const auto sharing =
       static_cast<Sharing>(runtime::choose("matmul.sharing", static_cast<int>(chosen.plan.sharing), {0, 1, 2}));
   if (sharing != chosen.plan.sharing) chosen = best_parts(problem, make_plan(problem.operands, tile, sharing));
 
   sizes.parts = choose_parts(ceil_div(sizes.k, chosen.plan.loop.tile.depth), chosen.parts);
   chosen.plan.loop.groups_steps = needs_groups(operands, sizes.k, sizes.parts);
-  LoopPlan& loop = chosen.plan.loop;
-  if (loop.dtype != float64 && loop.planes == 1 && loop.tile.rows == 128 && loop.tile.columns <= 192) {
-    loop.alternates = runtime::choose("matmul.alternates", 0, {0, 1}) == 1;
-  }
   // The tiles that are at work together then cover about as many rows as columns.
   sizes.band =
       runtime::choose("matmul.band_rows", 2048, {512, 1024, 2048, 4096, 8192}) / chosen.plan.walked_tile().rows;

@@ -33,9 +33,18 @@ struct HopperPlan {
   }
 };
 
+/// Whether the consumers have the registers for a whole tile each. On an H100, taking turns is then never slower.
+bool can_alternate(const kernel::sm90::LoopPlan& loop);
+
+/// The operands whose rows do not all start at multiples of 32 bytes, over which TMA takes several times as long.
+struct Misaligned {
+  bool a = false;
+  bool b = false;
+};
+
 /// Takes the tile, the cluster, and the parts and band of `sizes` that a model of the device says are fastest.
 /// `operands` gives the dtype, the axes and the planes.
-HopperPlan plan_hopper(const Product& product, const kernel::sm90::LoopPlan& operands,
+HopperPlan plan_hopper(const Product& product, const kernel::sm90::LoopPlan& operands, Misaligned misaligned,
                        kernel::matrix::GridSizes& sizes);
 
 }  // namespace warploom::ops::products
