@@ -43,10 +43,16 @@ Consumer::Consumer(const LoopPlan& plan, const Memory& ring, const Expr& warp)
 Expr Consumer::warpgroup() const { return plan_.alternates ? Expr(0) : warp_ >> 2; }
 
 void Consumer::in_turn(const Expr& steps, const std::function<void()>& work) const {
-  if (!plan_.alternates) return work();
-  when((turn_ & 1) == warp_ >> 2, [&] {
-    // wgmma ignores these at first, but the compiler would keep the last tile's for it.
+  // wgmma ignores the sums at first, but the compiler would keep the last tile's for it, through all of the epilogue.
+  const auto forget_sums = [&] {
     for (const Var<>& sum : sums_) sum = 0.0f;
+  };
+  if (!plan_.alternates) {
+    if (sums_.size() > 128) forget_sums();
+    return work();
+  }
+  when((turn_ & 1) == warp_ >> 2, [&] {
+    forget_sums();
     // Without this wait, a stage that was filled laps ago would pass for this tile's.
     wait_for_phase(cursor_.turn_mbarrier(warp_ >> 2), ((turn_ + 3) >> 1) & 1);
     work();

@@ -25,6 +25,8 @@ struct Problem {
   Misaligned misaligned;
   /// Picoseconds that the epilogue takes for each element.
   int finishing;
+  /// The most elements that one thread's epilogue may be unrolled over.
+  int most_finished;
   std::int64_t most_parts;
   int compute_units;
 };
@@ -119,6 +121,8 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   const int columns = loop.tile.columns;
   const bool stores_boxes = parts == 1 ? problem.stores_boxes : sizes.columns % 4 == 0;
   const bool holds_tile = loop.sums_per_thread() <= (loop.tile.rows == 192 ? 80 : 128);
+  const bool hidden = stores_boxes && can_alternate(loop);
+  if (parts == 1 && loop.sums_per_thread() * (hidden ? 2 : 1) > problem.most_finished) return never;
   // These would spill.
   if (needs_groups(loop, sizes.k, parts) && loop.sums_per_thread() > 64) return never;
   if (!stores_boxes && (!holds_tile || loop.tile.rows == 192)) return never;
@@ -139,7 +143,6 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   const double stored = loads.a_lines * loads.b_lines * result_bytes;
   const double finishing = parts > 1 ? 0 : problem.finishing * elements / 1000;
   const double busy = std::max(steps * step_time(problem, plan, loads), stored / 42);
-  const bool hidden = stores_boxes && can_alternate(loop);
   const double tile =
       hidden ? std::max(busy, busy / 2 + finishing) + 300 : busy + finishing + 325 + (holds_tile ? 0 : stored / 95);
   const double unit = real(ceil_div(tiles, problem.compute_units)) * tile + (hidden ? finishing : 0);
@@ -190,12 +193,13 @@ Estimate best_sharing(const Problem& problem, int tile_name) {
 
 /// Trying every tile takes longer than a launch, so the answers are kept.
 Estimate best_tile(const Problem& problem) {
-  const auto& [operands, sizes, out_bytes, stores_boxes, misaligned, finishing, most_parts, compute_units] = problem;
-  using Key = std::pair<LoopPlan, std::array<std::int64_t, 11>>;
+  const auto& [operands, sizes, out_bytes, stores_boxes, misaligned, finishing, most_finished, most_parts,
+               compute_units] = problem;
+  using Key = std::pair<LoopPlan, std::array<std::int64_t, 12>>;
   thread_local std::map<Key, Estimate> known;
   const Key key{operands,
                 {sizes.outer_batches * sizes.inner_batches, sizes.rows, sizes.columns, sizes.k, out_bytes, stores_boxes,
-                 misaligned.a, misaligned.b, finishing, most_parts, compute_units}};
+                 misaligned.a, misaligned.b, finishing, most_finished, most_parts, compute_units}};
   if (const auto found = known.find(key); found != known.end()) return found->second;
 
   Estimate best;
@@ -212,6 +216,13 @@ int finishing_time(const Finish& finish) {
          (finish.bias.defined() ? 13 : 0);
 }
 
+/// Long activations take ptxas over 3 seconds if there are more.
+int most_finished(const Product& product) {
+  if (!kernel::matrix::is_costly(product.finish.activation)) return 192;
+  if (!is_half(product.out.dtype())) return 96;
+  return product.finish.activation == Activation::gelu ? 128 : 192;
+}
+
 }  // namespace
 
 bool can_alternate(const LoopPlan& loop) {
@@ -225,6 +236,7 @@ HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, Misalig
                   kernel::sm90::StorePlan::of(product.out, int32).route == kernel::sm90::StorePlan::Route::tma,
                   misaligned,
                   finishing_time(product.finish),
+                  most_finished(product),
                   product.most_parts(),
                   product.device().info().compute_units};
   problem.operands.tile.depth = (operands.planes > 1 ? 64 : 128) / itemsize(operands.dtype);
