@@ -191,7 +191,12 @@ def test_a_signal_past_2_to_the_31(device):
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("shape", "filters", "size", "dtype"),
-    [((32, 64, 28, 28), 64, 5, "float32"), ((16, 3, 96, 96), 32, 7, "float32"), ((32, 33, 28, 28), 40, 3, "float16")],
+    [
+        ((32, 64, 28, 28), 64, 5, "float32"),
+        ((16, 3, 96, 96), 32, 7, "float32"),
+        ((32, 33, 28, 28), 40, 3, "float16"),
+        ((8, 8, 14, 14), 256, 13, "float16"),
+    ],
 )
 def test_scratch_is_at_most_twice_the_operands(device, shape, filters, size, dtype):
     shape = shape if device.info.is_gpu else (1, shape[1], 14, 14)

@@ -49,7 +49,7 @@ bool bundled_accepts(const Convolution& problem, const DeviceInfo& device) {
 
 bool bundled_suits(const Convolution& problem, const DeviceInfo& device) {
   return problem.pixels() >= 1 << 16 && problem.channels() * problem.filters() >= 64 &&
-         hopper_suits(bundle(problem, bundle_length(problem)), device);
+         hopper_weights_suits(bundle(problem, bundle_length(problem)), device);
 }
 
 void run_bundled_weights(const Convolution& problem) {

@@ -40,7 +40,7 @@ constexpr runtime::Variant<Convolution> weight_variants[] = {
     {"pointwise", pointwise_weights_accepts, run_pointwise_weights},
     {"strips", strips_accepts, run_strips_weights},
     {"bundled", bundled_accepts, run_bundled_weights, bundled_suits},
-    {"hopper", hopper_accepts, run_hopper_weights, hopper_suits},
+    {"hopper", hopper_accepts, run_hopper_weights, hopper_weights_suits},
     {"ampere", ampere_accepts, run_ampere_weights, ampere_suits},
     {"portable", always, run_portable_weights},
 };

@@ -119,6 +119,7 @@ bool hopper_accepts(const Convolution& problem, const DeviceInfo& device);
 bool hopper_suits(const Convolution& problem, const DeviceInfo& device);
 void run_hopper(const Convolution& problem);
 
+bool hopper_weights_suits(const Convolution& problem, const DeviceInfo& device);
 void run_hopper_weights(const Convolution& problem);
 
 /// For the input's gradient at a stride above 1.

@@ -117,14 +117,34 @@ void weights_kernel(const WeightsSpec& spec) {
   main_loop.run(produce, consume);
 }
 
-/// What is left of twice the operands' size, if all three are repacked.
-std::int64_t spare_bytes(const Convolution& problem) {
-  const bool split = problem.dtype() == float32;
-  const Im2colLayout wide(problem, split, 64);
-  const std::int64_t x_and_w =
-      std::max(Im2colLayout(problem, split, 32).scratch_bytes(problem), wide.folded ? wide.scratch_bytes(problem) : 0);
-  const std::int64_t y = problem.groups() * problem.pixels() * round_up(problem.filters(), 8) * (split ? 6 : 2);
-  return 2 * problem.operand_bytes() - x_and_w - y;
+/// wgmma transposes only 16-bit elements, so a weight gradient has no tf32.
+Im2colLayout weights_layout(const Convolution& problem) {
+  Im2colLayout layout(problem, problem.dtype() == float32, 64);
+  // Channels are columns here, so groups cannot mix.
+  layout.group_pitch = round_up(layout.channels, 8);
+  return layout;
+}
+
+/// What a weight gradient leaves of twice the operands' size, if it copies all three.
+std::int64_t spare_bytes(const Convolution& problem, const Im2colLayout& layout) {
+  const std::int64_t y = problem.pixels() * round_up(problem.filters(), 8) * (layout.split ? 6 : 2);
+  const std::int64_t w =
+      problem.filters() * layout.window.taps() * round_up(layout.channels, 64) * itemsize(problem.w.dtype());
+  return 2 * problem.operand_bytes() - layout.scratch_bytes(problem) - problem.groups() * (y + w);
+}
+
+int cheapest_depth(const Convolution& problem) {
+  if (problem.dtype() == float32) return 32;
+  const auto cost = [&](int depth, int per_step) {
+    const Im2colLayout layout(problem, false, depth);
+    return layout.window.taps() * ceil_div(layout.channels, depth) * per_step;
+  };
+  return cost(32, 2) < cost(64, 3) ? 32 : 64;
+}
+
+/// Splitting takes a pass over the operands and four more launches.
+bool repays_splitting(const Convolution& problem) {
+  return !problem.splits() || (problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 2e8);
 }
 
 /// y's gradient as [plane, group, pixel, filter].
@@ -173,12 +193,7 @@ void choose_tile(sm90::LoopPlan& plan, GridSizes& sizes, std::int64_t possible_p
 }
 
 int forward_depth(const Convolution& problem) {
-  if (problem.dtype() == float32) return 32;
-  const auto cost = [&](int depth, int per_step) {
-    const Im2colLayout layout(problem, false, depth);
-    return layout.window.taps() * ceil_div(layout.channels, depth) * per_step;
-  };
-  return runtime::choose("conv.depth", cost(32, 2) < cost(64, 3) ? 32 : 64, {32, 64});
+  return problem.dtype() == float32 ? 32 : runtime::choose("conv.depth", cheapest_depth(problem), {32, 64});
 }
 
 bool hopper_accepts(const Convolution& problem, const DeviceInfo& device) {
@@ -187,9 +202,17 @@ bool hopper_accepts(const Convolution& problem, const DeviceInfo& device) {
 }
 
 bool hopper_suits(const Convolution& problem, const DeviceInfo& /*device*/) {
-  if (spare_bytes(problem) < 0) return false;
-  // Splitting takes a pass over the operands and four more launches.
-  return !problem.splits() || (problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 2e8);
+  const Im2colLayout layout(problem, problem.splits(), cheapest_depth(problem));
+  const std::int64_t more = Filters::pads_cheaply(problem) && !layout.folded ? 64 : 0;
+  const std::int64_t w =
+      problem.groups() * (problem.filters() + more) * layout.window.taps() * (round_up(layout.channels, 8) + more);
+  return repays_splitting(problem) &&
+         layout.scratch_bytes(problem) + w * (layout.split ? 6 : itemsize(problem.dtype())) <=
+             2 * problem.operand_bytes();
+}
+
+bool hopper_weights_suits(const Convolution& problem, const DeviceInfo& /*device*/) {
+  return repays_splitting(problem) && spare_bytes(problem, weights_layout(problem)) >= 0;
 }
 
 void run_hopper(const Convolution& problem) {
@@ -227,11 +250,8 @@ void run_hopper(const Convolution& problem) {
 
 void run_hopper_weights(const Convolution& problem) {
   const DeviceInfo& device = problem.device().info();
-  // wgmma transposes only 16-bit elements, so there is no tf32 here.
-  const bool split = problem.dtype() == float32;
-  Im2colLayout layout(problem, split, 64);
-  // Channels are columns here, so groups cannot mix.
-  layout.group_pitch = round_up(layout.channels, 8);
+  const Im2colLayout layout = weights_layout(problem);
+  const bool split = layout.split;
   const Array alarm = split ? zeros({1}, {int32, problem.device()}) : Array{};
   const Array grad = gradient_matrices(problem, split);
 
@@ -248,7 +268,9 @@ void run_hopper_weights(const Convolution& problem) {
                       .b = Along::lines,
                       .planes = split ? split_planes : 1};
   GridSizes sizes{.outer_batches = problem.groups(), .rows = shape[2], .columns = shape[3], .k = problem.pixels()};
-  const std::int64_t room = spare_bytes(problem) / (matrices.size() * 4);
+  // The pool rounds sizes up.
+  const std::int64_t spare = spare_bytes(problem, layout) - problem.operand_bytes() / 5;
+  const std::int64_t room = std::max<std::int64_t>(spare / (matrices.size() * 4), 1);
   choose_tile(loop, sizes, std::min(room, problem.pixels() / 256), device);
 
   // Adding up the parts needs only the result, and the dtype of an operand.

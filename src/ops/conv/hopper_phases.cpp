@@ -112,8 +112,8 @@ bool hopper_phases_accepts(const Convolution& problem, const DeviceInfo& device)
     return false;
   }
   const Convolution whole = spanning(problem);
-  return hopper_accepts(whole, device) && hopper_suits(whole, device) &&
-         !Im2colLayout(whole, false, forward_depth(whole)).folded;
+  return hopper_accepts(whole, device) && hopper_suits(whole, device) && !Im2colLayout(whole, false, 32).folded &&
+         !Im2colLayout(whole, false, 64).folded;
 }
 
 void run_hopper_phases(const Convolution& problem) {

@@ -71,8 +71,7 @@ bool Im2colLayout::fits() const {
 
 std::int64_t Im2colLayout::scratch_bytes(const Convolution& problem) const {
   const std::int64_t row = folded ? padded_width(problem) * pixel_pitch : image.width * problem.groups() * group_pitch;
-  const std::int64_t filters = problem.groups() * problem.filters() * window.taps() * round_up(channels, chunk);
-  return (image_count * image.height * row + filters) * (split ? 6 : itemsize(problem.dtype()));
+  return image_count * image.height * row * (split ? 6 : itemsize(problem.dtype()));
 }
 
 Array Im2colLayout::images(const Convolution& problem) const {

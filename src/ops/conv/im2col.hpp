@@ -28,7 +28,7 @@ struct Im2colLayout {
 
   /// Whether the window is within TMA's limits.
   bool fits() const;
-  /// An upper bound.
+  /// Of a copy of x.
   std::int64_t scratch_bytes(const Convolution& problem) const;
   /// x as [plane and image, height, width, channel]: a view if that will do, else a copy.
   Array images(const Convolution& problem) const;

@@ -68,12 +68,11 @@ bool has_large_window(const Convolution& problem) {
 }
 
 /// Whether the merged filters are small beside x and y, and the groups wide enough to outrun plain multiply-adds.
-bool repays(const Convolution& problem, const DeviceInfo& device) {
+bool repays(const Convolution& problem) {
   const std::int64_t count = groups_to_merge(problem);
   const bool large = has_large_window(problem);
   return (large || (problem.channels() * problem.filters() >= 16 && problem.window.taps() > 1)) &&
-         (large ? 2 : 16) * count * problem.w.size() <= problem.x.size() + problem.y.size() &&
-         hopper_suits(merge_groups(problem, count), device);
+         (large ? 4 : 16) * count * problem.w.size() <= problem.x.size() + problem.y.size();
 }
 
 }  // namespace
@@ -86,13 +85,15 @@ bool merged_accepts(const Convolution& problem, const DeviceInfo& device) {
 
 bool merged_suits(const Convolution& problem, const DeviceInfo& device) {
   // It takes four more launches.
-  return is_half(problem.dtype()) && problem.products() >= 2e8 && problem.channels() <= 8 && repays(problem, device);
+  return is_half(problem.dtype()) && problem.products() >= 2e8 && problem.channels() <= 8 && repays(problem) &&
+         hopper_suits(merge_groups(problem, groups_to_merge(problem)), device);
 }
 
 void run_merged(const Convolution& problem) { run_and_mend(problem, run_with_alarm); }
 
 bool merged_weights_suits(const Convolution& problem, const DeviceInfo& device) {
-  return (is_half(problem.dtype()) || problem.channels() > 8) && repays(problem, device);
+  return (is_half(problem.dtype()) || problem.channels() > 8) && repays(problem) &&
+         hopper_weights_suits(merge_groups(problem, groups_to_merge(problem)), device);
 }
 
 void run_merged_weights(const Convolution& problem) {
