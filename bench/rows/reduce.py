@@ -53,6 +53,17 @@ def rows() -> Iterator[Row]:
         yield row(op, (4096, 4096), axis, floor=0.5, goal=1.2, backends=("cpu",))
     yield row("sum", square, 1)
     yield row("sum", (4096, 4096), 1, floor=0.5, goal=1.2, backends=("cpu",))
+    for op, shape, along in [
+        ("sum", (167772, 100), 1),
+        ("sum", (16777, 1000), 1),
+        ("sum", (1677721, 10), 1),
+        ("sum", (5592405, 3), 0),
+        ("sum", (64, 83, 56, 56), (0, 2, 3)),
+        ("norm", (4095, 4097), 1),
+        ("argmax", (16777, 1000), 1),
+    ]:
+        yield row(op, shape, along, backends=("cpu",))
+    yield row("norm", (4096, 4096), floor=0.5, goal=1.2, backends=("cpu",))
     yield row("max", (4096, 4096), floor=0.5, goal=1.2, backends=("cpu",))
     yield row("sum", (1 << 24, 10), 1)
     yield row("sum", (1 << 26, 3), 0)

@@ -21,6 +21,13 @@ def forward(machine: Machine, op: str, shape: tuple[int, ...], dtype: torch.dtyp
     return Race(lambda: ours(x, axis), eager_and_compiled(lambda x: theirs(x, axis), tensor), bytes=2 * x.nbytes)
 
 
+def on_cpu(machine: Machine, shape: tuple[int, ...]) -> Race:
+    tensor, ours, theirs = (machine.randn(shape) for _ in range(3))
+    x, out = machine.share(tensor), machine.share(ours)
+    peers = {"PyTorch": lambda: torch._softmax(tensor, -1, False, out=theirs)}
+    return Race(lambda: wl.softmax(x, out=out), peers, bytes=2 * x.nbytes)
+
+
 def backward(machine: Machine, op: str, shape: tuple[int, ...], dtype: torch.dtype, axis: int) -> Race:
     tensors = machine.randn(shape, dtype), machine.randn(shape, dtype).softmax(axis)
     grad, y = map(machine.share, tensors)
@@ -53,3 +60,5 @@ def rows() -> Iterator[Row]:
     yield row("log_softmax", (8192, 32000), torch.float32)
     yield row("softmax_backward", (32768, 4096))
     yield row("cross_entropy", (8192, 50257))
+    for count, length in [(4096, 4096), (167772, 100)]:
+        yield Row(f"cpu softmax f32 {count}x{length}", on_cpu, ((count, length),), backends=("cpu",))

@@ -78,6 +78,13 @@ def on_cpu(machine, name, size):
     return Race(lambda: ours(*arrays[:count], out=arrays[-2]), peers, bytes=(count + 1) * arrays[0].nbytes)
 
 
+def strided_on_cpu(machine, shape, other, transposed):
+    a, b, ours, theirs = (machine.randn(size) for size in (shape, other, shape, shape))
+    x, y, out = map(machine.share, (a, b, ours))
+    b, y = (b.T, y.T) if transposed else (b, y)
+    return Race(lambda: wl.add(x, y, out=out), {"PyTorch": lambda: torch.add(a, b, out=theirs)}, bytes=2 * x.nbytes)
+
+
 def rows():
     streaming = {"floor": 0.98, "goal": 1.03}
     for label, dtype in (("f32", F32), ("bf16", BF16)):
@@ -103,3 +110,10 @@ def rows():
 
     for name in ("add", "exp", "tanh", "sigmoid"):
         yield Row(f"cpu {name} f32 2^24", on_cpu, (name, 1 << 24), floor=0.5, goal=1.2, backends=("cpu",))
+    for label, shape, other in [
+        ("a row", (167772, 100), (100,)),
+        ("a column", (16777, 1000), (16777, 1)),
+        ("a transpose", (4095, 4097), (4097, 4095)),
+    ]:
+        name = f"cpu add {label} f32 {shape[0]}x{shape[1]}"
+        yield Row(name, strided_on_cpu, (shape, other, label == "a transpose"), backends=("cpu",))

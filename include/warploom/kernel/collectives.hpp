@@ -8,8 +8,8 @@
 //
 // Every thread of the workgroup must call them together, as for `barrier`, but they are no barrier themselves. They use
 // shuffles where the device has subgroups, and otherwise shared memory of their own: at most one element for each
-// thread and value, at each place where one is traced. They may be called inside a loop. Values combine in a fixed
-// order, and results have the values' `compute_dtype`.
+// thread and value (1.5 on cpu), at each place where one is traced. They may be called inside a loop. Values combine in
+// a fixed order, and results have the values' `compute_dtype`.
 namespace warploom::kernel {
 
 using Combine = std::function<Expr(const Expr&, const Expr&)>;

@@ -1,6 +1,7 @@
 // Loads and stores as links. Whole vectors go straight between memory and the processor's registers, and the rest by
 // way of a buffer. Highway compiles this file once for each instruction set.
 #include "backends/cpu/access.hpp"
+#include "backends/cpu/fuse.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/access_links.cpp"
@@ -80,13 +81,17 @@ struct AccessLinks<Stored, std::index_sequence<k...>> {
   }
   HWY_INLINE static bool spans(int run, std::size_t lanes) { return static_cast<std::size_t>(run) >= lanes; }
 
+  HWY_INLINE static bool loads_run(const Step* load, const Slot* slots, std::size_t lane, const Frame& frame) {
+    return slots[load->in[2]].bits == 1 && slots[load->in[3]].bits >= lane + B::lanes - 1 && B::is_dense(frame, lane);
+  }
+
   // Each case has a function of its own, so that the common ones need no stack frame.
 
   static void load_linear(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... x) {
     const uint64_t stride = slots[link->in[2]].bits;
     const Stored* from = element(link, slots, lane * stride);
     prefetch_for_load<bytes>(frame.streams[link->memory], from, link->detail);
-    if (HWY_UNLIKELY(stride != 1 || slots[link->in[3]].bits < lane + B::lanes - 1 || !B::is_dense(frame, lane))) {
+    if (HWY_UNLIKELY(!loads_run(link, slots, lane, frame))) {
       return gather<Pattern::linear>(link, slots, lane, frame, x...);
     }
     B::hand_on(link, slots, lane, frame, read(from + k * width)...);
@@ -124,22 +129,23 @@ struct AccessLinks<Stored, std::index_sequence<k...>> {
   }
 
   /// Stores a block that is one run and returns true, or else only prefetches.
-  HWY_INLINE static bool store_run(Stream& stream, Stored* to, bool is_run, Handed<k>... x) {
+  template <class... V>
+  HWY_INLINE static bool store_run(Stream& stream, Stored* to, bool is_run, V... x) {
     if constexpr (width * sizeof(Stored) >= 16) {
       if (stream.uncached) {
         stream.uncached = is_run && Slot::of(to).bits % 64 == 0;
-        if (stream.uncached) return (hn::Stream(stored(x), Narrow(), to + k * width), ..., true);
+        if (stream.uncached) return (hn::Stream(x, Narrow(), to + k * width), ..., true);
       }
     }
     prefetch_lead<bytes>(stream, to);
-    if (is_run) (hn::StoreU(stored(x), Narrow(), to + k * width), ...);
+    if (is_run) (hn::StoreU(x, Narrow(), to + k * width), ...);
     return is_run;
   }
 
   static void store_linear(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... x) {
     const uint64_t stride = slots[link->in[2]].bits;
     const bool is_run = stride == 1 && B::is_dense(frame, lane);
-    if (!store_run(frame.streams[link->memory], element(link, slots, lane * stride), is_run, x...)) {
+    if (!store_run(frame.streams[link->memory], element(link, slots, lane * stride), is_run, stored(x)...)) {
       return scatter<Pattern::linear>(link, slots, lane, frame, x...);
     }
     B::run(link + 1, slots, lane, frame, x...);
@@ -158,10 +164,29 @@ struct AccessLinks<Stored, std::index_sequence<k...>> {
   static void store_surveyed(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame,
                              Handed<k>... x) {
     const bool is_run = spans(survey(link, slots).rising, B::lanes) && B::is_dense(frame, lane);
-    if (!store_run(frame.streams[link->memory], surveyed_element(link, slots, lane), is_run, x...)) {
+    if (!store_run(frame.streams[link->memory], surveyed_element(link, slots, lane), is_run, stored(x)...)) {
       return store_vectors(link, slots, lane, frame, x...);
     }
     B::run(link + 1, slots, lane, frame, x...);
+  }
+
+  static void load_float16(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... x) {
+    const Step* load = link + 1;
+    if (!loads_run(load, slots, lane, frame)) return B::run(load, slots, lane, frame, x...);
+    const Stored* from = element(load, slots, lane);
+    prefetch_for_load<bytes>(frame.streams[load->memory], from, load->detail);
+    const hn::Rebind<hwy::float16_t, D> halves;
+    B::hand_on(link + 2, slots, lane, frame,
+               hn::PromoteTo(Floats(), hn::BitCast(halves, hn::LoadU(Narrow(), from + k * width)))...);
+  }
+
+  static void store_float16(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... x) {
+    const Step* store = link + 2;
+    if (slots[store->in[2]].bits != 1 || !B::is_dense(frame, lane)) return B::run(link + 1, slots, lane, frame, x...);
+    const hn::Rebind<hwy::float16_t, D> halves;
+    store_run(frame.streams[store->memory], element(store, slots, lane), true,
+              hn::BitCast(Narrow(), hn::DemoteTo(halves, x))...);
+    B::run(store + 1, slots, lane, frame, x...);
   }
 
   static StepFunction find_load(Pattern pattern) {
@@ -185,7 +210,12 @@ StepFunction find_load_link(DType stored, Pattern pattern) {
 StepFunction find_store_link(DType stored, Pattern pattern) {
   return with_stored_type<true>(stored, [&](auto type) { return AccessLinks<decltype(type)>::find_store(pattern); });
 }
+StepFunction find_float16_link(bool storing) {
+  using Links = AccessLinks<std::uint16_t>;
+  return Links::B::erased(storing ? Links::store_float16 : Links::load_float16);
+}
 #else
+StepFunction find_float16_link(bool /*storing*/) { return nullptr; }
 StepFunction find_load_link(DType /*stored*/, Pattern /*pattern*/) { return nullptr; }
 StepFunction find_store_link(DType /*stored*/, Pattern /*pattern*/) { return nullptr; }
 #endif
@@ -198,7 +228,9 @@ namespace warploom::backends::cpu {
 
 HWY_EXPORT(find_load_link);
 HWY_EXPORT(find_store_link);
+HWY_EXPORT(find_float16_link);
 
+StepFunction float16_link(bool storing) { return HWY_DYNAMIC_DISPATCH(find_float16_link)(storing); }
 StepFunction load_link(DType stored, Pattern pattern) { return HWY_DYNAMIC_DISPATCH(find_load_link)(stored, pattern); }
 StepFunction store_link(DType stored, Pattern pattern) {
   return HWY_DYNAMIC_DISPATCH(find_store_link)(stored, pattern);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/chain.hpp"
+
 namespace warploom::backends::cpu {
 namespace {
 
@@ -46,7 +48,64 @@ bool is_tree(std::span<const Node, 3> nodes, const Listing& listing, const std::
          tree_link(root.math, root.dtype) != nullptr;
 }
 
+// Shapes of links.
+constexpr Shape only_first_scalar = 1 | 4;
+constexpr Shape only_first_lanes = all_lanes(Math::copy);
+constexpr Shape last_scalar = 4;
+
+/// How many links from the first on are steps of Horner's rule.
+int polynomial_length(std::span<const Node> links) {
+  const Node& first = links[0];
+  if (first.role != Role::math || first.math != Math::fma) return 0;
+  const StepFunction term = link_function(Math::fma, first.dtype, last_scalar, 0);
+  int count = 0;
+  while (count < std::ssize(links) && links[count].step.run == term && links[count].step.in[1] == first.step.in[1]) {
+    if (links[count++].step.result != zero) break;
+  }
+  return count;
+}
+
+/// Whether they guard for limit <= (x & mask), as a test for a float's size does, and keep nothing else.
+bool guards_range(std::span<const Node> links) {
+  return links.size() >= 3 && links[2].role == Role::guard && links[0].step.result == zero &&
+         links[1].step.result == zero &&
+         links[0].step.run == link_function(Math::bit_and, uint32, only_first_lanes, nothing_handed) &&
+         links[1].step.run == link_function(Math::less_equal, int32, only_first_scalar, 1);
+}
+
+bool loads_float16(std::span<const Node> links) {
+  return links.size() >= 2 && links[0].step.run == load_link(float16, Pattern::linear) &&
+         links[0].step.result == zero &&
+         links[1].step.run == link_function(Math::from_float16, uint32, only_first_lanes, 0);
+}
+
+/// Only at the end of the chain, where no link expects to be handed the bits.
+bool stores_float16(std::span<const Node> links) {
+  return links.size() == 2 && links[0].step.result == zero &&
+         links[1].step.run == store_link(float16, Pattern::linear) &&
+         links[0].step.run == link_function(Math::to_float16, float32, only_first_lanes, 0);
+}
+
 }  // namespace
+
+void fuse_links(std::vector<Node>& links, std::size_t first) {
+  for (std::size_t at = first; at < links.size(); ++at) {
+    const std::span<Node> rest = std::span(links).subspan(at);
+    if (const int terms = polynomial_length(rest); terms > 2) {
+      rest[0].step.run = polynomial_link(rest[0].dtype);
+      rest[0].step.detail = terms;
+      at += terms - 1;
+    } else if (loads_float16(rest) || stores_float16(rest)) {
+      const Step both{.run = float16_link(stores_float16(rest))};
+      links.insert(links.begin() + static_cast<std::ptrdiff_t>(at++), {Role::other, both});
+    } else if (guards_range(rest)) {
+      const Step guard{.run = range_guard_link(),
+                       .in = {rest[0].step.in[0], rest[0].step.in[1], rest[1].step.in[0]},
+                       .jump = rest[2].step.jump};
+      links.insert(links.begin() + static_cast<std::ptrdiff_t>(at++), {Role::other, guard});
+    }
+  }
+}
 
 std::vector<Node> fuse(std::span<const Node> chain, const Listing& listing, const std::vector<int>& uses) {
   std::vector<Node> nodes(chain.begin(), chain.end());

@@ -122,6 +122,46 @@ struct Tree<math, T, std::index_sequence<k...>> {
   }
 };
 
+template <class T, class = Vectors>
+struct Polynomial;
+
+template <class T, std::size_t... k>
+struct Polynomial<T, std::index_sequence<k...>> {
+  using B = Block<T>;
+  using D = typename B::D;
+
+  static void run(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... x) {
+    const T* lanes = slots[link->in[1]].array<T>() + lane;
+    const hn::Vec<D> argument[] = {hn::LoadU(D(), lanes + k * B::width)...};
+    const Step* const end = link + link->detail;
+    do {
+      const auto term = hn::Set(D(), slots[link->in[2]].as<T>());
+      ((x = hn::BitCast(Floats(), hn::MulAdd(hn::BitCast(D(), x), argument[k], term))), ...);
+    } while (++link != end);
+    B::hand_on(link - 1, slots, lane, frame, x...);
+  }
+};
+
+template <class = Vectors>
+struct RangeGuard;
+
+template <std::size_t... k>
+struct RangeGuard<std::index_sequence<k...>> {
+  using B = Block<int32_t>;
+  using D = B::D;
+
+  static void run(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... x) {
+    const int32_t* lanes = slots[link->in[0]].array<int32_t>() + lane;
+    const auto mask = hn::Set(D(), slots[link->in[1]].as<int32_t>());
+    auto greatest = hn::LoadU(D(), lanes) & mask;
+    ((greatest = k == 0 ? greatest : hn::Max(greatest, hn::LoadU(D(), lanes + k * B::width) & mask)), ...);
+    if (HWY_LIKELY(hn::AllTrue(D(), hn::Lt(greatest, hn::Set(D(), slots[link->in[2]].as<int32_t>()))))) {
+      return B::run(link->target(), slots, lane, frame, x...);
+    }
+    B::run(link + 1, slots, lane, frame, x...);
+  }
+};
+
 template <class T, Math... reducing>
 StepFunction find_tree_among(Math math) {
   StepFunction found = nullptr;
@@ -146,7 +186,16 @@ StepFunction find_tree(Math math, DType dtype) {
   if (dtype == int64) return find_tree_among<int64_t, add, min, max>(math);
   return dtype == int32 ? find_tree_among<int32_t, min, max>(math) : find_tree_among<uint32_t, add>(math);
 }
+
+StepFunction find_polynomial(DType dtype) {
+  return dtype == float32 ? Block<float>::erased(Polynomial<float>::run)
+                          : Block<double>::erased(Polynomial<double>::run);
+}
+
+StepFunction find_range_guard() { return Block<int32_t>::erased(RangeGuard<>::run); }
 #else
+StepFunction find_polynomial(DType /*dtype*/) { return nullptr; }
+StepFunction find_range_guard() { return nullptr; }
 StepFunction find_siblings(DType /*stored*/, Pattern /*pattern*/) { return nullptr; }
 StepFunction find_tree(Math /*math*/, DType /*dtype*/) { return nullptr; }
 #endif
@@ -159,10 +208,14 @@ namespace warploom::backends::cpu {
 
 HWY_EXPORT(find_siblings);
 HWY_EXPORT(find_tree);
+HWY_EXPORT(find_polynomial);
+HWY_EXPORT(find_range_guard);
 
 StepFunction siblings_link(DType stored, Pattern pattern) {
   return HWY_DYNAMIC_DISPATCH(find_siblings)(stored, pattern);
 }
+StepFunction polynomial_link(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_polynomial)(dtype); }
+StepFunction range_guard_link() { return HWY_DYNAMIC_DISPATCH(find_range_guard)(); }
 StepFunction tree_link(Math math, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_tree)(math, dtype); }
 
 }  // namespace warploom::backends::cpu

@@ -19,7 +19,7 @@ static_assert(strip_lanes % lane_block == 0);
 /// Fewer steps and chains than this gain nothing from strips.
 constexpr int shortest_stripped_run = 3;
 /// Where a compiler makes no jump of a link's last call, each link takes room on the stack.
-constexpr int longest_chain = 512;
+constexpr int longest_chain = 1024;
 
 using Nodes = std::span<Node>;
 
@@ -118,6 +118,7 @@ class Grouping {
 
   void add_chain(std::span<const Node> nodes, int bytes) {
     const int end = listing_.new_label();
+    const std::size_t start = grouped_.size();
     grouped_.push_back({Role::chain, {.run = chain_function(bytes), .jump = end}});
     handed_ = zero;
     int guards = 0;
@@ -141,6 +142,7 @@ class Grouping {
         add_consumer(node, bytes);
       }
     }
+    fuse_links(grouped_, start);
     grouped_.insert(grouped_.end(),
                     {{Role::other, {.run = link_function(Link::end, bytes)}}, {Role::label, {.jump = end}}});
   }

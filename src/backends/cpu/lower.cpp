@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/access.hpp"
 #include "backends/cpu/checker.hpp"
+#include "backends/cpu/lower_memory.hpp"
 #include "backends/cpu/program.hpp"
 #include "backends/cpu/steps.hpp"
 #include "backends/cpu/values.hpp"
@@ -23,11 +23,6 @@ struct Divergence {
   bool operator==(const Divergence&) const = default;
 };
 
-/// Streams affect only speed, so it does no harm if a vast kernel's memories share them.
-std::uint16_t stream_of(ir::Id memory) { return static_cast<std::uint16_t>(memory); }
-
-int lane_bytes(DType dtype) { return itemsize(dtype) == 8 ? 8 : 4; }
-
 class Lowering {
  public:
   Lowering(const ir::Kernel& kernel, const DeviceInfo& device, bool checking, Divergence& divergence)
@@ -36,18 +31,10 @@ class Lowering {
         checking_(checking),
         divergence_(divergence),
         values_(kernel, listing_),
+        memory_(kernel, checking, interface_, listing_, values_),
         variables_(kernel.variables.size()) {}
 
   Lowered run() && {
-    interface_ = {kernel_.name, kernel_.workgroup_size, kernel_.parameters, kernel_.memories};
-    for (std::size_t k = 0; k < kernel_.memories.size(); ++k) addresses_.push_back(listing_.add({.invariant = true}));
-    interface_.memory_registers = addresses_;
-    interface_.loaded.resize(addresses_.size());
-    for (const ir::Parameter& parameter : kernel_.parameters) {
-      const bool is_buffer = parameter.kind == ir::Parameter::Kind::buffer && parameter.memory != ir::none;
-      interface_.parameter_registers.push_back(is_buffer ? addresses_[parameter.memory]
-                                                         : listing_.add({.invariant = true}));
-    }
     block(0);
     return {std::move(interface_), std::move(listing_)};
   }
@@ -62,21 +49,6 @@ class Lowering {
     int level = 0;
     int exit = 0;
   };
-  struct Place {
-    Step step;
-    Pattern pattern = Pattern::linear;
-  };
-
-  Value operand(const ir::Instruction& instruction, std::size_t k) { return values_[instruction.operands[k]]; }
-  DType operand_dtype(const ir::Instruction& instruction, std::size_t k) const {
-    return kernel_.values[instruction.operands[k]];
-  }
-  Register operand_lanes(const ir::Instruction& instruction, std::size_t k) {
-    return listing_.as_lanes(operand(instruction, k).whole, operand_dtype(instruction, k));
-  }
-  void set_result(const ir::Instruction& instruction, Register whole, std::size_t k = 0) {
-    if (k < instruction.results.size()) values_[instruction.results[k]] = values_.plain(whole);
-  }
 
   void block(ir::Id id) {
     ++depth_;
@@ -87,27 +59,26 @@ class Lowering {
   void lower(const ir::Instruction& instruction) {
     switch (instruction.op) {
       case Op::parameter:
-        return set_result(instruction, interface_.parameter_registers[instruction.target]);
+        return values_.set_result(instruction, interface_.parameter_registers[instruction.target]);
       case Op::address:
-        return set_result(instruction, address(instruction.target));
+        return values_.set_result(instruction, memory_.address(instruction.target));
       case Op::assume_uniform:
         return assume_uniform(instruction);
       case Op::read:
-        return set_result(instruction,
-                          read(variables_[instruction.target].place, kernel_.values[instruction.results[0]]));
+        return values_.set_result(instruction,
+                                  read(variables_[instruction.target].place, kernel_.values[instruction.results[0]]));
       case Op::declare:
         return declare(instruction);
       case Op::assign:
         return assign(instruction);
       case Op::load:
-        return load(instruction);
+        return memory_.load(instruction, depth_ == 1, level_ == 0);
       case Op::store:
-        return store(instruction);
+        return memory_.store(instruction);
       case Op::atomic:
-        return atomic(instruction);
+        return memory_.atomic(instruction);
       case Op::bind_address:
-        addresses_[instruction.target] = operand(instruction, 0).whole;
-        return;
+        return memory_.bind(instruction.target, values_.operand(instruction, 0).whole);
       case Op::shuffle:
       case Op::shuffle_xor:
       case Op::subgroup_any:
@@ -131,44 +102,35 @@ class Lowering {
     }
   }
 
-  void check(StepFunction run, const ir::Instruction& instruction, Step step, Site site = {}) {
-    site.op = instruction.op;
-    site.where = instruction.where;
-    step.run = run;
-    step.detail = static_cast<int>(interface_.sites.size());
-    interface_.sites.push_back(site);
-    listing_.append(step);
-  }
-
   // Lanes together. ---------------------------------------------------------------------------------------------------
 
   void assume_uniform(const ir::Instruction& instruction) {
-    const Register value = operand(instruction, 0).whole;
-    if (listing_.is_scalar(value)) return set_result(instruction, value);
+    const Register value = values_.operand(instruction, 0).whole;
+    if (listing_.is_scalar(value)) return values_.set_result(instruction, value);
     const bool wide = listing_.registers[value].bytes == 8;
     const Register first = listing_.add({});
     listing_.body.push_back(
         {Role::across_lanes, {.run = steps::first_active, .result = first, .in = {value}, .wide = wide}});
-    if (checking_) check(Checker::uniform, instruction, {.in = {value, first}, .wide = wide});
-    set_result(instruction, first);
+    if (checking_) add_check(listing_, interface_, Checker::uniform, instruction, {.in = {value, first}, .wide = wide});
+    values_.set_result(instruction, first);
   }
 
   void subgroup_operation(const ir::Instruction& instruction) {
-    const Register value = operand(instruction, 0).whole;
-    if (listing_.is_scalar(value)) return set_result(instruction, value);
+    const Register value = values_.operand(instruction, 0).whole;
+    if (listing_.is_scalar(value)) return values_.set_result(instruction, value);
     const int bytes = listing_.registers[value].bytes;
     Step step{.run = steps::shuffle, .in = {value}, .detail = device_.subgroup_width, .wide = bytes == 8};
     if (instruction.op == Op::subgroup_any) {
       step.run = steps::subgroup_any;
     } else if (instruction.op == Op::shuffle) {
-      step.in[1] = operand_lanes(instruction, 1);
+      step.in[1] = values_.operand_lanes(instruction, 1);
     } else {
       step.in[1] =
           listing_.math(Math::bit_xor, int32, values_.lane_id(int32).whole, listing_.constant(instruction.bits));
     }
     step.result = listing_.add({.bytes = bytes});
     listing_.body.push_back({Role::across_lanes, step});
-    set_result(instruction, step.result);
+    values_.set_result(instruction, step.result);
   }
 
   // Variables. --------------------------------------------------------------------------------------------------------
@@ -186,16 +148,16 @@ class Lowering {
   }
 
   void declare(const ir::Instruction& instruction) {
-    const Register initial = operand(instruction, 0).whole;
+    const Register initial = values_.operand(instruction, 0).whole;
     if (!listing_.is_scalar(initial) || guard_ != zero) divergence_.variables[instruction.target] = true;
     const bool divergent = divergence_.variables[instruction.target];
-    variables_[instruction.target] = {new_variable(initial, operand_dtype(instruction, 0), divergent), level_};
+    variables_[instruction.target] = {new_variable(initial, values_.operand_dtype(instruction, 0), divergent), level_};
   }
 
   void assign(const ir::Instruction& instruction) {
     const Variable variable = variables_[instruction.target];
-    const DType dtype = operand_dtype(instruction, 0);
-    Register value = operand(instruction, 0).whole;
+    const DType dtype = values_.operand_dtype(instruction, 0);
+    Register value = values_.operand(instruction, 0).whole;
     if (guard_ != zero) value = listing_.math(Math::select, dtype, guard_, value, read(variable.place, dtype));
     // Lanes that were already inactive at its declaration never read it.
     const bool masked = level_ != variable.level;
@@ -210,123 +172,6 @@ class Lowering {
     } else {
       listing_.copy(variable.place, value, dtype);
     }
-  }
-
-  // Memory. -----------------------------------------------------------------------------------------------------------
-
-  Register address(ir::Id memory) {
-    if (kernel_.memories[memory].space != ir::Space::shared) return addresses_[memory];
-    return listing_.constant(ir::shared_layout(kernel_).offsets[memory]);
-  }
-
-  void check_access(const ir::Instruction& instruction, std::size_t count) {
-    if (!checking_) return;
-    const DType dtype = operand_dtype(instruction, 0);
-    Step step{.in = {operand_lanes(instruction, 0)}, .wide = dtype == int64};
-    if (kernel_.memories[instruction.target].space == ir::Space::pointer) {
-      step.in[1] = listing_.as_lanes(addresses_[instruction.target], int64);
-    }
-    const bool same_value = std::all_of(instruction.operands.begin() + 1, instruction.operands.end(),
-                                        [&](ir::Id id) { return listing_.is_scalar(values_[id].whole); });
-    check(Checker::access, instruction, step,
-          {.memory = instruction.target, .count = static_cast<int>(count), .same_value = same_value});
-  }
-
-  struct Element {
-    Register address = zero;
-    Value index;
-    DType index_dtype = int32;
-  };
-
-  /// The access's `k`th neighbour, counted from one address for all lanes.
-  Element element(const ir::Instruction& instruction, std::size_t k) {
-    const ir::Memory& memory = kernel_.memories[instruction.target];
-    const DType dtype = operand_dtype(instruction, 0);
-    const Register address = addresses_[instruction.target];
-    Value index = operand(instruction, 0);
-    if (k > 0) index = values_.sum(Math::add, dtype, index, values_.plain(listing_.constant(k)));
-    if (memory.space == ir::Space::local) {
-      // Threads are interleaved, so that an index that they share is a contiguous access.
-      const Value row = values_.scaled(dtype, index, listing_.constant(kernel_.workgroup_size));
-      return {address, values_.sum(Math::add, dtype, row, values_.lane_id(dtype)), dtype};
-    }
-    if (listing_.is_scalar(address)) return {address, index, dtype};
-    const Register shift = listing_.constant(std::countr_zero(static_cast<unsigned>(itemsize(memory.dtype))));
-    const Value first = values_.plain(listing_.math(Math::shift_right, int64, address, shift));
-    return {zero, values_.sum(Math::add, int64, first, values_.convert(index, dtype, int64)), int64};
-  }
-
-  Place place(const ir::Instruction& instruction, std::size_t k) {
-    const auto [address, index, dtype] = element(instruction, k);
-    const bool wide = dtype == int64;
-    if (index.is_linear()) {
-      return {{.in = {address, index.base, index.stride, listing_.constant(max_lanes)}, .wide = wide}, Pattern::linear};
-    }
-    if (const auto& [base, stride, last] = index.clamped; stride != zero && instruction.op == Op::load) {
-      return {{.in = {address, base, stride, last}, .wide = wide}, Pattern::linear};
-    }
-    if (!wide && listing_.registers[index.offsets].invariant) {
-      return {{.in = {address, index.base, listing_.survey(index.offsets)}}, Pattern::surveyed};
-    }
-    return {{.in = {address, index.base, index.offsets}, .wide = wide}, wide ? Pattern::indexed64 : Pattern::indexed32};
-  }
-
-  void load(const ir::Instruction& instruction) {
-    const ir::Memory& memory = kernel_.memories[instruction.target];
-    // What every workgroup would load alike is loaded once.
-    const bool once = depth_ == 1 && memory.space == ir::Space::buffer && !memory.writable &&
-                      values_.is_invariant(operand(instruction, 0));
-    check_access(instruction, instruction.results.size());
-    if (once && checking_) {
-      listing_.prologue.push_back(listing_.body.back());
-      listing_.body.pop_back();
-    }
-    interface_.loaded[instruction.target] = true;
-    for (std::size_t k = 0; k < instruction.results.size(); ++k) {
-      auto [step, pattern] = place(instruction, k);
-      if (step.in[2] == zero) pattern = Pattern::uniform;
-      step.run = load_function(memory.dtype, pattern);
-      step.memory = stream_of(instruction.target);
-      step.result =
-          listing_.add({.bytes = pattern == Pattern::uniform ? 0 : lane_bytes(memory.dtype), .invariant = once});
-      (once ? listing_.prologue : listing_.body)
-          .push_back({.role = Role::load,
-                      .step = step,
-                      .dtype = memory.dtype,
-                      .space = memory.space,
-                      .pattern = pattern,
-                      .whole_blocks = level_ == 0 && !once,
-                      .read_only = !memory.writable});
-      set_result(instruction, values_.decode(step.result, memory.dtype), k);
-    }
-  }
-
-  void store(const ir::Instruction& instruction) {
-    const ir::Memory& memory = kernel_.memories[instruction.target];
-    const std::size_t count = instruction.operands.size() - 1;
-    check_access(instruction, count);
-    for (std::size_t k = 0; k < count; ++k) {
-      auto [step, pattern] = place(instruction, k);
-      step.run = store_function(memory.dtype, pattern);
-      step.memory = stream_of(instruction.target);
-      const Register bits = values_.encode(operand(instruction, k + 1).whole, memory.dtype);
-      step.in[3] = listing_.as_lanes(bits, compute_dtype(memory.dtype));
-      listing_.body.push_back(
-          {.role = Role::store, .step = step, .dtype = memory.dtype, .space = memory.space, .pattern = pattern});
-    }
-  }
-
-  void atomic(const ir::Instruction& instruction) {
-    const ir::Memory& memory = kernel_.memories[instruction.target];
-    check_access(instruction, 1);
-    const auto [address, index, dtype] = element(instruction, 0);
-    const Register indices = listing_.as_lanes(values_.convert(index, dtype, int64).whole, int64);
-    const Step step{.run = steps::atomic,
-                    .result = listing_.add({.bytes = 4}),
-                    .in = {address, indices, operand_lanes(instruction, 1), listing_.constant(memory.dtype == int32)},
-                    .detail = static_cast<int>(instruction.bits)};
-    listing_.body.push_back({.role = Role::atomic, .step = step, .space = memory.space});
-    set_result(instruction, step.result);
   }
 
   // Control flow. -----------------------------------------------------------------------------------------------------
@@ -385,10 +230,11 @@ class Lowering {
   }
 
   void branch(const ir::Instruction& instruction) {
-    const Register condition = operand(instruction, 0).whole;
+    const Register condition = values_.operand(instruction, 0).whole;
     const ir::Instruction* test = values_.definition(instruction.operands[0]);
     const bool compares = test != nullptr && test->op == Op::less;
-    const bool bounds_index = compares && operand(*test, 0).is_linear() && operand(*test, 0).stride != zero;
+    const bool bounds_index =
+        compares && values_.operand(*test, 0).is_linear() && values_.operand(*test, 0).stride != zero;
     if (guard_ != zero || (!listing_.is_scalar(condition) && !bounds_index && only_computes(instruction.body) &&
                            only_computes(instruction.otherwise))) {
       guarded(condition, instruction.body);
@@ -406,7 +252,8 @@ class Lowering {
       enter();
       part_end_ = otherwise;
       if (compares) {
-        keep_less(operand(*test, 0), operand(*test, 1), operand_dtype(*test, 0), condition, otherwise);
+        keep_less(values_.operand(*test, 0), values_.operand(*test, 1), values_.operand_dtype(*test, 0), condition,
+                  otherwise);
       } else {
         keep_if(condition, otherwise);
       }
@@ -429,7 +276,7 @@ class Lowering {
 
   void loop(const ir::Instruction& instruction) {
     const bool counted = instruction.op == Op::for_range;
-    const DType dtype = counted ? operand_dtype(instruction, 0) : int32;
+    const DType dtype = counted ? values_.operand_dtype(instruction, 0) : int32;
     const auto is_scalar = [&](ir::Id id) { return listing_.is_scalar(values_[id].whole); };
     const bool divergent = divergence_.loops[instruction.body] ||
                            !std::all_of(instruction.operands.begin(), instruction.operands.end(), is_scalar);
@@ -448,15 +295,16 @@ class Lowering {
     listing_.place(head);
     if (counted) {
       const Value counter =
-          values_.sum(Math::add, dtype, operand(instruction, 0), values_.plain(read(distance, dtype)));
-      const Value limit = operand(instruction, 1);
+          values_.sum(Math::add, dtype, values_.operand(instruction, 0), values_.plain(read(distance, dtype)));
+      const Value limit = values_.operand(instruction, 1);
       values_[instruction.results[0]] = counter;
       keep_less(counter, limit, dtype, listing_.math(Math::less, dtype, counter.whole, limit.whole), exit);
     }
-    if (checking_ && device_.max_loop_iterations > 0) check(Checker::iteration, instruction, {});
+    if (checking_ && device_.max_loop_iterations > 0)
+      add_check(listing_, interface_, Checker::iteration, instruction, {});
     block(instruction.body);
     if (counted)
-      listing_.copy(distance, listing_.math(Math::add, dtype, distance, operand(instruction, 2).whole), dtype);
+      listing_.copy(distance, listing_.math(Math::add, dtype, distance, values_.operand(instruction, 2).whole), dtype);
     listing_.append({.run = steps::jump, .jump = head});
     listing_.mark(Role::loop_end);
     listing_.place(exit);
@@ -466,13 +314,13 @@ class Lowering {
   }
 
   void break_if(const ir::Instruction& instruction) {
-    const Register condition = operand(instruction, 0).whole;
+    const Register condition = values_.operand(instruction, 0).whole;
     if (listing_.is_scalar(condition) && level_ == loop_.level) {
       return listing_.append({.run = steps::jump_if, .in = {condition}, .jump = loop_.exit});
     }
     divergence_.loops[loop_.body] = true;
     listing_.append({.run = steps::break_if,
-                     .in = {operand_lanes(instruction, 0), listing_.constant(loop_.level)},
+                     .in = {values_.operand_lanes(instruction, 0), listing_.constant(loop_.level)},
                      .jump = part_end_,
                      .detail = level_});
   }
@@ -484,8 +332,8 @@ class Lowering {
   Interface interface_;
   Listing listing_;
   Values values_;
+  MemoryLowering memory_;
   std::vector<Variable> variables_;
-  std::vector<Register> addresses_;
   /// How many blocks lie around this point.
   int depth_ = 0;
   /// How many divergent branches and loops lie around this point.

@@ -109,16 +109,18 @@ struct Neighbours {
         frame.slots[accesses->in[0]].array<Stored>() + accesses->wrap(frame.slots[accesses->in[1]].bits);
     const int end = frame.end;
     int lane = frame.begin;
-    Stream stream = frame.streams[accesses->memory];
-    for (; pairs && lane + width <= end; lane += width) {
-      prefetch_lead<2 * width * sizeof(Stored)>(stream, memory + 2 * lane);
-      move_pairs(memory + 2 * lane, arrays[0] + lane, arrays[1] + lane);
-    }
+    Stream& stream = frame.streams[accesses->memory];
     const uint64_t bytes = width * sizeof(Stored) * count;
-    for (; lane + width <= end; lane += width) {
+    uint64_t next = stream.advance(Slot::of(memory + lane * stride).bits, bytes * (end - lane) / width);
+    stream.advance(Slot::of(memory + (end - 1) * stride).bits, 0);
+    const bool led = stream.lead != 0;
+    for (T *first = arrays[0], *second = arrays[1]; pairs && lane + width <= end; lane += width, next += bytes) {
+      if (led) prefetch<2 * width * sizeof(Stored)>(next);
+      move_pairs(memory + 2 * lane, first + lane, second + lane);
+    }
+    for (; lane + width <= end; lane += width, next += bytes) {
       Stored* const elements = memory + lane * stride;
-      const uint64_t next = stream.advance(Slot::of(elements).bits, bytes);
-      if (stream.lead != 0) {
+      if (led) {
         for (uint64_t byte = 0; byte < bytes; byte += 64) prefetch<1>(next + byte);
       } else {
         // Long rows go on to the right.
@@ -129,7 +131,6 @@ struct Neighbours {
         move_square(elements + first, stride, arrays + first, lane);
       }
     }
-    frame.streams[accesses->memory] = stream;
     for (; lane < end; ++lane) {
       for (int k = 0; k < count; ++k) Transfer<Stored, storing>{memory, arrays[k]}.one(lane, lane * stride + k);
     }

@@ -195,8 +195,8 @@ Register Values::intrinsic(ir::Intrinsic function, DType dtype, Register x) {
 
 Value Values::compute(const ir::Instruction& instruction) {
   const auto& operands = instruction.operands;
-  const auto operand = [&](std::size_t k) { return k < operands.size() ? values_[operands[k]] : Value{}; };
-  const Value a = operand(0), b = operand(1), c = operand(2);
+  const auto given = [&](std::size_t k) { return k < operands.size() ? values_[operands[k]] : Value{}; };
+  const Value a = given(0), b = given(1), c = given(2);
   const DType result = kernel_.values[instruction.results[0]];
   const DType dtype = operands.empty() ? result : kernel_.values[operands[0]];
   const auto math = [&](Math operation, Register x, Register y) { return listing_.math(operation, dtype, x, y); };

@@ -7,6 +7,8 @@
 
 namespace warploom::backends::cpu {
 
+inline int lane_bytes(DType dtype) { return itemsize(dtype) == 8 ? 8 : 4; }
+
 /// What is known of a value. Steps are listed for every view of it, and those that nobody uses are dropped later.
 struct Value {
   Register whole = zero;
@@ -35,6 +37,17 @@ class Values {
   /// The instruction that gave it, if that was pure.
   const ir::Instruction* definition(ir::Id id) const { return definitions_[id]; }
   void define(const ir::Instruction& instruction);
+
+  Value operand(const ir::Instruction& instruction, std::size_t k) const { return values_[instruction.operands[k]]; }
+  DType operand_dtype(const ir::Instruction& instruction, std::size_t k) const {
+    return kernel_.values[instruction.operands[k]];
+  }
+  Register operand_lanes(const ir::Instruction& instruction, std::size_t k) {
+    return listing_.as_lanes(operand(instruction, k).whole, operand_dtype(instruction, k));
+  }
+  void set_result(const ir::Instruction& instruction, Register whole, std::size_t k = 0) {
+    if (k < instruction.results.size()) values_[instruction.results[k]] = plain(whole);
+  }
 
   Value plain(Register whole) const;
   /// Whether every view of it is.

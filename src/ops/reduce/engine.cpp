@@ -103,6 +103,7 @@ void reduce_into(Kind kind, const Elements& elements, const Shape& shape, AxisSe
     const std::int64_t workgroups = workgroup_count(walk, plan.tiling) * plan.splits;
     spec.tiling = std::move(plan.tiling);
     spec.unroll = plan.unroll;
+    spec.one_chunk = plan.one_chunk;
     spec.target = outputs.size() == 1 ? PassSpec::Target::result : PassSpec::Target::state;
     std::vector<Array> partials;
     if (plan.splits > 1) {

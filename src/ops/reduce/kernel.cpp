@@ -74,6 +74,8 @@ class Pass {
 
     const int span = tiling_.height * spec_.unroll;
     const Expr first = walker_.split() * stretch_;
+    if (spec_.one_chunk)
+      return take_lanes(tiling_.split_at_runs ? first : constant(0, tiling_.index), spec_.unroll, stretch_);
     const Expr end = first + min(stretch_, walker_.units() - first);
     const Expr whole_end = end - (end - first) % span;
     for (auto start : loop(first, whole_end, span, {.unroll = 1})) take_units(start, spec_.unroll);
@@ -119,6 +121,22 @@ class Pass {
     for (int line = 0; line < tiling_.lines(); ++line) absorb(line, items[line]);
   }
 
+  /// Takes `length` units in `count` loads, of which the last moves back to end with them.
+  void take_lanes(const Expr& start, int count, const Expr& length) {
+    const int height = tiling_.height;
+    std::vector<Item> items(count);
+    for (int turn = 0; turn < count; ++turn) {
+      Expr skipped = turn * height;
+      if (turn == count - 1 && height > 1) {
+        skipped = length - height;
+        items[turn].present = walker_.member() >= count * height - length;
+      }
+      const Expr unit = items[turn].position = start + walker_.member() + skipped;
+      for (int i = 0; i < spec_.inputs; ++i) items[turn].inputs.push_back(walker_.load(i, inputs_[i], unit)[0]);
+    }
+    absorb(0, items);
+  }
+
   /// Where branches that all threads share are cheaper than needless loads.
   void take_rest(const Expr& start, const Expr& end) {
     const int height = tiling_.height;
@@ -128,12 +146,7 @@ class Pass {
     }
     if (height == 1) return;
     const Expr done = start + turns * height;
-    when(done < end, [&] {
-      const Expr unit = end - height + walker_.member();
-      Item item{{}, unit, walker_.member() >= done - (end - height)};
-      for (int i = 0; i < spec_.inputs; ++i) item.inputs.push_back(walker_.load(i, inputs_[i], unit)[0]);
-      absorb(0, {item});
-    });
+    when(done < end, [&] { take_lanes(done, 1, end - done); });
   }
 
   void take_edges() {
@@ -155,7 +168,7 @@ class Pass {
       const Expr x = element(item.inputs);
       chunk.values.push_back(reducer_->shifted ? in_order(cast(x, shifts_[line].dtype()) - shifts_[line]) : x);
       chunk.positions.push_back(item.position);
-      if (item.present.defined()) chunk.present.push_back(item.present);
+      chunk.present.push_back(item.present);
     }
     return reducer_->summarize(chunk);
   }

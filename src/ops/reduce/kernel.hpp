@@ -26,6 +26,8 @@ struct PassSpec {
   Tiling tiling{};
   /// Units that a thread loads before it uses any.
   int unroll = 1;
+  /// Those are all that it loads, and the last may have to move back.
+  bool one_chunk = false;
 
   auto operator<=>(const PassSpec&) const = default;
 };

@@ -100,26 +100,49 @@ class Planner {
     tiling_.width = fitting_width(walk_, tiling_, threads / tiling_.height);
   }
 
-  /// A team's tree costs about as much as three more loads for each member, so teams are as short as still keeps a
-  /// workgroup on one stretch of memory.
+  /// A team's tree costs about as much as three more loads for each member. Up to 64 lanes load together, and 8 are one
+  /// vector. Measured on an EPYC (Zen 3).
+  int lanes_for_row() const {
+    if (units_ >= 16384) return 1024;
+    if (units_ >= 768) return 64;
+    return units_ > 32 ? std::max(8, power_of_two_up_to(ceil_div(units_, 32), 64)) : 1;
+  }
+
   PassPlan plan_for_lanes() {
     const int threads = tiling_.threads;
     const std::int64_t run = walk_.reduced.shape.back();
     tiling_.split_at_runs = tiling_.reduced_rank > 1 && !walk_.by_columns() && run >= 32 && run <= max_turns * threads;
     if (tiling_.split_at_runs) units_ = run;
     const int lines = power_of_two_up_to(walk_.outer_count(), threads);
+    // A small problem does not repay a kernel for its own length or width.
+    const bool large = walk_.outer_count() * walk_.column_count() * walk_.length() >= 1 << 15;
     // A few columns are all taken at once, so that memory is read in order.
     const std::int64_t columns = walk_.column_count();
-    const int width = columns <= threads / 8 ? static_cast<int>(columns) : fitting_width(walk_, tiling_, threads);
+    const int width =
+        large && columns <= threads / 8 ? static_cast<int>(columns) : fitting_width(walk_, tiling_, threads);
     const int teams = power_of_two_below(threads / width, threads);
-    int height = std::max(power_of_two_below(units_ / (walk_.by_columns() ? 16 : 64), teams), teams / lines);
-    if (!walk_.by_columns() && height < 64) height = units_ >= 384 ? 64 : units_ >= 48 ? std::max(height, 8) : 1;
+    const int for_length = walk_.by_columns() ? power_of_two_below(units_ / 16, teams) : lanes_for_row();
+    const int height = std::max(for_length, teams / lines);
     tiling_.height = power_of_two_below(units_, choose("reduce.height", height, 1, teams));
     tiling_.width = width;
-    // With a thread for each row, all that a workgroup loads at once should stay in the nearest cache.
-    const int most = tiling_.height == 1 && !walk_.by_columns() && units_ >= 8 ? std::min(teams, 256) : teams;
-    tiling_.threads = std::min(most, tiling_.height * lines) * width;
-    unroll_ = power_of_two_below(units_ / tiling_.height, unroll_);
+    int most = teams;
+    if (!walk_.by_columns()) {
+      // What a thread for each row loads at once should stay in the nearest cache. Long rows are best read eight at a
+      // time, a little of each in turn.
+      if (tiling_.height == 1 && units_ >= 8) most = std::min(teams, 256);
+      if (tiling_.height == 64 && units_ > 2048) {
+        most = std::min(teams, 512);
+        if (cost_.state_bytes == 4 && cost_.instructions == 0) unroll_ = std::min(unroll_, 4);
+      }
+    }
+    // Fewer than 128 lanes take no less time.
+    const int needed = std::max(tiling_.height * lines, power_of_two_below(128 / width, teams));
+    tiling_.threads = std::min(most, needed) * width;
+    const std::int64_t loads = ceil_div(units_, tiling_.height);
+    if (large && over_ == PassOver::elements && loads <= (walk_.by_columns() ? 1 : 2) * unroll_) {
+      return {tiling_, static_cast<int>(loads), walk_.length() / units_, units_, true};
+    }
+    if (large) unroll_ = power_of_two_below(units_ / tiling_.height, unroll_);
     const std::int64_t stretch = tiling_.split_at_runs ? run : turns_per_workgroup() * tiling_.height * unroll_;
     return {tiling_, unroll_, ceil_div(walk_.length(), stretch), stretch};
   }

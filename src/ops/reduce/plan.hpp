@@ -17,6 +17,8 @@ struct PassPlan {
   /// Each line is cut into `splits` stretches of `stretch` units.
   std::int64_t splits = 1;
   std::int64_t stretch = 0;
+  /// For SIMD lanes: every stretch takes exactly `unroll` loads of each thread.
+  bool one_chunk = false;
 };
 
 /// Only the choices for `elements` can be forced.

@@ -189,7 +189,7 @@ constexpr Reducer logsumexp_reducer{
 
 Exprs summarize_moments(const Chunk& chunk) {
   const DType real = real_field(chunk.values[0].dtype());
-  const bool whole = chunk.present.empty();
+  const bool whole = !chunk.present.back().defined();
   const Expr count = whole ? constant(std::ssize(chunk.values), real)
                            : total(chunk.counted(Exprs(chunk.values.size(), constant(1, real))));
   const Expr weight = whole ? Expr(1.0 / std::ssize(chunk.values)) : approximate_reciprocal(max(count, 1));
@@ -324,7 +324,9 @@ constexpr Reducer norm_2_reducer{
 }  // namespace
 
 Exprs Chunk::counted(Exprs terms) const {
-  for (std::size_t i = 0; i < present.size(); ++i) terms[i] = select(present[i], terms[i], 0);
+  for (std::size_t i = 0; i < present.size(); ++i) {
+    if (present[i].defined()) terms[i] = select(present[i], terms[i], 0);
+  }
   return terms;
 }
 

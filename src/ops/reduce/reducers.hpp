@@ -30,7 +30,8 @@ enum class Kind : std::uint8_t {
 struct Chunk {
   kernel::Exprs values{};
   kernel::Exprs positions{};
-  /// Which of them count; empty if all do. One that does not repeats one of the line's that does.
+  /// Which of them count; undefined for the first ones, or all, if they do for certain. One that does not repeats one
+  /// of the line's that does.
   kernel::Exprs present{};
 
   /// `terms`, one for each value, with zero for those that do not count.

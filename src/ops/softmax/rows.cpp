@@ -99,7 +99,7 @@ void run_in_registers(const Shaped& rows) {
   }
   tiling.height = choose_power_of_two("softmax.height", height, least, most);
   if (rows.simd()) tiling.height = power_of_two_below(rows.units, tiling.height);
-  int threads = std::max(tiling.height, rows.simd() ? 256 : 128);
+  int threads = std::max(tiling.height, !rows.simd() ? 128 : tiling.height > 1 ? 512 : 256);
   if (tiling.by_columns)
     threads = std::max(256, tiling.height * reduce::fitting_width(rows.walk, tiling, rows.simd() ? 256 : 8));
   tiling.threads = choose_power_of_two("softmax.threads", threads, tiling.height, most);

@@ -1,0 +1,95 @@
+"""The cpu device's fast ways through memory. Checks stand between a kernel's steps and keep them from joining, so these
+tests and the case table also run in a process without them."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+
+import warploom as wl
+from harness.programs import run
+
+# Around each length at which a plan, or a vector, changes.
+LENGTHS = [2, 3, 4, 7, 10, 16, 17, 31, 47, 48, 64, 100, 129, 300, 513, 767, 1000, 1024, 1030, 2100, 8200]
+DTYPES = ["float32", "float64", "float16", "int16", "uint8", "int64", "complex64"]
+
+
+def small_integers(rng, shape, dtype):
+    """Their sums are exact in any order."""
+    values = rng.integers(0, 4, shape).astype(dtype)
+    return values + 1j * rng.integers(0, 4, shape).astype(dtype) if dtype == "complex64" else values
+
+
+def matrices(dtype):
+    rng = np.random.default_rng(DTYPES.index(dtype))
+    for length in LENGTHS:
+        for rows in (3, 40_000 // length + int(rng.integers(1, 9))):
+            yield rng, small_integers(rng, (rows, length), dtype)
+
+
+def on_cpu(x):
+    return wl.asarray(x.copy(), device="cpu")
+
+
+def assert_equal(got, want):
+    np.testing.assert_array_equal(got.numpy(), want.astype(got.numpy().dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_reductions_of_every_length(dtype):
+    wide = "complex128" if dtype == "complex64" else "float64"
+    for _, x in matrices(dtype):
+        for axis in (0, 1):
+            assert_equal(wl.sum(on_cpu(x), axis), x.astype(wide).sum(axis))
+            assert_equal(wl.sum(on_cpu(x)[1:, 1:], axis), x[1:, 1:].astype(wide).sum(axis))
+            if dtype != "complex64":
+                assert_equal(wl.argmax(on_cpu(x), axis), x.argmax(axis))
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 49), (4, 150, 33), (2, 3, 1100), (70, 9, 10), (5, 130, 7)])
+def test_reductions_around_and_along_a_middle_axis(shape):
+    x = small_integers(np.random.default_rng(0), shape, "float32")
+    x[-1, :, -1] = 9
+    for axis in (1, (0, 2)):
+        assert_equal(wl.sum(on_cpu(x), axis), x.sum(axis))
+        np.testing.assert_allclose(wl.var(on_cpu(x), axis).numpy(), x.astype(float).var(axis), rtol=1e-6)
+    assert_equal(wl.argmax(on_cpu(x), (0, 2)), np.full(shape[1], shape[0] * shape[2] - 1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_broadcasts_slices_and_transposes_of_every_length(dtype):
+    for rng, x in matrices(dtype):
+        for shape in (x.shape[1:], (len(x), 1)):
+            y = small_integers(rng, shape, dtype)
+            assert_equal(on_cpu(x) + on_cpu(y), x + y)
+        target = on_cpu(x)
+        wl.add(target[:, 1:], 1, out=target[:, 1:])
+        assert_equal(target, x + (np.arange(x.shape[1]) > 0))
+        y = small_integers(rng, x.shape[::-1], dtype)
+        for a, b in ((x, y), (y, x)):
+            target = on_cpu(a)
+            assert_equal(wl.add(target, on_cpu(b).T, out=target), a + b.T)
+
+
+def test_softmax_in_place_at_every_length():
+    for _, x in matrices("float32"):
+        for axis in (0, 1):
+            terms, target = np.exp(x.astype(float)), on_cpu(x)
+            wl.softmax(target, axis, out=target)
+            np.testing.assert_allclose(target.numpy(), terms / terms.sum(axis, keepdims=True), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "far"), [("float32", 1e25), ("float64", 1e200)])
+@pytest.mark.parametrize("length", [5, 100, 3000, 300_000])
+def test_lines_out_of_range_for_plain_squares_among_others(dtype, far, length):
+    scales = np.resize([1, 1, far, 1, 1 / far, 0, 1], 7 if length > 3000 else 100)
+    x = (scales[:, None] * np.ones(length)).astype(dtype)
+    for got in (wl.norm(on_cpu(x), 1), wl.norm(on_cpu(x.T), 0)):
+        np.testing.assert_allclose(got.numpy(), x[:, 0] * length**0.5, rtol=16 * np.finfo(dtype).eps)
+
+
+@pytest.mark.skipif(os.environ["WARPLOOM_CHECK"] != "1", reason="this run has no checks")
+def test_all_again_without_checks():
+    tests = [__file__, "tests/ops/test_cases.py"]
+    run(sys.executable, "-m", "pytest", *tests, "--device=cpu", "-q", "-p", "no:cacheprovider", WARPLOOM_CHECK="0")
