@@ -169,6 +169,9 @@ Printer::Text WgslValuePrinter::operation(const ir::Instruction& instruction) {
     case Op::not_equal:
       if (!is_floating(dtype(operands[0]))) break;
       return float_equality(instruction);
+    case Op::less_equal:
+      if (!is_floating(dtype(operands[0])) || operands[0] != operands[1]) break;
+      return float_equality(instruction);
     case Op::select: {
       const std::string condition = bare(operands[0]);
       const std::string if_true = bare(operands[1]);

@@ -151,3 +151,8 @@ def test_a_number_that_does_not_fit_is_refused_as_in_a_separate_call(device):
     assert capped(x, 3, 2**40).tolist() == [-5, 3]
     with pytest.raises(wl.InvalidArgument, match="minimum: the value 1099511627776 does not fit int32"):
         capped(x, 2**40, 3)
+
+
+def test_nan_is_not_ordered_with_itself(device):
+    results = wl.fuse(lambda x: (x <= x, x >= x, x == x))(wl.asarray([math.nan, 1]))
+    assert [y.tolist() for y in results] == [[False, True]] * 3
