@@ -24,7 +24,7 @@ def report():
 
 def halves(script, *arguments, device):
     """What the script's two calls of `report()` saw, each with the count of kernels compiled until then."""
-    environment = {"WARPLOOM_DEVICE": str(device), "WARPLOOM_LOG": "1", "WARPLOOM_CHECK": "0"}
+    environment = {"WARPLOOM_DEVICE": str(device), "WARPLOOM_LOG": "1", "WARPLOOM_CHECK": "0", "WARPLOOM_POISON": "0"}
     reports, kernels = [], 0
     for line in run_script(START + script, *arguments, **environment).stderr.splitlines():
         kernels += line.startswith("warploom: compiled")
