@@ -1,6 +1,7 @@
 #include "ir/neighbours.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <tuple>
 
 namespace warploom::ir {
@@ -41,9 +42,10 @@ std::int64_t result_bound(const Instruction& instruction, std::int64_t left, std
   if (left == unbounded || right == unbounded) return unbounded;
   switch (instruction.op) {
     case Op::add:
+      return left + right;
     case Op::bit_or:
     case Op::bit_xor:
-      return left + right;
+      return std::min(left + right, (std::int64_t{1} << std::bit_width(static_cast<std::uint64_t>(left | right))) - 1);
     case Op::multiply:
       return left * right;
     case Op::min:

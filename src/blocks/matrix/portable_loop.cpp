@@ -220,13 +220,13 @@ Accumulators PortableLoop::multiply(const Tile& tile, const Loader& a, const Loa
     return values;
   };
   const auto add_products = [&](const Exprs& values) {
-    const int inner_count = plan_.order >= 2 ? rows.count : columns.count;
-    for (int n = 0; n < rows.count * columns.count; ++n) {
-      int i = n / inner_count;
-      int j = plan_.order % 2 == 1 && i % 2 == 1 ? inner_count - 1 - n % inner_count : n % inner_count;
-      if (plan_.order >= 2) std::swap(i, j);
-      const Var<>& sum = sums[i * columns.count + j];
-      sum = accumulate(values[i], values[rows.count + j], sum);
+    for (int i = 0; i < rows.count; ++i) {
+      for (int n = 0; n < columns.count; ++n) {
+        // To and fro, so that each product has a register in common with the last.
+        const int j = i % 2 == 0 ? n : columns.count - 1 - n;
+        const Var<>& sum = sums[i * columns.count + j];
+        sum = accumulate(values[i], values[rows.count + j], sum);
+      }
     }
   };
   Vars ahead;

@@ -56,12 +56,10 @@ void run_portable(const Product& product) {
   const int sum_bytes = large && has_registers && product.k() >= 256 && itemsize(product.sum_dtype()) == 4 ? 512 : 256;
   PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
                                          product.batches() * possible_parts, sum_bytes, product.k());
-  plan.reads_ahead = runtime::choose("matmul.reads_ahead", 0, {0, 1}) == 1;
-  plan.order = runtime::choose("matmul.order", 0, {0, 1, 2, 3});
-  if (runtime::choose("matmul.wide_block", 0, {0, 1}) == 1) std::swap(plan.thread_rows, plan.thread_columns);
-  const bool whole_steps =
-      runtime::choose("matmul.whole_steps", 0, {0, 1}) == 1 && product.k() > 0 && product.k() % plan.tile.depth == 0;
   const int block = plan.thread_rows * plan.thread_columns;
+  // The largest block leaves too few threads to hide anything. On an H100 these two save 4% in OpenCL and 9% in WebGPU.
+  plan.reads_ahead = runtime::choose("matmul.reads_ahead", block > 64, {0, 1}) == 1;
+  const bool whole_steps = block > 64 && product.k() > 0 && product.k() % plan.tile.depth == 0;
   // A second set of 64 sums costs up to half the speed, so only products that hardly outlast their launch take it.
   const bool brief = static_cast<double>(product.out.size()) * static_cast<double>(product.k()) < 2e8;
   plan.groups_terms = real_dtype(product.dtype()) == float32 && block <= (brief ? 64 : 16);

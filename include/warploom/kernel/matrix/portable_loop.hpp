@@ -40,7 +40,6 @@ struct PortablePlan {
   bool groups_terms = false;
   /// A step's first values are read from shared memory during the last products of the step before.
   bool reads_ahead = false;
-  int order = 0;
   auto operator<=>(const PortablePlan&) const = default;
 
   int threads() const { return tile.rows / thread_rows * (tile.columns / thread_columns); }
