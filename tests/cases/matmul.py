@@ -132,6 +132,9 @@ def portable_and_thin():
     large_tiles = (1280808128, 1281608128, 1280816128, 1280808064, 640808064, 641604064, 640804064)
     for tile in (*large_tiles, 320804032, 323204032, 160802016, 163202016):
         yield product(132, 140, 36, "float32", variant="portable", portable_tile=tile, full=True)
+    # Whole steps, whose loads test nothing.
+    for layouts in TRANSPOSITIONS[1:3]:
+        yield product(132, 140, 40, "float32", layouts, "portable", portable_tile=1280816128, parts=2, full=True)
     yield fused(35, 44, 100, "float32", "portable")
     yield fused(35, 44, 100, "float32", "portable", parts=3)
     yield fused(35, 5, 3000, "float32", "thin", parts=4)
@@ -185,6 +188,7 @@ def tensor_cores():
         kwargs = {"bias": normal(1536, "bfloat16"), "activation": activation}
         plan = {"matmul": "hopper", "matmul.tile": tile}
         yield Case("gemm", operands, gemm, kwargs, GEMM, plan=plan, needs="warpgroup_mma", full=activation != "gelu")
+    yield product(32800, 40, 24, "float16", variant="hopper", full=True)
     yield product(3080, 520, 520, "bfloat16", variant="hopper", full=True)
     yield product(200, 328, 2100, "float32", variant="hopper", parts=1, full=True)
     yield product(24, 456, 136, "float32", variant="hopper", full=True)

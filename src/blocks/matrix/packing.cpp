@@ -55,11 +55,14 @@ void pack_kernel(const PackSpec& spec) {
     const Expr first = cast(stretch, int32) * spec.elements_per_thread();
     const Expr start = source.batch_offset({outer, inner}) + source.row_offset(row);
     Exprs values;
-    // What lies past the end of a row only reaches the padding.
     for (int i = 0; i < spec.elements_per_thread(); i += spec.source.vector) {
       const Expr column = min(first + i, source.columns() - spec.source.vector);
       const Exprs more = source.load(start + source.column_offset(column), spec.source.vector);
-      values.insert(values.end(), more.begin(), more.end());
+      // What lies past the end of a row only reaches the padding, which is not part of the result unless it is zeros.
+      for (const Expr& value : more) {
+        values.push_back(spec.packing.padded ? select(first + i < source.columns(), value, constant(0, value.dtype()))
+                                             : value);
+      }
     }
 
     const int planes = spec.packing.split ? split_planes : 1;
@@ -102,7 +105,7 @@ Along nearest_axis(const Array& x) { return MatrixSpec::of(x, 1).along(); }
 
 Array pack(const Array& x, const Packing& packing) {
   const DType dtype = x.dtype();
-  if (!packing.split && !packing.expanded && !packing.copied && is_packed(x, packing.along)) {
+  if (!packing.split && !packing.expanded && !packing.padded && is_packed(x, packing.along)) {
     if (!is_complex(dtype)) return x;
     if (packing.along == Along::lines) return matrix_transpose(pack(matrix_transpose(x), {Along::k}));
     return runtime::reinterpret(x, real_dtype(dtype), {x.shape(0), x.shape(1), x.shape(2), 2 * x.shape(3)},
@@ -111,22 +114,22 @@ Array pack(const Array& x, const Packing& packing) {
 
   const bool along_k = packing.along == Along::k;
   const Array source = without_broadcast(along_k ? x : matrix_transpose(x));
-  PackSpec spec{
-      {.dtype = dtype}, packing.split ? bfloat16 : real_dtype(dtype), {packing.along, packing.split, packing.expanded}};
+  PackSpec spec{{.dtype = dtype}, packing.split ? bfloat16 : real_dtype(dtype), packing};
   const MatrixSpec found = MatrixSpec::of(source, std::min(spec.elements_per_thread(), 16 / itemsize(dtype)));
   if (!found.column_major) spec.source = found;
 
   const Shape shape{source.shape(0) * (packing.split ? split_planes : 1), source.shape(1),
                     source.shape(2) * (packing.expanded ? 2 : 1), source.shape(3) * (is_complex(dtype) ? 2 : 1)};
-  // Long rows start on cache lines, and all but the shortest on sectors.
+  // Long rows start on cache lines.
   const int element_bytes = itemsize(spec.packed_dtype);
   const std::int64_t row_bytes = shape[3] * element_bytes;
-  const std::int64_t pitch = round_up(row_bytes, row_bytes >= 1024 ? 128 : row_bytes >= 96 ? 32 : 16) / element_bytes;
+  const std::int64_t pitch = round_up(row_bytes, row_bytes >= 1024 ? 128 : packing.padded ? 32 : 16) / element_bytes;
+  const std::int64_t length = packing.padded ? round_up(row_bytes, 32) / element_bytes : shape[3];
   const Array padded = empty({shape[0], shape[1], shape[2], pitch}, {spec.packed_dtype, x.device()});
 
   const std::int64_t span = (source.view().end - source.view().begin) / itemsize(dtype);
   if (std::max(span, padded.size()) > INT32_MAX - threads) spec.index_dtype = int64;
-  const std::int64_t stretches = ceil_div(source.shape(3), spec.elements_per_thread());
+  const std::int64_t stretches = ceil_div(length * element_bytes, 16);
   const std::int64_t count = source.shape(0) * source.shape(1) * source.shape(2) * stretches;
   Arguments arguments;
   Matrix::append(arguments, source);
@@ -137,7 +140,7 @@ Array pack(const Array& x, const Packing& packing) {
   arguments.emplace_back(count);
   Kernel("pack_matrix", pack_kernel).launch(x.device(), spec, ceil_div(count, threads), arguments);
 
-  const Array packed = padded.slice(3, 0, shape[3]);
+  const Array packed = padded.slice(3, 0, length);
   return along_k ? packed : matrix_transpose(packed);
 }
 

@@ -25,8 +25,8 @@ struct Packing {
   /// two lines. If it is `expanded` it also has two lines for each, along either axis: their products with a complex
   /// operand that is not expanded are the real and the imaginary part of the complex product.
   bool expanded = false;
-  /// Even if it is packed already: a copy's long rows start on cache lines.
-  bool copied = false;
+  /// Copies it even if it is packed already, and lengthens its rows with zeros to a multiple of 32 bytes.
+  bool padded = false;
   auto operator<=>(const Packing&) const = default;
 };
 

@@ -184,6 +184,21 @@ bool is_misaligned(const Array& x, Along along) {
   return x.shape(far) > 1 && x.stride(far) * itemsize(x.dtype()) % 32 == 16;
 }
 
+/// TMA is fastest over rows that start and end at multiples of 32 bytes.
+void pad_slow_operands(const Product& product, Packing& a, Packing& b) {
+  a.padded = !is_packed(product.a, a.along);
+  b.padded = !is_packed(product.b, b.along);
+  const bool a_is_slow = !a.padded && is_misaligned(product.a, a.along);
+  const bool b_is_slow = !b.padded && is_misaligned(product.b, b.along);
+  const bool a_is_smaller = product.m() < product.n();
+  const std::int64_t fewer = std::min(product.m(), product.n());
+  const std::int64_t more = std::max(product.m(), product.n());
+  // A copy pays for a small operand that is read very often, or for one of two that slow a large product by a fifth.
+  const bool small = more >= std::max<std::int64_t>(64 * fewer, 32768) && (a_is_smaller ? a_is_slow : b_is_slow);
+  const bool large = a_is_slow && b_is_slow && std::min(fewer, product.k()) >= 512 && more >= 2560;
+  if (small || large) (a_is_smaller ? a : b).padded = true;
+}
+
 void pack_and_launch(const Product& product) {
   const bool complex = is_complex(product.dtype());
   const bool split = splits(product);
@@ -202,12 +217,7 @@ void pack_and_launch(const Product& product) {
                                 .planes = split ? split_planes : 1,
                                 .splits_a = split,
                                 .complex = complex && loads_a};
-  // One misaligned operand leaves TMA time to spare, but two cost a large product a fifth, which is more than a copy.
-  const bool large =
-      std::min({product.m(), product.n(), product.k()}) >= 512 && std::max(product.m(), product.n()) >= 3072;
-  if (large && !loads_a && is_misaligned(product.a, a_packing.along) && is_misaligned(product.b, b_packing.along)) {
-    (product.m() < product.n() ? a_packing : b_packing).copied = true;
-  }
+  if (!loads_a && !complex) pad_slow_operands(product, a_packing, b_packing);
   const Array a = pack(product.a, a_packing);
   const Array b = pack(product.b, b_packing);
   const HopperPlan plan =

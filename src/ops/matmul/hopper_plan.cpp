@@ -144,7 +144,7 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
   const double finishing = parts > 1 ? 0 : problem.finishing * elements / 1000;
   const double busy = std::max(steps * step_time(problem, plan, loads), stored / 42);
   const double tile =
-      hidden ? std::max(busy, busy / 2 + finishing) + 300 : busy + finishing + 325 + (holds_tile ? 0 : stored / 95);
+      hidden ? std::max(busy, busy / 2 + finishing) + 330 : busy + finishing + 325 + (holds_tile ? 0 : stored / 95);
   const double unit = real(ceil_div(tiles, problem.compute_units)) * tile + (hidden ? finishing : 0);
 
   // The whole device waits for the L2 cache, which neighbours that read the same lines ask only once.
