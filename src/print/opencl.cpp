@@ -33,7 +33,8 @@ class OpenClPrinter final : public ShaderPrinter {
   std::string element(const ir::Instruction& access) override {
     const ir::Memory& memory = kernel().memories[access.target];
     if (memory.space != ir::Space::buffer || !adds_offsets_late()) return ShaderPrinter::element(access);
-    return fmt::format("(*(global {0}{1}*)({2}buffer + ({2}offset + {3} * (long){4})))",
+    // The `zero` keeps the sums from being regrouped.
+    return fmt::format("(*(global {0}{1}*)({2}buffer + (({2}offset + {3} * (long){4}) ^ zero)))",
                        memory.writable ? "" : "const ", access_type(memory.dtype, 1), memory_name(access.target),
                        itemsize(memory.dtype), operand(access.operands[0]));
   }

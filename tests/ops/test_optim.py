@@ -495,3 +495,19 @@ class TestLambHoldingItsUpdates:
             return snapshot(optimizer)
 
         assert run(0) == run(4)
+
+    @pytest.mark.gpu
+    def test_timing_changes_no_bit(self):
+        sizes = [20_000_003, *[768, 2_359_296, 589_824, 4_194_304] * 4]
+
+        def run(plan):
+            params, grads = ([wl.random.normal([n], seed=2 * i + k) for i, n in enumerate(sizes)] for k in range(2))
+            optimizer = wl.optim.LAMB(params, weight_decay=0.01)
+            with wl.forced_plan(plan):
+                for _ in range(10):
+                    optimizer.step(grads)
+            return wl.concat(params)
+
+        waiting, impatient = (run({"optim.lamb.waits": waits}) for waits in (1, 0))
+        assert wl.all(waiting == impatient).item()
+        assert wl.max(wl.abs(waiting - run({"optim.lamb.hold": 0}))).item() < 5e-6

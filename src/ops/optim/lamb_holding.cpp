@@ -36,8 +36,11 @@ enum Role : std::uint16_t { fetcher = workers, watcher = fetcher + warp, publish
 /// How many norms a warp joins at once, at each level of a tree over an array's tiles.
 constexpr int fan_in = 256;
 
-/// These are followed by an arrival count for each tile.
 enum Tally : std::uint8_t { next_ticket, drop_count, finished_count, tally_count };
+/// In the tree. The norms of weights and updates come first.
+enum Record : std::uint8_t { record_arrivals = 2, record_length };
+/// The tree starts with records that stay 0, for lanes that have no child.
+constexpr int spare_records = warp;
 /// What is concluded of an array.
 enum Outcome : std::uint8_t { outcome_rate, outcome_unbias1, outcome_unbias2, outcome_length = 4 };
 
@@ -54,6 +57,11 @@ int workgroup_count(const DeviceInfo& device) { return workgroups_per_unit * dev
 
 /// About how many of an array's last tiles are still held when its norms are known.
 std::int64_t reach(const DeviceInfo& device) { return std::int64_t{ring_depth(device) - 1} * workgroup_count(device); }
+
+// Workgroups pass each other numbers that are not negative, as words that are not 0. A word then shows by itself that
+// it has arrived, where a flag would need a fence, which takes a third of a turn.
+Expr marked(const Expr& x) { return bitcast(x, int32) | std::numeric_limits<std::int32_t>::min(); }
+Expr unmarked(const Expr& word) { return abs(bitcast(word, float32)); }
 
 /// Values that one thread leaves in shared memory for the others, in numbered boxes.
 class Boxes {
@@ -136,7 +144,6 @@ class HoldingKernel {
   void fetch(const Expr& box) const {
     const Expr ticket = select(guard_.skip, tiles_, tallies_.atomic(Atomic::add, int{next_ticket}, 1));
     const Exprs owner = tables_.owner(min(ticket, tiles_ - 1));
-    if ((spec_.walk.sweep.prefetch & 2) != 0) tables_.prefetch_owner(min(ticket + 1024, tiles_ - 1));
     const Exprs row = tables_.row(owner[0]);
     const Expr step = counts_.atomic(Atomic::add, 2 * owner[0], 0) + 1;
     const TableTile tile(spec_.walk, tables_, owner[0], owner[1], row);
@@ -219,13 +226,13 @@ class HoldingKernel {
     const Exprs row = tables_.row(max(array, 0));
     when((array >= 0) & (array != known_array_), [&] {
       const Expr end = oldest[3];
-      const Expr waits = (job.ticket >= tiles_) | (end + patience_ <= job.ticket);
+      const Expr waits = (job.ticket >= tiles_) | (end <= job.ticket - patience_);
       const auto look = [&] { return rates_.atomic(Atomic::add, array, 0); };
       Var<int> word(look(), "word");
       loop_while([&] { return waits & (word == 0); }, [&] { word = look(); });
       when(word != 0, [&] {
         known_array_ = array;
-        known_rate_ = abs(bitcast(word, float32));
+        known_rate_ = unmarked(word);
       }).otherwise([&] { drop(array, place); });
     });
     leaving_.put(box, {row, {select(array == known_array_, array, -1), place, step}, {known_rate_}});
@@ -270,10 +277,10 @@ class HoldingKernel {
     };
     keep(Norm::roots(sums));
 
-    const Expr first = job.ticket - job.place;
     const Expr& siblings = job.siblings;
-    // A node's norms lie at its first tile, and its arrivals are counted `level` tiles further on.
-    Var<int> level(0, "level");
+    // Each level has a record for every tile, and a subtree uses that of its first.
+    Var<std::int64_t> records(cast(job.ticket - job.place + spare_records, int64), "records");
+    const auto record = [&](const Expr& place) { return (records + cast(place, int64)) * int{record_length}; };
     Var<int> stride(1, "stride");
     Var<bool> is_last(true, "is_last");
     loop_while([&] { return is_last & (stride < siblings); },
@@ -281,42 +288,49 @@ class HoldingKernel {
                  const Expr span = stride * min(fan_in, (1 << 30) / stride);
                  const Expr node = job.place & -span;
                  const Expr children = (min(siblings - node, span) + stride - 1) / stride;
-                 const Expr arrivals = int{tally_count} + first + node + level;
+                 const Expr arrivals = record(node) + int{record_arrivals};
                  Var<int> earlier(0, "earlier");
-                 when((lane == 0) & (children > 1), [&] {
-                   norms_.store_vector(2 * (first + (job.place & -stride)), read(norms));
-                   fence();
-                   earlier = tallies_.atomic(Atomic::add, arrivals, 1);
-                   when(earlier == children - 1, [&] {
-                     fence();
-                     tallies_.atomic(Atomic::exchange, arrivals, 0);
-                   });
+                 when(lane == 0, [&] {
+                   for (int i = 0; i < 2; ++i)
+                     tree_.atomic(Atomic::exchange, record(job.place & -stride) + i, marked(norms[i]));
+                   earlier = tree_.atomic(Atomic::add, arrivals, 1);
                  });
                  is_last = shuffle(earlier, 0) == children - 1;
-                 when(is_last & (children > 1), [&] { keep(join(first + node, children, stride, lane)); });
+                 when(is_last, [&] {
+                   when(lane == 0, [&] { tree_.atomic(Atomic::exchange, arrivals, 0); });
+                   keep(join(children, lane, [&](const Expr& child) { return record(node + child * stride); }));
+                 });
                  stride = span;
-                 level += 1;
+                 records += cast(tiles_, int64);
                });
     when(is_last & (lane == 0), [&] {
       const Expr rate = abs(job.lr * Lamb::ratio(norms[0], norms[1]));
       outcomes_.store_vector(job.array * int{outcome_length}, Exprs{rate, job.unbias1, job.unbias2, rate});
-      rates_.atomic(Atomic::exchange, job.array, bitcast(rate, int32) | std::numeric_limits<std::int32_t>::min());
+      rates_.atomic(Atomic::exchange, job.array, marked(rate));
       counts_.atomic(Atomic::exchange, 2 * job.array, job.step);
     });
   }
 
-  Exprs join(const Expr& first, const Expr& children, const Expr& stride, const Expr& lane) const {
-    fence();
-    std::vector<Exprs> pairs;
-    for (int k = 0; k < fan_in; k += warp) {
-      pairs.push_back(norms_.load_vector(2 * (first + min(lane + k, children - 1) * stride), 2));
-    }
+  /// Takes the children's norms, and leaves zeros. All have been sent, but a late one may need a second look.
+  Exprs join(const Expr& children, const Expr& lane, const std::function<Expr(const Expr& child)>& record) const {
+    const Vars words = make_vars(2 * fan_in / warp, constant(0, int32), "word");
+    const auto child = [&](std::size_t i) { return lane + static_cast<int>(i / 2) * warp; };
+    Var<bool> incomplete(true, "incomplete");
+    loop_while([&] { return incomplete.get(); },
+               [&] {
+                 Expr any_missing = constant(false, bool_);
+                 for (std::size_t i = 0; i < words.size(); ++i) {
+                   // Without a branch, all are in flight together.
+                   const Expr exists = child(i) < children;
+                   const Expr place = select(exists, record(child(i)), cast(lane * 2, int64)) + static_cast<int>(i % 2);
+                   words[i] = words[i] | tree_.atomic(Atomic::exchange, place, 0);
+                   any_missing = any_missing | (exists & (words[i] == 0));
+                 }
+                 incomplete = any_missing;
+               });
     const Norm weight_norm(float32);
     const Norm update_norm(float32);
-    for (int k = 0; k < fan_in; k += warp) {
-      weight_norm.add(select(lane + k < children, pairs[k / warp][0], 0));
-      update_norm.add(select(lane + k < children, pairs[k / warp][1], 0));
-    }
+    for (std::size_t i = 0; i < words.size(); ++i) (i % 2 == 0 ? weight_norm : update_norm).add(unmarked(words[i]));
     return Norm::roots(Norm::team_sums(warp, {&weight_norm, &update_norm}));
   }
 
@@ -338,10 +352,10 @@ class HoldingKernel {
   Expr seed_ = scalar("seed", uint32);
   Buffer outcomes_ = output("outcomes", float32);
   Buffer dropped_ = output("dropped", int32);
-  /// For each array, 0 until it is concluded, and then the bits of its rate with the sign set. One word needs no fence.
+  /// For each array, 0 until it is concluded, and then its marked rate.
   Buffer rates_ = output("rates", int32);
   Buffer tallies_ = output("tallies", int32);
-  Buffer norms_ = output("norms", float32);
+  Buffer tree_ = output("tree", int32);
   Expr tiles_ = scalar("tiles", int32);
   /// A workgroup waits for an array whose last tile is at least this many tickets before its own.
   Expr patience_ = scalar("patience", int32);
@@ -361,15 +375,12 @@ class HoldingKernel {
   Var<float> known_rate_{0.0f, "known_rate"};
 };
 
-void holding_kernel(const PassSpec& spec) {
-  if ((spec.walk.sweep.prefetch & 8) != 0) sm90::await_earlier_kernels();
-  HoldingKernel(spec).trace();
-}
+void holding_kernel(const PassSpec& spec) { HoldingKernel(spec).trace(); }
 
 /// Takes the list from its end, whose moments may still be in the cache.
 void dropped_kernel(const PassSpec& spec) {
   set_workgroup_size(spec.walk.sweep.threads);
-  if ((spec.walk.sweep.prefetch & 8) != 0) sm90::await_earlier_kernels();
+  sm90::await_earlier_kernels();
   const Tables tables;
   const Buffer counts = input("counts", int32);
   const Buffer numbers = input("numbers", float32);
@@ -383,7 +394,6 @@ void dropped_kernel(const PassSpec& spec) {
   for (const Expr i : loop(group_id(), length, group_count(), {.unroll = 1})) {
     const Exprs owner = dropped.load_vector(2 * (length - i), 2);
     const TableTile tile(spec.walk, tables, owner[0], owner[1], tables.row(owner[0]));
-    if ((spec.walk.sweep.prefetch & 1) != 0) when(local_id() == 0, [&] { tile.prefetch(); });
     const Exprs outcome = outcomes.load_vector(tile.array * int{outcome_length}, outcome_length);
     const Lamb lamb(load_coefficients(numbers, tile.group, float32), outcome[outcome_unbias1],
                     outcome[outcome_unbias2]);
@@ -433,7 +443,11 @@ HoldingLamb::HoldingLamb(ArraySet& arrays) {
     const std::vector<std::int32_t> zeros(length);
     return Array(std::span(zeros), arrays.device());
   };
-  tallies_ = cleared(tally_count + arrays.tile_starts(tile_length).back());
+  const std::int64_t tiles = arrays.tile_starts(tile_length).back();
+  int levels = 1;
+  for (std::int64_t leaves = fan_in; leaves < tiles; leaves *= fan_in) ++levels;
+  tallies_ = cleared(tally_count);
+  tree_ = cleared((spare_records + levels * tiles) * record_length);
   rates_ = cleared(arrays.members().size());
 }
 
@@ -443,27 +457,20 @@ void HoldingLamb::step(ArraySet& arrays, const Array& counts, const Array& numbe
   const std::int64_t tiles = arrays.tile_starts(tile_length).back();
   const Array outcomes = empty({std::ssize(arrays.members()) * outcome_length}, {float32, device});
   const Array dropped = empty({2 * (tiles + 1)}, {int32, device});
-  const Array norms = empty({2 * tiles}, {float32, device});
   const int resident = workgroup_count(device.info());
-  const int patience = runtime::choose("optim.lamb.patience", 1, {0, 1, 2, 3, 100}) * resident / 2;
+  const std::int64_t patience = runtime::choose("optim.lamb.waits", 1, {0, 1}) != 0 ? resident / 2 : tiles;
 
-  const int prefetch = runtime::choose("optim.lamb.prefetch", 3, {0, 1, 2, 3, 6, 7, 10, 11, 15});
+  const int prefetch = runtime::choose("optim.lamb.prefetch", 0, {0, 1, 5});
   const Sweep first{moments | weights | streams(grad), moments, workers, tile_length, runs, false, prefetch};
   arrays.launch(first, [&](const WalkSpec& walk, std::int64_t, Arguments arguments) {
     arguments.insert(arguments.end(),
-                     {counts, numbers, seed, outcomes, dropped, rates_, tallies_, norms, tiles, patience});
+                     {counts, numbers, seed, outcomes, dropped, rates_, tallies_, tree_, tiles, patience});
     arguments.insert(arguments.end(), guard_arguments.begin(), guard_arguments.end());
     Kernel("optim_lamb_hold", holding_kernel).launch(device, {.walk = walk, .guard = guard}, resident, arguments);
   });
 
   const auto [live, held] = count_tiles(arrays);
-  const Sweep second{moments | weights,
-                     weights,
-                     workers,
-                     tile_length,
-                     runs,
-                     false,
-                     runtime::choose("optim.lamb.dropped_prefetch", 0, {0, 1, 8, 9})};
+  const Sweep second{moments | weights, weights, workers, tile_length, runs};
   arrays.launch(second, [&](const WalkSpec& walk, std::int64_t, Arguments arguments) {
     arguments.insert(arguments.end(), {counts, numbers, seed, outcomes, dropped, rates_, rates_.size()});
     Kernel("optim_lamb_dropped", dropped_kernel).launch(device, {.walk = walk}, live - held + 4 * resident, arguments);

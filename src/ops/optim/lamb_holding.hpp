@@ -22,6 +22,7 @@ class HoldingLamb {
  private:
   /// int32, and back at 0 when a step ends.
   Array tallies_;
+  Array tree_;
   Array rates_;
 };
 

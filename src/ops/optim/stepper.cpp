@@ -18,7 +18,7 @@ using kernel::Kernel;
 constexpr Streams moments = streams(first_moment, second_moment, extra_moment);
 constexpr Streams weights = streams(param, master);
 
-enum class Pass : std::uint8_t { light_update, adam_update, lamb_moments, measure };
+enum class Pass : std::uint8_t { light_update, adam_update, lamb_update, lamb_moments, measure };
 
 /// Measured on an H100 with GPT-2's arrays. Short tiles keep the running workgroups close together in memory; a pass
 /// that ends in a reduction, or has more to work out first, takes longer ones to spread that cost.
@@ -31,11 +31,12 @@ Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams wri
   static constexpr Tuning tunings[] = {
       {"optim.threads", "optim.tile", "optim.unroll", 512, 2048, 1},
       {"optim.threads", "optim.tile", "optim.unroll", 512, 4096, 1},
+      {"optim.threads", "optim.tile", "optim.unroll", 512, 4096, 1},
       {"optim.lamb.threads", "optim.lamb.tile", "optim.lamb.unroll", 256, 4096, 2},
       {"optim.measure.threads", "optim.measure.tile", "optim.measure.unroll", 512, 32768, 4},
   };
   // With a bulk prefetch, a tile is on its way while its workgroup works things out.
-  static constexpr Tuning prefetching = {"optim.threads", "optim.tile", "optim.unroll", 256, 1024, 1};
+  static constexpr Tuning prefetching = {"optim.threads", "optim.tile", "optim.unroll", 512, 2048, 1};
   const bool prefetches = device.capabilities.warpgroup_mma && pass <= Pass::adam_update;
   const Tuning& tuning = prefetches ? prefetching : tunings[static_cast<int>(pass)];
   // Finding a bound array costs more than reading its row of a table.
@@ -47,7 +48,7 @@ Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams wri
           .threads = runtime::choose(tuning.threads_name, std::min(tuning.threads, threads.back()), threads),
           .tile = runtime::choose(tuning.tile_name, tile, {1024, 2048, 4096, 8192, 16384, 32768, 65536}),
           .unroll = runtime::choose(tuning.unroll_name, tuning.unroll, {1, 2, 4}),
-          .prefetch = runtime::choose("optim.prefetch", prefetches, {0, 1, 3, 9, 11})};
+          .prefetch = runtime::choose("optim.prefetch", prefetches, {0, 1})};
 }
 
 /// Whether the last workgroup of a pass joins the norms, which saves a launch. It needs a fence between workgroups.
@@ -266,8 +267,8 @@ void Stepper::update(const Scaling& scaling) {
     reads |= streams(grad);
     writes |= moments;
   }
-  const bool corrects_bias = method_ == Method::adam || method_ == Method::adamw || method_ == Method::lamb;
-  const Pass pass = corrects_bias ? Pass::adam_update : Pass::light_update;
+  const bool is_adam = method_ == Method::adam || method_ == Method::adamw;
+  const Pass pass = method_ == Method::lamb ? Pass::lamb_update : is_adam ? Pass::adam_update : Pass::light_update;
   // AdamW differs from Adam only in its coefficients.
   const PassSpec spec{
       .method = method_ == Method::adamw ? Method::adam : method_, .real = real_, .guard = scaling.spec};

@@ -15,13 +15,6 @@ Exprs Tables::row(const Expr& array) const {
   return values;
 }
 
-void Tables::prefetch_owner(const Expr& tile) const {
-  if (!target().capabilities.inline_ptx) return;
-  native({.text = "prefetch.global.L2 [%0];",
-          .inputs = {owners.address() + cast(tile, int64) * 8},
-          .touches_memory = false});
-}
-
 TableTile::TableTile(WalkSpec spec, const Tables& tables, const Expr& its_array, const Expr& place, Exprs row)
     : spec_(std::move(spec)), table_(tables.rows), row_(std::move(row)) {
   const int tile = spec_.sweep.tile;
@@ -112,15 +105,13 @@ void TableTile::walk_strided(const Form& form, const Expr& length, const Visitor
 }
 
 std::unique_ptr<Tile> table_tile(const WalkSpec& spec) {
-  if ((spec.sweep.prefetch & 8) != 0) sm90::await_earlier_kernels();
+  if (spec.sweep.prefetch != 0) sm90::await_earlier_kernels();
   const Tables tables;
   const Exprs owner = tables.owner(group_id());
-  if ((spec.sweep.prefetch & 2) != 0)
-    when(local_id() == 64, [&] { tables.prefetch_owner(min(group_id() + 2048, group_count() - 1)); });
   auto tile = std::make_unique<TableTile>(spec, tables, owner[0], owner[1], tables.row(owner[0]));
   tile->number = group_id();
   tile->first_number = group_id() - owner[1];
-  if ((spec.sweep.prefetch & 1) != 0) when(local_id() == 32, [&] { tile->prefetch(); });
+  if (spec.sweep.prefetch != 0) when(local_id() == 32, [&] { tile->prefetch(); });
   return tile;
 }
 

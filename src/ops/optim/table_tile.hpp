@@ -17,7 +17,6 @@ inline constexpr int axis_length = 3;
 struct Tables {
   /// A tile's array, and its place among that array's tiles.
   kernel::Exprs owner(const Expr& tile) const { return owners.load_vector(2 * tile, 2); }
-  void prefetch_owner(const Expr& tile) const;
   /// An array's row, and then its gradient's address.
   kernel::Exprs row(const Expr& array) const;
 
