@@ -130,7 +130,8 @@ def test_random_planes_agree_with_numpy(device, request):
     [
         ("fft", (37, 32768)),
         ("ifft", (21, 44100)),
-        ("fft", (45, 10007)),
+        ("fft2", (9, 257, 167)),
+        ("irfft", (23, 32769)),
         ("rfft", (23, 65536)),
         ("fft2", (31, 225, 130)),
         ("rfft2", (45, 200, 200)),

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <string>
 
 #include "core/shape.hpp"
 #include "ops/fft/planned_pass.hpp"
@@ -11,145 +10,142 @@
 #include "warploom/kernel/language.hpp"
 #include "warploom/kernel/native.hpp"
 
-// The signals are cut into slabs, and the grid into turns. Turn t has the tiles of the first pass over slab t, those of
-// the second over slab t - lag, and so on. A tile waits until the pass before has counted all of its slab's. It only
-// ever waits for workgroups with lower numbers, which a GPU starts first.
+// Two passes in one kernel. The signals are cut into slabs, and the grid into turns. Turn t has the first pass's tiles
+// of slab t, and then the second's of slab t - lag, which wait until all of the first's have been counted. So a
+// workgroup only ever waits for those with lower numbers, which a GPU starts first. The numbers are from an H100.
 namespace warploom::ops::fft {
 namespace {
 
 using namespace kernel;
 
 struct ChainSpec {
-  std::vector<PassSpec> passes;
+  PassSpec first, second;
   int resident_workgroups = 0;
   auto operator<=>(const ChainSpec&) const = default;
+
+  int threads() const { return std::max(first.tile.workgroup_size(), second.tile.workgroup_size()); }
 };
 
-int threads_of(const ChainSpec& spec) {
-  int threads = 0;
-  for (const PassSpec& pass : spec.passes) threads = std::max(threads, pass.tile.workgroup_size());
-  return threads;
-}
+/// One of the passes, within the kernel.
+struct Role {
+  Role(const PassSpec& spec, const std::string& prefix)
+      : spec(spec),
+        program(spec, prefix),
+        slab_sequences(scalar(prefix + "slab_sequences", spec.index)),
+        tiles(scalar(prefix + "tiles", int32)) {}
 
-void await_count(const Expr& address, const Expr& count) {
-  when(local_id() == 0, [&] {
-    native({.text = "{ .reg .s32 seen; .reg .pred early; RETRY: ld.acquire.gpu.global.s32 seen, [%0]; "
-                    "setp.lt.s32 early, seen, %1; @early bra RETRY; }",
-            .inputs = {address, count}});
-  });
-  barrier();
-}
+  /// Barriers do not wait for threads that have left.
+  void dismiss_spare_threads() const {
+    if (spec.tile.workgroup_size() == workgroup_size()) return;
+    when(local_id() >= spec.tile.workgroup_size(), [] { native({.text = "exit;"}); });
+  }
 
-void count_tile(const Expr& address) {
-  barrier();
-  when(local_id() == 0, [&] { native({.text = "red.release.gpu.global.add.s32 [%0], 1;", .inputs = {address}}); });
-}
+  void run(const Memory& shared, const Expr& slab, const Expr& tile) const {
+    const Expr start = cast(slab, spec.index) * slab_sequences;
+    program.run(shared, start + tile * spec.tile.sequences, min(start + slab_sequences, program.sequences()));
+  }
+
+  const PassSpec& spec;
+  PassProgram program;
+  Expr slab_sequences, tiles;
+};
 
 void chain_kernel(const ChainSpec& spec) {
-  set_workgroup_size(threads_of(spec));
+  set_workgroup_size(spec.threads());
   set_resident_workgroups(spec.resident_workgroups);
-  const int count = static_cast<int>(spec.passes.size());
-  std::vector<PassProgram> programs;
-  Exprs slab_sequences, tiles;
-  int bytes = 0;
-  for (const PassSpec& pass : spec.passes) {
-    const std::string prefix = "pass" + std::to_string(programs.size()) + "_";
-    programs.emplace_back(pass, prefix);
-    slab_sequences.push_back(scalar(prefix + "slab_sequences", pass.index));
-    tiles.push_back(scalar(prefix + "tiles", int32));
-    bytes = std::max(bytes, shared_bytes(pass.tile, target()));
-  }
+  const Role first(spec.first, "first_");
+  const Role second(spec.second, "second_");
   const Buffer finished = output("finished", int32);
   const Expr slabs = scalar("slabs", int32);
   const Expr lag = scalar("lag", int32);
   const Divisor turn_tiles("turn_tiles", int32);
-  const DType dtype = spec.passes[0].tile.dtype;
+  const DType dtype = spec.first.tile.dtype;
+  const int bytes = std::max(shared_bytes(spec.first.tile, target()), shared_bytes(spec.second.tile, target()));
   const Memory shared = shared_memory(dtype, bytes / itemsize(dtype), {.name = "tile"});
 
   const Divisor::Result place = turn_tiles.divide(group_id());
-  Expr tile = place.remainder;
-  for (int i = 0; i < count; ++i) {
-    const PassSpec& pass = spec.passes[i];
-    const Expr slab = place.quotient - i * lag;
-    const auto counter = [&](int of) { return finished.address() + cast(of * slabs + slab, int64) * 4; };
-    when((tile >= 0) & (tile < tiles[i]) & (slab >= 0) & (slab < slabs), [&] {
-      // Barriers do not wait for threads that have left.
-      if (pass.tile.workgroup_size() < workgroup_size()) {
-        when(local_id() >= pass.tile.workgroup_size(), [] { native({.text = "exit;"}); });
-      }
-      if (i > 0) await_count(counter(i - 1), tiles[i - 1]);
-      const Expr first = cast(slab, pass.index) * slab_sequences[i];
-      programs[i].run(shared, first + tile * pass.tile.sequences,
-                      min(first + slab_sequences[i], programs[i].sequences()));
-      if (i + 1 < count) count_tile(counter(i));
+  const Expr turn = place.quotient, tile = place.remainder;
+  const auto counter = [&](const Expr& slab) { return finished.address() + cast(slab, int64) * 4; };
+  when((tile < first.tiles) & (turn < slabs), [&] {
+    first.dismiss_spare_threads();
+    first.run(shared, turn, tile);
+    barrier();
+    when(local_id() == 0,
+         [&] { native({.text = "red.release.gpu.global.add.s32 [%0], 1;", .inputs = {counter(turn)}}); });
+  });
+  when((tile >= first.tiles) & (turn >= lag), [&] {
+    second.dismiss_spare_threads();
+    when(local_id() == 0, [&] {
+      native({.text = "{ .reg .s32 seen; .reg .pred early; RETRY: ld.acquire.gpu.global.s32 seen, [%0]; "
+                      "setp.lt.s32 early, seen, %1; @early bra RETRY; }",
+              .inputs = {counter(turn - lag), first.tiles}});
     });
-    tile = tile - tiles[i];
-  }
+    barrier();
+    second.run(shared, turn - lag, tile - first.tiles);
+  });
 }
 
-/// What a signal takes between two passes.
-std::int64_t signal_bytes(const Chain& chain, std::int64_t signals) { return chain[0].output.array.nbytes() / signals; }
-
-/// Measured on an H100. Its cache of 50 MB keeps about 16 MB of what is written, beside what streams through.
-bool suits_one_kernel(const Chain& chain, std::int64_t signals, const DeviceInfo& device) {
-  const std::int64_t bytes = signal_bytes(chain, signals);
-  return device.capabilities.warpgroup_mma && bytes * (std::ssize(chain) - 1) <= (9 << 20) &&
-         bytes * signals >= (32 << 20);
+/// The compute units have twice the work for each byte of memory, so they get few stages, and small tiles of which they
+/// hold several.
+PlannedPass plan_for_chain(Pass pass, int longest) {
+  Budget& budget = pass.budget;
+  const auto width = static_cast<int>(std::bit_floor(static_cast<unsigned>((32 << 10) / pass.length)));
+  budget.column_bytes = std::min(budget.column_bytes, std::max(width, 2 * sector_bytes));
+  if (longest > 256) budget.thread_points = budget.more_thread_points;
+  return PlannedPass(std::move(pass));
 }
 
-void launch_as_one(Chain chain, std::int64_t signals) {
-  const Device device = chain[0].output.array.device();
-  const std::int64_t bytes = signal_bytes(chain, signals), links = std::ssize(chain) - 1;
-  const int tile_bytes = runtime::choose("fft.chain_tile_kib", 32, {16, 32, 64}) << 10;
-  const int least_width = runtime::choose("fft.chain_width", 64, {32, 64, 128});
-  std::vector<PlannedPass> passes;
-  ChainSpec spec;
-  for (Pass& pass : chain) {
-    // Tiles are kept small, so that a compute unit has several to turn to. The cache makes up for narrow ones.
-    const auto width = static_cast<int>(std::bit_floor(static_cast<unsigned>(tile_bytes / pass.length)));
-    pass.budget.column_bytes = std::min(pass.budget.column_bytes, std::max(width, least_width));
-    spec.passes.push_back(passes.emplace_back(std::move(pass)).spec());
-  }
-  const int threads = threads_of(spec);
-  spec.resident_workgroups = 16;
-  for (PassSpec& pass : spec.passes) {
-    while (2 * pass.tile.workgroup_size() <= threads &&
-           4 * shared_bytes(pass.tile, device.info()) <= device.info().max_shared_bytes) {
-      pass.tile.sequences *= 2;
+ChainSpec join(const PassSpec& first, const PassSpec& second, const DeviceInfo& device) {
+  ChainSpec spec{first, second};
+  const int threads = spec.threads();
+  for (TilePlan* tile : {&spec.first.tile, &spec.second.tile}) {
+    while (2 * tile->workgroup_size() <= threads && 4 * shared_bytes(*tile, device) <= device.max_shared_bytes) {
+      tile->sequences *= 2;
     }
-    spec.resident_workgroups =
-        std::min(spec.resident_workgroups, resident_workgroups(pass.tile, threads, device.info()));
-    pass.input.handed_over = &pass != &spec.passes.front();
-    pass.input.streaming = true;
-    pass.output.streaming = &pass == &spec.passes.back();
   }
+  spec.resident_workgroups = std::min(resident_workgroups(spec.first.tile, threads, device),
+                                      resident_workgroups(spec.second.tile, threads, device));
+  spec.first.input.streaming = spec.second.input.streaming = spec.second.output.streaming = true;
+  spec.second.input.handed_over = true;
+  return spec;
+}
 
-  const std::int64_t slab_signals = std::min(ceil_div(512 << 10, bytes), signals),
-                     slabs = ceil_div(signals, slab_signals);
-  const std::int64_t lag_bytes = std::int64_t{runtime::choose("fft.chain_lag_mib", 13, {0, 4, 7, 10, 13, 16})} << 20;
-  const std::int64_t lag = std::min(lag_bytes / links / (slab_signals * bytes), slabs);
+/// `bytes` are what a signal takes between the passes.
+void launch_together(Pass first, Pass second, std::int64_t signals, std::int64_t bytes) {
+  const Device device = first.output.array.device();
+  const int longest = std::max(first.length, second.length);
+  const PlannedPass passes[] = {plan_for_chain(std::move(first), longest), plan_for_chain(std::move(second), longest)};
+  const ChainSpec spec = join(passes[0].spec(), passes[1].spec(), device.info());
+
+  const std::int64_t slab_signals = std::min(ceil_div(512 << 10, bytes), signals);
+  const std::int64_t slabs = ceil_div(signals, slab_signals);
+  // A cache of 50 MB keeps about 16 MB of what is written, beside what streams through it.
+  const std::int64_t lag_bytes = std::int64_t{runtime::choose("fft.chain_lag_mib", 13, {0, 7, 10, 13, 16})} << 20;
+  const std::int64_t lag = std::min(lag_bytes / (slab_signals * bytes), slabs);
   Arguments arguments;
   std::int64_t turn_tiles = 0;
-  for (std::size_t i = 0; i < passes.size(); ++i) {
+  for (int i = 0; i < 2; ++i) {
     const std::int64_t sequences = passes[i].sequences() / signals * slab_signals;
-    const std::int64_t tiles = ceil_div(sequences, spec.passes[i].tile.sequences);
+    const std::int64_t tiles = ceil_div(sequences, (i == 0 ? spec.first : spec.second).tile.sequences);
     passes[i].append(arguments);
     arguments.insert(arguments.end(), {sequences, tiles});
     turn_tiles += tiles;
   }
-  arguments.insert(arguments.end(), {fill(empty({links, slabs}, {int32, device}), 0), slabs, lag});
+  arguments.insert(arguments.end(), {fill(empty({slabs}, {int32, device}), 0), slabs, lag});
   Divisor::append(arguments, turn_tiles, int32);
-  Kernel("fft_chain", chain_kernel).launch(device, spec, (slabs + links * lag) * turn_tiles, arguments);
+  Kernel("fft_chain", chain_kernel).launch(device, spec, (slabs + lag) * turn_tiles, arguments);
 }
 
 }  // namespace
 
 void launch(Chain chain, std::int64_t signals) {
-  if (signals > 0 && chain.size() > 1 && chain.size() <= 3) {
-    const DeviceInfo& device = chain[0].output.array.device().info();
-    if (device.capabilities.inline_ptx &&
-        runtime::choose("fft.chain", suits_one_kernel(chain, signals, device), {0, 1}) != 0) {
-      return launch_as_one(std::move(chain), signals);
+  if (signals > 0 && chain.size() == 2) {
+    const Array& between = chain[0].output.array;
+    const Capabilities& capabilities = between.device().info().capabilities;
+    const std::int64_t bytes = between.nbytes() / signals;
+    const bool suits = capabilities.warpgroup_mma && bytes <= (9 << 20) && between.nbytes() >= (24 << 20);
+    if (capabilities.inline_ptx && runtime::choose("fft.chain", suits, {0, 1}) != 0) {
+      return launch_together(std::move(chain[0]), std::move(chain[1]), signals, bytes);
     }
   }
   for (Pass& pass : chain) launch(std::move(pass));

@@ -77,8 +77,7 @@ void convolve_whole(const Convolution& problem) {
   Signals y = problem.y;
   y.side.origin = -problem.start;
   y.side.conjugate = is_complex(problem.dtype());
-  launch(passes.convolve(problem.x, passes.spectrum(problem.h), y, 1),
-         signals_before(y.axis, problem.x.side.array, y.side.array));
+  launch(passes.convolve(problem.x, passes.spectrum(problem.h), y, 1));
 }
 
 bool can_transform(const Convolution& problem, const DeviceInfo& /*device*/) { return is_inexact(problem.dtype()); }

@@ -49,7 +49,9 @@ void transform_axes(const Transform& transform, Array x, const Array& y, const D
   const int count = axes.size();
   // What would be cut later need not be transformed first.
   for (int i = 0; i < count && count > 1; ++i) {
-    x = x.slice(static_cast<int>(axes[i]), 0, to_real && i == count - 1 ? lengths[i] / 2 + 1 : lengths[i]);
+    const int axis = static_cast<int>(axes[i]);
+    const std::int64_t kept = to_real && i == count - 1 ? lengths[i] / 2 + 1 : lengths[i];
+    if (kept < x.shape(axis)) x = x.slice(axis, 0, kept);
   }
   const bool ends_in_planes = count >= 2 && axes[count - 2] == x.ndim() - 2 && axes[count - 1] == x.ndim() - 1;
 

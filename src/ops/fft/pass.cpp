@@ -136,21 +136,14 @@ void tune(PassSpec& spec, const DeviceInfo& device) {
   // A workgroup alone on its compute unit leaves memory idle while it computes, unless it fetches for a later one.
   if (!spec.input.windowed && spec.input.dtype == plan.dtype && plan.length >= 64 &&
       runtime::choose("fft.prefetch", spec.resident_workgroups == 1, {0, 1}) != 0) {
-    spec.prefetch_team =
-        strided(spec.input)
-            ? std::max(1, runtime::choose("fft.prefetch_width", line_bytes, {128, 256, 512}) / plan.width_bytes())
-            : 1;
+    spec.prefetch_team = strided(spec.input) ? std::max(1, line_bytes / plan.width_bytes()) : 1;
   }
 }
 
 /// How many sequences ahead to fetch. On an H100, what is fetched for more than half of the compute units ahead is
 /// partly evicted before its turn.
 int prefetch_distance(const PassSpec& spec, const DeviceInfo& device) {
-  const int workgroups =
-      device.compute_units *
-      runtime::choose(spec.input.mapping == Mapping::along ? "fft.prefetch_percent" : "fft.column_percent", 40,
-                      {10, 20, 30, 40, 50}) /
-      100;
+  const int workgroups = device.compute_units * runtime::choose("fft.prefetch_percent", 40, {20, 30, 40, 50}) / 100;
   return std::max(1, workgroups / spec.prefetch_team) * spec.prefetch_team * spec.tile.sequences;
 }
 

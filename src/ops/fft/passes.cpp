@@ -176,9 +176,7 @@ Chain Passes::to_terms(const Signals& x, const Signals& y, double scale) const {
     const int block =
         runtime::choose("fft.scratch_block", 4 * lengths_[0] >= budget_.tile_points ? 4 : 1, {1, 4, 8, 16});
     if (block > 1 && lengths_[0] % block == 0) return to_terms_in_blocks(x, y, scale, block);
-    if (y.side.stride == 1 && !runtime::may_overlap(x.side.array, y.side.array) &&
-        runtime::choose("fft.in_place", 1, {0, 1}) != 0)
-      return to_terms_in_place(x, y, scale);
+    if (y.side.stride == 1 && !runtime::may_overlap(x.side.array, y.side.array)) return to_terms_in_place(x, y, scale);
   }
   const Signals scratch = last() > 0 ? scratch_for(x) : x;
   Chain chain = descend(x, scratch);
@@ -205,7 +203,7 @@ Array Passes::spectrum(const Signals& h) const {
   shape.push_back(kept_terms(0) * step(0));
   const Array rows = empty(shape, {.dtype = budget_.dtype, .device = h.side.array.device()});
   const Signals terms(moveaxis(rows, -1, h.axis), h.axis);
-  launch(descend(h, terms), 0);
+  launch(descend(h, terms));
   launch(pass(last(), Kind::real_to_complex, last() > 0 ? terms : h, terms));
   return terms.side.array;
 }
@@ -274,8 +272,7 @@ int rows_together(Device device, const Budget& budget, std::int64_t height, std:
                ? static_cast<int>(height)
                : 1;
   }
-  const std::int64_t short_enough =
-      budget.tile_points * size / runtime::choose("fft.plane_width", line_bytes, {64, 128, 256});
+  const std::int64_t short_enough = budget.tile_points * size / line_bytes;
   int rows = 1;
   for (int more = 2; height / rows > short_enough && more * width <= budget.tile_points; ++more) {
     if (height % more == 0 && holds_plane(budget, more, width)) rows = more;
@@ -291,7 +288,7 @@ Chain transform_planes(const Array& x, const Array& y, bool inverse, double scal
   const Budget budget = device_budget(x.device().info(), y.dtype());
   const int axis = x.ndim() - 2;
   const std::int64_t height = x.shape(axis), width = x.shape(-1);
-  if (x.stride(-1) != 1 || y.stride(-1) != 1 || x.ndim() == max_ndim) return {};
+  if (x.stride(-1) != 1 || y.stride(-1) != 1) return {};
   const int rows = rows_together(x.device(), budget, height, width);
   if (rows == 1 || runtime::choose("fft.planes", 1, {0, 1}) == 0) return {};
   const std::int64_t rest = height / rows;

@@ -211,8 +211,7 @@ Budget device_budget(const DeviceInfo& device, DType dtype) {
   return {
       .dtype = dtype,
       .tile_points = std::min(tile_kib * 1024 / size, max_threads * std::max(thread_points, 16)),
-      .shared_points =
-          std::min(device.max_shared_bytes, runtime::choose("fft.shared_kib", 227, {131, 227}) << 10) / size,
+      .shared_points = device.max_shared_bytes / size,
       .max_threads = max_threads,
       .max_prime = runtime::choose("fft.max_prime", gpu ? gpu_prime : 13, {7, 13, 31, 43}),
       .thread_points = thread_points,
@@ -234,11 +233,7 @@ int TilePlan::thread_points() const { return points_held(stage_length(), radices
 
 TilePlan plan_tile(const TileRequest& request) {
   const Budget& budget = request.budget;
-  TilePlan plan{.dtype = budget.dtype,
-                .kind = request.kind,
-                .length = request.length,
-                .height = request.height,
-                .shared_points = budget.shared_points};
+  TilePlan plan{.dtype = budget.dtype, .kind = request.kind, .length = request.length, .height = request.height};
   plan.algorithm = choose_algorithm(budget, plan.complex_length());
   const std::vector<std::int64_t> lengths = stage_lengths(plan.algorithm, plan.complex_length());
   const auto can_double = [&](std::int64_t length) {
@@ -253,6 +248,7 @@ TilePlan plan_tile(const TileRequest& request) {
 
   // Small butterflies keep more loads in flight, so they win as long as memory is what takes the time.
   const bool busy = plan.algorithm == Algorithm::bluestein || 2 * lengths.front() >= budget.tile_points ||
+                    lengths.front() * plan.sequences >= budget.tile_points ||
                     (plan.kind == Kind::convolution && !request.columns);
   const ScheduleWishes wishes{.points = busy ? budget.more_thread_points : budget.thread_points,
                               .point_bytes = itemsize(budget.dtype),

@@ -69,8 +69,6 @@ struct TilePlan {
   /// stage's radix that goes down the columns.
   int height = 1;
   std::vector<int> height_radices{};
-  /// As in the Budget.
-  int shared_points = 0;
   auto operator<=>(const TilePlan&) const = default;
 
   int workgroup_size() const { return threads * sequences; }

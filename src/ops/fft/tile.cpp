@@ -51,7 +51,7 @@ int room_for_sequence(const TilePlan& plan, const DeviceInfo& device) {
   const int points = points_to_hold(plan);
   // A thread that has a sequence to itself needs only an odd pitch.
   const int padding = plan.threads == 1 ? 1 : points / std::max(8, plan.radices.back()) + bank_row_bytes / size;
-  return std::min(points + padding, std::min(plan.shared_points, device.max_shared_bytes / size) / plan.sequences);
+  return std::min(points + padding, device.max_shared_bytes / size / plan.sequences);
 }
 
 /// Sequences lie `pitch` apart, and `gap` unused points follow each block of a sequence.
