@@ -4,29 +4,20 @@
 #include "core/shape.hpp"
 #include "ops/conv/convolution.hpp"
 #include "runtime/op_entry.hpp"
-#include "runtime/view.hpp"
+
 #include "warploom/views.hpp"
 
 namespace warploom {
 namespace {
 
 using ops::conv::Convolution;
+using ops::conv::split_groups;
 using ops::windows::as_ints;
 using ops::windows::extent;
 using ops::windows::Form;
 using ops::windows::is_channels_last;
 using ops::windows::on_both_axes;
 using ops::windows::Window;
-
-/// A view with the groups in front, taken out of this axis.
-Array split_groups(const Array& x, int axis, std::int64_t groups) {
-  Shape shape = x.shape();
-  Strides strides = x.strides();
-  shape[axis] /= groups;
-  strides.insert(0, shape[axis] * strides[axis]);
-  shape.insert(0, groups);
-  return runtime::as_strided(x, shape, strides);
-}
 
 Convolution problem_of(const Form& form, std::int64_t groups, const Array& x, const Array& w, const Array& y,
                        const Window& window, Precision precision) {

@@ -141,6 +141,15 @@ Convolution Convolution::for_weights() const {
           precision};
 }
 
+Array split_groups(const Array& x, int axis, std::int64_t groups) {
+  Shape shape = x.shape();
+  Strides strides = x.strides();
+  shape[axis] /= groups;
+  strides.insert(0, shape[axis] * strides[axis]);
+  shape.insert(0, groups);
+  return runtime::as_strided(x, shape, strides);
+}
+
 Array join_groups(const Array& x) {
   return runtime::as_strided(x, {x.shape(1), x.shape(0) * x.shape(2), x.shape(3), x.shape(4)},
                              {x.stride(1), x.stride(x.shape(2) == 1 ? 0 : 2), x.stride(3), x.stride(4)});

@@ -55,6 +55,8 @@ void weight_gradient(const Convolution& problem);
 /// Writes x's gradient, from y's. A bias has a value for each of x's channels.
 void input_gradient(const Convolution& problem);
 
+/// A view with the groups in front, taken out of this axis.
+Array split_groups(const Array& x, int axis, std::int64_t groups);
 /// [group, image, channel, ...] as [image, channel of any group, ...], which the strides of x and y always allow.
 Array join_groups(const Array& x);
 /// x or y as [group, 1, pixel, channel]; undefined if the strides do not allow it.

@@ -331,7 +331,7 @@ bool halo_suits(const Convolution& problem, const DeviceInfo& device) {
   // Scratch memory: a copy of the filters has whole chunks of channels.
   if (problem.w.nbytes() / problem.channels() * round_up(problem.channels(), 8) > problem.operand_bytes()) return false;
   // Splitting takes three more launches.
-  if (problem.splits()) return problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 1e8;
+  if (problem.splits()) return problem.terms() >= 64 && problem.filters() >= 16 && problem.products() >= 2e8;
   const bool suits_im2col = is_copyable(problem.x) && problem.channels() % 64 == 0 && problem.filters() >= 128;
   return !suits_im2col || HaloPlanner(problem, device).fits(256, false);
 }

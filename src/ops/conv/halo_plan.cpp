@@ -1,6 +1,7 @@
 #include "ops/conv/halo_plan.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "blocks/matrix/packing.hpp"
 #include "core/shape.hpp"
@@ -106,10 +107,11 @@ HaloSpec HaloPlanner::plan() const {
       const double step =
           std::max(step_time(rows, columns, spec_.slices, planes, layers), pads ? 0 : 18 * layers * missing);
       const auto waves = static_cast<double>(ceil_div(row_tiles * across, device_.compute_units));
+      // Each warp stores its rows in pieces of up to 128 bytes that divide them.
+      const int pieces = rows / 128 * columns / std::gcd(columns, 64);
+      const double tile = blocks / layers * step + 1200 + 0.02 * rows * columns + 200 * pieces;
       names.push_back(rows * 1000 + columns);
-      candidates.push_back(
-          {by_rows, layers,
-           waves * (blocks / layers * step + 1200 + 0.03 * rows * columns) + (repacks ? repacking : 0)});
+      candidates.push_back({by_rows, layers, waves * tile + (repacks ? repacking : 0)});
     }
   }
 

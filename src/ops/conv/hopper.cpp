@@ -212,7 +212,8 @@ bool hopper_suits(const Convolution& problem, const DeviceInfo& /*device*/) {
 }
 
 bool hopper_weights_suits(const Convolution& problem, const DeviceInfo& /*device*/) {
-  return repays_splitting(problem) && spare_bytes(problem, weights_layout(problem)) >= 0;
+  // Without some room for parts, a few workgroups would do all the work.
+  return repays_splitting(problem) && spare_bytes(problem, weights_layout(problem)) >= problem.operand_bytes() / 32;
 }
 
 void run_hopper(const Convolution& problem) {
@@ -232,6 +233,7 @@ void run_hopper(const Convolution& problem) {
                   .columns = problem.filters(),
                   .k = layout.window.taps() * round_up(layout.channels, depth)};
   choose_tile(loop, sizes, 1, device);
+  sizes.band = runtime::choose("conv.band", 8, {1, 2, 8});
   if (!layout.folded) filters.prepare(problem, loop.tile.columns, round_up(layout.channels, depth));
   loop.b = filters.along;
   ForwardSpec spec{loop, WriterSpec::of(problem, loop.tile)};
@@ -268,9 +270,7 @@ void run_hopper_weights(const Convolution& problem) {
                       .b = Along::lines,
                       .planes = split ? split_planes : 1};
   GridSizes sizes{.outer_batches = problem.groups(), .rows = shape[2], .columns = shape[3], .k = problem.pixels()};
-  // The pool rounds sizes up.
-  const std::int64_t spare = spare_bytes(problem, layout) - problem.operand_bytes() / 5;
-  const std::int64_t room = std::max<std::int64_t>(spare / (matrices.size() * 4), 1);
+  const std::int64_t room = std::max<std::int64_t>(spare_bytes(problem, layout) / (matrices.size() * 4), 1);
   choose_tile(loop, sizes, std::min(room, problem.pixels() / 256), device);
 
   // Adding up the parts needs only the result, and the dtype of an operand.

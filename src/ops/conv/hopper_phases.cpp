@@ -103,20 +103,7 @@ Convolution spanning(const Convolution& problem) {
           problem.bias};
 }
 
-}  // namespace
-
-bool hopper_phases_accepts(const Convolution& problem, const DeviceInfo& device) {
-  const auto& [size, stride, padding, dilation] = problem.window;
-  if (!device.capabilities.warpgroup_mma || problem.splits() || stride == Size2d(1) || dilation != Size2d(1) ||
-      size.height < stride.height || size.width < stride.width || problem.x.size() >= 1 << 29) {
-    return false;
-  }
-  const Convolution whole = spanning(problem);
-  return hopper_accepts(whole, device) && hopper_suits(whole, device) && !Im2colLayout(whole, false, 32).folded &&
-         !Im2colLayout(whole, false, 64).folded;
-}
-
-void run_hopper_phases(const Convolution& problem) {
+void launch_phases(const Convolution& problem) {
   const DeviceInfo& device = problem.device().info();
   const Window& window = problem.window;
   Convolution whole = spanning(problem);
@@ -153,6 +140,30 @@ void run_hopper_phases(const Convolution& problem) {
   Kernel("conv_phases_hopper", phases_kernel)
       .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(loop.tile)),
               arguments);
+}
+
+}  // namespace
+
+bool hopper_phases_accepts(const Convolution& problem, const DeviceInfo& device) {
+  const auto& [size, stride, padding, dilation] = problem.window;
+  if (!device.capabilities.warpgroup_mma || problem.splits() || stride == Size2d(1) || dilation != Size2d(1) ||
+      size.height < stride.height || size.width < stride.width || problem.x.size() >= 1 << 29) {
+    return false;
+  }
+  const Convolution whole = spanning(problem);
+  return hopper_accepts(whole, device) && hopper_suits(whole, device) && !Im2colLayout(whole, false, 32).folded &&
+         !Im2colLayout(whole, false, 64).folded;
+}
+
+void run_hopper_phases(const Convolution& problem) {
+  const Array x = join_groups(problem.x);
+  if (is_channels_last(x)) return launch_phases(problem);
+  // A phase would store single elements with gaps between them, which is slower than a second pass.
+  Convolution staged = problem;
+  const Array last = windows::empty_images(x.shape(), true, x.dtype(), x.device());
+  staged.x = split_groups(last, 1, problem.groups());
+  launch_phases(staged);
+  x.assign(last);
 }
 
 }  // namespace warploom::ops::conv

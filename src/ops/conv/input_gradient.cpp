@@ -153,14 +153,14 @@ void run_merged_phases(const Convolution& problem) {
                           {groups, filters, rows, columns, problem.filters()});
   const Array phases = empty_images({problem.images(), groups * filters, lengths.height, lengths.width},
                                     is_channels_last(join_groups(problem.x)), problem.dtype(), problem.device());
-  const Array grouped = reshape(phases, {problem.images(), groups, filters, lengths.height, lengths.width});
+
   Array bias;
   if (problem.bias.defined()) {
     const Shape repeated{groups, stride.height * stride.width, problem.channels()};
     bias = reshape(broadcast_to(expand_dims(problem.bias, 1), repeated), {groups, filters});
   }
-  convolve({problem.y, permute_dims(w, {0, 1, 4, 2, 3}), permute_dims(grouped, {1, 0, 2, 3, 4}), window,
-            problem.precision, bias});
+  convolve(
+      {problem.y, permute_dims(w, {0, 1, 4, 2, 3}), split_groups(phases, 1, groups), window, problem.precision, bias});
   weave(problem, phases, skipped);
 }
 

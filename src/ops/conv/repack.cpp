@@ -27,6 +27,8 @@ struct RepackSpec {
   /// Neighbouring threads take this many rows, so that they read 16 bytes together where the source is dense along
   /// them.
   int interleaved = 1;
+  /// Neighbouring threads take neighbouring places, along which the source is dense.
+  bool places_first = false;
   auto operator<=>(const RepackSpec&) const = default;
 
   DType packed_dtype() const { return split ? bfloat16 : dtype; }
@@ -39,7 +41,7 @@ void repack_kernel(const RepackSpec& spec) {
   const Tensor x("x", input("x", spec.dtype), index);
   const Buffer packed = output("packed", spec.packed_dtype());
   const Divisor chunks("chunks", index), b_length("b_length", index), c_length("c_length", index);
-  const Divisor pitch("pitch", index);
+  const Divisor pitch("pitch", index), all_places("all_places", index);
   const Expr rows = scalar("rows", index), lead = scalar("lead", index);
   const Expr places = scalar("places", index), channels = scalar("channels", index);
   sm90::await_earlier_kernels();
@@ -51,7 +53,9 @@ void repack_kernel(const RepackSpec& spec) {
     const auto [ab, c] = c_length.divide(row);
     const auto [a, b] = b_length.divide(ab);
     const Expr start = x.offset(0, a) + x.offset(1, b) + x.offset(2, c);
-    const Expr first = work.remainder * spec.chunk();
+    const Divisor::Result turned = all_places.divide(work.remainder);
+    const Expr first = spec.places_first ? turned.remainder * pitch.value() + turned.quotient * spec.chunk()
+                                         : work.remainder * spec.chunk();
     const Divisor::Result corner = pitch.divide(first);
     Exprs values;
     for (int i = 0; i < spec.chunk(); i += spec.vector) {
@@ -92,7 +96,8 @@ Array repack(const Array& x, const Repacking& repacking) {
   } else {
     spec.vector = vector_along(x, 4, 16 / itemsize(x.dtype()));
   }
-  if (x.shape(2) > 1 && std::abs(x.stride(2)) < std::abs(x.stride(4))) {
+  spec.places_first = spec.few_channels == 0 && x.shape(3) >= 8 && x.stride(3) == 1;
+  if (!spec.places_first && x.shape(2) > 1 && std::abs(x.stride(2)) < std::abs(x.stride(4))) {
     spec.interleaved = runtime::choose("conv.interleaved", 16 / itemsize(x.dtype()), {2, 4, 8, 16});
   }
 
@@ -101,7 +106,7 @@ Array repack(const Array& x, const Repacking& repacking) {
   Arguments arguments;
   Tensor::append(arguments, x);
   arguments.emplace_back(packed);
-  for (const std::int64_t divisor : {chunks, x.shape(1), x.shape(2), repacking.channels}) {
+  for (const std::int64_t divisor : {chunks, x.shape(1), x.shape(2), repacking.channels, repacking.places}) {
     Divisor::append(arguments, divisor, spec.index_dtype);
   }
   arguments.insert(arguments.end(), {rows, repacking.lead, x.shape(3), x.shape(4)});
