@@ -27,8 +27,13 @@ def assert_filter_changes_nothing(queries, base, k, metric, mask=None, plan=None
     with wl.forced_plan(DIRECT):
         direct = wl.search.knn(queries, base, k, metric, mask=on_device)
     assert_exact(direct, queries, base, k, metric, mask)
-    with wl.forced_plan(FILTERED | (plan or {})):
-        assert_same(wl.search.knn(queries, base, k, metric, mask=on_device), direct)
+    can = base.device.info.capabilities
+    half = base.dtype in (wl.float16, wl.bfloat16)
+    streams = can.warp_mma and not (half and base.shape[1] % 2)
+    in_place = can.warpgroup_mma and half and metric == "dot" and base.shape[1] % 8 == 0 and base.shape[0] >= 256
+    for variant in ["filtered"] + ["streamed"] * streams + ["in_place"] * in_place:
+        with wl.forced_plan({"knn": variant} | (plan or {})):
+            assert_same(wl.search.knn(queries, base, k, metric, mask=on_device), direct)
     return direct
 
 
@@ -174,6 +179,8 @@ def test_masks(device, metric, by_pair):
     for share in (0.5, 0.004, 0):
         mask = np.random.default_rng(1).random((5, 1100) if by_pair else 1100) < share
         scores, indices = assert_filter_changes_nothing(queries, base, 7, metric, mask)
+        if device.info.capabilities.warpgroup_mma:
+            assert_filter_changes_nothing(queries, base.astype("float16"), 7, metric, mask)
     assert (indices.numpy() == -1).all()
     assert (scores.numpy() == (-np.inf if metric == "dot" else np.inf)).all()
 

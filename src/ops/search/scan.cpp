@@ -253,10 +253,10 @@ ScoreSpec score_spec(const Scan& scan, int threads) {
 }
 
 /// A query's work is a chain of short steps, so where queries are many, narrow workgroups keep more of them under way.
-/// Where they are few, and each has many rows to score, wide ones do.
+/// Where they are few, and each has many rows to score, wide ones do. Measured on an H100.
 int threads_for(const Scan& scan, int most) {
   const DeviceInfo& device = scan.base.device().info();
-  if (device.subgroup_width < 32 || device.max_shared_bytes < (48 << 10)) return 256;
+  if (!device.capabilities.warp_mma) return 256;
   const std::int64_t k = scan.best.keys.shape(1);
   int threads = 256;
   while (threads > 32 && threads >= 4 * k && scan.queries.shape(0) * threads >= 1536 * device.compute_units)
@@ -344,7 +344,7 @@ void scan_all(const Scan& scan) {
   const ScanSpec spec{score, Shortlist::capacity_for(device, k, pass), 0, k <= 256 ? queries_together(scan) : 1};
 
   const int usual = device.is_gpu ? resident_scans(spec) : 2;
-  const int per_unit = runtime::choose("knn.workgroups", usual, {usual, 2, 3, 4, 5, 6, 8, 16, 32});
+  const int per_unit = runtime::choose("knn.workgroups", usual, {usual, 2, 3, 4, 6, 8});
   const std::int64_t parts =
       std::max<std::int64_t>(std::int64_t{device.compute_units} * per_unit / ceil_div(queries, spec.queries), 1);
   std::int64_t part_length = round_up(std::max(ceil_div(rows, parts), 2 * k), pass);
