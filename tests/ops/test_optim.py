@@ -496,6 +496,26 @@ class TestLambHoldingItsUpdates:
 
         assert run(0) == run(4)
 
+    def test_a_captured_step_replays(self):
+        def run(wrap):
+            params, grads = ([array(x) for x in draw(np.random.default_rng(k), [(5000,), (4096,)])] for k in range(2))
+            optimizer = wl.optim.LAMB(params, lr=0.01)
+            step = wrap(lambda: optimizer.step(grads))
+            for _ in range(3):
+                step()
+            optimizer.step(grads)
+            return snapshot(optimizer)
+
+        assert run(wl.capture) == run(lambda step: step)
+
+    def test_a_nan_stays_in_its_own_array(self):
+        params = [array(np.ones(4096)) for _ in range(2)]
+        grad = np.ones(4096)
+        grad[7] = np.nan
+        wl.optim.LAMB(params, lr=0.5).step([array(grad), array(np.ones(4096))])
+        assert np.isnan(params[0].numpy()).all()
+        np.testing.assert_allclose(params[1].numpy(), 0.5, rtol=1e-6)
+
     @pytest.mark.gpu
     def test_timing_changes_no_bit(self):
         sizes = [20_000_003, *[768, 2_359_296, 589_824, 4_194_304] * 4]
