@@ -4,6 +4,7 @@
 #include "ops/matmul/product.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/kernel/matrix/portable_loop.hpp"
+#include "warploom/kernel/workgroup.hpp"
 
 namespace warploom::ops::products {
 namespace {
@@ -22,6 +23,10 @@ struct PortableSpec {
 
 void portable_kernel(const PortableSpec& spec) {
   const PortableLoop main_loop(spec.plan);
+  // Left to itself, ptxas saves registers in a small block by fetching last, one vector after another.
+  if (spec.plan.thread_rows * spec.plan.thread_columns * itemsize(spec.plan.dtype) <= 128) {
+    set_resident_workgroups(512 / spec.plan.threads());
+  }
   const Matrix a = Matrix::input("a", spec.a, spec.index_dtype);
   const Matrix b = Matrix::input("b", spec.b, spec.index_dtype);
   const Matrix out = Matrix::output("out", spec.out, spec.index_dtype);
