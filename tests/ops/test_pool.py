@@ -18,6 +18,15 @@ def test_nan_and_minus_infinity(device, variant):
     assert x_grad.numpy().tolist() == [[1, 0, 0, 2, 3, 4, 0]]
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=pytest.mark.full)])
+def test_nan_stays_in_its_channel(device, dtype):
+    x = np.full((1, 2, 2, 8), -np.inf, np.float32)
+    x[0, 0, 0, 2] = x[0, 1, 1, 5] = np.nan
+    x[0, 1, 0, 2:7] = -3
+    y = wl.max_pool2d(wl.moveaxis(wl.asarray(x, dtype), -1, 1), 3, 2, 1)
+    np.testing.assert_array_equal(y.numpy().ravel(), x.max((0, 1, 2)))
+
+
 def test_a_narrow_dtype_is_summed_in_float32(device):
     x = wl.full((1, 15, 20), 250.0, dtype=wl.float16)
     assert wl.avg_pool2d(x, (15, 20)).item() == 250

@@ -28,9 +28,6 @@ PatchShape plan_patch(std::string_view op, const DeviceInfo& device, bool channe
   while (patch.columns > 1 && (patch.size() * window.taps() > most_terms || patch.columns >= 2 * extent.width)) {
     patch.columns /= 2;
   }
-  // With a whole vector of channels in each thread, more threads beat sharing the little that strided windows do.
-  if (op == "pool" && channels_last && channels >= 4 && std::min(window.stride.height, window.stride.width) > 1)
-    patch.rows = patch.columns = 1;
   const std::string name(op);
   patch.rows = runtime::choose(name + ".patch_rows", patch.rows, {1, 2, 4, 7});
   patch.columns = runtime::choose(name + ".patch_columns", patch.columns, {1, 2, 4, 7, 8});

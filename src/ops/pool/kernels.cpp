@@ -111,26 +111,37 @@ Exprs unrolled_totals(const PoolSpec& spec, Surroundings& x) {
   const auto width = static_cast<int>(spec.window.size.width);
   const bool paired = !is_mean(spec.statistic) && patch.channels_last && spec.x.in_words() &&
                       target().capabilities.inline_ptx && target().capabilities.warp_mma;
-  Exprs totals(patch.size());
-  for (int k = 0; k < patch.channels; k += paired ? 2 : 1) {
-    const auto value = [&](std::pair<int, int> place) {
+  const int step = paired ? 2 : 1;
+  const auto values = [&](std::pair<int, int> place) {
+    Exprs all;
+    for (int k = 0; k < patch.channels; k += step) {
       const int lane = k % spec.x.vector;
-      return paired ? x.vector({k - lane, place.first, place.second})[lane / 2] : x.at(k, place.first, place.second);
-    };
-    std::map<std::pair<int, int>, Expr> rows;
-    for (int i = 0; i < patch.rows * patch.columns; ++i) {
-      Expr total;
-      for (int tap = 0; tap < spec.window.taps(); tap += width) {
-        Expr& row = rows[place_of(spec, i, tap)];
-        if (!row.defined()) {
-          row = value(place_of(spec, i, tap));
-          for (int s = 1; s < width; ++s) row = combine(spec, row, value(place_of(spec, i, tap + s)));
-        }
-        total = tap == 0 ? row : combine(spec, total, row);
-      }
-      totals[patch.index(k, 0, i)] = paired ? unpack_half(total, 0, spec.x.dtype) : total;
-      if (paired) totals[patch.index(k + 1, 0, i)] = unpack_half(total, 1, spec.x.dtype);
+      all.push_back(paired ? x.vector({k - lane, place.first, place.second})[lane / 2]
+                           : x.at(k, place.first, place.second));
     }
+    return all;
+  };
+  const auto add = [&](Exprs& totals, const Exprs& more) {
+    for (std::size_t k = 0; k < totals.size(); ++k) totals[k] = combine(spec, totals[k], more[k]);
+    if (totals.empty()) totals = more;
+  };
+
+  // Row by row of x, so that few of its elements are held at a time.
+  std::map<std::pair<int, int>, std::vector<int>> rows;
+  std::vector<Exprs> windows(patch.rows * patch.columns);
+  for (int i = 0; i < std::ssize(windows); ++i) {
+    for (int tap = 0; tap < spec.window.taps(); tap += width) rows[place_of(spec, i, tap)].push_back(i);
+  }
+  for (const auto& [start, sharers] : rows) {
+    Exprs row;
+    for (int s = 0; s < width; ++s) add(row, values({start.first, start.second + place_of(spec, 0, s).second}));
+    for (const int i : sharers) add(windows[i], row);
+  }
+
+  Exprs totals;
+  for (int k = 0; k < patch.channels; ++k) {
+    for (const Exprs& window : windows)
+      totals.push_back(paired ? unpack_half(window[k / 2], k % 2, spec.x.dtype) : window[k]);
   }
   return totals;
 }
@@ -146,14 +157,14 @@ Exprs unrolled_winners(const PoolSpec& spec, Surroundings& x) {
       const auto [row, column] = place_of(spec, i, tap);
       first = select(x.inside(row, column), tap, first);
     }
-    for (int k = 0; k < patch.channels; ++k) {
-      Expr& winner = winners[patch.index(k, 0, i)] = first;
-      Expr leader;
-      for (int tap = 0; tap < taps; ++tap) {
-        const auto [row, column] = place_of(spec, i, tap);
+    Exprs leaders(patch.channels);
+    for (int tap = 0; tap < taps; ++tap) {
+      const auto [row, column] = place_of(spec, i, tap);
+      for (int k = 0; k < patch.channels; ++k) {
         const Expr value = x.at(k, row, column);
-        if (tap > 0) winner = select(wins(value, leader), tap, winner);
-        leader = tap > 0 ? maximum(leader, value) : value;
+        Expr& winner = winners[patch.index(k, 0, i)];
+        winner = tap > 0 ? select(wins(value, leaders[k]), tap, winner) : first;
+        leaders[k] = tap > 0 ? maximum(leaders[k], value) : value;
       }
     }
   }
@@ -311,8 +322,12 @@ void run_pool(const Pooling& problem) {
   PatchShape& patch = spec.patch;
   const Window& window = problem.window;
   if (Unrolled) {
-    patch =
-        plan_patch("pool", problem.x.device().info(), patch.channels_last, patch.channels, extent(problem.y), window);
+    // With a vector of channels in each thread, one window each is 6 to 20% faster than four on an H100, where they are
+    // strided or have no work to share.
+    const bool single = patch.channels >= 4 && (std::min(window.stride.height, window.stride.width) > 1 ||
+                                                problem.statistic == Statistic::winner);
+    patch = plan_patch("pool", problem.x.device().info(), patch.channels_last, patch.channels,
+                       single ? 1 : extent(problem.y), window);
   }
   const std::int64_t run = patch.channels_last || !Unrolled ? patch.run() : patch.columns * window.stride.width;
   spec.x = ImagesSpec::of(problem.x, patch.channels_last, run, window.padding.width);
