@@ -1,6 +1,7 @@
 #include "backends/cpu/fuse.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/chain.hpp"
 
@@ -10,13 +11,21 @@ namespace {
 using Role = Node::Role;
 
 /// The nodes have no store among them.
-void join_siblings(std::span<Node> nodes, const std::vector<int>& uses) {
+void join_siblings(std::span<Node> nodes, const Listing& listing, const std::vector<int>& uses) {
+  // The bits of a half have one use, which decodes them.
+  const auto maker = [&](const Node& load) {
+    const auto decodes = [&](const Node& node) { return node.step.in[0] == load.step.result; };
+    return std::find_if(nodes.begin(), nodes.end(),
+                        [&](const Node& node) { return is_half(load.dtype) ? decodes(node) : &node == &load; });
+  };
   const auto may_point = [&](const Node& load) {
     if (load.role != Role::load || load.neighbours != 0) return false;
-    if (load.pattern != Pattern::linear && load.pattern != Pattern::surveyed) return false;
+    if ((load.pattern != Pattern::linear && load.pattern != Pattern::surveyed) || maker(load) == nodes.end())
+      return false;
+    const Register value = maker(load)->step.result;
     std::ptrdiff_t seen = 0;
-    for (const Node& node : nodes) seen += std::count(node.step.in.begin(), node.step.in.end(), load.step.result);
-    return seen == uses[load.step.result];
+    for (const Node& node : nodes) seen += std::count(node.step.in.begin(), node.step.in.end(), value);
+    return seen == uses[value] && !listing.registers[value].variable;
   };
   for (auto first = nodes.begin(); first != nodes.end(); ++first) {
     if (!may_point(*first)) continue;
@@ -30,7 +39,10 @@ void join_siblings(std::span<Node> nodes, const std::vector<int>& uses) {
       const auto sibling = std::find_if(place, nodes.end(), is_sibling);
       std::rotate(place, sibling, sibling + 1);
     }
-    for (int k = 0; k < sibling_count; ++k) first[k].neighbours = sibling_count;
+    for (Node& load : std::span(first, sibling_count)) {
+      load.neighbours = sibling_count;
+      if (is_half(load.dtype)) load.step.result = std::exchange(maker(load)->step, {}).result;
+    }
   }
 }
 
@@ -111,11 +123,12 @@ std::vector<Node> fuse(std::span<const Node> chain, const Listing& listing, cons
   std::vector<Node> nodes(chain.begin(), chain.end());
   for (auto first = nodes.begin(); first != nodes.end();) {
     const auto store = std::find_if(first, nodes.end(), [](const Node& node) { return node.role == Role::store; });
-    join_siblings({first, store}, uses);
+    join_siblings({first, store}, listing, uses);
     first = store == nodes.end() ? store : store + 1;
   }
   std::vector<Node> fused;
   for (const Node& node : nodes) {
+    if (node.role == Role::math && node.step.run == nullptr) continue;
     fused.push_back(node);
     if (fused.size() < 3 || !is_tree(std::span(fused).last<3>(), listing, uses)) continue;
     const auto left = fused.end()[-3].step.in, right = fused.end()[-2].step.in;

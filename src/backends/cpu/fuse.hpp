@@ -12,6 +12,7 @@ inline constexpr int sibling_count = 4;
 
 /// Stands before that many loads which differ only in their base, and skips them. It points their results at this
 /// block's elements, in memory if they lie there in order and otherwise at a copy, `detail` bytes into the scratch.
+/// Halves arrive as float32.
 /// Until its Stream has a lead, it prefetches its own `detail` bytes further on.
 StepFunction siblings_link(DType stored, Pattern pattern);
 

@@ -16,11 +16,12 @@ namespace warploom::backends::cpu::HWY_NAMESPACE {
 #if HWY_NATIVE_FMA && HWY_HAVE_FLOAT64
 namespace {
 
-template <class Stored, Pattern pattern, class = Vectors>
+/// `half` is the dtype that Stored has the bits of, or float32 for none.
+template <class Stored, Pattern pattern, DType half, class = Vectors>
 struct Siblings;
 
-template <class Stored, Pattern pattern, std::size_t... k>
-struct Siblings<Stored, pattern, std::index_sequence<k...>> {
+template <class Stored, Pattern pattern, DType half, std::size_t... k>
+struct Siblings<Stored, pattern, half, std::index_sequence<k...>> {
   using Lane = BitsOf<Stored>;
   using B = Block<Lane>;
   using D = typename B::D;
@@ -57,6 +58,20 @@ struct Siblings<Stored, pattern, std::index_sequence<k...>> {
     return reinterpret_cast<Lane*>(frame.scratch + load->detail);
   }
 
+  HWY_INLINE static hn::Vec<D> decoded(hn::Vec<D> bits) {
+    if constexpr (half == float16) return hn::BitCast(D(), float16_value(D(), bits));
+    if constexpr (half == bfloat16) return hn::ShiftLeft<16>(bits);
+    return bits;
+  }
+
+  HWY_INLINE static hn::Vec<D> read(const Stored* from) {
+    if constexpr (half == float16) {
+      const auto halves = hn::BitCast(hn::Rebind<hwy::float16_t, D>(), hn::LoadU(hn::Rebind<Stored, D>(), from));
+      return hn::BitCast(D(), hn::PromoteTo(Floats(), halves));
+    }
+    return decoded(load_widened(D(), from));
+  }
+
   HWY_NOINLINE static void gather(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame,
                                   Handed<k>... x) {
     for (int n = 0; n < sibling_count; ++n) {
@@ -64,6 +79,8 @@ struct Siblings<Stored, pattern, std::index_sequence<k...>> {
       for (std::size_t first = 0; first < B::lanes; first += piece) {
         move_lanes<piece, Stored, false, pattern>(*link, frame, static_cast<int>(lane + first), block + first);
       }
+      if constexpr (is_half(half))
+        (hn::StoreU(decoded(hn::LoadU(D(), block + k * B::width)), D(), block + k * B::width), ...);
     }
     B::run(link + 1, slots, lane, frame, x...);
   }
@@ -78,7 +95,7 @@ struct Siblings<Stored, pattern, std::index_sequence<k...>> {
     for (int n = 1; n <= sibling_count; ++n) {
       const Stored* from = element(link + n, slots, memory, first);
       Lane* block = own_block(link + n, lane, frame);
-      (hn::StoreU(load_widened(D(), from + apart[k]), D(), block + k * B::width), ...);
+      (hn::StoreU(read(from + apart[k]), D(), block + k * B::width), ...);
     }
     B::run(link + sibling_count + 1, slots, lane, frame, x...);
   }
@@ -162,6 +179,12 @@ struct RangeGuard<std::index_sequence<k...>> {
   }
 };
 
+template <class Stored, DType half>
+StepFunction find_siblings_of(Pattern pattern) {
+  return Block<BitsOf<Stored>>::erased(pattern == Pattern::surveyed ? Siblings<Stored, Pattern::surveyed, half>::load
+                                                                    : Siblings<Stored, Pattern::linear, half>::load);
+}
+
 template <class T, Math... reducing>
 StepFunction find_tree_among(Math math) {
   StepFunction found = nullptr;
@@ -172,11 +195,9 @@ StepFunction find_tree_among(Math math) {
 }  // namespace
 
 StepFunction find_siblings(DType stored, Pattern pattern) {
-  return with_stored_type<false>(stored, [&](auto type) {
-    using Stored = decltype(type);
-    return Block<BitsOf<Stored>>::erased(pattern == Pattern::surveyed ? Siblings<Stored, Pattern::surveyed>::load
-                                                                      : Siblings<Stored, Pattern::linear>::load);
-  });
+  if (stored == float16) return find_siblings_of<std::uint16_t, float16>(pattern);
+  if (stored == bfloat16) return find_siblings_of<std::uint16_t, bfloat16>(pattern);
+  return with_stored_type<false>(stored, [&](auto type) { return find_siblings_of<decltype(type), float32>(pattern); });
 }
 
 StepFunction find_tree(Math math, DType dtype) {

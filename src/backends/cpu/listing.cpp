@@ -81,7 +81,7 @@ Register Listing::math(Math math, DType dtype, Register a, Register b, Register 
     step.run = scalar_function(math, dtype);
     if (step.run == nullptr || !registers[a].constant || !registers[b].constant || !registers[c].constant) {
       const Register result = define(math, dtype, step, 0);
-      if (math == Math::add && is_integer(dtype)) note_sum(result, as_sum(a), as_sum(b));
+      if (is_integer(dtype)) note_sum(result, math, a, b);
       return result;
     }
     Slot slots[] = {{registers[a].bits}, {registers[b].bits}, {registers[c].bits}};
@@ -117,10 +117,16 @@ Listing::Sum Listing::as_sum(Register value) const {
   return known != sums_.end() ? known->second : Sum{value};
 }
 
-void Listing::note_sum(Register result, Sum a, Sum b) {
-  const auto [lesser, greater] = std::minmax(a.rest, b.rest);
-  const Register rest = lesser == zero ? greater : rests_.try_emplace({lesser, greater}, result).first->second;
-  sums_[result] = {rest, a.constant + b.constant};
+void Listing::note_sum(Register result, Math math, Register first, Register second) {
+  if (registers[first].constant) std::swap(first, second);
+  const auto name = [&](Register x, Register y) { return rests_.try_emplace({math, x, y}, result).first->second; };
+  const Sum a = as_sum(first), b = as_sum(second);
+  if (math == Math::add) {
+    const auto [lesser, greater] = std::minmax(a.rest, b.rest);
+    sums_[result] = {lesser == zero ? greater : name(lesser, greater), a.constant + b.constant};
+  } else if (math == Math::multiply && registers[second].constant) {
+    sums_[result] = {name(a.rest, second), a.constant * b.constant};
+  }
 }
 
 bool Listing::follows(Register first, Register second) const {

@@ -107,10 +107,10 @@ class Listing {
 
   Register define(Math math, DType dtype, Step step, int bytes);
   Sum as_sum(Register value) const;
-  void note_sum(Register result, Sum a, Sum b);
+  void note_sum(Register result, Math math, Register first, Register second);
 
   std::map<Register, Sum> sums_;
-  std::map<std::pair<Register, Register>, Register> rests_;
+  std::map<std::tuple<Math, Register, Register>, Register> rests_;
   std::map<Register, Register> surveys_;
   std::map<std::uint64_t, Register> constants_;
   std::map<std::tuple<Math, DType, std::array<Register, 4>>, Register> invariants_;
