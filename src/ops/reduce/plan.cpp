@@ -58,8 +58,13 @@ class Planner {
            itemsize(walk_.arrays[walk_.lead].dtype()) == 4;
   }
 
+  /// Vast sums of many columns, whose teams stand side by side across a kilobyte.
+  bool is_broad() const {
+    return is_vast() && walk_.column_count() >= 4096 && cost_.state_bytes == 4 && device_.max_workgroup_size >= 1024;
+  }
+
   int preferred_threads() const {
-    if (simd_) return 1024;
+    if (simd_ || is_broad()) return 1024;
     if (over_ == PassOver::results) return 256;
     if (walk_.by_columns()) return walk_.length() >= 4096 ? 512 : 256;
     const bool few_lines = walk_.outer_count() < device_.compute_units;
@@ -71,7 +76,7 @@ class Planner {
   int preferred_unroll() const {
     if (simd_ && over_ == PassOver::results) return 1;
     int unroll = simd_ ? (walk_.by_columns() ? 8 : 16) : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
-    if (tiling_.vector == 4 && is_vast() && (!walk_.by_columns() || cost_.state_bytes == 4)) unroll = 8;
+    if (tiling_.vector == 4 && is_vast() && !is_broad() && (!walk_.by_columns() || cost_.state_bytes == 4)) unroll = 8;
     while (unroll > 1 && unroll * tiling_.vector * cost_.instructions > 1024) unroll /= 2;
     return unroll;
   }
@@ -95,49 +100,64 @@ class Planner {
 
   void shape_columns() {
     const int threads = tiling_.threads;
-    const int narrow = fitting_width(walk_, tiling_, std::min(512 / tiling_.unit_bytes(), threads));
+    const int narrow =
+        fitting_width(walk_, tiling_, std::min((is_broad() ? 1024 : 512) / tiling_.unit_bytes(), threads));
     tiling_.height = choose("reduce.height", power_of_two_below(units_ / unroll_, threads / narrow), 1, threads);
     tiling_.width = fitting_width(walk_, tiling_, threads / tiling_.height);
   }
 
+  // Plans for SIMD lanes, whose sizes were measured on an EPYC (Zen 3).
+
   /// A team's tree costs about as much as three more loads for each member. Up to 64 lanes load together, and 8 are one
-  /// vector. Measured on an EPYC (Zen 3).
+  /// vector.
   int lanes_for_row() const {
     if (units_ >= 16384) return 1024;
+    // Pairs load fast only where the whole workgroup has one stride.
+    if (has_pairs()) return units_ >= 1024 ? power_of_two_below(units_ / 4, 1024) : 1;
     if (units_ >= 768) return 64;
     return units_ > 32 ? std::max(8, power_of_two_up_to(ceil_div(units_, 32), 64)) : 1;
   }
 
-  PassPlan plan_for_lanes() {
+  DType lead_dtype() const { return tiling_.operands[walk_.lead].dtype; }
+  bool has_pairs() const { return is_complex(lead_dtype()); }
+
+  /// Of the `teams` that there is room for, how many members a workgroup of rows should have.
+  int members_for_rows(int teams) const {
+    // What a thread for each row loads at once should stay in the nearest cache.
+    if (tiling_.height == 1) return units_ >= 8 ? std::min(teams, 256) : teams;
+    if (has_pairs() && tiling_.height >= 256) return tiling_.height;
+    return reads_long_rows() ? std::min(teams, itemsize(lead_dtype()) < 8 ? 512 : 256) : teams;
+  }
+
+  /// Those are best read a few at a time, a little of each in turn.
+  bool reads_long_rows() const { return !walk_.by_columns() && tiling_.height == 64 && units_ > 2048; }
+
+  void shape_lanes(bool large) {
     const int threads = tiling_.threads;
-    const std::int64_t run = walk_.reduced.shape.back();
-    tiling_.split_at_runs = tiling_.reduced_rank > 1 && !walk_.by_columns() && run >= 32 && run <= max_turns * threads;
-    if (tiling_.split_at_runs) units_ = run;
-    const int lines = power_of_two_up_to(walk_.outer_count(), threads);
-    // A small problem does not repay a kernel for its own length or width.
-    const bool large = walk_.outer_count() * walk_.column_count() * walk_.length() >= 1 << 15;
     // A few columns are all taken at once, so that memory is read in order.
     const std::int64_t columns = walk_.column_count();
-    const int width =
+    tiling_.width =
         large && columns <= threads / 8 ? static_cast<int>(columns) : fitting_width(walk_, tiling_, threads);
-    const int teams = power_of_two_below(threads / width, threads);
+    const int teams = power_of_two_below(threads / tiling_.width, threads);
+    const int lines = power_of_two_up_to(walk_.outer_count(), threads);
     const int for_length = walk_.by_columns() ? power_of_two_below(units_ / 16, teams) : lanes_for_row();
-    const int height = std::max(for_length, teams / lines);
-    tiling_.height = power_of_two_below(units_, choose("reduce.height", height, 1, teams));
-    tiling_.width = width;
-    int most = teams;
-    if (!walk_.by_columns()) {
-      // What a thread for each row loads at once should stay in the nearest cache. Long rows are best read eight at a
-      // time, a little of each in turn.
-      if (tiling_.height == 1 && units_ >= 8) most = std::min(teams, 256);
-      if (tiling_.height == 64 && units_ > 2048) {
-        most = std::min(teams, 512);
-        if (cost_.state_bytes == 4 && cost_.instructions == 0) unroll_ = std::min(unroll_, 4);
-      }
-    }
+    tiling_.height = power_of_two_below(units_, choose("reduce.height", std::max(for_length, teams / lines), 1, teams));
     // Fewer than 128 lanes take no less time.
-    const int needed = std::max(tiling_.height * lines, power_of_two_below(128 / width, teams));
-    tiling_.threads = std::min(most, needed) * width;
+    const int needed = std::max(tiling_.height * lines, power_of_two_below(128 / tiling_.width, teams));
+    tiling_.threads = std::min(needed, walk_.by_columns() ? teams : members_for_rows(teams)) * tiling_.width;
+  }
+
+  PassPlan plan_for_lanes() {
+    const std::int64_t run = walk_.reduced.shape.back();
+    tiling_.split_at_runs =
+        tiling_.reduced_rank > 1 && !walk_.by_columns() && run >= 32 && run <= max_turns * tiling_.threads;
+    if (tiling_.split_at_runs) units_ = run;
+    // A small problem does not repay a kernel for its own length or width.
+    const bool large = walk_.outer_count() * walk_.column_count() * walk_.length() >= 1 << 15;
+    shape_lanes(large);
+
+    const bool is_light = cost_.state_bytes <= itemsize(compute_dtype(lead_dtype())) && cost_.instructions == 0;
+    if (has_pairs() || (reads_long_rows() && is_light && itemsize(lead_dtype()) >= 4)) unroll_ = std::min(unroll_, 4);
     const std::int64_t loads = ceil_div(units_, tiling_.height);
     if (large && over_ == PassOver::elements && loads <= (walk_.by_columns() ? 1 : 2) * unroll_) {
       return {tiling_, static_cast<int>(loads), walk_.length() / units_, units_, true};
@@ -151,7 +171,7 @@ class Planner {
     const std::int64_t turns = ceil_div(units_, tiling_.height * unroll_);
     const std::int64_t workgroups = workgroup_count(walk_, tiling_);
     // Many short workgroups leave no compute unit idle at the end, but with columns each writes many partials.
-    const int waves = simd_ ? 64 : walk_.by_columns() && tiling_.threads > 256 ? 16 : 32;
+    const int waves = simd_ ? 64 : walk_.by_columns() && tiling_.threads > 256 && !is_broad() ? 16 : 32;
     const std::int64_t wanted = device_.compute_units * choose("reduce.waves", waves, 1, 256);
     std::int64_t splits = ceil_div(turns, max_turns);
     if (turns > turns_worth_a_launch && workgroups < wanted / 4) {
