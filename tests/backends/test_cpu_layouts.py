@@ -72,6 +72,12 @@ def test_broadcasts_slices_and_transposes_of_every_length(dtype):
             assert_equal(wl.add(target, on_cpu(b).T, out=target), a + b.T)
 
 
+def test_bfloat16_sums_of_every_length():
+    for _, x in matrices("float32"):
+        want = on_cpu(x.sum(1)).astype("bfloat16").astype("float32")
+        assert_equal(wl.sum(on_cpu(x).astype("bfloat16"), 1).astype("float32"), want.numpy())
+
+
 def test_softmax_in_place_at_every_length():
     for _, x in matrices("float32"):
         for axis in (0, 1):

@@ -34,11 +34,12 @@ void join_siblings(std::span<Node> nodes, const Listing& listing, const std::vec
       return node.dtype == first->dtype && node.pattern == first->pattern && node.step.wide == first->step.wide &&
              in[0] == own[0] && in[2] == own[2] && in[3] == own[3] && may_point(node);
     };
-    if (std::count_if(first, nodes.end(), is_sibling) < sibling_count) continue;
-    for (auto place = first + 1; place != first + sibling_count; ++place) {
-      const auto sibling = std::find_if(place, nodes.end(), is_sibling);
-      std::rotate(place, sibling, sibling + 1);
+    std::vector siblings{first};
+    for (auto node = first + 1; node != nodes.end() && std::ssize(siblings) < sibling_count; ++node) {
+      if (is_sibling(*node)) siblings.push_back(node);
     }
+    if (std::ssize(siblings) < sibling_count) continue;
+    for (int k = 1; k < sibling_count; ++k) std::rotate(first + k, siblings[k], siblings[k] + 1);
     for (Node& load : std::span(first, sibling_count)) {
       load.neighbours = sibling_count;
       if (is_half(load.dtype)) load.step.result = std::exchange(maker(load)->step, {}).result;

@@ -65,15 +65,15 @@ class Grouping {
     if (chain_function(4) == nullptr || node.neighbours != 0 || node.is_borrowed()) return 0;
     if (node.role == Role::store) return std::max(itemsize(node.dtype), 4);
     if (node.guard_depth_change() != 0) return 4;
-    const bool links = node.role != Role::across_lanes && (node.role != Role::math || has_links(node.math, node.dtype));
+    const bool links = node.role != Role::math || has_links(node.math, node.dtype);
     return links ? listing_.registers[node.step.result].bytes : 0;
   }
 
   /// A guard is a link only if all that it guards are.
   int link_bytes(Nodes::iterator first) const {
     const int bytes = link_bytes(*first);
-    return std::all_of(first, past_guarded(first), [&](const Node& node) { return link_bytes(node) == bytes; }) ? bytes
-                                                                                                                : 0;
+    const auto is_alike = [&](const Node& node) { return link_bytes(node) == bytes; };
+    return std::all_of(first, past_guarded(first), is_alike) ? bytes : 0;
   }
 
   /// Returns how many passes over the lanes they take.
@@ -82,8 +82,9 @@ class Grouping {
     for (auto first = nodes.begin(); first != nodes.end(); ++passes) {
       auto last = past_guarded(first);
       if (const int bytes = link_bytes(first); bytes != 0) {
-        while (last != nodes.end() && last - first < longest_chain && link_bytes(last) == bytes)
+        while (last != nodes.end() && last - first < longest_chain && link_bytes(last) == bytes) {
           last = past_guarded(last);
+        }
         add_chain({first, last}, bytes);
       } else if (first->role == Role::guard) {
         grouped_.push_back(*first);
