@@ -29,7 +29,9 @@ def reduction(machine: Machine, op: str, shape: tuple[int, ...], axis: Axis, dty
         torch.compiler.reset()
         compiled = torch.compile(lambda x: theirs(x, axis), dynamic=False)
         peers["torch.compile"] = lambda: compiled(tensor)
-    return Race(lambda: ours(x, axis), peers, bytes=x.nbytes)
+    # PyTorch's own float32 norm of 2^24 elements is off by 7e-4 on a CPU.
+    reference = (lambda: theirs(tensor.double(), axis)) if op == "norm" else None
+    return Race(lambda: ours(x, axis), peers, reference, bytes=x.nbytes)
 
 
 def squared_distances(machine: Machine, shape: tuple[int, ...]) -> Race:
