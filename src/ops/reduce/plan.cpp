@@ -58,9 +58,12 @@ class Planner {
            itemsize(walk_.arrays[walk_.lead].dtype()) == 4;
   }
 
-  /// Vast sums of many columns, whose teams stand side by side across a kilobyte.
+  /// Vast sums of many columns whose rows start anywhere in a sector. They gain 5% if teams stand side by side across a
+  /// kilobyte; aligned ones lose 1%.
   bool is_broad() const {
-    return is_vast() && walk_.column_count() >= 4096 && cost_.state_bytes == 4 && device_.max_workgroup_size >= 1024;
+    const std::int64_t columns = walk_.column_count();
+    return is_vast() && columns >= 4096 && columns % 2 != 0 && cost_.state_bytes == 4 &&
+           device_.max_workgroup_size >= 1024;
   }
 
   int preferred_threads() const {
@@ -76,7 +79,7 @@ class Planner {
   int preferred_unroll() const {
     if (simd_ && over_ == PassOver::results) return 1;
     int unroll = simd_ ? (walk_.by_columns() ? 8 : 16) : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
-    if (tiling_.vector == 4 && is_vast() && !is_broad() && (!walk_.by_columns() || cost_.state_bytes == 4)) unroll = 8;
+    if (tiling_.vector == 4 && is_vast() && (!walk_.by_columns() || cost_.state_bytes == 4)) unroll = 8;
     while (unroll > 1 && unroll * tiling_.vector * cost_.instructions > 1024) unroll /= 2;
     return unroll;
   }
@@ -108,14 +111,15 @@ class Planner {
 
   // Plans for SIMD lanes, whose sizes were measured on an EPYC (Zen 3).
 
-  /// A team's tree costs about as much as three more loads for each member. Up to 64 lanes load together, and 8 are one
-  /// vector.
+  /// A team's tree costs about as much as three more loads for each member. 64 lanes load together, and a vector has 8
+  /// or, with AVX-512, 16.
   int lanes_for_row() const {
     if (units_ >= 16384) return 1024;
     // Pairs load fast only where the whole workgroup has one stride.
     if (has_pairs()) return units_ >= 1024 ? power_of_two_below(units_ / 4, 1024) : 1;
     if (units_ >= 768) return 64;
-    return units_ > 32 ? std::max(8, power_of_two_up_to(ceil_div(units_, 32), 64)) : 1;
+    if (units_ >= 64) return units_ > 512 ? 32 : 16;
+    return units_ > 32 ? 8 : 1;
   }
 
   DType lead_dtype() const { return tiling_.operands[walk_.lead].dtype; }
@@ -171,7 +175,7 @@ class Planner {
     const std::int64_t turns = ceil_div(units_, tiling_.height * unroll_);
     const std::int64_t workgroups = workgroup_count(walk_, tiling_);
     // Many short workgroups leave no compute unit idle at the end, but with columns each writes many partials.
-    const int waves = simd_ ? 64 : walk_.by_columns() && tiling_.threads > 256 && !is_broad() ? 16 : 32;
+    const int waves = simd_ ? 64 : walk_.by_columns() && tiling_.threads > 256 ? 16 : 32;
     const std::int64_t wanted = device_.compute_units * choose("reduce.waves", waves, 1, 256);
     std::int64_t splits = ceil_div(turns, max_turns);
     if (turns > turns_worth_a_launch && workgroups < wanted / 4) {

@@ -95,7 +95,7 @@ void run_in_registers(const Shaped& rows) {
     height = std::max(power_of_two_up_to(ceil_div(rows.units, 4), 32),
                       power_of_two_up_to(ceil_div(rows.units * tiling.unit_bytes(), 64), 256));
   } else if (!tiling.by_columns && height > 1) {
-    height = std::max(height, 8);  // The lanes that load together.
+    height = std::max(height, rows.units > 192 ? 16 : 8);  // A whole vector, of 16 or 8 lanes.
   }
   tiling.height = choose_power_of_two("softmax.height", height, least, most);
   if (rows.simd()) tiling.height = power_of_two_below(rows.units, tiling.height);
