@@ -266,11 +266,13 @@ int rows_together(Device device, const Budget& budget, std::int64_t height, std:
   if (holds_plane(budget, height, width)) {
     const TilePlan plan = cached_tile(
         device, {budget, Kind::complex, static_cast<int>(height * width), false, 1, static_cast<int>(height)});
-    const int across =
-        std::max(plan.radices.front() / plan.height_radices.front(), plan.radices.back() / plan.height_radices.back());
-    return device.info().vector_bytes == 0 || (plan.radices.size() > 1 && width / across * size >= sector_bytes)
-               ? static_cast<int>(height)
-               : 1;
+    // The cache joins short pieces that are read, but not those that are written.
+    const auto piece = [&](std::size_t stage) {
+      return width * plan.height_radices[stage] / plan.radices[stage] * size;
+    };
+    const std::size_t last = plan.radices.size() - 1;
+    const bool coalesces = last > 0 && 2 * piece(0) >= sector_bytes && piece(last) >= sector_bytes;
+    return coalesces || device.info().vector_bytes == 0 ? static_cast<int>(height) : 1;
   }
   const std::int64_t short_enough = budget.tile_points * size / line_bytes;
   int rows = 1;

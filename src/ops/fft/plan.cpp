@@ -247,9 +247,10 @@ TilePlan plan_tile(const TileRequest& request) {
   }
 
   // Small butterflies keep more loads in flight, so they win as long as memory is what takes the time.
+  const bool alone_in_two_stages = lengths.front() * plan.sequences >= budget.tile_points &&
+                                   lengths.front() <= budget.more_thread_points * budget.more_thread_points;
   const bool busy = plan.algorithm == Algorithm::bluestein || 2 * lengths.front() >= budget.tile_points ||
-                    lengths.front() * plan.sequences >= budget.tile_points ||
-                    (plan.kind == Kind::convolution && !request.columns);
+                    alone_in_two_stages || (plan.kind == Kind::convolution && !request.columns);
   const ScheduleWishes wishes{.points = busy ? budget.more_thread_points : budget.thread_points,
                               .point_bytes = itemsize(budget.dtype),
                               .max_threads = budget.max_threads / plan.sequences,
