@@ -22,7 +22,7 @@ int slices_for(const Convolution& problem) {
   return problem.splits() ? std::min({2, 1}, cheaper) : std::min({4, 3, 2, 1}, cheaper);
 }
 
-/// A step's own instructions take some 500 clocks, so narrow tiles take several taps of a row in each, up to `most`.
+/// A step's own instructions take over 400 clocks, so narrow tiles take several taps of a row in each, up to `most`.
 int layers_for(std::int64_t taps, int most) {
   int layers = std::clamp(most, 1, 8);
   while (layers > 1 && taps % layers != 0) --layers;
@@ -32,7 +32,7 @@ int layers_for(std::int64_t taps, int most) {
 /// In clocks, on an H100, where narrow products wait for shared memory.
 double step_time(int rows, int columns, int slices, int planes, int layers) {
   const int products = rows / 64 * slices * layers * planes * (planes + 1) / 2;
-  return std::max(products * std::max(0.5 * columns + 8, 0.36 * columns + (planes > 1 ? 14 : 22)), 500.0);
+  return std::max(products * std::max(0.5 * columns + 8, 0.36 * columns + (planes > 1 ? 14 : 22)), 420.0);
 }
 
 }  // namespace

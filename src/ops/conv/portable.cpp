@@ -78,8 +78,11 @@ void launch_portable(const Convolution& problem, const Array& alarm) {
                   .columns = pixels_across ? problem.pixels() : problem.filters(),
                   .k = problem.terms()};
   const std::int64_t possible_parts = mending ? 1 : most_parts(problem, 256);
-  const PortablePlan plan = plan_portable_loop("conv", device, problem.sum_dtype(), sizes.rows, sizes.columns,
-                                               problem.groups() * possible_parts, 256, mending ? 0 : sizes.k);
+  // A small problem is done sooner in small tiles than in many parts of large ones.
+  const bool small = device.is_gpu && problem.products() < 2e8;
+  const PortablePlan plan =
+      plan_portable_loop("conv", device, problem.sum_dtype(), sizes.rows, sizes.columns,
+                         problem.groups() * (small ? 1 : possible_parts), 256, mending ? 0 : sizes.k);
   if (!mending) {
     const std::int64_t steps = ceil_div(sizes.k, plan.tile.depth);
     const std::int64_t room = std::int64_t{device.compute_units} * (device.is_gpu ? 512 / plan.threads() : 1);
