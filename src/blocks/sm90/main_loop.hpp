@@ -184,10 +184,11 @@ class Consumer {
   /// of 16: lane l has rows l / 4 and l / 4 + 8 of each block, and columns 2 * (l % 4) and the next of every 8.
   /// In float64 the sums are float64, a warp holds 32 rows of half the columns, and there are no chores.
   matrix::Accumulators multiply(const Expr& steps, const Chores& chores = {}) const;
-  /// Runs `work`, which multiplies one tile of `steps` and finishes it, unless that tile is the other consumer's.
-  void in_turn(const Expr& steps, const std::function<void()>& work) const;
   /// The same, for a plan that `gathers_a`.
   matrix::Accumulators multiply(const Expr& steps, const Gather& a, const Chores& chores) const;
+
+  /// Runs `work`, which multiplies one tile of `steps` and finishes it, unless that tile is the other consumer's.
+  void in_turn(const Expr& steps, const std::function<void()>& work) const;
 
   /// From 0 to `consumer_warps()`.
   const Expr& warp() const { return warp_; }

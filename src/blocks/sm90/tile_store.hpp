@@ -7,7 +7,8 @@
 
 // Stores the consumers' tiles behind the back of the next tile's products. A finished tile is rounded and held in
 // registers, and then goes out in pieces, as Chores: each warp passes a few rows through shared memory
-// of its own, so that whole lines reach global memory and no warp waits for another.
+// of its own, so that whole lines reach global memory and no warp waits for another. Where no registers are left to
+// hold it, or consumers alternate, a tile goes out at once.
 //
 //     for (auto i : resident_tiles(plan, grid.tile_count())) {
 //       const Tile tile = grid.tile(i);

@@ -190,13 +190,16 @@ void pad_slow_operands(const Product& product, Packing& a, Packing& b) {
   b.padded = !is_packed(product.b, b.along);
   const bool a_is_slow = !a.padded && is_misaligned(product.a, a.along);
   const bool b_is_slow = !b.padded && is_misaligned(product.b, b.along);
-  const bool a_is_smaller = product.m() < product.n();
-  const std::int64_t fewer = std::min(product.m(), product.n());
-  const std::int64_t more = std::max(product.m(), product.n());
-  // A copy pays for a small operand that is read very often, or for one of two that slow a large product by a fifth.
-  const bool small = more >= std::max<std::int64_t>(64 * fewer, 32768) && (a_is_smaller ? a_is_slow : b_is_slow);
-  const bool large = a_is_slow && b_is_slow && std::min(fewer, product.k()) >= 512 && more >= 2560;
-  if (small || large) (a_is_smaller ? a : b).padded = true;
+  // A copy pays for an operand that is tiny beside the other or beside the result,
+  const auto is_tiny = [&](std::int64_t lines, std::int64_t other_lines) {
+    return other_lines >= 32 * std::min(lines, product.k()) && (other_lines >= 32768 || product.out.size() >= 1 << 25);
+  };
+  a.padded |= a_is_slow && is_tiny(product.m(), product.n());
+  b.padded |= b_is_slow && is_tiny(product.n(), product.m());
+  // and for the smaller of two that together slow a large product by a fifth.
+  const bool large =
+      std::min({product.m(), product.n(), product.k()}) >= 512 && std::max(product.m(), product.n()) >= 2560;
+  if (large && a_is_slow && b_is_slow) (product.m() < product.n() ? a : b).padded = true;
 }
 
 void pack_and_launch(const Product& product) {
@@ -205,8 +208,7 @@ void pack_and_launch(const Product& product) {
   const DType dtype = split ? bfloat16 : real_dtype(product.dtype());
   // wgmma can neither transpose tf32 nor pair the parts of complex numbers, but a consumer's own loads can.
   const bool loads_a = split || dtype == float64;
-  const bool a_along_k = dtype == float32;
-  Packing a_packing{a_along_k ? Along::k : fastest_axis(product.a, product.n())};
+  Packing a_packing{dtype == float32 ? Along::k : fastest_axis(product.a, product.n())};
   Packing b_packing{dtype == float32 ? Along::k : fastest_axis(product.b, product.m()), split,
                     complex && dtype != float64};
 

@@ -2,7 +2,6 @@
 
 #include "core/shape.hpp"
 #include "ops/matmul/product.hpp"
-#include "runtime/choice.hpp"
 #include "warploom/kernel/matrix/portable_loop.hpp"
 #include "warploom/kernel/workgroup.hpp"
 
@@ -62,8 +61,9 @@ void run_portable(const Product& product) {
   PortablePlan plan = plan_portable_loop("matmul", device, product.sum_dtype(), product.m(), product.n(),
                                          product.batches() * possible_parts, sum_bytes, product.k());
   const int block = plan.thread_rows * plan.thread_columns;
-  // The largest block leaves too few threads to hide anything. On an H100 these two save 4% in OpenCL and 9% in WebGPU.
-  plan.reads_ahead = runtime::choose("matmul.reads_ahead", block > 64, {0, 1}) == 1;
+  // The largest block leaves too few threads to hide anything. On an H100 these two save up to 5% in OpenCL and 12% in
+  // WebGPU.
+  plan.reads_ahead = block > 64;
   const bool whole_steps = block > 64 && product.k() > 0 && product.k() % plan.tile.depth == 0;
   // A second set of 64 sums costs up to half the speed, so only products that hardly outlast their launch take it.
   const bool brief = static_cast<double>(product.out.size()) * static_cast<double>(product.k()) < 2e8;
