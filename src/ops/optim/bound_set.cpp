@@ -108,12 +108,12 @@ class BoundTile final : public Tile {
 };
 
 /// A kernel grows with its slots, and software drivers compile slowly while launching costs them little.
-int choose_slots(const DeviceInfo& device, std::size_t arrays) {
+int choose_slots(const DeviceInfo& device, const Sweep& sweep, std::size_t arrays) {
   const int most = std::max((device.max_buffers - other_bindings) / 2, 1);
   const auto up_to = [&](int slots) { return std::min(slots, most); };
-  // On an H100 each launch costs 7 to 10 microseconds, but OpenCL's kernels slow down with more than 16 slots.
-  const int preferred = !device.is_gpu ? 3 : device.backend == "opencl" || arrays <= 16 ? 16 : 50;
-  return runtime::choose("optim.slots", up_to(preferred), {1, up_to(3), up_to(16), up_to(32), up_to(50), up_to(76)});
+  // On an H100 each launch costs 7 to 10 microseconds. More slots than these take seconds to compile.
+  const int preferred = !device.is_gpu ? 3 : arrays <= 16 ? 16 : sweep.unroll > 1 ? 32 : 50;
+  return runtime::choose("optim.slots", up_to(preferred), {1, up_to(3), up_to(16), up_to(32), up_to(50)});
 }
 
 class BoundSet final : public ArraySet {
@@ -136,7 +136,7 @@ class BoundSet final : public ArraySet {
   }
 
   void launch(const Sweep& sweep, const Launch& launch) override {
-    const int slots = choose_slots(device().info(), members_.size());
+    const int slots = choose_slots(device().info(), sweep, members_.size());
     for (const Kind& kind : kinds_) {
       const std::span<const Entry> entries = kind.entries;
       for (std::size_t first = 0; first < entries.size(); first += slots) {

@@ -147,7 +147,8 @@ class HoldingKernel {
     const Exprs row = tables_.row(owner[0]);
     const Expr step = counts_.atomic(Atomic::add, 2 * owner[0], 0) + 1;
     const TableTile tile(spec_.walk, tables_, owner[0], owner[1], row);
-    if ((spec_.walk.sweep.prefetch & 1) != 0) when(ticket < tiles_, [&] { tile.prefetch(); });
+    // At once: memory is fastest when tiles are read in the order of their addresses.
+    when(ticket < tiles_, [&] { tile.prefetch(); });
     Coefficients<Expr> c = load_coefficients(numbers_, tile.group, float32);
     const Lamb lamb(c, cast(step, float32));
     Exprs reals{lamb.unbias1, lamb.unbias2};
@@ -170,20 +171,13 @@ class HoldingKernel {
     // Each role reads what it needs for itself, which keeps the others' values out of the workers' registers.
     const Vars held = make_vars(2 * runs * width, constant(0, float32), "held");
     when(local_id() < workers, [&] { update_moments(read_job(box), box, held); });
-    const bool late = (spec_.walk.sweep.prefetch & 4) != 0;
-    const auto fetch_next = [&] {
-      when(local_id() == int{fetcher}, [&] {
-        when(read_job(box).ticket < tiles_, [&] { fetch(1 - box); }).otherwise([&] {
-          jobs_.put(1 - box, jobs_.get(box));
-        });
-      });
-    };
-    if (!late) fetch_next();
+    when(local_id() == int{fetcher}, [&] {
+      const Expr more = read_job(box).ticket < tiles_;
+      when(more, [&] { fetch(1 - box); }).otherwise([&] { jobs_.put(1 - box, jobs_.get(box)); });
+    });
     when(local_id() == int{watcher}, [&] { watch(read_job(box), box, slot); });
     barrier();
-    if (late) fetch_next();
     when(local_id() < workers, [&] { exchange(box, slot, read(held)); });
-    if (late) barrier();
     const Receipt receipt(receipts_.get(box));
     when((local_id() >= int{publisher}) & (receipt.siblings > 0), [&] { publish(receipt, box); });
     return assume_uniform(receipt.ticket) < tiles_;
@@ -460,8 +454,7 @@ void HoldingLamb::step(ArraySet& arrays, const Array& counts, const Array& numbe
   const int resident = workgroup_count(device.info());
   const std::int64_t patience = runtime::choose("optim.lamb.waits", 1, {0, 1}) != 0 ? resident / 2 : tiles;
 
-  const int prefetch = runtime::choose("optim.lamb.prefetch", 0, {0, 1, 5});
-  const Sweep first{moments | weights | streams(grad), moments, workers, tile_length, runs, false, prefetch};
+  const Sweep first{moments | weights | streams(grad), moments, workers, tile_length, runs};
   arrays.launch(first, [&](const WalkSpec& walk, std::int64_t, Arguments arguments) {
     arguments.insert(arguments.end(),
                      {counts, numbers, seed, outcomes, dropped, rates_, tallies_, tree_, tiles, patience});

@@ -35,10 +35,9 @@ Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams wri
       {"optim.lamb.threads", "optim.lamb.tile", "optim.lamb.unroll", 256, 4096, 2},
       {"optim.measure.threads", "optim.measure.tile", "optim.measure.unroll", 512, 32768, 4},
   };
-  // With a bulk prefetch, a tile is on its way while its workgroup works things out.
-  static constexpr Tuning prefetching = {"optim.threads", "optim.tile", "optim.unroll", 512, 2048, 1};
+  // With a bulk prefetch, a tile is on its way while its workgroup works things out, so Adam is light too.
   const bool prefetches = device.capabilities.warpgroup_mma && pass <= Pass::adam_update;
-  const Tuning& tuning = prefetches ? prefetching : tunings[static_cast<int>(pass)];
+  const Tuning& tuning = tunings[static_cast<int>(prefetches ? Pass::light_update : pass)];
   // Finding a bound array costs more than reading its row of a table.
   const int tile = device.capabilities.pointers ? tuning.tile : 2 * tuning.tile;
   static constexpr int all_threads[] = {128, 256, 512};
@@ -48,7 +47,7 @@ Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams wri
           .threads = runtime::choose(tuning.threads_name, std::min(tuning.threads, threads.back()), threads),
           .tile = runtime::choose(tuning.tile_name, tile, {1024, 2048, 4096, 8192, 16384, 32768, 65536}),
           .unroll = runtime::choose(tuning.unroll_name, tuning.unroll, {1, 2, 4}),
-          .prefetch = runtime::choose("optim.prefetch", prefetches, {0, 1})};
+          .prefetches = prefetches};
 }
 
 /// Whether the last workgroup of a pass joins the norms, which saves a launch. It needs a fence between workgroups.

@@ -105,13 +105,13 @@ void TableTile::walk_strided(const Form& form, const Expr& length, const Visitor
 }
 
 std::unique_ptr<Tile> table_tile(const WalkSpec& spec) {
-  if (spec.sweep.prefetch != 0) sm90::await_earlier_kernels();
+  if (spec.sweep.prefetches) sm90::await_earlier_kernels();
   const Tables tables;
   const Exprs owner = tables.owner(group_id());
   auto tile = std::make_unique<TableTile>(spec, tables, owner[0], owner[1], tables.row(owner[0]));
   tile->number = group_id();
   tile->first_number = group_id() - owner[1];
-  if (spec.sweep.prefetch != 0) when(local_id() == 32, [&] { tile->prefetch(); });
+  if (spec.sweep.prefetches) when(local_id() == 32, [&] { tile->prefetch(); });
   return tile;
 }
 

@@ -35,7 +35,8 @@ struct Sweep {
   int unroll = 1;
   /// Every tile is known to be of full length, and aligned.
   bool whole_only = false;
-  int prefetch = 0;
+  /// A workgroup starts early, and asks for its tile before it works anything out. Needs a table.
+  bool prefetches = false;
 
   /// The streams that it reads or writes in an array of this form.
   Streams touches(const Form& form) const { return (reads | writes) & (form.planes | streams(param, grad)); }
