@@ -306,7 +306,8 @@ runtime::Drivers discover() {
                                   .backends = WGPUInstanceBackend_Primary,
                                   .flags = WGPUInstanceFlag_DiscardHalLabels};
   const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
-  WGPUInstance instance = api().create_instance(&descriptor);
+  // Like the devices, it lives as long as the process.
+  static WGPUInstance instance = api().create_instance(&descriptor);
   std::vector<WGPUAdapter> handles(api().enumerate_adapters(instance, nullptr, nullptr));
   require<Unsupported>(!handles.empty(),
                        "wgpu found no adapter. On Linux, install the Vulkan loader (libvulkan1) and your GPU's Vulkan "
