@@ -51,8 +51,9 @@ bool is_of_kind(const Value& value, Kind kind) {
 }
 
 std::string describe(const Value& value) {
-  constexpr std::string_view names[] = {"None",     "an array",        "", "a string", "a list of integers", "a dtype",
+  constexpr std::string_view names[] = {"None",     "an array",        "", "", "a list of integers", "a dtype",
                                         "a device", "a list of arrays"};
+  if (const auto* text = std::get_if<std::string>(&value)) return fmt::format("the string '{}'", printable(*text));
   const Scalar* number = std::get_if<Scalar>(&value);
   if (number == nullptr) return std::string(names[value.index()]);
   return number->kind() == Scalar::Kind::complex ? "a complex number" : fmt::format("the number {}", number->real());
