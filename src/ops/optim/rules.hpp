@@ -18,8 +18,8 @@ Rule update_rule(Method method, const Coefficients<Expr>& c, const Expr& step);
 /// What follows the moments names each of its roundings, so that all kernels get the same bits from the same moments.
 struct Lamb {
   Lamb(const Coefficients<Expr>& numbers, const Expr& step);
-  Lamb(Coefficients<Expr> numbers, Expr first, Expr second)
-      : c(std::move(numbers)), unbias1(std::move(first)), unbias2(std::move(second)) {}
+  Lamb(const Coefficients<Expr>& numbers, const Expr& first, const Expr& second)
+      : c(numbers), unbias1(first), unbias2(second) {}
 
   /// Updates the moments with the gradient times `factor`, leaves the precise weight, and returns the direction.
   Expr advance(Element& e, const Form& form, const Expr& factor) const;
