@@ -42,8 +42,8 @@ Im2colLayout::Im2colLayout(const Convolution& problem, bool split, int depth)
       channels(problem.channels()) {
   const std::int64_t pitch = round_up(channels, chunk / std::gcd<std::int64_t>(chunk, window.stride.width));
   const std::int64_t taps = window.size.width;
-  // Folding takes a copy of x, which outweighs its gain where that could be read in place in fair pieces.
-  const bool in_place = is_half(problem.dtype()) && channels >= 16 && suits_tma(problem.x, 2);
+  // Folding takes a copy of x, which outweighs its gain where that could be read in place in whole steps.
+  const bool in_place = is_half(problem.dtype()) && channels % 32 == 0 && suits_tma(problem.x, 2);
   const bool gains = !in_place && 3 * ceil_div(taps * pitch, depth) <= 2 * taps;
   folded =
       problem.groups() == 1 && window.dilation.width == 1 && channels < depth && (gains || window.stride.width > 8);
