@@ -168,4 +168,4 @@ def rows() -> Iterator[Row]:
     portable = ("opencl", "webgpu")
     for name in targets:
         yield Row(f"wl.optim.{name} f32 GPT-2, portable", against_cuda, (name,), 0.85, 0.97, portable)
-    yield Row("wl.optim.LAMB f32 GPT-2, portable, like for like", against_cuda, ("LAMB", True), 0.85, 0.97, portable)
+    yield Row("wl.optim.LAMB f32 GPT-2, portable, like for like", against_cuda, ("LAMB", True), backends=portable)

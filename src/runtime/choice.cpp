@@ -86,8 +86,12 @@ int choose(std::string_view name, int preferred, std::span<const int> candidates
     if (found != candidates.end()) preferred = *found;
   }
   if (!is_overseen()) return preferred;
-  std::vector<int> values(candidates.begin(), candidates.end());
-  if (std::find(values.begin(), values.end(), preferred) == values.end()) values.push_back(preferred);
+  std::vector<int> values;
+  const auto add_once = [&](int value) {
+    if (std::find(values.begin(), values.end(), value) == values.end()) values.push_back(value);
+  };
+  std::for_each(candidates.begin(), candidates.end(), add_once);
+  add_once(preferred);
   PlanChoice choice{std::string(name), std::to_string(preferred), {}};
   for (const int value : values) choice.candidates.push_back(std::to_string(value));
   return values[settle(std::move(choice))];

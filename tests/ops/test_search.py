@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -122,7 +124,10 @@ def test_hard_data_on_each_main_loop(device, metric, dtype, loop):
         with wl.forced_plan(DIRECT):
             direct = wl.search.knn(queries, base, 10, metric)
         assert_exact([x[:4] for x in direct], queries[:4], base, 10, metric)
-        for tiles in (1, 4):
+        with wl.forced_plan(plan):
+            choices = wl.observe_plan(partial(wl.search.knn, queries, base, 10, metric)).choices
+        offered = [int(tiles) for choice in choices if choice.name == "knn.tiles" for tiles in choice.candidates]
+        for tiles in (1, min(4, max(offered, default=4))):
             with wl.forced_plan(plan | {"knn.tiles": tiles}):
                 assert_same(wl.search.knn(queries, base, 10, metric), direct)
 

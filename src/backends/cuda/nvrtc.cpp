@@ -48,6 +48,7 @@ Nvrtc::Nvrtc(int newest_major) : library_(open_nvrtc(newest_major)) {
   int minor = 0;
   invoke(library_, "nvrtcVersion", &major, &minor);
   version_ = fmt::format("{}.{}", major, minor);
+  has_cache_ = std::pair(major, minor) >= std::pair(12, 9);
 
   // NVRTC opens its companion by name alone, which fails in a folder that the loader does not search.
   if (Dl_info loaded; dladdr(library_.address("nvrtcVersion"), &loaded) != 0) {
@@ -78,6 +79,8 @@ Nvrtc::Output Nvrtc::compile(std::string_view name, const std::string& source, c
   // Warnings 177 and 550 are about unused names, which generated code is full of.
   std::vector<const char*> options{target.c_str(), "--diag-suppress=177,550"};
   if (report_resources) options.push_back("--ptxas-options=--verbose");
+  // A hit in NVRTC's own cache would leave the report empty.
+  if (report_resources && has_cache_) options.push_back("--no-cache");
 
   Program program = nullptr;
   const char* const* const none = nullptr;

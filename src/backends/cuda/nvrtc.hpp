@@ -30,6 +30,7 @@ class Nvrtc {
 
   SharedLibrary library_;
   std::string version_;
+  bool has_cache_ = false;
   int newest_architecture_ = 0;
 };
 
