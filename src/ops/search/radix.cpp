@@ -96,15 +96,17 @@ class Bracket {
       const Expr first = round + local_id() * items;
       const Exprs own = x_.keys(row_, first, items);
       // One sum counts both, in its two halves.
-      Exprs marks;
+      Exprs is_below, is_within, marks;
       for (int i = 0; i < items; ++i) {
-        marks.push_back(select(first + i < last_, select(own[i] < low_, 1, cast(holds(own[i]), int32) << 16), 0));
+        is_below.push_back((first + i < last_) & (own[i] < low_));
+        is_within.push_back((first + i < last_) & holds(own[i]));
+        marks.push_back(cast(is_below[i], int32) + (cast(is_within[i], int32) << 16));
       }
       const kernel::Scan scan = workgroup_exclusive_sum(tree_reduce(marks, std::plus<>()));
       Expr before = scan.before;
       for (int i = 0; i < items; ++i) {
         const Expr within_before = within + (before >> 16);
-        when((marks[i] == 1) | ((marks[i] != 0) & (within_before < wanted_)), [&] {
+        when(is_below[i] | (is_within[i] & (within_before < wanted_)), [&] {
           const Expr place = start + below + (before & 0xffff) + min(within_before, wanted_);
           keys.store(place, own[i]);
           indices.store(place, first + i);
