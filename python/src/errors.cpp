@@ -44,7 +44,8 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    raise(error);
+    // On Ctrl-C, PoCL's compiler deletes its own files and fails. The interrupt is the error to report.
+    if (PyErr_CheckSignals() == 0) raise(error);
   }
 }
 
