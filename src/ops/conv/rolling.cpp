@@ -2,6 +2,7 @@
 #include <numeric>
 #include <set>
 
+#include "blocks/variables.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/direct.hpp"
 #include "runtime/choice.hpp"
@@ -124,10 +125,6 @@ std::vector<Vars> make_lagging(const DirectSpec& spec) {
   std::vector<Vars> rows(lags_of(spec.window) - 1);
   for (Vars& row : rows) row = make_vars(spec.patch.size(), constant(0, compute_dtype(spec.x.dtype)), "lagging");
   return rows;
-}
-
-void assign(const Vars& variables, const Exprs& values) {
-  for (std::size_t i = 0; i < values.size(); ++i) variables[i] = values[i];
 }
 
 void rolling_kernel(const DirectSpec& spec) {

@@ -16,10 +16,6 @@ Exprs advance(const Exprs& y, const StepFactors& factors, int number, const Weig
 
 }  // namespace
 
-void assign(const Vars& variables, const Exprs& values) {
-  for (std::size_t i = 0; i < variables.size(); ++i) variables[i] = values[i];
-}
-
 WeightedSum::WeightedSum(const Weights& weights, std::span<const Exprs> k) {
   for (std::size_t stage = 0; stage < weights.size(); ++stage) {
     if (weights[stage] == 0) continue;

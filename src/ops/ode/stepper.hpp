@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "blocks/variables.hpp"
 #include "ops/ode/tableau.hpp"
 #include "warploom/kernel/control.hpp"
 
@@ -10,8 +11,6 @@
 namespace warploom::ops::ode {
 
 using kernel::Exprs;
-
-void assign(const kernel::Vars& variables, const Exprs& values);
 
 /// Where f is evaluated.
 struct Point {

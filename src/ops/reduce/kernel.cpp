@@ -1,6 +1,7 @@
 #include "ops/reduce/kernel.hpp"
 
 #include "blocks/packed_reduce.hpp"
+#include "blocks/variables.hpp"
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/workgroup.hpp"
 
@@ -159,7 +160,7 @@ class Pass {
   void absorb(int line, const std::vector<Item>& items) {
     const Exprs summary = spec_.source == PassSpec::Source::elements ? summarize(line, items) : merge_partials(items);
     const Exprs merged = reducer_->merge(read(states_[line]), summary);
-    for (std::size_t i = 0; i < merged.size(); ++i) states_[line][i] = merged[i];
+    assign(states_[line], merged);
   }
 
   Exprs summarize(int line, const std::vector<Item>& items) const {

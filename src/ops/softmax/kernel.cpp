@@ -6,6 +6,7 @@
 
 #include "blocks/sm90/cluster_reduce.hpp"
 #include "blocks/sm90/instructions.hpp"
+#include "blocks/variables.hpp"
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/workgroup.hpp"
 #include "warploom/math.hpp"
@@ -125,10 +126,7 @@ class Rows {
     for (const reduce::Field& field : reducer().fields(real_, int32)) {
       state.emplace_back(constant(field.identity, field.dtype), "state");
     }
-    const auto absorb = [&](Pieces& pieces) {
-      const Exprs merged = reducer().merge(read(state), fields(summarize(pieces)));
-      for (std::size_t i = 0; i < merged.size(); ++i) state[i] = merged[i];
-    };
+    const auto absorb = [&](Pieces& pieces) { assign(state, reducer().merge(read(state), fields(summarize(pieces)))); };
 
     Pieces edge;
     if (tiling_.peeled) edge.push_back(load_edge());
