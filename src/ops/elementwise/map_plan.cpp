@@ -53,6 +53,10 @@ int preferred_width(const DeviceInfo& device, std::span<const DType> dtypes) {
   return std::max({1, device.vector_bytes / widest, 4 / itemsize(dtypes[0])});
 }
 
+bool is_still(const Strides& strides) {
+  return std::all_of(strides.begin(), strides.end(), [](std::int64_t stride) { return stride == 0; });
+}
+
 bool allows_vectors(const MapProblem& problem, int array, int axis, int width) {
   const Array& x = problem.arrays[array];
   const Strides& strides = problem.layout.strides[array];

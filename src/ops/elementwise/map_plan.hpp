@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/shape.hpp"
 #include "ops/common/layout.hpp"
 #include "ops/elementwise/map.hpp"
 
@@ -47,6 +48,8 @@ class MapOperands {
 
 /// Elements that a thread should move at a time, if alignment allows.
 int preferred_width(const DeviceInfo& device, std::span<const DType> dtypes);
+/// Whether every position names the same element.
+bool is_still(const Strides& strides);
 /// Whether `width` elements along `axis` of an array can always be moved in one access.
 bool allows_vectors(const MapProblem& problem, int array, int axis, int width);
 
@@ -57,7 +60,7 @@ struct Tiling {
   int threads;
   int tile;
   std::int64_t whole_tiles(std::int64_t length) const { return length / tile; }
-  std::int64_t workgroups(std::int64_t length) const { return length / tile + (length % tile + threads - 1) / threads; }
+  std::int64_t workgroups(std::int64_t length) const { return length / tile + ceil_div(length % tile, threads); }
 };
 
 /// The streaming kernel for aligned, row-major arrays of one shape. It takes the arrays, the numbers, the length and

@@ -122,10 +122,6 @@ void move_axis(Layout& from, int axis, Layout& to) {
     to.strides[array].insert(0, from.strides[array][axis]);
 }
 
-bool is_still(const Strides& strides) {
-  return std::all_of(strides.begin(), strides.end(), [](std::int64_t stride) { return stride == 0; });
-}
-
 Spread classify(const Layout& slab, int array) {
   const Strides& strides = slab.strides[array];
   if (is_still(strides)) return Spread::single;

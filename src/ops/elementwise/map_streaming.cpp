@@ -120,7 +120,7 @@ void streaming_kernel(const StreamingSpec& spec) { StreamingKernel(spec).trace()
 
 Walk classify(const MapProblem& problem, int array, int width) {
   const Strides& strides = problem.layout.strides[array];
-  if (std::all_of(strides.begin(), strides.end(), [](std::int64_t stride) { return stride == 0; })) return Walk::single;
+  if (is_still(strides)) return Walk::single;
   if (strides == row_major_strides(problem.layout.shape)) {
     const Array& x = problem.arrays[array];
     return width == 1 || runtime::alignment(x) >= std::min(16, width * itemsize(x.dtype())) ? Walk::flat

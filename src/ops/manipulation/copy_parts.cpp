@@ -19,12 +19,9 @@ struct Join {
   std::span<const Array> parts;
   int axis;
   const Array& out;
+  std::int64_t rows;
 
-  std::int64_t rows() const { return out.size() / (out.shape(axis) * inner()); }
-  std::int64_t row_bytes(const Array& x) const { return x.nbytes() / rows(); }
-  std::int64_t inner() const {
-    return std::accumulate(out.shape().begin() + axis + 1, out.shape().end(), std::int64_t{1}, std::multiplies());
-  }
+  std::int64_t row_bytes(const Array& x) const { return x.nbytes() / rows; }
   /// The most bytes, up to 16, that every part can be moved in.
   int run_bytes() const {
     std::int64_t bytes = std::min(16, runtime::alignment(out));
@@ -105,7 +102,7 @@ void copy_together(const Join& join) {
                                                 : 32,
                                    device.info().max_buffers - 1),
                           join.run_bytes()};
-  const std::int64_t rows = join.rows();
+  const std::int64_t rows = join.rows;
   std::int64_t first_column = 0;
   for (std::size_t next = 0; next < join.parts.size();) {
     Arguments arguments{join.out};
@@ -140,7 +137,10 @@ constexpr runtime::Variant<Join> variants[] = {
 }  // namespace
 
 void copy_parts(std::span<const Array> parts, int axis, const Array& out) {
-  if (out.size() > 0) runtime::dispatch("concat", out.device(), variants, Join{parts, axis, out});
+  if (out.size() == 0) return;
+  const std::int64_t rows =
+      std::accumulate(out.shape().begin(), out.shape().begin() + axis, std::int64_t{1}, std::multiplies());
+  runtime::dispatch("concat", out.device(), variants, Join{parts, axis, out, rows});
 }
 
 }  // namespace warploom::ops
