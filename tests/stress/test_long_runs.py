@@ -69,15 +69,15 @@ def test_100_000_calls_with_changing_shapes(device):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("call", "count", "capacity"),
+    ("call", "count", "least_kernels"),
     [
-        ("wl.fuse(lambda x: x + n)(x)", 5000, 4096),
-        ("wl.ode.solve(lambda t, y, p: [n / 1e4 - y[0]], x[:1], (0, 1), method='rk4', dt=1)", 5000, 4096),
-        ("wl.fft.fft(x, n=n % 800 + 1)", 800, 512),  # of plans; some lengths share a kernel
+        ("wl.fuse(lambda x: x + n)(x)", 5000, 5000),
+        ("wl.ode.solve(lambda t, y, p: [n / 1e4 - y[0]], x[:1], (0, 1), method='rk4', dt=1)", 5000, 5000),
+        ("wl.fft.fft(x, n=n % 800 + 1)", 800, 513),  # 512 plans are kept; some lengths share a kernel
     ],
     ids=["fused functions", "right-hand sides", "transform lengths"],
 )
-def test_caches_stop_growing_once_they_are_full(call, count, capacity):
+def test_caches_stop_growing_once_they_are_full(call, count, least_kernels):
     script = f"""
 x = wl.ones(8)
 for n in range(1, 2 * {count} + 1):
@@ -87,6 +87,6 @@ for n in range(1, 2 * {count} + 1):
 """
     first, second = halves(script, device="cpu")
     print(first, second)
-    assert first["kernels"] > capacity
+    assert first["kernels"] >= least_kernels
     assert second["resident"] < 1.05 * first["resident"]
     assert second["in_use"] <= 1.25 * first["in_use"]
