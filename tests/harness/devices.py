@@ -44,7 +44,7 @@ def missing_device(name):
 def missing_compiler(target):
     """Why kernels cannot be compiled for a target here, or None if they can."""
     if target == "metal":
-        return None if metal.clang() else "there is no clang++"
+        return None if metal.clang() else "there is no Clang 19 or later"
     try:
         wl.compile_offline(wl.offline_device(target), 'extern "C" __global__ void probe() {}')
     except (wl.Unsupported, wl.InvalidArgument) as error:

@@ -3,6 +3,7 @@
 This finds errors of syntax, names, types, overloads and address spaces. It cannot show that Apple's compiler agrees.
 """
 
+import functools
 import re
 import shutil
 import subprocess
@@ -18,8 +19,13 @@ ATTRIBUTES = {
 BUFFER_SLOTS = 31
 
 
+@functools.cache
 def clang():
-    return shutil.which("clang++-19") or shutil.which("clang++")
+    """Clang 19 or later, or None. Older ones refuse the stand-in header's types."""
+    for path in filter(None, map(shutil.which, ("clang++-19", "clang++"))):
+        if int(subprocess.check_output([path, "-dumpversion"]).split(b".")[0]) >= 19:
+            return path
+    return None
 
 
 def check(source):
