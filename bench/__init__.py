@@ -2,12 +2,12 @@
 
 Each file in bench/rows/ has a function `rows()` that yields `Row`s. A row's `setup` runs only if the row is chosen:
 
-    from bench import Race, Row
+    from bench import Race, Row, compiled
 
     def softmax(machine, shape, dtype):
         tensor = machine.randn(shape, dtype)
-        x, compiled = machine.share(tensor), torch.compile(lambda x: x.softmax(-1), dynamic=False)
-        peers = {"PyTorch": lambda: tensor.softmax(-1), "torch.compile": lambda: compiled(tensor)}
+        x = machine.share(tensor)
+        peers = {"PyTorch": lambda: tensor.softmax(-1), "torch.compile": compiled(lambda x: x.softmax(-1), tensor)}
         return Race(lambda: wl.softmax(x), peers, bytes=2 * x.nbytes)
 
     def rows():
@@ -22,7 +22,17 @@ import os
 # Read when PyTorch starts. Its idle threads would otherwise spin through our turn, and take our cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-from .race import Machine, Race, Row, relative_error  # noqa: E402
+from .race import Machine, Race, Row, checked, compiled, relative_error, require_close  # noqa: E402
 from .timer import measure, measure_together  # noqa: E402
 
-__all__ = ["Machine", "Race", "Row", "measure", "measure_together", "relative_error"]
+__all__ = [
+    "Machine",
+    "Race",
+    "Row",
+    "checked",
+    "compiled",
+    "measure",
+    "measure_together",
+    "relative_error",
+    "require_close",
+]

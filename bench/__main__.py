@@ -3,7 +3,7 @@
 import argparse
 import fnmatch
 import gc
-import importlib
+import importlib.metadata
 import json
 import pkgutil
 import platform
@@ -17,9 +17,12 @@ import torch
 
 import warploom as wl
 
-from . import Machine, Row, measure_together, rows
+from . import Machine, Race, Row, measure_together, rows
+from .timer import measure_on_gpu
 
 FAMILIES = [module.name for module in pkgutil.iter_modules(rows.__path__)]
+SHORT_MS = 0.1  # below this, the wall clock may measure Python
+PEER_MODULES = ("torch", "cupy", "jax", "diffrax", "liger_kernel", "quack", "pyvkfft", "flashlib", "faiss")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--floors", action="store_true", help="only the rows that have a floor")
     parser.add_argument("--check-only", action="store_true", help="run and check each row once, which warms the caches")
     parser.add_argument("--quick", action="store_true", help="3 batches of 10 ms rather than 5 of 30 ms")
+    parser.add_argument("--alone", action="store_true", help="time no peer: for bench/compare.py")
     parser.add_argument("--list", action="store_true", help="name the rows and run nothing")
     return parser.parse_args()
 
@@ -64,37 +68,64 @@ def peak_bytes(call: Callable[[], object], machine: Machine) -> int:
     return int(wl.memory_stats(machine.device).peak_in_use + torch.cuda.max_memory_allocated() - before)
 
 
+def enter_challengers(race: Race) -> tuple[dict[str, Callable[[], Any]], dict[str, str]]:
+    """The calls of those that work, and why the others are absent."""
+    calls, absent = {}, {}
+    for name, make in race.challengers.items():
+        try:
+            call = make()
+            call()
+            calls[name] = call
+        except Exception as error:
+            absent[name] = f"{type(error).__name__}: {error}"[:300]
+    return calls, absent
+
+
 def run(row: Row, machine: Machine, options: argparse.Namespace) -> dict[str, Any]:
     torch.manual_seed(0)
     race = row.setup(machine, *row.args)
     race.verify()
+    challengers, absent = ({}, {}) if options.alone else enter_challengers(race)
+    calls = {"": race.ours} if options.alone else {"": race.ours, **race.peers, **challengers}
+    result: dict[str, Any] = {"absent": absent} if absent else {}
     if options.check_only:
-        for peer in race.peers.values():
-            peer()
-        return {"status": "checked"}
+        for call in calls.values():
+            call()
+        return result | {"status": "checked"}
+
     batches, batch_ms = (3, 10) if options.quick else (5, 30)
-    peers = measure_together({"": race.ours, **race.peers}, batches=batches, batch_ms=batch_ms, device=machine.device)
-    ours = peers.pop("")
-    result: dict[str, Any] = {"status": "measured", "ms": ours, "peers_ms": peers}
+    times = wall = measure_together(calls, batches=batches, batch_ms=batch_ms, device=machine.device)
+    if machine.backend == "cuda" and wall[""] < SHORT_MS and not race.counts_python:
+        times = measure_on_gpu(calls, wall, batches) or wall
+    ours, peers = times[""], {name: ms for name, ms in times.items() if name}
+    result |= {"status": "measured", "ms": ours, "peers_ms": peers}
+    if times is not wall:
+        result["wall_ms"] = wall[""]
     if race.bytes:
         result["gb_per_s"] = race.bytes / ours / 1e6
     if race.flops:
         result["tflop_per_s"] = race.flops / ours / 1e9
-    if peers:
-        fastest = min(peers, key=peers.__getitem__)
-        ratio = peers[fastest] / ours
-        result |= {"peer": fastest, "ratio": ratio}
-        if race.weighs_memory and machine.torch_device.type == "cuda":
-            result["peak_bytes"] = peak_bytes(race.ours, machine)
-            result["peer_peak_bytes"] = peak_bytes(race.peers[fastest], machine)
-        if row.floor:
-            result["status"] = "under floor" if ratio < row.floor else "goal" if ratio >= (row.goal or 1e9) else "floor"
+    if not peers:
+        return result
+
+    fastest = min(peers, key=peers.__getitem__)
+    result |= {"peer": fastest, "ratio": peers[fastest] / ours}
+    if times is not wall:
+        result["wall_ratio"] = min(wall[name] for name in peers) / wall[""]
+    if race.weighs_memory and machine.torch_device.type == "cuda":
+        result["peak_bytes"] = peak_bytes(race.ours, machine)
+        result["peer_peak_bytes"] = peak_bytes(calls[fastest], machine)
+    result["floor_peer"] = min(race.peers or peers, key=peers.__getitem__)
+    if row.floor:
+        ratio = peers[result["floor_peer"]] / ours
+        result["status"] = "under floor" if ratio < row.floor else "goal" if ratio >= (row.goal or 1e9) else "floor"
     return result
 
 
 def line(result: dict[str, Any]) -> str:
+    absent = "".join(f"\n    without {name}: {reason}" for name, reason in result.get("absent", {}).items())
     if "ms" not in result:
-        return f"{result['name']:<52} {result['status']} {result.get('error', '')}"
+        return f"{result['name']:<52} {result['status']} {result.get('error', '')}{absent}"
     rate = f"{result['gb_per_s']:.0f} GB/s" if "gb_per_s" in result else ""
     rate = f"{result['tflop_per_s']:.3g} TFLOP/s" if "tflop_per_s" in result else rate
     text = f"{result['name']:<52} {result['ms']:>9.4g} {rate:>13}"
@@ -102,13 +133,21 @@ def line(result: dict[str, Any]) -> str:
         text += f" {result['peer']:>16} {result['peers_ms'][result['peer']]:>9.4g} {result['ratio']:>7.3f}"
     if result["floor"]:
         text += f" {result['floor']:>6g} {result['goal'] or '':>5}  {result['status']}"
+    if result.get("floor_peer") != result.get("peer"):
+        text += f"  {result['peers_ms'][result['floor_peer']] / result['ms']:.3f} of {result['floor_peer']}"
+    if "wall_ms" in result:
+        text += f"  {result['wall_ms']:.4g} ms through Python"
     if "peak_bytes" in result:
         text += f"  peak {result['peak_bytes'] / 1e6:.1f} MB against {result['peer_peak_bytes'] / 1e6:.1f}"
-    return text
+    return text + absent
+
+
+def version_of(module: str) -> str:
+    return getattr(sys.modules[module], "__version__", None) or importlib.metadata.version(module)
 
 
 def describe(machine: Machine) -> dict[str, Any]:
-    peers = {name: sys.modules[name].__version__ for name in ("torch", "cupy", "jax", "diffrax") if name in sys.modules}
+    peers = {name: version_of(name) for name in PEER_MODULES if name in sys.modules}
     versions = {"warploom": wl.__version__, "python": platform.python_version(), "cuda": torch.version.cuda}
     info = machine.device.info
     return {"device": str(machine.device), "card": info.name, "driver": info.driver, "versions": versions | peers}
@@ -131,7 +170,7 @@ def main() -> int:
         print(f"{'':<52} {'ours, ms':>9} {'':>13} {'fastest peer':>16} {'ms':>9} {'ratio':>7} {'floor':>6} {'goal':>5}")
     results = []
     for family, row in chosen:
-        result = {"family": family, "name": row.name, "floor": row.floor, "goal": row.goal}
+        result = {"family": family, "name": row.name, "floor": row.floor, "goal": row.goal, "note": row.note}
         try:
             result |= run(row, machine, options)
         except ModuleNotFoundError as error:

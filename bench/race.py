@@ -42,6 +42,10 @@ class Race:
     that with our result, and raises or returns False if it is wrong. A peer that is not on CUDA's primary context, or
     on our device, must wait for its own work. `bytes` and `flops` count one call, and give rates. With
     `weighs_memory`, each side's peak memory in one call is shown too; the peers must then be PyTorch's.
+
+    `peers` are always there, and floors are set against them. `challengers` are peers that may be absent or may fail:
+    each is a function that imports what it needs, checks its result, and returns the call to time. One that raises is
+    left out of the row, with the reason. A short row is timed apart from Python, unless it `counts_python`.
     """
 
     ours: Callable[[], Any]
@@ -52,6 +56,8 @@ class Race:
     bytes: float = 0
     flops: float = 0
     weighs_memory: bool = False
+    challengers: Mapping[str, Callable[[], Callable[[], Any]]] = dataclasses.field(default_factory=dict)
+    counts_python: bool = False
 
     def verify(self) -> None:
         got = self.ours()
@@ -62,15 +68,15 @@ class Race:
             return
         want = (self.reference or next(iter(self.peers.values())))()
         for ours, theirs in zip(_each(got), _each(want), strict=True):
-            error = relative_error(ours, theirs)
-            tolerance = _TOLERANCES.get(str(ours.dtype), 0.0) if self.tolerance is None else self.tolerance
-            if not error <= tolerance:
-                raise AssertionError(f"the result is wrong: its relative error is {error:.3g}, over {tolerance:.3g}")
+            require_close(ours, theirs, self.tolerance)
 
 
 @dataclasses.dataclass
 class Row:
-    """`setup(machine, *args)` makes the Race, on the back ends listed. Rows beside the listed shapes have no floor."""
+    """`setup(machine, *args)` makes the Race, on the back ends listed. Rows beside the listed shapes have no floor.
+
+    `note` is published beside the ratio. It says so where the ratio comes from a peer's weak spot.
+    """
 
     name: str
     setup: Callable[..., Race]
@@ -78,6 +84,7 @@ class Row:
     floor: float | None = None
     goal: float | None = None
     backends: Sequence[str] = ("cuda", "hip")
+    note: str = ""
 
 
 # A few roundings on each side. For float32, well under tf32's 3e-4.
@@ -117,3 +124,25 @@ def relative_error(got: Any, want: Any) -> float:
         error += float(torch.linalg.vector_norm(ours.to(theirs.device, wide) - theirs)) ** 2
         size += float(torch.linalg.vector_norm(theirs)) ** 2
     return float((error / (size or 1.0)) ** 0.5)
+
+
+def require_close(got: Any, want: Any, tolerance: float | None = None) -> None:
+    """Raises unless `relative_error` is within the tolerance, which by default goes by the dtype of `got`."""
+    if tolerance is None:
+        tolerance = _TOLERANCES.get(str(got.dtype).removeprefix("torch."), 0.0)
+    error = relative_error(got, want)
+    if not error <= tolerance:
+        raise AssertionError(f"the result is wrong: its relative error is {error:.3g}, over {tolerance:.3g}")
+
+
+def checked(call: Callable[[], Any], want: Any, tolerance: float | None = None) -> Callable[[], Any]:
+    """Returns a challenger's call, once it has given the result that is wanted."""
+    require_close(call(), want, tolerance)
+    return call
+
+
+def compiled(function: Callable[..., Any], *tensors: torch.Tensor) -> Callable[[], Any]:
+    """A call of the function under torch.compile, which is specialised for these tensors."""
+    torch.compiler.reset()  # else PyTorch stops compiling a function that it has seen with many shapes
+    optimized = torch.compile(function, dynamic=False)
+    return lambda: optimized(*tensors)

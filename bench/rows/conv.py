@@ -8,6 +8,8 @@ import torch
 import warploom as wl
 from bench import Machine, Race, Row
 
+FEW_CHANNELS = "weak spot: cuDNN is slow with so few input channels"
+
 
 class Layer(NamedTuple):
     shape: tuple[int, ...]
@@ -102,7 +104,7 @@ def rows() -> Iterator[Row]:
     square = Layer((128, 128, 28, 28), 128, 3)
     yield row(square, bf16, True, floor=0.8, goal=1.1)
     yield row(square, f32, floor=0.7, goal=1.3)
-    yield row(Layer((64, 1, 1 << 20), 1, 31), f32, floor=5, goal=7)
+    yield row(Layer((64, 1, 1 << 20), 1, 31), f32, floor=5, goal=7, note=FEW_CHANNELS)
     for result in ("forward", "input", "weight"):
         name = f"conv2d {label(bf16, True, result)}, ResNet-50's 53 at batch 128"
         floor = 0.75 if result == "forward" else None
@@ -111,14 +113,14 @@ def rows() -> Iterator[Row]:
     yield row(square, bf16)
     yield row(Layer((127, 136, 27, 29), 120, 3), bf16, True)
     yield row(Layer((127, 125, 27, 29), 131, 3), f32)
-    yield row(Layer((63, 1, (1 << 20) + 1), 1, 33, padding=0), f32)
+    yield row(Layer((63, 1, (1 << 20) + 1), 1, 33, padding=0), f32, note=FEW_CHANNELS)
     depthwise = Layer((128, 192, 56, 56), 192, 3, groups=192)
     yield row(depthwise, bf16, True)
-    yield row(depthwise, f32)
+    yield row(depthwise, f32, note="weak spot: the peer runs far under the copy rate")
     yield row(Layer((64, 96, 56, 56), 96, 7, groups=96), bf16, True)
     for result in ("forward", "weight"):
         yield row(Layer((64, 256, 28, 28), 256, 3, groups=32), bf16, True, result)
     yield row(Layer((64, 32, 112, 112), 32, 3), bf16, True)
-    yield row(Layer((64, 3, 224, 224), 768, 16, 16, padding=0), bf16, True)
+    yield row(Layer((64, 3, 224, 224), 768, 16, 16, padding=0), bf16, True, note=FEW_CHANNELS)
     yield row(Layer((64, 128, 32, 32), 256, 4, 2, padding=1), bf16, True, "input")
     yield row(Layer((32, 64, 28, 28), 64, 3), f32, True, backends=("cpu",))

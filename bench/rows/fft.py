@@ -1,12 +1,12 @@
-"""Transforms beside cuFFT, through torch.fft. docs/plot_fft.py draws the rows named "fft length N"."""
+"""Transforms beside cuFFT, through torch.fft and called directly, and beside VkFFT."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 import warploom as wl
-from bench import Machine, Race, Row
+from bench import Machine, Race, Row, checked
 
 POWERS_OF_TWO = [2**bits for bits in range(3, 25)]
 SMOOTH = [12, 60, 100, 243, 360, 625, 768, 1000, 1331, 1536, 2187, 2401, 3000, 5040, 6561, 10_000, 15_625, 100_000]
@@ -15,6 +15,36 @@ PRIME = [17, 61, 127, 257, 509, 1009, 2039, 4099, 7919, 10_007, 65_537, 1_000_00
 AUDIO = [400, 441, 480, 882, 960, 1920, 4410, 4800, 16_000, 22_050, 44_100, 48_000, 96_000]
 LENGTHS = sorted(POWERS_OF_TWO + SMOOTH + PRIME + AUDIO)
 POINTS = 2**25
+WHOLE_SIGNAL = "weak spot: the peer transforms the whole signal, where we work in blocks"
+
+
+def cufft_alone(name: str, tensor: torch.Tensor, want: torch.Tensor) -> Callable[[], Any]:
+    """An inverse without what PyTorch adds to cuFFT: a pass that scales, and for irfft a copy of the input."""
+    import cupy
+    from cupy.cuda import cufft
+
+    source, result = cupy.from_dlpack(tensor.clone()), cupy.from_dlpack(want.new_empty(want.shape))
+    batch, length = want.shape
+    plan = cufft.Plan1d(length, cufft.CUFFT_C2R if name == "irfft" else cufft.CUFFT_C2C, batch)
+
+    def call() -> Any:
+        plan.fft(source, result, cufft.CUFFT_INVERSE)
+        return result
+
+    return checked(call, want * length)
+
+
+def vkfft(name: str, tensor: torch.Tensor, want: torch.Tensor, axis: int | None) -> Callable[[], Any]:
+    import cupy
+    from pyvkfft.cuda import VkFFTApp
+
+    source, result = cupy.from_dlpack(tensor.clone()), cupy.from_dlpack(want.new_empty(want.shape))
+    signal = result if name == "irfft" else source
+    count = {"2": 2, "n": tensor.ndim}.get(name[-1], 1)
+    axes = {"ndim": count} if axis is None else {"axes": (axis,)}
+    plan = VkFFTApp(signal.shape, signal.dtype, inplace=False, r2c="rfft" in name, **axes)
+    run = plan.ifft if name.startswith("i") else plan.fft
+    return checked(lambda: run(source, result), want)
 
 
 def transform(machine: Machine, name: str, shape: tuple[int, ...], dtype: torch.dtype, axis: int | None = None) -> Race:
@@ -25,7 +55,10 @@ def transform(machine: Machine, name: str, shape: tuple[int, ...], dtype: torch.
     ours, theirs = getattr(wl.fft, name), getattr(torch.fft, name)
     rest: tuple[Any, ...] = () if axis is None else (None, axis)
     moved = x.nbytes + ours(x, *rest).nbytes
-    return Race(lambda: ours(x, *rest), {"cuFFT": lambda: theirs(tensor, *rest)}, bytes=moved)
+    challengers = {"VkFFT": lambda: vkfft(name, tensor, theirs(tensor, *rest), axis)}
+    if name.startswith("i"):
+        challengers["cuFFT, unscaled"] = lambda: cufft_alone(name, tensor, theirs(tensor))
+    return Race(lambda: ours(x, *rest), {"cuFFT": lambda: theirs(tensor, *rest)}, bytes=moved, challengers=challengers)
 
 
 def convolution(machine: Machine, rows: int, length: int, taps: int) -> Race:
@@ -65,6 +98,6 @@ def rows() -> Iterator[Row]:
         yield row("irfft", (batch, n // 2 + 1), torch.complex64)
     yield row("rfft2", (4, 4096, 4096), torch.float32)
     for taps in (9, 31, 33, 255, 4097, 65_537):
-        yield Row(f"fft.convolve float32 64x1048576, {taps} taps", convolution, (64, 2**20, taps))
+        yield Row(f"fft.convolve float32 64x1048576, {taps} taps", convolution, (64, 2**20, taps), note=WHOLE_SIGNAL)
     for n in LENGTHS:
         yield Row(f"fft length {n}", transform, ("fft", (max(1, POINTS // n), n), torch.complex64))

@@ -1,6 +1,6 @@
 """Matrix products against cuBLAS."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -92,11 +92,21 @@ ODD = [
 ]
 
 
+def padded(machine: Machine, shape: Shape) -> Callable[[], torch.Tensor]:
+    """cuBLAS on the next sizes that it likes, as for a user who has padded the operands beforehand."""
+    m, n, k = (size + -size % (64 if size > 2048 else 8) for size in shape[:3])
+    left, right = shape._replace(m=m, n=n, k=k).operands(machine)
+    return lambda: torch.matmul(left, right)
+
+
 def matmul(machine: Machine, shape: Shape) -> Race:
     left, right = shape.operands(machine)
     a, b = machine.share(left), machine.share(right)
     flops = (8 if shape.dtype.is_complex else 2) * shape.batch * shape.m * shape.n * shape.k
-    return Race(lambda: wl.matmul(a, b), {"cuBLAS": lambda: torch.matmul(left, right)}, flops=flops)
+    race = Race(lambda: wl.matmul(a, b), {"cuBLAS": lambda: torch.matmul(left, right)}, flops=flops)
+    if shape.n % 8 or shape.k % 8:
+        race.challengers = {"cuBLAS, padded": lambda: padded(machine, shape)}
+    return race
 
 
 def matmul_tf32(machine: Machine, shape: Shape) -> Race:
@@ -146,6 +156,15 @@ def cube(size: int, dtype: torch.dtype) -> Shape:
     return Shape(size, size, size, dtype=dtype)
 
 
+def row(prefix: str, shape: Shape, floor: float | None = None, goal: float | None = None) -> Row:
+    note = ""
+    if shape.dtype in (f32, torch.complex64):
+        note = "we split float32 for the tensor cores; cuBLAS does not use them at this accuracy"
+    elif shape.n % 8 or shape.k % 8:
+        note = "weak spot: cuBLAS is slow on rows that are not aligned"
+    return Row(f"{prefix} {shape}", matmul, (shape,), floor, goal, note=note)
+
+
 def rows() -> Iterator[Row]:
     targets = [
         (cube(4096, bf16), 0.95, 1.08),
@@ -156,10 +175,10 @@ def rows() -> Iterator[Row]:
         (cube(2048, torch.complex64), 0.9, 2),
     ]
     for shape, floor, goal in targets:
-        yield Row(f"matmul {shape}", matmul, (shape,), floor, goal)
+        yield row("matmul", shape, floor, goal)
     neighbours = [Shape(4095, 4097, 4099, dtype=dtype) for dtype in (bf16, f32, f64)]
     for shape in [*neighbours, cube(1024, f32), Shape(32, 4096, 4096, dtype=f32), cube(2048, torch.complex128)]:
-        yield Row(f"matmul {shape}", matmul, (shape,))
+        yield row("matmul", shape)
     yield Row("matmul tf32 4096x4096x4096 nt", matmul_tf32, (cube(4096, f32),))
     yield Row("gemm bf16 8192x3072x768 with bias and GELU", linear_gelu, (Shape(8192, 3072, 768),))
 
@@ -171,6 +190,6 @@ def rows() -> Iterator[Row]:
 
     for shapes in MODELS.values():
         for shape in shapes:
-            yield Row(f"model matmul {shape}", matmul, (shape,))
+            yield row("model matmul", shape)
     for shape in ODD:
-        yield Row(f"odd matmul {shape}", matmul, (shape,))
+        yield row("odd matmul", shape)

@@ -1,5 +1,6 @@
 """Optimizer steps against PyTorch's fastest form of each."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,7 +9,8 @@ import torch
 
 import warploom as wl
 import warploom.torch
-from bench import Machine, Race, Row, relative_error
+from bench import Machine, Race, Row, compiled, relative_error
+from bench.foreach import ForeachOptimizer
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -36,37 +38,28 @@ OPTIONS: dict[str, dict[str, float]] = {"SGD": {"momentum": 0.9}, "LAMB": {"weig
 BYTES = {"SGD": 20, "AdamW": 28, "RMSprop": 20, "Adagrad": 20, "LAMB": 28}
 
 
-class ForeachLamb:
-    """PyTorch has no LAMB: this is its formula in foreach ops, with no wait for the host."""
-
-    def __init__(self, params: list[torch.Tensor], lr: float, weight_decay: float) -> None:
-        self.params, self.lr, self.weight_decay = params, lr, weight_decay
-        self.means = [torch.zeros_like(p) for p in params]
-        self.squares = [torch.zeros_like(p) for p in params]
-        self.count = 0
-
-    def step(self) -> None:
-        self.count += 1
-        grads = [p.grad for p in self.params if p.grad is not None]
-        torch._foreach_lerp_(self.means, grads, 0.1)
-        torch._foreach_mul_(self.squares, 0.999)
-        torch._foreach_addcmul_(self.squares, grads, grads, 0.001)
-        roots = torch._foreach_sqrt(self.squares)
-        unbias = (1 - 0.999**self.count) ** 0.5
-        torch._foreach_add_(roots, 1e-6 * unbias)
-        updates = torch._foreach_mul(self.params, self.weight_decay)
-        torch._foreach_addcdiv_(updates, self.means, roots, unbias / (1 - 0.9**self.count))
-        weight, update = torch.stack(torch._foreach_norm(self.params)), torch.stack(torch._foreach_norm(updates))
-        torch._foreach_mul_(updates, torch.where((weight > 0) & (update > 0), weight / update, 1).unbind())
-        torch._foreach_add_(self.params, updates, alpha=-self.lr)
-
-
 def peer(name: str, params: list[torch.Tensor]) -> tuple[str, Any]:
     options = OPTIONS.get(name, {})
     if name == "LAMB":
-        return "PyTorch foreach", ForeachLamb(params, 1e-3, **options)
+        return "PyTorch foreach", ForeachOptimizer(name, params)
     form = "fused" if name in ("SGD", "AdamW") else "foreach"
     return f"PyTorch {form}", getattr(torch.optim, name)(params, lr=1e-3, **options, **{form: True})
+
+
+@functools.lru_cache(maxsize=1)  # compiling takes up to a minute, and neighbouring rows race the same step
+def compiled_step(machine: Machine, name: str, shapes: Shapes) -> Callable[[], None]:
+    """The step under torch.compile, replayed as a CUDA graph so that Python and its guards cost nothing."""
+    weights, grads = ([machine.randn(shape) for shape in shapes] for _ in range(2))
+    params, eager = with_gradients(weights, grads), with_gradients(weights, grads)
+    step = compiled(ForeachOptimizer(name, params, count=torch.zeros((), device=machine.torch_device)).step)
+    step()
+    peer(name, eager)[1].step()
+    if not same_change(params, eager, weights):
+        raise AssertionError("the compiled step differs from the eager one")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return lambda keeps_its_tensors=step: graph.replay()
 
 
 def with_gradients(weights: list[torch.Tensor], grads: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -139,7 +132,10 @@ def race(
         return params
 
     traffic = (BYTES[name] + 4 * (max_grad_norm is not None)) * sum(weight.numel() for weight in weights)
-    return Race(ours, {label: theirs}, check=lambda got: same_change(got, theirs(), weights), bytes=traffic)
+    race = Race(ours, {label: theirs}, check=lambda got: same_change(got, theirs(), weights), bytes=traffic)
+    if shapes is not SMALL and max_grad_norm is None:
+        race.challengers = {"torch.compile": lambda: compiled_step(machine, name, tuple(shapes))}
+    return race
 
 
 def against_cuda(machine: Machine, name: str, two_passes: bool = False) -> Race:
@@ -157,10 +153,12 @@ def against_cuda(machine: Machine, name: str, two_passes: bool = False) -> Race:
 
 def rows() -> Iterator[Row]:
     targets = {"AdamW": (1.1, 1.2), "SGD": (1.1, 1.2), "RMSprop": (2.7, 3.1), "Adagrad": (2.7, 3.1), "LAMB": (3, 4)}
-    for face in ("wl.optim", "warploom.torch"):
-        for name, (floor, goal) in targets.items():
-            yield Row(f"{face}.{name} f32 GPT-2", race, (name, GPT2, face), floor=floor, goal=goal)
-        yield Row(f"{face}.AdamW f32 4000 small arrays", race, ("AdamW", SMALL, face), floor=5)
+    faces = ("wl.optim", "warploom.torch")
+    for (name, (floor, goal)), face in itertools.product(targets.items(), faces):
+        yield Row(f"{face}.{name} f32 GPT-2", race, (name, GPT2, face), floor=floor, goal=goal)
+    for face in faces:
+        note = "weak spot: PyTorch's time is that of handling each tensor on the host"
+        yield Row(f"{face}.AdamW f32 4000 small arrays", race, ("AdamW", SMALL, face), floor=5, note=note)
     yield Row("wl.optim.AdamW f32 GPT-2, clipped", race, ("AdamW", GPT2, "wl.optim", 1.0))
     yield Row("wl.optim.AdamW f32 101 odd arrays", race, ("AdamW", ODD))
     yield Row("wl.optim.LAMB f32 101 odd arrays", race, ("LAMB", ODD))

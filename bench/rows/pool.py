@@ -9,6 +9,8 @@ import warploom as wl
 from bench import Machine, Race, Row
 from bench.rows.softmax import eager_and_compiled
 
+SLOW_GRADIENT = "weak spot: PyTorch's eager kernel runs far under the copy rate"
+
 
 def pooling(
     machine: Machine, op: str, shape: tuple[int, ...], dtype: torch.dtype, channels_last: bool, size: int, stride: int
@@ -44,5 +46,5 @@ def rows() -> Iterator[Row]:
     yield row("max_pool2d", shape, floor=0.95, goal=1.05)
     yield row("max_pool2d", (127, 65, 111, 113))
     yield row("max_pool2d", shape, True)
-    yield row("max_pool2d_backward", shape)
-    yield row("avg_pool2d_backward", shape, size=2)
+    yield row("max_pool2d_backward", shape, note=SLOW_GRADIENT)
+    yield row("avg_pool2d_backward", shape, size=2, note=SLOW_GRADIENT)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import warploom as wl
-from bench import Machine, Race, Row
+from bench import Machine, Race, Row, compiled
 
 Axis = int | tuple[int, ...] | None
 
@@ -26,9 +26,7 @@ def reduction(machine: Machine, op: str, shape: tuple[int, ...], axis: Axis, dty
     x, ours, theirs = machine.share(tensor), getattr(wl, op), PEERS[op]
     peers = {"PyTorch": lambda: theirs(tensor, axis)}
     if machine.device.info.is_gpu:
-        torch.compiler.reset()
-        compiled = torch.compile(lambda x: theirs(x, axis), dynamic=False)
-        peers["torch.compile"] = lambda: compiled(tensor)
+        peers["torch.compile"] = compiled(lambda x: theirs(x, axis), tensor)
     # PyTorch's own float32 norm of 2^24 elements is off by 7e-4 on a CPU.
     reference = (lambda: theirs(tensor.double(), axis)) if op == "norm" else None
     return Race(lambda: ours(x, axis), peers, reference, bytes=x.nbytes)
@@ -38,8 +36,8 @@ def squared_distances(machine: Machine, shape: tuple[int, ...]) -> Race:
     a, b = machine.randn(shape), machine.randn(shape)
     x, y = machine.share(a), machine.share(b)
     fused = wl.fuse(lambda x, y: wl.sum((x - y) * (x - y), axis=-1))
-    compiled = torch.compile(lambda x, y: ((x - y) * (x - y)).sum(-1), dynamic=False)
-    return Race(lambda: fused(x, y), {"torch.compile": lambda: compiled(a, b)}, bytes=2 * x.nbytes)
+    peer = compiled(lambda x, y: ((x - y) * (x - y)).sum(-1), a, b)
+    return Race(lambda: fused(x, y), {"torch.compile": peer}, bytes=2 * x.nbytes)
 
 
 def row(op: str, shape: tuple[int, ...], axis: Axis = None, dtype: torch.dtype = torch.float32, **targets: Any) -> Row:

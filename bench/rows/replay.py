@@ -29,7 +29,7 @@ def replay(machine):
     for _ in range(10):
         replayed()
         uncaptured()
-    return Race(replayed, {"uncaptured": uncaptured}, tolerance=0)
+    return Race(replayed, {"uncaptured": uncaptured}, tolerance=0, counts_python=True)
 
 
 def rows():

@@ -1,12 +1,12 @@
 """Nearest neighbours, the matrix of distances, and topk."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 import warploom as wl
-from bench import Machine, Race, Row
+from bench import Machine, Race, Row, require_close
 
 NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 
@@ -17,6 +17,15 @@ def scores(queries: torch.Tensor, base: torch.Tensor, metric: str) -> torch.Tens
     if metric == "cosine":
         queries, base = (torch.nn.functional.normalize(x) for x in (queries, base))
     return queries @ base.T
+
+
+def flashlib_knn(queries: torch.Tensor, base: torch.Tensor, k: int) -> Callable[[], Any]:
+    """It has only l2, which is as much work as any metric. It multiplies float32 as tf32, and so is not exact."""
+    from flashlib import flash_knn
+
+    nearest = torch.cdist(queries[:8].float(), base.float()).topk(k, largest=False).values
+    require_close(flash_knn(queries, base, k)[0][:8].sqrt(), nearest, 1e-2)
+    return lambda: flash_knn(queries, base, k)
 
 
 def knn(machine: Machine, shape: tuple[int, int, int], dtype: torch.dtype, k: int, metric: str, kind: str) -> Race:
@@ -45,6 +54,7 @@ def knn(machine: Machine, shape: tuple[int, int, int], dtype: torch.dtype, k: in
         bytes=base.nbytes,
         flops=2 * count * rows * dimension if count > 16 else 0,
         weighs_memory=True,
+        challengers={"FlashLib": lambda: flashlib_knn(queries, base, k)} if k <= 128 else {},
     )
 
 
@@ -84,6 +94,8 @@ def rows() -> Iterator[Row]:
         yield knn_row((count, million, 384), dtype, kind="sorted", floor=1)
     yield Row("pairwise l2 f32 8192x8192x128", pairwise, ((8192, 8192, 128), False), floor=2, goal=5)
 
+    for dtype in (torch.float16, torch.float32):
+        yield knn_row((1024, million, 128), dtype, metric="l2")
     yield knn_row((1000, 1_000_003, 383), torch.float32)
     yield knn_row((1024, million, 384), torch.float16, k=128)
     yield knn_row((1024, million, 384), torch.bfloat16, metric="cosine")
@@ -108,4 +120,5 @@ def rows() -> Iterator[Row]:
         ((64, 100000), 5000),
         ((4096, 4096), 1024),
     ]:
-        yield Row(f"topk f32 {shape[0]}x{shape[1]} top {k}", topk, (shape, k))
+        note = "weak spot: PyTorch reads a row once for each digit that it selects" if k <= 50 else ""
+        yield Row(f"topk f32 {shape[0]}x{shape[1]} top {k}", topk, (shape, k), note=note)

@@ -1,4 +1,4 @@
-"""The softmax family."""
+"""The softmax family, against PyTorch, Liger and QuACK."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,19 +6,51 @@ from typing import Any
 import torch
 
 import warploom as wl
-from bench import Machine, Race, Row
+from bench import Machine, Race, Row, checked, compiled
 
 
 def eager_and_compiled(function: Callable[..., Any], *tensors: torch.Tensor) -> dict[str, Callable[[], Any]]:
-    torch.compiler.reset()
-    compiled = torch.compile(function, dynamic=False)
-    return {"PyTorch": lambda: function(*tensors), "torch.compile": lambda: compiled(*tensors)}
+    return {"PyTorch": lambda: function(*tensors), "torch.compile": compiled(function, *tensors)}
+
+
+def liger_softmax(x: torch.Tensor) -> Callable[[], Any]:
+    from liger_kernel.ops import LigerSoftmaxFunction
+
+    return checked(lambda: LigerSoftmaxFunction.apply(x), x.softmax(-1))
+
+
+def quack_softmax(x: torch.Tensor) -> Callable[[], Any]:
+    import quack
+
+    return checked(lambda: quack.softmax(x), x.softmax(-1))
+
+
+def liger_loss(logits: torch.Tensor, labels: torch.Tensor) -> Callable[[], Any]:
+    """It writes the gradient over the logits, and so has a copy of them."""
+    from liger_kernel.ops import LigerCrossEntropyFunction
+
+    own = logits.clone().requires_grad_()
+
+    def call() -> Any:
+        return LigerCrossEntropyFunction.apply(own, labels, None)[0]
+
+    return checked(call, torch.nn.functional.cross_entropy(logits, labels))
+
+
+def quack_loss(logits: torch.Tensor, labels: torch.Tensor) -> Callable[[], Any]:
+    from quack.cross_entropy import cross_entropy_fwd
+
+    want = torch.nn.functional.cross_entropy(logits, labels)
+    return checked(lambda: cross_entropy_fwd(logits, labels, return_dx=True)[0].mean(), want, 1e-2)
 
 
 def forward(machine: Machine, op: str, shape: tuple[int, ...], dtype: torch.dtype, axis: int) -> Race:
     tensor = machine.randn(shape, dtype)
     x, ours, theirs = machine.share(tensor), getattr(wl, op), getattr(torch, op)
-    return Race(lambda: ours(x, axis), eager_and_compiled(lambda x: theirs(x, axis), tensor), bytes=2 * x.nbytes)
+    race = Race(lambda: ours(x, axis), eager_and_compiled(lambda x: theirs(x, axis), tensor), bytes=2 * x.nbytes)
+    if op == "softmax" and axis == -1:
+        race.challengers = {"Liger": lambda: liger_softmax(tensor), "QuACK": lambda: quack_softmax(tensor)}
+    return race
 
 
 def on_cpu(machine: Machine, shape: tuple[int, ...]) -> Race:
@@ -40,7 +72,8 @@ def loss(machine: Machine, op: str, shape: tuple[int, ...], dtype: torch.dtype, 
     logits, labels = map(machine.share, tensors)
     grad_and_loss = torch.func.grad_and_value(torch.nn.functional.cross_entropy)
     peers = eager_and_compiled(lambda logits, labels: grad_and_loss(logits, labels)[::-1], *tensors)
-    return Race(lambda: wl.cross_entropy(logits, labels), peers, bytes=2 * logits.nbytes)
+    challengers = {"Liger": lambda: liger_loss(*tensors), "QuACK": lambda: quack_loss(*tensors)}
+    return Race(lambda: wl.cross_entropy(logits, labels), peers, bytes=2 * logits.nbytes, challengers=challengers)
 
 
 def row(op: str, shape: tuple[int, ...], dtype: torch.dtype = torch.bfloat16, axis: int = -1, **targets: Any) -> Row:

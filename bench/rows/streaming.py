@@ -3,7 +3,8 @@
 import torch
 
 import warploom as wl
-from bench import Race, Row
+from bench import Race, Row, compiled
+from bench.rows.softmax import eager_and_compiled
 
 F32, BF16 = torch.float32, torch.bfloat16
 LARGE = 1 << 28
@@ -18,6 +19,11 @@ OPS = {
 }
 
 
+def against(ours, function, *tensors, **fields):
+    challengers = {"torch.compile": lambda: compiled(function, *tensors)}
+    return Race(ours, {"PyTorch": lambda: function(*tensors)}, challengers=challengers, **fields)
+
+
 def elementwise(machine, name, size, dtype, offset=0):
     count, ours, peer = OPS[name]
     tensors = [machine.randn(size + offset, dtype)[offset:] for _ in range(count)]
@@ -29,13 +35,13 @@ def cast(machine, size, source, target):
     tensor = machine.randn(size, source)
     x, dtype = machine.share(tensor), getattr(wl, str(target).removeprefix("torch."))
     moved = size * (source.itemsize + target.itemsize)
-    return Race(lambda: x.astype(dtype), {"PyTorch": lambda: tensor.to(target)}, bytes=moved)
+    return against(lambda: x.astype(dtype), lambda x: x.to(target), tensor, bytes=moved)
 
 
 def bias(machine, shape, dtype):
     tensor, row = machine.randn(shape, dtype), machine.randn(shape[-1], dtype)
     x, b = machine.share(tensor), machine.share(row)
-    return Race(lambda: x + b, {"PyTorch": lambda: tensor + row}, bytes=2 * x.nbytes)
+    return against(lambda: x + b, lambda x, b: x + b, tensor, row, bytes=2 * x.nbytes)
 
 
 def chain(library):
@@ -45,28 +51,30 @@ def chain(library):
 def fused(machine, size, dtype):
     tensors = [machine.randn(size, dtype) for _ in range(2)]
     arrays = [machine.share(tensor) for tensor in tensors]
-    ours, compiled = wl.fuse(chain(wl)), torch.compile(chain(torch), dynamic=False)
-    return Race(lambda: ours(*arrays), {"torch.compile": lambda: compiled(*tensors)}, bytes=3 * arrays[0].nbytes)
+    ours = wl.fuse(chain(wl))
+    return Race(lambda: ours(*arrays), {"torch.compile": compiled(chain(torch), *tensors)}, bytes=3 * arrays[0].nbytes)
 
 
 def transpose(machine, shape, dtype):
     tensor = machine.randn(shape, dtype)
-    x, compiled = machine.share(tensor), torch.compile(lambda x: x.mT.contiguous(), dynamic=False)
-    peers = {"PyTorch": lambda: tensor.mT.contiguous(), "torch.compile": lambda: compiled(tensor)}
+    x = machine.share(tensor)
+    peers = eager_and_compiled(lambda x: x.mT.contiguous(), tensor)
     return Race(lambda: wl.copy(wl.matrix_transpose(x)), peers, bytes=2 * x.nbytes)
 
 
 def concat(machine, count, shape, axis):
     tensors = [machine.randn(shape) for _ in range(count)]
     arrays = [machine.share(tensor) for tensor in tensors]
-    peers = {"PyTorch": lambda: torch.cat(tensors, axis)}
-    return Race(lambda: wl.concat(arrays, axis=axis), peers, bytes=2 * count * arrays[0].nbytes)
+    moved = 2 * count * arrays[0].nbytes
+    return against(
+        lambda: wl.concat(arrays, axis=axis), lambda *x: torch.cat(x, axis), *tensors, bytes=moved, counts_python=True
+    )
 
 
 def one_call(machine):
     a, b = machine.randn(1024), machine.randn(1024)
     x, y = machine.share(a), machine.share(b)
-    return Race(lambda: wl.add(x, y), {"PyTorch": lambda: torch.add(a, b)})
+    return Race(lambda: wl.add(x, y), {"PyTorch": lambda: torch.add(a, b)}, counts_python=True)
 
 
 def on_cpu(machine, name, size):
