@@ -73,7 +73,7 @@ std::optional<Id> Trace::fold(Op op, DType dtype, const std::vector<Id>& operand
 Id Trace::pure(Op op, DType dtype, std::vector<Id> operands, std::uint64_t bits, Id target) {
   if (const std::optional<Id> folded = fold(op, dtype, operands)) return *folded;
   Id& known = pure_values_.try_emplace({op, dtype, bits, target, operands}, ir::none).first->second;
-  if (known != ir::none && scopes_[value_blocks_[known]].is_open) return known;
+  if (known != ir::none && is_in_scope(known)) return known;
 
   // A branch or loop joins its parent only when it closes, so what goes to block 0 meanwhile comes before it.
   const Id block = op <= Op::group_count ? 0 : open_blocks_.back();

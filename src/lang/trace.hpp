@@ -14,6 +14,8 @@ namespace warploom::lang {
 using ir::Id;
 using ir::Op;
 
+struct Primitive;
+
 /// Builds IR while a kernel's or function's definition runs. For as long as it lives it is this thread's current trace.
 class Trace {
  public:
@@ -50,6 +52,7 @@ class Trace {
   ir::Instruction reopen_branch(Id body, kernel::Location where);
   bool inside_loop() const;
 
+  bool is_in_scope(Id value) const { return scopes_[value_blocks_[value]].is_open; }
   // Each throws if the thing was made inside a block that has ended.
   void check_value(Id value) const { check_open(value_blocks_[value], "value"); }
   void check_variable(Id variable) const { check_open(variable_blocks_[variable], "variable"); }
@@ -71,6 +74,10 @@ class Trace {
   /// The second halves of complex scalars, which take no launch argument of their own.
   std::vector<Id> imaginary_parameters;
   bool workgroup_size_was_read = false;
+  /// Where an outline collects what it calls (outline.hpp). Null if calls are expanded.
+  std::vector<Primitive>* primitives = nullptr;
+  /// The results of calls so far, by what was called and its operands.
+  std::map<std::pair<std::string, std::vector<Id>>, std::vector<Id>> calls;
 
  private:
   struct Scope {

@@ -83,6 +83,27 @@ Normal standard_normal(const Expr& x, const Promoted& type) {
   return {select(x < 0, tail, 1 - tail), bell * peak_density};
 }
 
+Expr exact_form(const Expr& x, const Promoted& type) {
+  const auto everywhere = [&] { return gated(x, standard_normal(x, type).cdf); };
+  if (!takes_short_path(x)) return everywhere();
+  const Expr size = magnitude(x);
+  const Expr usual = with_sign_of(fma(-size, normal_tail(size), max(x, 0)), x);
+  return unless(reaches(x, 8), usual, everywhere);
+}
+
+Expr exact_form_slope(const Expr& x, const Promoted& type) {
+  const auto everywhere = [&] {
+    const Normal normal = standard_normal(x, type);
+    return fma(bounded(x, 1000), normal.density, normal.cdf);
+  };
+  if (!takes_short_path(x)) return everywhere();
+  const Expr size = magnitude(x);
+  const Expr bell = moderate_exp2(opaque(size * size * (-std::numbers::log2e / 2)));
+  const Expr at_minus_size = opaque(fma(size * -peak_density, bell, normal_tail(size)));
+  const Expr usual = select(x < 0, at_minus_size, 1 - at_minus_size);
+  return unless(reaches(x, 8), usual, everywhere);
+}
+
 // The tanh form of GELU is x * logistic(x * (linear + cubic * x^2)).
 constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double cubic = 0.044715 * linear;
@@ -94,6 +115,13 @@ Expr tanh_form_value(const Expr& x, const Promoted& type) {
   return approximate_gate(x, fma(x * x, cubic * -std::numbers::log2e, linear * -std::numbers::log2e));
 }
 
+Expr tanh_form_slope(const Expr& x, const Promoted& type) {
+  const Expr finite = bounded(x, 1000);
+  const Logistic gate = tanh_form_gate(x, type);
+  const Expr steepness = finite * fma(finite * finite, 3 * cubic, linear);
+  return gate.value * fma(steepness, gate.complement, 1);
+}
+
 bool is_tanh_form(std::string_view op, GeluForm form) {
   require(form.approximate == "none" || form.approximate == "tanh",
           R"({}: approximate must be "none" or "tanh", not "{}")", op, form.approximate);
@@ -102,7 +130,11 @@ bool is_tanh_form(std::string_view op, GeluForm form) {
 
 }  // namespace
 
-Expr relu(const Expr& x) { return promote(x).real("relu").dtype == bool_ ? x : maximum(x, 0); }
+Expr relu(const Expr& x) {
+  const Promoted type = promote(x).real("relu");
+  if (!is_floating(type.dtype)) return type.dtype == bool_ ? x : maximum(x, 0);
+  return type.apply("relu", {x}, [](const Exprs& v) { return maximum(v[0], 0); });
+}
 
 Expr relu_backward(const Expr& grad, const Expr& x) {
   const Promoted type = promote(grad, x).real("relu_backward");
@@ -111,7 +143,7 @@ Expr relu_backward(const Expr& grad, const Expr& x) {
 
 Expr sigmoid(const Expr& x) {
   const Promoted type = promote(x).inexact().real("sigmoid");
-  return type.result(logistic_value(type.operand(x), type));
+  return type.apply("sigmoid", {x}, [type](const Exprs& v) { return logistic_value(v[0], type); });
 }
 
 Expr sigmoid_backward(const Expr& grad, const Expr& y) {
@@ -126,15 +158,15 @@ Expr tanh_backward(const Expr& grad, const Expr& y) {
 
 Expr swish(const Expr& x) {
   const Promoted type = promote(x).inexact().real("swish");
-  const Expr value = type.operand(x);
-  return type.result(gated(value, logistic_value(value, type)));
+  return type.apply("swish", {x}, [type](const Exprs& v) { return gated(v[0], logistic_value(v[0], type)); });
 }
 
 Expr swish_backward(const Expr& grad, const Expr& x) {
   const Promoted type = promote(grad, x).inexact().real("swish_backward");
-  const Expr value = type.operand(x);
-  const Logistic gate = logistic(value, type);
-  return type.result(type.operand(grad) * (gate.value * fma(bounded(value, 1000), gate.complement, 1)));
+  return type.apply("swish_backward", {grad, x}, [type](const Exprs& v) {
+    const Logistic gate = logistic(v[1], type);
+    return v[0] * (gate.value * fma(bounded(v[1], 1000), gate.complement, 1));
+  });
 }
 
 Expr softplus(const Expr& x) {
@@ -143,34 +175,17 @@ Expr softplus(const Expr& x) {
 
 Expr gelu(const Expr& x, GeluForm form) {
   const Promoted type = promote(x).inexact().real("gelu");
-  const Expr value = type.operand(x);
-  if (is_tanh_form("gelu", form)) return type.result(gated(value, tanh_form_value(value, type)));
-  const auto everywhere = [&] { return gated(value, standard_normal(value, type).cdf); };
-  if (!takes_short_path(value)) return type.result(everywhere());
-  const Expr size = magnitude(value);
-  const Expr usual = with_sign_of(fma(-size, normal_tail(size), max(value, 0)), value);
-  return type.result(unless(reaches(value, 8), usual, everywhere));
+  if (is_tanh_form("gelu", form))
+    return type.apply("gelu_tanh", {x}, [type](const Exprs& v) { return gated(v[0], tanh_form_value(v[0], type)); });
+  return type.apply("gelu", {x}, [type](const Exprs& v) { return exact_form(v[0], type); });
 }
 
 Expr gelu_backward(const Expr& grad, const Expr& x, GeluForm form) {
   const Promoted type = promote(grad, x).inexact().real("gelu_backward");
-  const Expr value = type.operand(x);
-  const Expr finite = bounded(value, 1000);
-  if (is_tanh_form("gelu_backward", form)) {
-    const Logistic gate = tanh_form_gate(value, type);
-    const Expr steepness = finite * fma(finite * finite, 3 * cubic, linear);
-    return type.result(type.operand(grad) * (gate.value * fma(steepness, gate.complement, 1)));
-  }
-  const auto everywhere = [&] {
-    const Normal normal = standard_normal(value, type);
-    return fma(finite, normal.density, normal.cdf);
-  };
-  if (!takes_short_path(value)) return type.result(type.operand(grad) * everywhere());
-  const Expr size = magnitude(value);
-  const Expr bell = moderate_exp2(opaque(size * size * (-std::numbers::log2e / 2)));
-  const Expr at_minus_size = opaque(fma(size * -peak_density, bell, normal_tail(size)));
-  const Expr usual = select(value < 0, at_minus_size, 1 - at_minus_size);
-  return type.result(type.operand(grad) * unless(reaches(value, 8), usual, everywhere));
+  const bool is_tanh = is_tanh_form("gelu_backward", form);
+  return type.apply(is_tanh ? "gelu_tanh_backward" : "gelu_backward", {grad, x}, [type, is_tanh](const Exprs& v) {
+    return v[0] * (is_tanh ? tanh_form_slope(v[1], type) : exact_form_slope(v[1], type));
+  });
 }
 
 Activation parse_activation(std::string_view op, std::string_view name) {

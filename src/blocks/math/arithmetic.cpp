@@ -80,27 +80,34 @@ Expr integer_pow(const Expr& base, const Expr& exponent) {
   return select((exponent < 0) & (base != 1) & (base != -1), 0, result);
 }
 
+Expr unit_sign(const Expr& x) { return cast(x > 0, x.dtype()) - cast(x < 0, x.dtype()); }
+
 Expr rounding(std::string_view op, Intrinsic function, const Expr& x) {
   const Promoted type = promote(x).real(op);
   return is_floating(type.dtype) ? type.result(intrinsic(function, type.operand(x))) : x;
 }
 
-Expr extreme(std::string_view op, const Expr& first, const Expr& second, bool greater) {
+Expr real_extreme(const Expr& a, const Expr& b, bool greater) {
+  // max.NaN came with the same devices as mma.sync on bfloat16.
+  if (a.dtype() == float32 && target().capabilities.inline_ptx && target().capabilities.warp_mma) {
+    return native({.text = greater ? "max.NaN.f32 %0, %1, %2;" : "min.NaN.f32 %0, %1, %2;",
+                   .results = {float32},
+                   .inputs = {a, b},
+                   .pure = true,
+                   .touches_memory = false})[0];
+  }
+  const Expr keeps_a = is_nan(a) | (greater ? a > b : a < b);
+  return select(keeps_a, a, b);
+}
+
+/// The primitives differ only in their derivatives at a tie.
+Expr extreme(std::string_view op, std::string_view primitive, const Expr& first, const Expr& second, bool greater) {
   const Promoted type = promote(first, second).real(op);
   const Expr a = type.operand(first);
   const Expr b = type.operand(second);
   if (type.dtype == bool_) return type.result(greater ? a | b : a & b);
   if (is_integer(type.dtype)) return type.result(greater ? max(a, b) : min(a, b));
-  // max.NaN came with the same devices as mma.sync on bfloat16.
-  if (a.dtype() == float32 && target().capabilities.inline_ptx && target().capabilities.warp_mma) {
-    return type.result(native({.text = greater ? "max.NaN.f32 %0, %1, %2;" : "min.NaN.f32 %0, %1, %2;",
-                               .results = {float32},
-                               .inputs = {a, b},
-                               .pure = true,
-                               .touches_memory = false})[0]);
-  }
-  const Expr keeps_a = is_nan(a) | (greater ? a > b : a < b);
-  return type.result(select(keeps_a, a, b));
+  return type.apply(primitive, {a, b}, [greater](const Exprs& v) { return real_extreme(v[0], v[1], greater); });
 }
 
 Expr either_part(const Expr& x, Expr (*test)(const Expr&)) {
@@ -179,9 +186,10 @@ Expr pow(const Expr& base, const Expr& exponent) {
     if (power->real() == 3) return type.result(x * x * x);
   }
   const Expr y = type.operand(exponent);
-  if (is_integer(type.dtype)) return type.result(integer_pow(x, y));
-  if (is_complex(type.dtype)) return type.result(complex_pow(x, y));
-  return type.result(exponent.firmness() == Firmness::number ? pow_by_number(x, y) : real_pow(x, y));
+  Binary function = exponent.firmness() == Firmness::number ? pow_by_number : real_pow;
+  if (!is_floating(type.dtype)) function = is_integer(type.dtype) ? integer_pow : complex_pow;
+  return type.apply(function == pow_by_number ? "pow_by_number" : "pow", {x, y},
+                    [function](const Exprs& v) { return function(v[0], v[1]); });
 }
 
 Expr abs(const Expr& x) {
@@ -190,16 +198,15 @@ Expr abs(const Expr& x) {
   const Expr value = type.operand(x);
   // Drivers take their own abs never to be negative, but that of the least integer is.
   if (is_integer(type.dtype)) return type.result(select(value < 0, -value, value));
-  return type.result(is_complex(type.dtype) ? real_hypot(real(value), imag(value)) : magnitude(value));
+  return type.result(is_complex(type.dtype) ? hypot(real(value), imag(value)) : magnitude(value));
 }
 
 Expr sign(const Expr& x) {
   const Promoted type = promote(x);
   if (type.dtype == bool_) return x;
   const Expr value = type.operand(x);
-  if (is_complex(type.dtype)) return type.result(complex_sign(value));
-  const Expr unit = cast(value > 0, value.dtype()) - cast(value < 0, value.dtype());
-  return type.result(is_floating(type.dtype) ? select(is_nan(value), value, unit) : unit);
+  if (is_integer(type.dtype)) return type.result(unit_sign(value));
+  return apply_inexact("sign", x, [](const Expr& r) { return select(is_nan(r), r, unit_sign(r)); }, complex_sign);
 }
 
 Expr signbit(const Expr& x) { return sign_is_set(promote(x).inexact().real("signbit").operand(x)); }
@@ -217,12 +224,12 @@ Expr round(const Expr& x) {
   return rounding("round", Intrinsic::round, x);
 }
 
-Expr maximum(const Expr& a, const Expr& b) { return extreme("maximum", a, b, true); }
-Expr minimum(const Expr& a, const Expr& b) { return extreme("minimum", a, b, false); }
+Expr maximum(const Expr& a, const Expr& b) { return extreme("maximum", "maximum", a, b, true); }
+Expr minimum(const Expr& a, const Expr& b) { return extreme("minimum", "minimum", a, b, false); }
 
 Expr clip(const Expr& x, const Expr& min, const Expr& max) {
-  const Expr raised = min.defined() ? extreme("clip", x, min, true) : x;
-  return max.defined() ? extreme("clip", raised, max, false) : raised;
+  const Expr raised = min.defined() ? extreme("clip", "clip_below", x, min, true) : x;
+  return max.defined() ? extreme("clip", "clip_above", raised, max, false) : raised;
 }
 
 Expr where(const Expr& condition, const Expr& if_true, const Expr& if_false) {

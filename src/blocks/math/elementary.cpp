@@ -98,10 +98,10 @@ Expr erf(const Expr& x) { return apply_inexact("erf", x, real_erf); }
 Expr erfc(const Expr& x) { return apply_inexact("erfc", x, real_erfc); }
 
 Expr angle(const Expr& z) {
-  return apply_inexact(
-      "angle", z,
-      [](const Expr& x) { return select(is_nan(x), x, select(sign_is_set(x), like(x, std::numbers::pi), 0)); },
-      [](const Expr& w) { return real_atan2(imag(w), real(w)); });
+  if (is_complex(z.dtype())) return atan2(imag(z), real(z));
+  return apply_inexact("angle", z, [](const Expr& x) {
+    return select(is_nan(x), x, select(sign_is_set(x), like(x, std::numbers::pi), 0));
+  });
 }
 
 }  // namespace warploom

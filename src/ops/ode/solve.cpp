@@ -80,9 +80,9 @@ void trace(const RightHandSide& f, BatchSpec& spec, Device device, Tables& table
                 term = cast(term, spec.dtype);
                 if (!tableau_of(spec.method).is_adaptive()) term = scales.take_from(term);
               }
-              spec.f_cost = traced_cost();
               return terms;
             }};
+  spec.f_cost = cost_of(spec.f, device.info());
 }
 
 int choose_threads(const DeviceInfo& info, std::int64_t systems) {

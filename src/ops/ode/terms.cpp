@@ -1,9 +1,11 @@
 #include "ops/ode/terms.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "lang/access.hpp"
+#include "lang/outline.hpp"
 
 namespace warploom::ops::ode {
 namespace {
@@ -48,9 +50,11 @@ int cost_of(const ir::Instruction& instruction) {
 
 }  // namespace
 
-int traced_cost() {
+int cost_of(const kernel::Function& f, const DeviceInfo& device) {
+  const auto inlined = [&](std::span<const Expr> x) { return f(x, std::array{kernel::input("tables", x[0].dtype())}); };
+  const lang::Outline expanded = lang::trace_outline("f", device, f.argument_types(), inlined, lang::Calls::expanded);
   int cost = 0;
-  ir::for_each_instruction(lang::Trace::current().kernel(), [&](const auto& each) { cost += cost_of(each); });
+  ir::for_each_instruction(expanded.code, [&](const auto& each) { cost += cost_of(each); });
   return cost;
 }
 

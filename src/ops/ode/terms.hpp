@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "warploom/kernel/value.hpp"
+#include "warploom/kernel/function.hpp"
 
-// What the solvers learn from f's code, while it is being traced.
+// What the solvers learn from f's code.
 namespace warploom::ops::ode {
 
-/// Roughly the machine instructions that have been traced so far.
-int traced_cost();
+/// Roughly its machine instructions.
+int cost_of(const kernel::Function& f, const DeviceInfo& device);
 
 /// The constants by which whole terms of f are multiplied or divided, as in 10 * (y[1] - y[0]). A fixed step multiplies
 /// each term by its size anyway, so they join that, which saves an operation and its rounding at every stage.
