@@ -32,7 +32,28 @@ Progress follow(const Kernel& kernel, Id block, Progress progress) {
   return progress;
 }
 
+/// Returns whether the block holds a barrier.
+bool fence_branches(Kernel& kernel, Id block) {
+  if (block == none) return false;
+  bool holds_barrier = false;
+  for (const Instruction& instruction : kernel.blocks[block]) {
+    const bool in_body = fence_branches(kernel, instruction.body);
+    const bool inside = fence_branches(kernel, instruction.otherwise) || in_body;
+    holds_barrier |= inside || instruction.op == Op::barrier;
+    if (!inside || instruction.op != Op::branch) continue;
+    for (const Id side : {instruction.body, instruction.otherwise}) {
+      if (side != none) kernel.blocks[side].push_back({.op = Op::barrier, .bits = static_cast<std::uint64_t>(side)});
+    }
+  }
+  return holds_barrier;
+}
+
 }  // namespace
+
+Kernel with_branches_fenced(Kernel kernel) {
+  fence_branches(kernel, 0);
+  return kernel;
+}
 
 bool loads_input_late(const Kernel& kernel) { return follow(kernel, 0, {}).loads_late; }
 

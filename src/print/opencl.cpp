@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/require.hpp"
+#include "ir/fences.hpp"
 #include "print/c_printer.hpp"
 
 namespace warploom::print {
@@ -73,6 +74,10 @@ class OpenClPrinter final : public ShaderPrinter {
     if (adds_offsets_late()) views.clear();
     for (const std::string& view : views) line(view);
     declare_arrays();
+    bool marks_sides = false;
+    ir::for_each_instruction(code,
+                             [&](const ir::Instruction& x) { marks_sides |= x.op == Op::barrier && x.bits != 0; });
+    if (marks_sides) line("volatile int side_taken;");
   }
 
   // vload_half and vstore_half need no extension, where a variable of type half does.
@@ -132,10 +137,16 @@ class OpenClPrinter final : public ShaderPrinter {
     }
   }
 
+  void barrier(const ir::Instruction& instruction) {
+    line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);");
+    // Without this, the barriers that end two sides of a branch are merged into one that follows it.
+    if (instruction.bits != 0) line(fmt::format("side_taken = {};", instruction.bits));
+  }
+
   void statement(const ir::Instruction& instruction) override {
     if (instruction.op == Op::load) return load(instruction);
     if (instruction.op == Op::store) return store(instruction);
-    if (instruction.op == Op::barrier) return line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);");
+    if (instruction.op == Op::barrier) return barrier(instruction);
     ensure(instruction.op == Op::atomic, "OpenCL has neither pointers nor native snippets");
     constexpr std::string_view names[] = {"add", "min", "max", "and", "or", "xchg"};
     const std::string place = element(instruction);
@@ -147,7 +158,11 @@ class OpenClPrinter final : public ShaderPrinter {
 }  // namespace
 
 std::string opencl_source(const ir::Kernel& kernel, const DeviceInfo& device) {
-  return OpenClPrinter(kernel, device).print();
+  if (device.is_gpu && !device.offline) return OpenClPrinter(kernel, device).print();
+  // On a CPU, the code between two barriers becomes a loop over the threads. PoCL gets that wrong where the threads
+  // part ways after a barrier inside a branch, and meet again only outside it. Exported source may go there too.
+  const ir::Kernel fenced = ir::with_branches_fenced(kernel);
+  return OpenClPrinter(fenced, device).print();
 }
 
 DeviceInfo describe_opencl(std::string_view architecture) {
