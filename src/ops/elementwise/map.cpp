@@ -7,6 +7,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/binding.hpp"
 #include "ops/elementwise/map_dense.hpp"
 #include "ops/elementwise/map_plan.hpp"
 #include "runtime/choice.hpp"
@@ -79,12 +80,8 @@ void launch(std::string_view op, const Function& function, std::span<const Opera
 /// Cuts the problem in two across the axis along which `widest` reaches furthest.
 void launch_in_halves(const MapProblem& problem, const Array& widest) {
   const Shape& shape = problem.arrays[0].shape();
-  const Strides strides = broadcast_strides(problem.op, widest.shape(), widest.strides(), shape);
-  const auto reach = [&](int axis) { return std::abs(strides[axis]) * (shape[axis] - 1); };
-  int axis = 0;
-  for (int other = 1; other < shape.size(); ++other) axis = reach(other) > reach(axis) ? other : axis;
-  // A round length keeps the second half aligned.
-  const std::int64_t middle = shape[axis] > 512 ? round_up(shape[axis] / 2, 256) : shape[axis] / 2;
+  const int axis = widest_axis(shape, broadcast_strides(problem.op, widest.shape(), widest.strides(), shape));
+  const std::int64_t middle = middle_of(shape[axis]);
 
   for (const auto& [start, stop] : {std::pair{std::int64_t{0}, middle}, std::pair{middle, shape[axis]}}) {
     std::vector<Array> outputs;
@@ -102,7 +99,7 @@ void launch_in_halves(const MapProblem& problem, const Array& widest) {
 bool launch_past_limits(const MapProblem& problem) {
   const DeviceInfo& device = problem.device.info();
   for (const Array& array : problem.arrays) {
-    if (array.view().end - array.view().begin <= device.max_buffer_bytes) continue;
+    if (can_bind(array)) continue;
     launch_in_halves(problem, array);
     return true;
   }

@@ -3,6 +3,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/binding.hpp"
 #include "ops/common/layout.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
@@ -35,6 +36,8 @@ struct MoveSpec {
   DType index_dtype = int32;
   int rank_class = 1;
   int threads = 256;
+  /// Only a range of x's words is bound, and elements outside it are left to other launches.
+  bool windowed = false;
   auto operator<=>(const MoveSpec&) const = default;
 };
 
@@ -57,6 +60,8 @@ void move_kernel(const MoveSpec& spec) {
   const Expr stride = scalar("stride", spec.index_dtype);
   const ops::Indexer indexer("out", spec.rank_class, 2, spec.index_dtype);
   const Buffer claims = spec.direction == Direction::put_claimed ? input("claims", int32) : Buffer();
+  const Expr window_start = spec.windowed ? scalar("window_start", spec.index_dtype) : Expr(0);
+  const Expr window_size = spec.windowed ? scalar("window_size", spec.index_dtype) : Expr();
 
   const Expr position = global_id(spec.index_dtype);
   when(position < size, [&] {
@@ -64,15 +69,15 @@ void move_kernel(const MoveSpec& spec) {
     const Expr index = load_index(indices, offsets[1], length);
     when((index >= 0) & (index < length), [&] {
       const Expr along = cast(index, spec.index_dtype);
-      const Expr place = offsets[0] + along * stride;
-      const auto write = [&] { x.store_vector(place, dense.load_vector(position * spec.words, spec.words)); };
-      if (takes) {
-        dense.store_vector(position * spec.words, x.load_vector(place, spec.words));
-      } else if (spec.direction == Direction::put) {
-        write();
-      } else {
-        when(claims[along] == offsets[1], write);
-      }
+      const Expr place = offsets[0] + along * stride - window_start;
+      const auto move = [&] {
+        if (takes) return dense.store_vector(position * spec.words, x.load_vector(place, spec.words));
+        x.store_vector(place, dense.load_vector(position * spec.words, spec.words));
+      };
+      Expr moves = spec.windowed ? (place >= 0) & (place < window_size) : Expr(true);
+      if (spec.direction == Direction::put_claimed) moves = moves & (claims[along] == offsets[1]);
+      if (moves.literal() != nullptr) return move();
+      when(moves, move);
     }).otherwise([&] {
       if (takes) dense.store_vector(position * spec.words, Exprs(spec.words, constant(0, spec.word)));
       fault.store(0, 1);
@@ -114,12 +119,13 @@ ops::Layout replacing_layout(const Array& x, const Array& indices, int axis, con
 }
 
 /// Makes the layout count runs of as many bytes as one thread can move, and returns that size.
-int merge_into_runs(ops::Layout& layout, const Array& x, std::int64_t stride_bytes) {
+/// It divides `aligned_to`.
+int merge_into_runs(ops::Layout& layout, const Array& x, std::int64_t aligned_to) {
   const int element = itemsize(x.dtype());
   layout.merge_axes();
   const int last = layout.shape.size() - 1;
   if (layout.strides[0][last] != element || layout.strides[1][last] != 0) return element;
-  std::int64_t misalignment = runtime::alignment(x) | stride_bytes | layout.shape[last] * element;
+  std::int64_t misalignment = runtime::alignment(x) | aligned_to | layout.shape[last] * element;
   for (int i = 0; i < last; ++i) misalignment |= layout.strides[0][i];
   misalignment |= std::max(x.device().info().vector_bytes, 4);
   const int run_bytes = std::max(element, static_cast<int>(misalignment & -misalignment));
@@ -136,13 +142,36 @@ struct Move {
   Array dense;
   ops::Layout layout;
   Array claims{};
+  /// Where the layout starts in x, in bytes.
+  std::int64_t start = 0;
 };
+
+void launch(Move move);
+
+/// Cuts the dense array across its outermost axis, which leaves both halves dense.
+void launch_in_halves(const Move& move) {
+  const Shape& shape = move.layout.shape;
+  int axis = 0;
+  while (shape[axis] == 1) ++axis;
+  const Array indices = runtime::as_strided(move.indices, shape, move.layout.strides[1]);
+  const std::int64_t middle = ops::middle_of(shape[axis]);
+  for (const auto& [first, stop] : {std::pair{std::int64_t{0}, middle}, std::pair{middle, shape[axis]}}) {
+    Move half = move;
+    half.indices = indices.slice(axis, first, stop);
+    half.dense = move.dense.slice(axis, first, stop);
+    half.layout.shape[axis] = stop - first;
+    half.start += first * move.layout.strides[0][axis];
+    launch(std::move(half));
+  }
+}
 
 void launch(Move move) {
   const Array& x = move.x;
   const Device device = x.device();
+  const bool takes = move.direction == Direction::take;
+  if (takes && !(ops::can_bind(move.dense) && ops::can_bind(move.indices))) return launch_in_halves(move);
   const std::int64_t stride_bytes = x.shape(move.axis) > 1 ? x.stride(move.axis) * itemsize(x.dtype()) : 0;
-  const int run_bytes = merge_into_runs(move.layout, x, stride_bytes);
+  const int run_bytes = merge_into_runs(move.layout, x, stride_bytes | move.start | runtime::alignment(move.dense));
   const DType word = run_bytes >= 4 ? uint32 : run_bytes == 2 ? int16 : uint8;
   for (std::int64_t& stride : move.layout.strides[0]) stride /= itemsize(word);
 
@@ -155,15 +184,27 @@ void launch(Move move) {
       .indices = move.indices.dtype(),
       .index_dtype = small ? ops::index_dtype({x, move.indices}) : int64,
       .rank_class = move.layout.rank_class(),
-      .threads = std::min(device.info().vector_bytes == 0 ? 1024 : 256, device.info().max_workgroup_size)};
+      .threads = std::min(device.info().vector_bytes == 0 ? 1024 : 256, device.info().max_workgroup_size),
+      .windowed = !ops::can_bind(x) || move.start != 0};
   const std::int64_t size = move.dense.nbytes() / run_bytes;
-  const bool takes = move.direction == Direction::take;
   const Array fault = runtime::fault_flag(
       device, takes ? "take: an index was out of range for its axis" : "put: an index was out of range for its axis");
   Arguments arguments = {x, move.indices, move.dense, fault, size, x.shape(move.axis), stride_bytes / itemsize(word)};
   ops::Indexer::append(arguments, move.layout, spec.rank_class, spec.index_dtype);
   if (move.claims.defined()) arguments.emplace_back(move.claims);
-  Kernel(takes ? "take" : "put", move_kernel).launch(device, spec, ceil_div(size, spec.threads), arguments);
+  const Kernel kernel(takes ? "take" : "put", move_kernel);
+  if (!spec.windowed) return kernel.launch(device, spec, ceil_div(size, spec.threads), arguments);
+
+  // x's lowest byte starts a run, so no window cuts through one.
+  const runtime::View& view = x.view();
+  const std::int64_t window_bytes = device.info().max_buffer_bytes / 256 * 256;
+  for (std::int64_t first = view.begin; first < view.end; first += window_bytes) {
+    const std::int64_t words = std::min(window_bytes, view.end - first) / itemsize(word);
+    Arguments windowed = arguments;
+    windowed[0] = runtime::reinterpret(x, word, {words}, {1}, first - view.offset);
+    windowed.insert(windowed.end(), {(first - view.offset - move.start) / itemsize(word), words});
+    kernel.launch(device, spec, ceil_div(size, spec.threads), windowed);
+  }
 }
 
 void check_indices(std::string_view op, const Array& x, int axis, const Array& indices) {

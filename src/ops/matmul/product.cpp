@@ -4,6 +4,7 @@
 
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/binding.hpp"
 #include "ops/common/layout.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/view.hpp"
@@ -94,11 +95,22 @@ Product sliced(Product product, int axis, std::int64_t start, std::int64_t stop)
   return product;
 }
 
-void multiply_over_long_k(const Product& product) {
-  const int parts = static_cast<int>(ceil_div(product.k(), longest));
+void multiply_in_halves(const Product& product, int axis) {
+  const std::int64_t length = product.out.shape(axis);
+  multiply(sliced(product, axis, 0, middle_of(length)));
+  multiply(sliced(product, axis, middle_of(length), length));
+}
+
+int longest_axis(const Shape& shape) { return static_cast<int>(std::ranges::max_element(shape) - shape.begin()); }
+
+/// Split-K, into stretches of this length.
+void multiply_over_long_k(const Product& product, std::int64_t length) {
+  const int parts = static_cast<int>(ceil_div(product.k(), length));
+  if (parts * product.out.size() * itemsize(product.sum_dtype()) > product.device().info().max_buffer_bytes)
+    return multiply_in_halves(product, longest_axis(product.out.shape()));
   const Array sums = allocate_parts(product, parts);
   for (int part = 0; part < parts; ++part) {
-    const auto stretch = [&](const Array& x) { return x.slice(3, part * longest, (part + 1) * longest); };
+    const auto stretch = [&](const Array& x) { return x.slice(3, part * length, (part + 1) * length); };
     multiply({stretch(product.a),
               stretch(product.b),
               sums.slice(0, part, {}, parts),
@@ -107,6 +119,14 @@ void multiply_over_long_k(const Product& product) {
               product.conjugate_a});
   }
   add_parts(product, sums);
+}
+
+/// Makes array `index` of `arrays_of`, which the device cannot bind, half as wide.
+void multiply_in_pieces(const Product& product, std::size_t index, const Array& x) {
+  const int axis = widest_axis(x.shape(), x.strides());
+  if (index < 2 && axis == 3)
+    return multiply_over_long_k(product, std::max(middle_of(product.k()), ceil_div(product.k(), 2)));
+  multiply_in_halves(product, index == 1 && axis == 2 ? 3 : axis);
 }
 
 }  // namespace
@@ -147,15 +167,17 @@ void multiply(const Product& given) {
   merge_batch_axes(arrays);
 
   const Shape& shape = product.out.shape();
+  // The result comes first: the sums of a split k are added into it by one kernel.
+  const auto unbound = std::find_if_not(arrays.rbegin(), arrays.rend(), [](const Array* x) { return can_bind(*x); });
   if (shape.size() > 4) {
     const int shortest = static_cast<int>(std::min_element(shape.begin(), shape.end() - 2) - shape.begin());
     for (std::int64_t i = 0; i < shape[shortest]; ++i) multiply(sliced(product, shortest, i, i + 1));
   } else if (product.batches() * std::max(product.m(), product.n()) > longest) {
-    const int axis = static_cast<int>(std::max_element(shape.begin(), shape.end()) - shape.begin());
-    multiply(sliced(product, axis, 0, shape[axis] / 2));
-    multiply(sliced(product, axis, shape[axis] / 2, shape[axis]));
+    multiply_in_halves(product, longest_axis(shape));
+  } else if (unbound != arrays.rend()) {
+    multiply_in_pieces(product, arrays.rend() - unbound - 1, **unbound);
   } else if (product.k() > longest) {
-    multiply_over_long_k(product);
+    multiply_over_long_k(product, longest);
   } else {
     // Every variant stores fastest along rows.
     const bool column_major = product.m() > 1 && product.n() > 1 && product.out.stride(2) == 1;
