@@ -1,6 +1,8 @@
 // Every op's call from Python passes through here, so its usual path builds no string and no Python object.
 #include "calls.hpp"
 
+#include <algorithm>
+
 #include "core/require.hpp"
 #include "exchange.hpp"
 #include "registry.hpp"
@@ -76,7 +78,7 @@ class Arguments {
     switch (parameter.kind) {
       case Kind::operand:
         if (const Array* array = if_array(object)) return *array;
-        if (const auto number = if_scalar(object)) return *number;
+        if (const auto number = if_scalar(object); number && !sets_precision(object)) return *number;
         [[fallthrough]];
       case Kind::array:
         return to_array(parameter, object);
@@ -161,7 +163,19 @@ class Arguments {
       Array tensor = from_dlpack(object);
       return tensor.device().backend() == "cpu" ? asarray(wrap(tensor), {.device = host_destination()}) : tensor;
     }
-    return asarray(object, {.device = host_destination()});
+    if (!holds_python_numbers(object)) return asarray(object, {.device = host_destination()});
+    if (!has_double_) has_double_ = std::ranges::any_of(given(), [](nb::handle x) { return x && is_double(x); });
+    return asarray_beside(object, *has_double_, host_destination());
+  }
+
+  /// NumPy's float64 is a number beside an array, and keeps its precision where no array gives the result one.
+  bool sets_precision(nb::handle number) const {
+    if (!is_numpy_double(number)) return false;
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      const bool has_say = parameters_[i].name != "condition" && given_[i].is_valid() && !if_scalar(given_[i]);
+      if (has_say && (if_array(given_[i]) != nullptr || is_array_like(given_[i]))) return false;
+    }
+    return host_destination().info().capabilities.float64;
   }
 
   bool is_written(const Parameter& parameter) const {
@@ -194,7 +208,12 @@ class Arguments {
   }
 
   Scalar to_number(const Parameter& parameter, nb::handle object) const {
-    if (const auto number = if_scalar(object)) return *number;
+    if (const auto number = if_scalar(object)) {
+      // A seed is 64 bits, with or without a sign.
+      const bool is_long_seed = number->real() >= 0x1p63 && parameter.name == "seed" && PyIndex_Check(object.ptr());
+      std::uint64_t seed = 0;
+      return is_long_seed && nb::try_cast(nb::int_(object), seed) ? Scalar(seed) : *number;
+    }
     const Array* array = if_array(object);
     if (array == nullptr || array->ndim() != 0) refuse(parameter, object, "a number");
     return without_gil([&] { return array->item(); });
@@ -219,6 +238,7 @@ class Arguments {
   nb::handle given_[max_parameters];
   /// Kept, or each item of a list would search the whole list.
   mutable OptionalDevice host_destination_;
+  mutable std::optional<bool> has_double_;
 };
 
 }  // namespace

@@ -8,6 +8,15 @@ namespace warploom::python {
 /// Whether `asarray` might take it as an array rather than as a number.
 bool is_array_like(nb::handle object);
 
+/// Whether it is a number or a list of Python's numbers, which `asarray` takes for float32 unless told otherwise.
+bool holds_python_numbers(nb::handle object);
+/// Whether it is float64 or complex128: an array of any library, or that dtype, or a list that holds such an array.
+bool is_double(nb::handle object);
+/// Whether it is NumPy's float64 or complex128 scalar.
+bool is_numpy_double(nb::handle object);
+/// `asarray`, for data that is to meet float64 if `beside_double`: Python's numbers then keep all their digits.
+Array asarray_beside(nb::handle object, bool beside_double, OptionalDevice device);
+
 /// Views the tensor where it lies, after the work that its library has queued on it.
 Array from_dlpack(nb::handle tensor);
 /// DLPack's device type and index.

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "core/require.hpp"
+#include "host_numbers.hpp"
+#include "ops/elementwise/number_limits.hpp"
 #include "warploom/math.hpp"
 #include "warploom/registry.hpp"
 
@@ -46,6 +48,13 @@ nb::object trace_elementwise_call(const Op& op, std::span<const nb::handle> argu
     } else if (parameter.kind == Parameter::Kind::string && is_given(arguments[i])) {
       mode = nb::str(arguments[i]).c_str();
     }
+  }
+  for (int i = 0; i < 2 && operands.size() == 2; ++i) {
+    const ops::OperandPlace place{op.name(), i};
+    if (!ops::needs_comparand(place, operands[i].dtype(), operands[1 - i].dtype())) continue;
+    const auto apply = [place](nb::handle x, nb::handle) { return wrap(ops::comparand(place, *if_scalar(x))); };
+    const nb::object exact = HostNumbers::step(fmt::format("{} {}", op.name(), i), apply, arguments[i], nb::none());
+    if (exact.is_valid()) operands[i] = *if_expr(exact);
   }
   return wrap(trace_elementwise(op.name(), operands, mode));
 }
@@ -114,8 +123,10 @@ nb::object array_ufunc(nb::handle /*self*/, nb::handle ufunc, nb::handle /*metho
   // In a comparison, NumPy has already made an array of its scalar.
   const nb::handle first = inputs[0];
   const bool is_boxed = nb::getattr(first, "ndim", nb::none()).equal(nb::int_(0));
-  return our_function(name == "power" ? "pow" : name.c_str())(is_boxed ? first.attr("item")() : nb::borrow(first),
-                                                              inputs[1]);
+  const std::string op = name == "power" ? "pow" : name;
+  const nb::object left = is_boxed ? first.attr("item")() : nb::borrow(first);
+  if (nb::object number = HostNumbers::operate(op, left, inputs[1])) return number;
+  return our_function(op.c_str())(left, inputs[1]);
 }
 
 /// Each way in which Python asks for a value that exists only on the device.

@@ -24,16 +24,6 @@ std::pair<std::uintptr_t, bool> data_of(nb::handle ndarray) {
   return nb::cast<std::pair<std::uintptr_t, bool>>(ndarray.attr("__array_interface__")["data"]);
 }
 
-/// Python's numbers have no precision of their own, unlike NumPy's arrays and scalars, also inside a list.
-bool holds_python_numbers(nb::handle object) {
-  PyObject* first = object.ptr();
-  for (int depth = 0; depth <= max_ndim && (PyList_Check(first) || PyTuple_Check(first)); ++depth) {
-    if (PySequence_Fast_GET_SIZE(first) == 0) return true;
-    first = PySequence_Fast_GET_ITEM(first, 0);
-  }
-  return !nb::hasattr(first, "__array__") && PyObject_CheckBuffer(first) == 0;
-}
-
 /// The dtype that holds these values when none is asked for.
 DType natural_dtype(nb::handle ndarray, bool from_python_numbers) {
   const nb::str name_object(ndarray.attr("dtype").attr("name"));
@@ -88,8 +78,8 @@ std::optional<Strides> shareable_strides(nb::handle ndarray, DType dtype) {
 Array upload(nb::handle ndarray, DType dtype, Device device) {
   if (dtype == bfloat16 && if_dtype(nb::object(ndarray.attr("dtype"))) != bfloat16) {
     // NumPy has no bfloat16, and the device may have no float64 to round from.
-    const Array wide =
-        upload(ndarray, if_dtype(nb::object(ndarray.attr("dtype"))) == float32 ? float32 : float64, "cpu");
+    const std::optional<DType> held = if_dtype(nb::object(ndarray.attr("dtype").attr("name")));
+    const Array wide = upload(ndarray, held && !is_complex(*held) ? *held : float64, "cpu");
     return without_gil([&] { return wide.astype(bfloat16).to(device); });
   }
   const nb::object packed = numpy().attr("asarray")(ndarray, to_string(dtype), "order"_a = "C");
@@ -145,6 +135,40 @@ std::vector<Array> listed_arrays(nb::handle object) {
 bool is_array_like(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyRange_Check(object.ptr()) ||
          nb::hasattr(object, "__dlpack__") || nb::hasattr(object, "__array__") || is_ndarray(object);
+}
+
+bool holds_python_numbers(nb::handle object) {
+  PyObject* first = object.ptr();
+  for (int depth = 0; depth <= max_ndim && (PyList_Check(first) || PyTuple_Check(first)); ++depth) {
+    if (PySequence_Fast_GET_SIZE(first) == 0) return true;
+    first = PySequence_Fast_GET_ITEM(first, 0);
+  }
+  return !nb::hasattr(first, "__array__") && !nb::hasattr(first, "__dlpack__") && PyObject_CheckBuffer(first) == 0;
+}
+
+bool is_double(nb::handle object) {
+  if (const Array* x = if_array(object)) return real_dtype(x->dtype()) == float64;
+  if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
+    for (const nb::handle item : object) {
+      if (if_scalar(item)) break;  // a list of numbers, which may be long
+      if (is_array_like(item) && !holds_python_numbers(item) && is_double(item)) return true;
+    }
+    return false;
+  }
+  if (if_scalar(object)) return false;
+  const std::optional<DType> dtype =
+      if_dtype(is_array_like(object) ? nb::getattr(object, "dtype", nb::none()) : object);
+  return dtype && real_dtype(*dtype) == float64;
+}
+
+bool is_numpy_double(nb::handle object) {
+  const std::string_view type = Py_TYPE(object.ptr())->tp_name;
+  return type == "numpy.float64" || type == "numpy.complex128";
+}
+
+Array asarray_beside(nb::handle object, bool beside_double, OptionalDevice device) {
+  const bool widens = beside_double && holds_python_numbers(object);
+  return asarray(widens ? read_numbers(object, {}) : object, {.device = device});
 }
 
 Array asarray(nb::handle object, const AsArrayOptions& options) {

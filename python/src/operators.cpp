@@ -1,6 +1,7 @@
 // Python's operators, as type slots that call the registry's ops with no method look-up between.
 #include "calls.hpp"
 #include "core/require.hpp"
+#include "host_numbers.hpp"
 #include "warploom/registry.hpp"
 
 namespace warploom::python {
@@ -32,14 +33,20 @@ const registry::Op& op() {
 
 template <Name name>
 PyObject* unary(PyObject* x) noexcept {
-  return guarded([&] { return call_op(op<name>(), &x, 1, nullptr); });
+  return guarded([&] {
+    if (nb::object number = HostNumbers::operate(name.text, x)) return number;
+    return call_op(op<name>(), &x, 1, nullptr);
+  });
 }
 
 template <Name name>
 PyObject* binary(PyObject* a, PyObject* b) noexcept {
   if (!is_operand(a) || !is_operand(b)) Py_RETURN_NOTIMPLEMENTED;
   PyObject* const arguments[] = {a, b};
-  return guarded([&] { return call_op(op<name>(), arguments, 2, nullptr); });
+  return guarded([&] {
+    if (nb::object number = HostNumbers::operate(name.text, a, b)) return number;
+    return call_op(op<name>(), arguments, 2, nullptr);
+  });
 }
 
 template <Name name>

@@ -51,7 +51,13 @@ void step(Optimizer& self, const nb::iterable& grads, nb::handle grad_scale, std
           bool skip_nonfinite) {
   const Device device = self.device();
   std::vector<Array> arrays;
-  for (const nb::handle x : grads) arrays.push_back(x.is_none() ? Array() : array_for(x, device));
+  for (const nb::handle x : grads) {
+    // A list keeps its digits, since its parameter may be float64.
+    const bool is_list = PyList_Check(x.ptr()) || PyTuple_Check(x.ptr());
+    arrays.push_back(x.is_none() ? Array()
+                     : is_list   ? asarray_beside(x, device.info().capabilities.float64, device)
+                                 : array_for(x, device));
+  }
   optim::StepOptions options{.max_grad_norm = max_grad_norm, .skip_nonfinite = skip_nonfinite};
   if (!grad_scale.is_none()) {
     const std::optional<Scalar> number = if_scalar(grad_scale);

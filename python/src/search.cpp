@@ -13,15 +13,15 @@ namespace {
 using search::Index;
 
 /// Rows of which an Index may keep only a share. Those on the host stay there, so that only that share is uploaded.
-Array rows_of(nb::handle rows, bool sharded, OptionalDevice device) {
+Array rows_of(nb::handle rows, bool sharded, OptionalDevice device, DType dtype = float32) {
   const bool on_host = nb::hasattr(rows, "__array_interface__") && if_array(rows) == nullptr;
-  return asarray(rows, {.device = sharded && on_host ? OptionalDevice("cpu") : device});
+  return asarray_beside(rows, dtype == float64, sharded && on_host ? OptionalDevice("cpu") : device);
 }
 
 /// Arrays must be on the device already; anything else is taken there.
-Array argument_on(nb::handle object, Device device) {
+Array argument_for(nb::handle object, const Index& index) {
   const Array* array = if_array(object);
-  return array != nullptr ? *array : asarray(object, {.device = device});
+  return array != nullptr ? *array : asarray_beside(object, index.dtype() == float64, index.device());
 }
 
 }  // namespace
@@ -45,15 +45,15 @@ void bind_search(nb::module_& module) {
       .def(
           "add",
           [](Index& self, nb::handle rows) {
-            const Array array = rows_of(rows, true, {});
+            const Array array = rows_of(rows, true, {}, self.dtype());
             without_gil([&] { self.add(array); });
           },
           "rows"_a, "Appends a copy of these rows, which take the next indices.")
       .def(
           "search",
           [](const Index& self, nb::handle queries, std::int64_t k, nb::handle mask) {
-            const Array array = argument_on(queries, self.device());
-            const search::SearchOptions options{mask.is_none() ? Array() : argument_on(mask, self.device())};
+            const Array array = argument_for(queries, self);
+            const search::SearchOptions options{mask.is_none() ? Array() : argument_for(mask, self)};
             const search::Neighbors found = without_gil([&] { return self.search(array, k, options); });
             return result_class(registry::get("search.knn"))(found.scores, found.indices);
           },

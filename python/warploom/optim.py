@@ -106,8 +106,8 @@ class Optimizer:
         groups = entries if entries and all(isinstance(entry, Mapping) for entry in entries) else [{"params": entries}]
         if not all("params" in keywords for keywords in groups):
             raise InvalidArgument(f"{name}: every parameter group needs 'params'")
-        if not 0 <= seed < 2**32:
-            raise InvalidArgument(f"{name}: seed must be in [0, 2^32), but is {seed}")
+        if not 0 <= seed < 2**64:
+            raise InvalidArgument(f"{name}: seed must be in [0, 2^64), but is {seed}")
         arrays = [[_parameter(name, x) for x in _listed(keywords["params"])] for keywords in groups]
         self._native = _optim.Optimizer(
             name,
@@ -115,7 +115,7 @@ class Optimizer:
             _to_settings({**defaults, "maximize": maximize}),
             master_weights,
             stochastic_rounding,
-            seed,
+            (seed ^ seed >> 32) % 2**32,
             group,
         )
         self._options = dict(master_weights=master_weights, stochastic_rounding=stochastic_rounding, group=group)

@@ -142,11 +142,11 @@ class Optimizer(torch.optim.Optimizer):
     ) -> None:
         if differentiable:
             raise Unsupported(f"{self._name}: autograd cannot see through a step, so differentiable must be False")
-        if not 0 <= seed < 2**32:
-            raise InvalidArgument(f"{self._name}: seed must be in [0, 2^32), but is {seed}")
+        if not 0 <= seed < 2**64:
+            raise InvalidArgument(f"{self._name}: seed must be in [0, 2^64), but is {seed}")
         self.master_weights = master_weights
         self.stochastic_rounding = stochastic_rounding
-        self.seed = seed
+        self.seed = (seed ^ seed >> 32) % 2**32
         self.group = group
         self._keywords = (*defaults, "maximize")
         self._plan: _Plan | None = None

@@ -31,6 +31,15 @@ void write_as(void* element, From value, int position = 0) {
   std::memcpy(static_cast<char*>(element) + position * sizeof(T), &converted, sizeof(T));
 }
 
+/// A double that rounds to any narrower dtype as the number itself does. Of an integer too long for a double, the
+/// digits that are dropped leave a trace in the last one kept.
+double before_narrowing(Scalar value) {
+  const bool is_long = value.kind() == Scalar::Kind::integer && std::abs(value.real()) >= 0x1p53;
+  if (!is_long || value.real() > 0x1p63) return value.real();
+  constexpr std::int64_t dropped = 0x7ff;
+  return static_cast<double>((value.integer() | ((value.integer() & dropped) + dropped)) & ~dropped);
+}
+
 }  // namespace
 
 std::int64_t Scalar::integer() const {
@@ -117,14 +126,14 @@ void write_element(void* element, DType dtype, Scalar value) {
       write_as<float>(element, value.imag(), 1);
       [[fallthrough]];
     case float32:
-      return write_as<float>(element, value.real());
+      return write_as<float>(element, before_narrowing(value));
     case complex128:
       write_as<double>(element, value.imag(), 1);
       [[fallthrough]];
     case float64:
       return write_as<double>(element, value.real());
     default:
-      return write_as<std::uint16_t>(element, half_bits(value.real(), dtype));
+      return write_as<std::uint16_t>(element, half_bits(before_narrowing(value), dtype));
   }
 }
 

@@ -22,12 +22,25 @@ std::optional<Scalar> fold_literals(Op op, const Expr& a, const Expr& b) {
   return are_literals(a, b) ? lang::fold_numbers(op, *a.literal(), *b.literal()) : std::nullopt;
 }
 
+void hide_zeros(Op op, std::vector<Id>& operands) {
+  Trace& trace = Trace::current();
+  const DType dtype = trace.dtype(operands[0]);
+  if (!trace.hides_zeros || !is_floating(dtype) || op > Op::divide) return;
+  for (Id& operand : operands) {
+    const std::optional<Scalar> number = trace.constant_value(operand);
+    const bool cancels = op == Op::subtract && operands[0] == operands[1];
+    if (cancels || (number && !number->nonzero())) operand = trace.pure(Op::opaque, dtype, {operand});
+  }
+}
+
 Expr binary(Op op, const Expr& a, const Expr& b) {
   if (const std::optional<Scalar> folded = fold_literals(op, a, b)) return *folded;
   const DType dtype = result_dtype(a, b);
   if (dtype == bool_ && (op == Op::add || op == Op::max)) op = Op::bit_or;
   if (dtype == bool_ && (op == Op::multiply || op == Op::min)) op = Op::bit_and;
-  const Id value = Trace::current().pure(op, compute_dtype(dtype), {lower(a, dtype), lower(b, dtype)});
+  std::vector<Id> operands{lower(a, dtype), lower(b, dtype)};
+  hide_zeros(op, operands);
+  const Id value = Trace::current().pure(op, compute_dtype(dtype), std::move(operands));
   const bool stays_in_range = a.dtype() == b.dtype() && op > Op::divide;
   return Access::make(dtype, stays_in_range ? value : lang::wrap_to(dtype, value), firmer(a, b));
 }
@@ -54,8 +67,10 @@ bool exceeds(const Expr& x, DType dtype) {
   return dtype == uint32 ? number >> 32 != 0 : number != static_cast<std::int32_t>(number);
 }
 
-Expr compare(Op op, const Expr& a, const Expr& b) {
-  if (const std::optional<Scalar> folded = fold_literals(op, a, b)) return *folded;
+Expr compare(Op op, const Expr& left, const Expr& right) {
+  if (const std::optional<Scalar> folded = fold_literals(op, left, right)) return *folded;
+  const Expr a = left.literal() != nullptr ? lang::comparand(op, false, *left.literal(), right.dtype()) : left;
+  const Expr b = right.literal() != nullptr ? lang::comparand(op, true, *right.literal(), left.dtype()) : right;
   DType dtype = result_dtype(a, b);
   if (is_integer(dtype) && (exceeds(a, dtype) || exceeds(b, dtype))) dtype = int64;
   if (dtype == bool_ && op >= Op::less) dtype = int32;

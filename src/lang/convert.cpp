@@ -30,6 +30,22 @@ Expr round_to_odd(const Expr& x) {
   return bitcast(toward_zero | cast(back != x, uint32), float32);
 }
 
+/// An integer as a float32 that rounds on to the bfloat16 nearest to it. Only one that lands on a tie could go wrong.
+Expr clear_of_ties(const Expr& x) {
+  using namespace kernel;
+  const Expr bits = bitcast(cast(x, float32), int32);
+  const Expr is_tie = (bits & 0xffff) == 0x8000;
+  const Expr back = cast(bitcast(select(is_tie, bits, 0), float32), x.dtype());
+  return bitcast(bits + select(is_tie & (back != x), select((x > back) == (x > 0), 1, -1), 0), float32);
+}
+
+/// x, or a float32 whose rounding to a half dtype is x's own.
+Expr before_rounding(const Expr& x, DType half) {
+  if (x.dtype() == float64) return round_to_odd(x);
+  // Integers that float32 cannot hold are beyond float16.
+  return half == bfloat16 && is_integer(x.dtype()) && itemsize(x.dtype()) >= 4 ? clear_of_ties(x) : x;
+}
+
 }  // namespace
 
 Expr Access::make(DType dtype, Parts parts, Firmness firmness) {
@@ -105,8 +121,12 @@ Parts lower_parts(const Expr& x, DType dtype) {
 Parts lower_for_store(const Expr& x, DType dtype) {
   if (is_complex(x.dtype()) && !is_complex(dtype)) return lower_for_store(dtype == bool_ ? x != 0 : real(x), dtype);
   if (!is_half(dtype)) return lower_parts(x, dtype);
-  if (const Scalar* number = x.literal()) return {lower(half_value(half_bits(number->real(), dtype), dtype), float32)};
-  const Id value = lower(x.dtype() == float64 ? round_to_odd(x) : x, float32);
+  if (const Scalar* number = x.literal()) {
+    std::uint16_t bits = 0;
+    write_element(&bits, dtype, *number);
+    return {lower(half_value(bits, dtype), float32)};
+  }
+  const Id value = lower(before_rounding(x, dtype), float32);
   const auto& unrounded = Trace::current().unrounded;
   const auto found = unrounded.find(value);
   return {found != unrounded.end() && x.dtype() == dtype ? found->second : value};

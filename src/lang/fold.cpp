@@ -1,6 +1,8 @@
 #include "lang/fold.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 namespace warploom::lang {
 namespace {
@@ -78,6 +80,15 @@ std::optional<Scalar> fold_numbers(Op op, Scalar a, Scalar b) {
   const Kind kind = std::max(a.kind(), b.kind());
   if (kind == Kind::integer) return fold_integers(op, a.integer(), b.integer());
   return kind == Kind::real ? fold_reals(op, a.real(), b.real()) : std::nullopt;
+}
+
+Scalar comparand(Op op, bool on_right, Scalar number, DType dtype) {
+  if (!rounds_to_compare(dtype, number.default_dtype())) return number;
+  const double value = number.real();
+  if (!(value >= -0x1p63 && value < 0x1p63)) return value * std::numeric_limits<double>::infinity();
+  const double whole = (op == Op::less) == on_right ? std::ceil(value) : std::floor(value);
+  if (op < Op::less && whole != value) return std::numeric_limits<double>::quiet_NaN();
+  return static_cast<std::int64_t>(whole);
 }
 
 bool is_commutative(Op op) { return op == Op::add || op == Op::multiply || (op >= Op::bit_and && op <= Op::bit_xor); }

@@ -102,6 +102,7 @@ Outline trace_outline(std::string_view name, const DeviceInfo& device, std::span
   Outline outline;
   outline.argument_types.assign(arguments.begin(), arguments.end());
   Trace trace(name, device);
+  trace.hides_zeros = !device.capabilities.exact_fma;
   if (calls == Calls::kept) trace.primitives = &outline.primitives;
 
   Exprs values;

@@ -78,6 +78,9 @@ class Trace {
   std::vector<Primitive>* primitives = nullptr;
   /// The results of calls so far, by what was called and its operands.
   std::map<std::pair<std::string, std::vector<Id>>, std::vector<Id>> calls;
+  /// Whether to keep the driver from simplifying 0 - x, x + 0, x * 0 and x - x, as it may if it assumes finite numbers
+  /// and one zero.
+  bool hides_zeros = false;
 
  private:
   struct Scope {

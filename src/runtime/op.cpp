@@ -114,6 +114,8 @@ Value parse_value(const Parameter& parameter, std::string_view text) {
     value = *std::move(values);
   } else if (parameter.kind == Kind::boolean) {
     if (const std::optional<bool> is_on = parse_switch(text)) value = Scalar(*is_on);
+  } else if (const auto seed = parameter.name == "seed" ? parse_number<std::uint64_t>(lower) : std::nullopt) {
+    value = Scalar(*seed);
   } else if (const std::optional<Scalar> number = read_scalar(lower)) {
     value = *number;
   }

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 import warploom as wl
-from harness import COMPLEX, DTYPES, FLOATS, INTEGERS, LAYOUTS, Case, Tolerance, integers, normal, rounded, uniform
+from harness import COMPLEX, DTYPES, INTEGERS, LAYOUTS, Case, Tolerance, integers, normal, rounded, uniform
 
 # One dtype of each size, for what only moves elements.
 SIZES = ("float32", "uint8", "bfloat16", "int64", "complex128")
@@ -27,9 +27,7 @@ def casts():
                 x = uniform(67, source, low=0 if target[0] == "u" else -120, high=120)
             else:
                 x = normal(67, source, std=100)
-            # An integer of over 24 bits reaches 16 bits through float32.
-            twice = Tolerance(0.5 if source in INTEGERS and target in FLOATS[:2] else 0, why="rounded twice")
-            yield Case("astype", [x, target], cast_reference, {}, twice, target, full=(source, target) not in sampled)
+            yield Case("astype", [x, target], cast_reference, dtype=target, full=(source, target) not in sampled)
 
 
 def copies():

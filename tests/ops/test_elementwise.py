@@ -295,7 +295,7 @@ def ones(shape, dtype="float32"):
         (lambda out: wl.less(ones(3, "complex64"), 1, out=out), "less: takes real numbers, not complex64"),
         (lambda out: wl.bitwise_and(ones(3), 1, out=out), "bitwise_and: takes integers, not float32"),
         (
-            lambda out: wl.clip(ones(3, "int32"), max=2**40, out=out),
+            lambda out: wl.clip(ones(3, "int32"), min=2**40, out=out),
             "clip: the value 1099511627776 does not fit int32",
         ),
         (lambda out: wl.maximum(ones(3, "uint8"), 300, out=out), "maximum: the value 300 does not fit uint8"),

@@ -110,13 +110,25 @@ Expr extreme(std::string_view op, std::string_view primitive, const Expr& first,
   return type.apply(primitive, {a, b}, [greater](const Exprs& v) { return real_extreme(v[0], v[1], greater); });
 }
 
-Expr either_part(const Expr& x, Expr (*test)(const Expr&)) {
-  const Expr value = promote(x).operand(x);
-  if (is_complex(x.dtype())) return test(real(value)) | test(imag(value));
-  return is_floating(x.dtype()) ? test(value) : constant(false, bool_);
+/// A bound beyond an integer dtype's range holds nothing back, so the end of the range can stand for it.
+Expr within_range(const Expr& bound, DType dtype, bool is_upper) {
+  if (!is_integer(dtype) || itemsize(dtype) == 8 || itemsize(bound.dtype()) <= itemsize(dtype)) return bound;
+  const std::int64_t count = std::int64_t{1} << 8 * itemsize(dtype);
+  const bool is_signed = dtype == int8 || dtype == int16 || dtype == int32;
+  const std::int64_t least = is_signed ? -count / 2 : 0;
+  return is_upper ? min(bound, least + count - 1) : max(bound, least);
 }
 
-Expr truth(const Expr& x) { return cast(x, bool_); }
+/// What a test says of x, which has as much say in promotion as x has.
+Expr verdict(const Expr& x, const Expr& holds) { return Promoted{bool_, x.firmness()}.result(holds); }
+
+Expr either_part(const Expr& x, Expr (*test)(const Expr&)) {
+  const Expr value = promote(x).operand(x);
+  if (is_complex(x.dtype())) return verdict(x, test(real(value)) | test(imag(value)));
+  return verdict(x, is_floating(x.dtype()) ? test(value) : constant(false, bool_));
+}
+
+Expr truth(const Expr& x) { return verdict(x, cast(x, bool_)); }
 
 Expr shift(std::string_view op, const Expr& x, const Expr& count, bool left) {
   const Promoted type = numeric(op, integral(op, promote(x, count)));
@@ -209,7 +221,7 @@ Expr sign(const Expr& x) {
   return apply_inexact("sign", x, [](const Expr& r) { return select(is_nan(r), r, unit_sign(r)); }, complex_sign);
 }
 
-Expr signbit(const Expr& x) { return sign_is_set(promote(x).inexact().real("signbit").operand(x)); }
+Expr signbit(const Expr& x) { return verdict(x, sign_is_set(promote(x).inexact().real("signbit").operand(x))); }
 
 Expr copysign(const Expr& magnitude, const Expr& sign) {
   return apply_inexact("copysign", magnitude, sign, with_sign_of);
@@ -228,16 +240,26 @@ Expr maximum(const Expr& a, const Expr& b) { return extreme("maximum", "maximum"
 Expr minimum(const Expr& a, const Expr& b) { return extreme("minimum", "minimum", a, b, false); }
 
 Expr clip(const Expr& x, const Expr& min, const Expr& max) {
-  const Expr raised = min.defined() ? extreme("clip", "clip_below", x, min, true) : x;
-  return max.defined() ? extreme("clip", "clip_above", raised, max, false) : raised;
+  if (!min.defined() && !max.defined()) return x;
+  // Both steps take the result's dtype, so that the first rounds nothing that the second would keep.
+  Promoted type = promote(x, min.defined() ? min : max).real("clip");
+  if (max.defined()) type = promote(type.result(type.operand(x)), max).real("clip");
+  Expr value = type.operand(x);
+  const auto bound = [&](const Expr& given, bool is_upper) {
+    return type.operand(within_range(given, type.dtype, is_upper));
+  };
+  if (min.defined()) value = extreme("clip", "clip_below", value, bound(min, false), true);
+  if (max.defined()) value = extreme("clip", "clip_above", value, bound(max, true), false);
+  return type.result(value);
 }
 
 Expr where(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   const Expr chosen = select(truth(condition), if_true, if_false);
-  if (chosen.firmness() != Firmness::number || !is_integer(chosen.dtype()) || chosen.literal() != nullptr)
-    return chosen;
-  // As outside a kernel, a choice between whole numbers is an int64 array, and does not narrow to what it meets.
-  return Promoted{int64, condition.firmness()}.result(chosen);
+  const bool of_numbers = chosen.firmness() == Firmness::number;
+  if (chosen.literal() != nullptr || (of_numbers && is_inexact(chosen.dtype()))) return chosen;
+  // As outside a kernel, any other choice has its condition's shape, and does not narrow to what it meets.
+  const DType dtype = of_numbers && is_integer(chosen.dtype()) ? int64 : chosen.dtype();
+  return Promoted{dtype, std::max(chosen.firmness(), condition.firmness())}.result(chosen);
 }
 
 Expr isnan(const Expr& x) { return either_part(x, is_nan); }

@@ -44,10 +44,16 @@ Expr times_exp(const Expr& x, double factor, const Expr& a, const Expr& b) {
   return make_complex(first, second);
 }
 
+/// The sine and cosine of z's imaginary part. An infinite real part decides a result's size even where they are NaN.
+SinCos direction(const Expr& z) {
+  const auto [sine, cosine] = real_sin_cos(imag(z));
+  return {sine, select(is_infinite(real(z)) & reaches(imag(z), infinity), 1, cosine)};
+}
+
 /// sinh(z) is (sinh x cos y, cosh x sin y), and cosh(z) is (cosh x cos y, sinh x sin y).
 Expr hyperbolic(const Expr& z, bool is_sinh) {
   const Expr x = real(z);
-  const auto [sine, cosine] = real_sin_cos(imag(z));
+  const auto [sine, cosine] = direction(z);
   const Expr odd = real_sinh(x);
   const Expr even = real_cosh(x);
   const Expr odd_part = is_sinh ? cosine : sine;
@@ -81,7 +87,11 @@ Expr complex_sign(const Expr& z) {
   const Rescaled scaled = rescale(z);
   const Expr length = real_hypot(scaled.x, scaled.y);
   const Expr divisor = select(is_zero(length), 1, length);
-  return make_complex(scaled.x / divisor, scaled.y / divisor);
+  const auto unit = [&](const Expr& part, const Expr& other) {
+    return select(is_infinite(part) & !reaches(other, infinity), with_sign_of(like(part, 1), part),
+                  select(is_nan(other), other, part / divisor));
+  };
+  return make_complex(unit(scaled.x, scaled.y), unit(scaled.y, scaled.x));
 }
 
 Expr complex_sqrt(const Expr& z) {
@@ -100,10 +110,9 @@ Expr complex_sqrt(const Expr& z) {
 
 Expr complex_exp(const Expr& z) {
   const Expr x = real(z);
-  const auto [sine, cosine] = real_sin_cos(imag(z));
-  // An infinite x decides the size even where the direction is unknown.
-  const Expr infinite = is_infinite(x) & reaches(imag(z), infinity);
-  return times_exp(x, 1, select(infinite, 1, cosine), select(infinite & sign_is_set(x), 0, sine));
+  const auto [sine, cosine] = direction(z);
+  const Expr vanishes = is_infinite(x) & sign_is_set(x) & reaches(imag(z), infinity);
+  return times_exp(x, 1, cosine, select(vanishes, with_sign_of(like(x, 0), imag(z)), sine));
 }
 
 Expr complex_expm1(const Expr& z) {
@@ -143,7 +152,11 @@ Expr complex_pow(const Expr& base, const Expr& exponent) {
     }
   }).otherwise([&] {
     const Expr vanishes = is_zero(real(base)) & is_zero(imag(base)) & (power > 0);
-    result = select(vanishes, 0, complex_exp(exponent * complex_log(base)));
+    const Expr logarithm = complex_log(base);
+    const Expr product = exponent * logarithm;
+    // A real exponent keeps an infinity whose direction is unknown.
+    const Expr size = select(is_zero(imag(exponent)), power * real(logarithm), real(product));
+    result = select(vanishes, 0, complex_exp(make_complex(size, imag(product))));
   });
   return result;
 }
@@ -158,13 +171,14 @@ Expr complex_tanh(const Expr& z) {
   const auto [sine, cosine] = real_sin_cos(y);
   const Expr odd = real_sinh(x);
   const Expr divisor = fma(odd, odd, cosine * cosine);
-  const Expr usual = make_complex(odd * intrinsic(Intrinsic::sqrt, fma(odd, odd, 1)) / divisor,
+  const Expr usual = make_complex(select(is_zero(x), x, odd * intrinsic(Intrinsic::sqrt, fma(odd, odd, 1)) / divisor),
                                   select(is_zero(y), y, sine * cosine / divisor));
   return unless(reaches(x, 20) & !is_nan(x), usual, [&] {
     const Expr decay = real_exp(-magnitude(x));
     const Expr settled = is_infinite(x) & reaches(y, infinity);
     const Expr size = select(reaches(y, infinity) & !settled, like(x, not_a_number), 1);
-    return make_complex(with_sign_of(size, x), select(settled, 0, opaque(sine * cosine * 4 * decay) * decay));
+    return make_complex(with_sign_of(size, x),
+                        select(settled, with_sign_of(like(y, 0), y), opaque(sine * cosine * 4 * decay) * decay));
   });
 }
 

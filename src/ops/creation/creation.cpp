@@ -12,6 +12,7 @@
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/math.hpp"
 
 namespace warploom {
 namespace {
@@ -34,7 +35,7 @@ void integer_ramp(const IntegerRampSpec& spec) {
 /// One part of start + i * step, as precise as float64 also on a device without it, so that devices agree.
 class RealRamp {
  public:
-  RealRamp() : start_(parameter("start")), step_(parameter("step")), last_(parameter("last").high) {}
+  RealRamp() : start_(parameter("start")), step_(parameter("step")), last_(parameter("last")) {}
 
   static void append(Arguments& arguments, Device device, std::initializer_list<double> start_step_last) {
     for (const double value : start_step_last) {
@@ -43,13 +44,22 @@ class RealRamp {
     }
   }
 
-  Expr at(const Expr& i, const Expr& is_last) const {
-    if (target().capabilities.float64)
-      return select(is_last, last_, opaque(cast(i, float64) * step_.high) + start_.high);
+  /// Rounded down, for an integer dtype.
+  Expr at(const Expr& i, const Expr& is_last, DType dtype) const {
+    if (target().capabilities.float64) {
+      const Expr value = select(is_last, last_.high, opaque(cast(i, float64) * step_.high) + start_.high);
+      return is_integer(dtype) ? floor(value) : value;
+    }
     const math::DoubleWord count = math::exact_ordered_sum(cast(i & ~255, float32), cast(i & 255, float32));
     const math::DoubleWord distance = math::product(count, step_);
     const math::DoubleWord sum = math::exact_sum(start_.high, distance.high);
-    return select(is_last, last_, sum.high + opaque(sum.low + distance.low + start_.low));
+    const Expr rest = opaque(sum.low + distance.low + start_.low);
+    if (!is_integer(dtype)) return select(is_last, last_.high, sum.high + rest);
+    // Two words carry about 46 bits, so what lies that close below a whole number stands for it.
+    const Expr slack = min(max(math::magnitude(start_.high), math::magnitude(distance.high)) * 0x1p-45, 0.5);
+    const Expr high = select(is_last, last_.high, sum.high);
+    const Expr low = select(is_last, last_.low, rest + slack);
+    return cast(round(high), int64) + cast(floor(opaque(high - round(high)) + low), int64);
   }
 
  private:
@@ -60,16 +70,15 @@ class RealRamp {
 
   math::DoubleWord start_;
   math::DoubleWord step_;
-  Expr last_;
+  math::DoubleWord last_;
 };
 
 void real_ramp(const GenerateSpec& spec) {
   const std::vector<RealRamp> parts(is_complex(spec.dtype) ? 2 : 1);
   const Expr last = scalar("last_position", spec.index_dtype);
   generate(spec, 1, [&](const Expr& i) {
-    const Expr value = parts[0].at(i, i == last);
-    if (is_complex(spec.dtype)) return Exprs{make_complex(value, parts[1].at(i, i == last))};
-    return Exprs{is_integer(spec.dtype) ? intrinsic(Intrinsic::floor, value) : value};
+    const Expr value = parts[0].at(i, i == last, spec.dtype);
+    return Exprs{is_complex(spec.dtype) ? make_complex(value, parts[1].at(i, i == last, spec.dtype)) : value};
   });
 }
 

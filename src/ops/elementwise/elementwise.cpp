@@ -5,10 +5,11 @@
 #include <unordered_map>
 
 #include "core/require.hpp"
-#include "ops/common/numbers.hpp"
+#include "lang/access.hpp"
 #include "ops/elementwise/number_limits.hpp"
 #include "ops/elementwise/table.hpp"
 #include "runtime/op_entry.hpp"
+#include "warploom/creation.hpp"
 #include "warploom/math.hpp"
 
 namespace warploom {
@@ -24,13 +25,55 @@ const std::unordered_map<std::string_view, ElementwiseOp>& ops_by_name() {
   return *ops;
 }
 
-void require_numbers_fit(const ElementFunction& function, std::span<const Operand> operands, const Array& out) {
-  for (const Operand& operand : operands) {
-    if (operand.is_array() || operand.number().kind() != Scalar::Kind::integer) continue;
-    if (const bool fits_int8_and_uint8 = operand.number().integer() >> 7 == 0; fits_int8_and_uint8) continue;
-    const Device device = operand_device(function.name(), operands, out);
-    require_fits(function.name(), operand.number(), function.traced(device, operands).result_types()[0].dtype);
+DType result_dtype_of(const ElementFunction& function, std::span<const Operand> operands, const Array& out) {
+  return function.traced(operand_device(function.name(), operands, out), operands).result_types()[0].dtype;
+}
+
+void require_numbers_fit(const ElementFunction& function, std::span<const Operand> operands, const Array& out,
+                         unsigned left_out) {
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    const Scalar number = operands[i].number();
+    if (operands[i].is_array() || number.kind() != Scalar::Kind::integer) continue;
+    if (const bool fits_int8_and_uint8 = number.integer() >> 7 == 0; fits_int8_and_uint8) continue;
+    require_number_fits({function.name(), i + static_cast<int>(left_out & 1)}, number,
+                        result_dtype_of(function, operands, out));
   }
+}
+
+/// Other operands, where these would lose digits in float32 that the result has room for; else none.
+std::vector<Operand> precise_operands(const ElementFunction& function, std::span<const Operand> operands,
+                                      const Array& out) {
+  for (int i = 0; i < 2 && operands.size() == 2; ++i) {
+    const Operand& other = operands[1 - i];
+    if (operands[i].is_array() || !other.is_array()) continue;
+    const OperandPlace place{function.name(), i};
+    if (!needs_comparand(place, operands[i].number().default_dtype(), other.array().dtype())) continue;
+    std::vector<Operand> precise(2, other);
+    precise[i] = comparand(place, operands[i].number());
+    return precise;
+  }
+  // Integers and numbers have no precision of their own, so they take that of `out`. One float64 among them does it.
+  const auto has_precision = [](const Operand& x) { return x.is_array() && is_inexact(x.array().dtype()); };
+  if (!out.defined() || real_dtype(out.dtype()) != float64 || std::ranges::any_of(operands, has_precision) ||
+      !is_inexact(result_dtype_of(function, operands, out))) {
+    return {};
+  }
+  std::vector<Operand> precise(operands.begin(), operands.end());
+  const auto number = std::find_if_not(precise.rbegin(), precise.rend(), std::mem_fn(&Operand::is_array));
+  if (number == precise.rend()) {
+    precise.back() = precise.back().array().astype(float64);
+  } else {
+    *number = full({}, number->number(), {promote_types(number->number().default_dtype(), float64), out.device()});
+  }
+  return precise;
+}
+
+/// Whether a float32 result comes from numbers alone, in a function that works in float64.
+bool deserves_float64(const Expr& result, std::span<const Expr> operands) {
+  const auto is_number = [](const Expr& x) { return !x.defined() || x.firmness() == Firmness::number; };
+  if (real_dtype(result.dtype()) != float32 || !std::ranges::all_of(operands, is_number)) return false;
+  const std::vector<DType>& values = lang::Trace::current().kernel().values;
+  return std::ranges::find(values, float64) != values.end();
 }
 
 }  // namespace
@@ -76,8 +119,9 @@ Array ElementwiseOp::apply(std::span<const Operand> operands, const Array& out, 
     return values;
   });
   if (entry) return entry.result();
-  require_numbers_fit(function, operands, out);
-  return map(function, operands, out);
+  require_numbers_fit(function, operands, out, left_out);
+  const std::vector<Operand> precise = precise_operands(function, operands, out);
+  return map(function, precise.empty() ? operands : precise, out);
 }
 
 Expr ElementwiseOp::trace(std::span<const Expr> operands, std::string_view mode) const {
@@ -90,8 +134,14 @@ Expr ElementwiseOp::trace(std::span<const Expr> operands, std::string_view mode)
   kernel::Exprs all(operands.begin(), operands.end());
   all.resize(row_.operands.size());
   const Expr result = row_.definition(all, row_.modes[mode_position(mode)]);
-  for (const Expr& operand : operands) NumberLimits::note(row_.name, operand, result.dtype());
-  return result;
+  for (int i = 0; i < std::ssize(operands); ++i) NumberLimits::note({row_.name, i}, operands[i], result.dtype());
+  if (!deserves_float64(result, operands)) return result;
+  for (Expr& operand : all) {
+    if (operand.defined()) operand = cast(operand, promote_types(operand.dtype(), float64));
+  }
+  // It stays a number, which is rounded only by the dtype that it meets.
+  const Expr precise = row_.definition(all, row_.modes[mode_position(mode)]);
+  return lang::Access::make(result.dtype(), lang::Access::parts(precise), Firmness::number);
 }
 
 const ElementwiseOp& elementwise_op(std::string_view name) {

@@ -11,9 +11,24 @@
 // is refused. In a traced function a literal is checked at once, and an argument by each call.
 namespace warploom::ops {
 
+/// An operand of an elementwise op, by its place among all that the op could be given.
+struct OperandPlace {
+  std::string_view op;
+  int position;
+  bool operator==(const OperandPlace&) const = default;
+};
+
+/// Refuses a whole number that a result of `dtype` cannot hold, unless it is a bound that excludes nothing.
+void require_number_fits(OperandPlace place, Scalar number, DType dtype);
+
+/// Whether this is a comparison in which a number of dtype `number` would make `other` lose digits.
+bool needs_comparand(OperandPlace place, DType number, DType other);
+/// The number that then gives the exact answer.
+Scalar comparand(OperandPlace place, Scalar number);
+
 /// An op of a traced function takes one of its arguments as this dtype.
 struct NumberLimit {
-  std::string_view op;
+  OperandPlace place;
   int argument;
   DType dtype;
   bool operator==(const NumberLimit&) const = default;
@@ -27,8 +42,8 @@ class NumberLimits {
   NumberLimits(const NumberLimits&) = delete;
   NumberLimits& operator=(const NumberLimits&) = delete;
 
-  /// Says that `op`, which outlives every trace, made a result of `dtype` from this operand.
-  static void note(std::string_view op, const Expr& operand, DType dtype);
+  /// Says that an op, whose name outlives every trace, made a result of `dtype` from this operand.
+  static void note(OperandPlace place, const Expr& operand, DType dtype);
 
   const std::vector<NumberLimit>& found() const { return found_; }
 

@@ -120,6 +120,9 @@ Array run(const Transform& transform, const Array& x, const Dims& axes, const Di
     fill(result.array(), 0);
   } else if (axes.empty()) {
     result.array().assign(x);
+  } else if (is_integer(x.dtype()) && itemsize(x.dtype()) >= 4 && x.device().info().capabilities.float64) {
+    // float32 would drop the low digits, which may be all of the signal.
+    result.array().assign(run(transform, x.astype(float64), axes, lengths, norm, {}));
   } else {
     transform_axes(transform, x, result.array(), axes, lengths, scale);
   }

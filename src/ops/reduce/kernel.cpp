@@ -68,8 +68,7 @@ class Pass {
       Vars& state = states_.emplace_back();
       for (const Field& field : fields_) state.emplace_back(constant(field.identity, field.dtype), "state");
       if (reducer_->shifted && spec_.source == PassSpec::Source::elements) {
-        const Expr first = element(load_at(constant(0, tiling_.index), line));
-        shifts_.push_back(cast(first, inexact_dtype(first.dtype())));
+        shifts_.push_back(element(load_at(constant(0, tiling_.index), line)));
       }
     }
 
@@ -167,7 +166,7 @@ class Pass {
     Chunk chunk;
     for (const Item& item : items) {
       const Expr x = element(item.inputs);
-      chunk.values.push_back(reducer_->shifted ? in_order(cast(x, shifts_[line].dtype()) - shifts_[line]) : x);
+      chunk.values.push_back(reducer_->shifted ? difference(x, shifts_[line]) : x);
       chunk.positions.push_back(item.position);
       chunk.present.push_back(item.present);
     }

@@ -67,13 +67,40 @@ constexpr Reducer sum_reducer{
     .of_nothing = 0,
 };
 
+// Integers are summed exactly. Wide ones could overflow int64, so their state is a count of 2^32s and a rest below
+// that.
+
+constexpr std::int64_t low_word = 0xffffffff;
+
+bool needs_two_words(DType dtype) { return is_integer(dtype) && itemsize(dtype) >= 4; }
+Exprs carried(const Expr& high, const Expr& low) { return {high + (low >> 32), low & low_word}; }
+
+Exprs summarize_mean(const Chunk& chunk) {
+  const DType dtype = chunk.values[0].dtype();
+  if (!needs_two_words(dtype)) return sum_reducer.summarize(chunk);
+  if (itemsize(dtype) == 4) return carried(0, sum_reducer.summarize(chunk)[0]);
+  const Exprs terms = chunk.counted(chunk.values);
+  return carried(total(each(terms, [](const Expr& x) { return cast(x >> 32, int64); })),
+                 total(each(terms, [](const Expr& x) { return cast(x & low_word, int64); })));
+}
+
+Expr finish_mean(const Exprs& state, const Expr& divisor) {
+  if (state.size() == 1) return divided(as_inexact(state[0]), divisor);
+  const Expr fits = abs(state[0]) < (1 << 30);
+  return select(fits, as_inexact((state[0] << 32) | state[1]), as_inexact(state[0]) * 0x1p32) / divisor;
+}
+
 constexpr Reducer mean_reducer{
     .name = "mean",
     .result_dtype = inexact_result,
-    .fields = [](DType dtype, DType) { return Fields{{inexact_dtype(dtype), 0}}; },
-    .summarize = [](const Chunk& chunk) { return Exprs{total(chunk.counted(each(chunk.values, as_inexact)))}; },
-    .merge = add_states,
-    .finish = [](const Exprs& state, const Expr& divisor) { return divided(state[0], divisor); },
+    .fields =
+        [](DType dtype, DType index) {
+          return needs_two_words(dtype) ? Fields{{int64, 0}, {int64, 0}} : sum_reducer.fields(dtype, index);
+        },
+    .summarize = summarize_mean,
+    .merge = [](const Exprs& a,
+                const Exprs& b) { return a.size() == 1 ? add_states(a, b) : carried(a[0] + b[0], a[1] + b[1]); },
+    .finish = finish_mean,
     .of_nothing = not_a_number,
 };
 
@@ -355,6 +382,14 @@ DType inexact_dtype(DType dtype) { return compute_dtype(inexact_result(dtype)); 
 Expr in_order(const Expr& x) {
   if (target().capabilities.exact_fma) return x;
   return is_complex(x.dtype()) ? make_complex(opaque(real(x)), opaque(imag(x))) : opaque(x);
+}
+
+Expr difference(const Expr& x, const Expr& origin) {
+  const Expr rounded = in_order(as_inexact(x) - as_inexact(origin));
+  if (!needs_two_words(x.dtype())) return rounded;
+  // Integers of one sign subtract without overflow, and those of two without cancellation.
+  const Expr distance = as_inexact(max(x, origin) - min(x, origin));
+  return select((x < 0) != (origin < 0), rounded, select(x < origin, -distance, distance));
 }
 
 Expr exponent_reference(const Exprs& values) {

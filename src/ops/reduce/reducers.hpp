@@ -81,6 +81,8 @@ const Reducer& reducer(Kind kind);
 DType inexact_dtype(DType dtype);
 /// x, computed before what uses it even by a compiler that reassociates.
 Expr in_order(const Expr& x);
+/// x - origin in their `inexact_dtype`. Integers are subtracted before they are rounded.
+Expr difference(const Expr& x, const Expr& origin);
 /// The greatest of the values, made finite so that -inf less it is no NaN.
 Expr exponent_reference(const kernel::Exprs& values);
 /// exp(x - reference), for a reference that is at least x.
