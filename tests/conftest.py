@@ -23,6 +23,8 @@ def pytest_addoption(parser):
     group.addoption("--target", action="append", default=[], help="compile the case table for this offline target")
     group.addoption("--family", action="append", default=[], help="take cases from tests/cases/FAMILY.py alone")
     group.addoption("--full", action="store_true", help="also run what is outside the covering sample")
+    group.addoption("--draws", type=int, metavar="N", help="draw N random calls on each device in tests/differential")
+    group.addoption("--first-seed", type=int, metavar="SEED", help="start those draws from this seed")
     group.addoption("--require", action="append", default=[], help="fail without this device or offline target")
     group.addoption("--results", metavar="FILE", help="write each case's op, device, dtype and outcome as JSON")
 
