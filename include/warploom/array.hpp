@@ -116,7 +116,7 @@ struct CreationOptions {
   OptionalDevice device{};
 };
 
-/// Row-major and not initialised; float32 by default.
+/// Row-major and not initialised; of `default_dtype()` unless told.
 Array empty(const Shape& shape, const CreationOptions& options = {});
 Array empty_like(const Array& x, const CreationOptions& options = {});
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "warploom/matrix_unit.hpp"
+
 namespace warploom {
 
 namespace runtime {
@@ -27,6 +29,16 @@ struct Capabilities {
   bool warpgroup_mma = false;
   /// Arrays lie in the host's memory, and a launch has finished when it returns.
   bool host_memory = false;
+  /// `fence` orders a thread's accesses for other workgroups.
+  bool fences = false;
+  /// One instruction loads 8 by 8 matrices from shared memory into fragments (ldmatrix, sm_75 and later).
+  bool matrix_loads = false;
+  /// Copies into shared memory go past the registers (cp.async, sm_80 and later).
+  bool async_copies = false;
+  /// The tensor memory accelerator (TMA) and mbarriers (sm_90 and later).
+  bool tensor_maps = false;
+  /// Programmatic dependent launch: a kernel may start while the one before it ends (sm_90 and later).
+  bool early_launch = false;
 };
 
 /// The defaults are WebGPU's guaranteed minimums, the narrowest of any target.
@@ -57,6 +69,10 @@ struct DeviceInfo {
   /// Iterations that all of one thread's loops together may make; 0 for no limit.
   std::int64_t max_loop_iterations = 0;
   Capabilities capabilities;
+  /// "0000:3b:00", which is the same for one card under every API. Empty where the API does not tell it.
+  std::string pci_address;
+  /// For each operand dtype, the best comes first. Empty on a device that has none.
+  std::vector<MatrixUnit> matrix_units;
 };
 
 /// A cheap handle to a device, which lives as long as the process.
@@ -92,7 +108,8 @@ struct AbsentBackend {
 };
 std::vector<AbsentBackend> absent_backends();
 
-/// The device last set, else the one that WARPLOOM_DEVICE names, else the best real GPU, else cpu.
+/// The device last set, else the one that WARPLOOM_DEVICE names, else the best real GPU, else cpu. The name "fastest"
+/// stands for the first GPU in the order cuda, hip, metal, vulkan, opencl, webgpu.
 Device default_device();
 void set_default_device(Device device);
 

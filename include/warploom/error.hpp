@@ -42,6 +42,11 @@ class FileError : public Error {
   using Error::Error;
 };
 
+class FileNotFound : public FileError {
+ public:
+  using FileError::FileError;
+};
+
 /// A driver refused a kernel. The message shows the log beside the lines that it blames.
 class CompileError : public Error {
  public:

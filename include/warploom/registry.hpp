@@ -84,6 +84,7 @@ struct Definition {
   std::string name;
   /// As in Python, with the kinds array, operand, arrays, bool, int, float, number, ints, str, dtype and device:
   /// "x: array, axis: int = -1, *, out: array = None". Several results are named: "... -> values, indices".
+  /// "... -> *parts" stands for any number of them, which Python gets as a plain tuple.
   std::string signature;
   std::string summary;
   std::function<Results(const Call&)> run;

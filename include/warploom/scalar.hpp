@@ -40,6 +40,8 @@ class Scalar {
   double imag() const { return imag_; }
   /// Truncates a real number, and throws InvalidArgument if int64 cannot hold it.
   std::int64_t integer() const;
+  /// Whether it is a whole number from 2^63 to 2^64 - 1, which only uint64 holds. `integer()` gives its bits.
+  bool exceeds_int64() const { return kind_ == Kind::integer && integer_ < 0 && real_ > 0; }
   bool nonzero() const { return real_ != 0 || imag_ != 0; }
   /// bool, int64, float32 or complex64: the dtype of an array made from this number alone.
   DType default_dtype() const;

@@ -88,7 +88,7 @@ _Unwind_Reason_Code __wrap___gxx_personality_v0(int version, _Unwind_Action acti
 
 ReleasedGil::ReleasedGil() : state_(PyEval_SaveThread()), was_inside_(set_inside(true)) {}
 
-ReleasedGil::~ReleasedGil() {
+ReleasedGil::~ReleasedGil() noexcept(false) {
   set_inside(was_inside_);
   PyEval_RestoreThread(state_);
 }

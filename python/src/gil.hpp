@@ -2,6 +2,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
+
 // Use these two guards in place of nanobind's own: they keep count of the threads that are inside the library, for
 // which a fork and the exit wait.
 namespace warploom::python {
@@ -10,7 +12,8 @@ namespace warploom::python {
 class ReleasedGil {
  public:
   ReleasedGil();
-  ~ReleasedGil();
+  /// Runs what `run_with_gil` has queued meanwhile, which may throw.
+  ~ReleasedGil() noexcept(false);
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
 
@@ -39,6 +42,10 @@ auto without_gil(const Work& work) {
   const ReleasedGil released;
   return work();
 }
+
+/// Runs `work` as soon as this thread holds the GIL: now, or at the end of its ReleasedGil. Returns false, and drops
+/// the work, on a thread that Python did not call.
+bool run_with_gil(std::function<void()> work);
 
 void watch_forks_and_exit();
 

@@ -55,6 +55,8 @@ struct AsArrayOptions {
   OptionalDevice device{};
   /// False refuses what cannot be shared: use it for an array that will be written.
   std::optional<bool> copy{};
+  /// The caller means to leave autograd behind, so a tensor that requires a gradient brings no warning.
+  bool detaches = false;
 };
 /// `wl.asarray`: takes Arrays, DLPack tensors, NumPy arrays, lists and numbers.
 Array asarray(nb::handle object, const AsArrayOptions& options = {});

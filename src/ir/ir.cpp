@@ -67,7 +67,10 @@ std::string_view to_string(Op op) {
                                         "bind_address",  "barrier",
                                         "branch",        "for_range",
                                         "loop",          "break_if",
-                                        "native",        "comment"};
+                                        "native",        "fence",
+                                        "load_matrices", "mma",
+                                        "load_sums",     "store_sums",
+                                        "comment"};
   static_assert(std::size(names) == static_cast<std::size_t>(Op::comment) + 1);
   return names[static_cast<int>(op)];
 }

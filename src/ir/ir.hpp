@@ -12,7 +12,7 @@
 //
 // Values and variables are bool, int32, uint32, int64, float32 or float64. Narrower dtypes exist only in memory, and
 // complex numbers are already pairs of reals. There are no vector values: a wide access has several results or
-// operands.
+// operands. The language makes uint16 and uint64 out of int16 and int64.
 namespace warploom::ir {
 
 using kernel::Atomic;
@@ -74,7 +74,8 @@ enum class Op : std::uint8_t {
   declare,       ///< (first value) starts the life of variable `target`
   assign,        ///< (value) to variable `target`
   store,         ///< (index, neighbours...) to memory `target`; halves round to even, and narrow integers wrap
-  atomic,        ///< (index, value) -> the value before, in memory `target`; `bits` is the Atomic
+  atomic,        ///< (index, value) -> the value before, in memory `target`; `bits` is the Atomic. An exchange with
+                 ///< a third operand stores only if the element equals that: a strong compare-and-swap
   bind_address,  ///< (int64 address) starts the life of the pointer memory `target`
   barrier,
   branch,     ///< (bool) runs block `body`, else block `otherwise` if there is one
@@ -82,7 +83,15 @@ enum class Op : std::uint8_t {
   loop,       ///< runs `body` until a `break_if`
   break_if,   ///< (bool) leaves the innermost loop, from any depth of branches
   native,     ///< (inputs...) -> results of snippet `target`
-  comment,    ///< comment `target`
+  fence,      ///< acquire and release, for buffers, across the device
+
+  // A whole subgroup runs each of these together. Shared memory holds narrow elements packed in uint32, lowest first.
+  load_matrices,  ///< (index) -> four words of shared memory `target`, as PTX's ldmatrix.x4; `bits` is 1 to transpose
+  mma,            ///< product `target`: (a's registers..., b's registers...), or if opaque (a's indices..., b's...)
+  load_sums,      ///< (index) fills the sums of the opaque product `target` from its matrix `a`
+  store_sums,     ///< (index) the reverse
+
+  comment,  ///< comment `target`
 };
 
 constexpr bool is_pure(Op op) { return op < Op::read; }
@@ -140,6 +149,31 @@ struct Snippet {
   bool touches_memory = true;
 };
 
+/// Blocks in shared memory, for an opaque matrix unit. An instruction gives the int32 index of each one's first
+/// element. Indices and the stride count the memory's own elements, and are multiples of 16 bytes, or of a block's row
+/// if less.
+struct SharedMatrix {
+  Id memory = none;
+  /// From one row to the next: that is, from one line of a or b to the next, with neighbours along k.
+  int stride = 0;
+  /// Neighbours lie down a column instead, and the stride goes from one column, or one k, to the next.
+  bool transposed = false;
+};
+
+/// What a matrix instruction works on. A known layout takes one block at a time, with operands in registers: uint32 for
+/// packed elements and for the bits of tf32, or float64. An opaque unit loads `row_blocks` blocks of a and any number
+/// of b from shared memory, and multiplies each pair.
+struct Product {
+  /// A position in the device's `matrix_units`.
+  int unit = 0;
+  /// The variables that are updated in place: each block's slots in order, and the blocks in row-major order. With an
+  /// opaque unit, a variable always has the same slot and the same companions, so that each block can be one matrix.
+  std::vector<Id> sums{};
+  int row_blocks = 1;
+  SharedMatrix a{};
+  SharedMatrix b{};
+};
+
 /// Names are whatever their author typed: printers make identifiers of them.
 struct Kernel {
   std::string name;
@@ -152,6 +186,7 @@ struct Kernel {
   std::vector<Variable> variables;
   std::vector<Memory> memories;
   std::vector<Snippet> snippets;
+  std::vector<Product> products;
   std::vector<std::string> comments;
   /// Block 0 is the kernel's body. A value may be used in its own block and those inside it.
   std::vector<Block> blocks{1};

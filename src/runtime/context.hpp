@@ -75,6 +75,11 @@ class Storage {
   const Allocation& allocation() const { return allocation_; }
   bool is_read_only() const { return read_only_; }
 
+  /// Set by whoever borrowed the memory, if its owner has to hear of each use (runtime/access.hpp). It may throw.
+  std::function<void(bool writes)> before_use;
+  /// Its size if it was allocated inside a capture and holds nothing until that graph is called; otherwise 0.
+  std::atomic<std::int64_t> unwritten_bytes = 0;
+
  private:
   Context& context_;
   Allocation allocation_;

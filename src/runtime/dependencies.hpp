@@ -18,6 +18,9 @@ struct Footprint {
   bool is_unknown = false;
 };
 
+/// Whether one writes what the other touches.
+bool must_be_ordered(const Footprint& a, const Footprint& b);
+
 /// For each launch, the earlier ones that it must wait for directly. Others may run beside it.
 std::vector<std::vector<int>> find_dependencies(std::span<const Footprint> launches);
 

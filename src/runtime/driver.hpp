@@ -69,6 +69,9 @@ class Driver {
   /// A test for whether the work queued so far has finished. This one waits for that work first.
   virtual std::function<bool()> fence();
 
+  /// Whether `stream` is known to belong to another device of this back end.
+  virtual bool is_foreign_stream(void* /*stream*/) const { return false; }
+
   // Only CUDA and HIP have the rest; elsewhere they throw Unsupported.
 
   /// Sends this thread's work to `stream` (null for the default), and returns the one that it went to before.

@@ -18,6 +18,7 @@ struct CompiledKernel {
     bool is_written = false;
     /// Filled from the same argument as the slot before it.
     bool is_imaginary_part = false;
+    bool has_atomics = false;
   };
   std::string name;
   std::unique_ptr<Program> program;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -12,6 +14,7 @@
 namespace warploom::runtime {
 
 struct CompiledKernel;
+class Storage;
 
 struct RecordedLaunch {
   Program* program = nullptr;
@@ -44,6 +47,14 @@ class Recording {
   /// For an upload that has been done. It is repeated only if a launch changes that memory.
   void add_upload(const Array& destination, std::span<const std::byte> bytes);
   void add_fault(Device device, std::string_view message);
+  /// For memory allocated while recording, which holds nothing until the first replay.
+  void add_allocation(const std::shared_ptr<Storage>& storage);
+  /// Each replay then counts as that use of the memory (runtime/access.hpp).
+  void add_use(const std::shared_ptr<Storage>& storage, bool writes);
+  /// For another graph that is called while recording.
+  void add_graph(const std::shared_ptr<const Recording>& graph);
+  /// Whether a launch recorded so far writes this memory.
+  bool writes(const Storage& storage) const;
   /// For what launches reach without taking it as an argument, such as an array whose address is in a table.
   void keep(std::shared_ptr<const void> object) { kept_.push_back(std::move(object)); }
   void keep(const Array& array);
@@ -66,6 +77,9 @@ class Recording {
 
   std::vector<std::variant<DeviceLaunch, Upload, Step>> events_;
   std::vector<const Allocation*> written_;
+  std::set<std::shared_ptr<Storage>> allocated_;
+  /// Memory from outside whose use must be checked or reported, and whether it is written.
+  std::map<std::shared_ptr<Storage>, bool> used_;
   bool has_host_launch_ = false;
   int launch_count_ = 0;
   std::vector<std::pair<Device, std::string>> faults_;

@@ -25,7 +25,7 @@ struct TensorMapOptions {
 };
 
 /// Describes an array of up to 5 axes to the tensor memory accelerator, which reads zeros outside it. The last axis has
-/// stride 1; the address and the other strides are multiples of 16 bytes. Needs `warpgroup_mma`.
+/// stride 1; the address and the other strides are multiples of 16 bytes. Needs `tensor_maps`.
 class TensorMap {
  public:
   TensorMap(const Array& array, const TensorMapOptions& options);
@@ -37,7 +37,9 @@ class TensorMap {
 };
 
 /// An array for `input` or `output`, a number for `scalar`, or a TensorMap for `tensor_map`. A number is converted to
-/// its parameter's dtype, and an integer that does not fit is refused. An array is bound as bytes, whatever its dtype.
+/// its parameter's dtype, and an integer that does not fit is refused. An array has its parameter's dtype, or is
+/// complex with parts of it. A uint8 or uint32 parameter takes the bytes of any array; docs/kernels.md lists the other
+/// cases.
 struct Argument {
   Argument(Array value) : array(std::move(value)) {}
   Argument(const TensorMap& map) : array(map.array_), descriptor(map.descriptor_) {}

@@ -27,6 +27,9 @@ Expr global_id(DType index_dtype = int32);
 /// Waits for the whole workgroup, whose earlier stores to Shared memory and Buffers it then sees. Every thread must
 /// reach it: the conditions and loop bounds around it may not depend on `local_id()` or on writable memory.
 void barrier(Location where = Location::here());
+/// Orders this thread's accesses to Buffers for the whole device: a thread that sees an atomic made after this fence,
+/// and then passes a fence of its own, also sees the stores made before it. Needs `fences`.
+void fence(Location where = Location::here());
 /// Promises that every thread holds the same value, such as a flag read from Shared, so that it may guard a barrier.
 Expr assume_uniform(const Expr& x, Location where = Location::here());
 
