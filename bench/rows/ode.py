@@ -5,6 +5,7 @@ Both sides' errors are measured against float64 on a sample of the systems, and 
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,30 +15,6 @@ import warploom as wl
 from bench import Machine, Race, Row, relative_error
 
 SAMPLE = 1024
-
-HAND_WRITTEN = """
-struct State { real x, y, z; };
-
-__device__ State lorenz(State s, real rho) {
-  return {real(10) * (s.y - s.x), s.x * (rho - s.z) - s.y, s.x * s.y - real(8.0 / 3) * s.z};
-}
-__device__ State along(State s, real c, State k) { return {s.x + c * k.x, s.y + c * k.y, s.z + c * k.z}; }
-
-extern "C" __global__ void rk4(const State* y0, const real* rhos, State* y, int systems, int steps, real h) {
-  const int i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (i >= systems) return;
-  State s = y0[i];
-  const real rho = rhos[i];
-  for (int step = 0; step < steps; ++step) {
-    const State k1 = lorenz(s, rho);
-    const State k2 = lorenz(along(s, h / 2, k1), rho);
-    const State k3 = lorenz(along(s, h / 2, k2), rho);
-    const State k4 = lorenz(along(s, h, k3), rho);
-    s = along(s, h / 6, along(along(along(k1, 2, k2), 2, k3), 1, k4));
-  }
-  y[i] = s;
-}
-"""
 
 
 def lorenz(t: Any, y: Sequence[Any], p: Sequence[Any]) -> list[Any]:
@@ -62,57 +39,92 @@ def error_measure(y0: torch.Tensor, rho: torch.Tensor) -> Callable[[Any], float]
     return lambda states: relative_error(torch.from_dlpack(states)[sample], y.T)
 
 
-def at_equal_error(ours: Callable[[], Any], name: str, theirs: Callable[[], Any], error: Callable[..., float]) -> Race:
+def at_equal_error(ours: Callable[[], Any], peers: dict[str, Callable[[], Any]], error: Callable[..., float]) -> Race:
     def check(solution: Any) -> None:
-        our_error, their_error = error(solution.y), error(theirs())
-        if solution.status.any().item() or not our_error <= 1.1 * their_error:
-            raise AssertionError(f"our error is {our_error:.3g}, and {name}'s {their_error:.3g}")
+        for name, theirs in peers.items():
+            our_error, their_error = error(solution.y), error(theirs())
+            if solution.status.any().item() or not our_error <= 1.1 * their_error:
+                raise AssertionError(f"our error is {our_error:.3g}, and {name}'s {their_error:.3g}")
 
-    return Race(ours, {name: theirs}, check=check)
+    return Race(ours, peers, check=check)
+
+
+def cuda_kernel(name: str, y0: torch.Tensor, *options: str) -> Any:
+    import cupy
+
+    source = (Path(__file__).parents[1] / "ode.cu").read_text()
+    real = "float" if y0.dtype == torch.float32 else "double"
+    return cupy.RawKernel(f"typedef {real} real;\n{source}", name, ("--std=c++17", *options))
+
+
+def hand_written(
+    method: str, y0: torch.Tensor, params: torch.Tensor, settings: Sequence[float]
+) -> dict[str, Callable[[], Any]]:
+    """An adaptive kernel of ode.cu, with and without fast-math. Unlike our solve, it does not wait for the device."""
+    import cupy
+
+    states, parameters = cupy.from_dlpack(y0), cupy.from_dlpack(params)
+    numbers = np.int32(len(y0)), *map(states.dtype.type, settings)
+
+    def solve(kernel: Any) -> Any:
+        y, status = cupy.empty_like(states), cupy.empty(len(states), np.int32)
+        kernel((-(-len(states) // 64),), (64,), (states, parameters, y, status, *numbers))
+        return y
+
+    exact, fast = cuda_kernel(method, y0), cuda_kernel(method, y0, "--use_fast_math")
+    return {"hand-written CUDA": lambda: solve(exact), "hand-written CUDA, fast-math": lambda: solve(fast)}
 
 
 def fixed(machine: Machine, systems: int, steps: int, dtype: torch.dtype) -> Race:
     import cupy
 
     y0, rho = sweep(machine, systems, dtype)
-    real, name = (np.float32, "float") if dtype == torch.float32 else (np.float64, "double")
-    kernel = cupy.RawKernel(f"typedef {name} real;{HAND_WRITTEN}", "rk4")
+    kernel = cuda_kernel("rk4", y0)
     inputs = cupy.from_dlpack(y0), cupy.from_dlpack(rho)
+    numbers = np.int32(systems), np.int32(steps), inputs[0].dtype.type(1 / steps)
 
-    def hand_written() -> Any:
+    def theirs() -> Any:
         y = cupy.empty_like(inputs[0])
-        kernel((-(-systems // 128),), (128,), (*inputs, y, np.int32(systems), np.int32(steps), real(1 / steps)))
+        kernel((-(-systems // 128),), (128,), (*inputs, y, *numbers))
         return y
 
     states, params = machine.share(y0), machine.share(rho)
     return at_equal_error(
         lambda: wl.ode.solve(lorenz, states, (0, 1), params, method="rk4", dt=1 / steps),
-        "hand-written CUDA",
-        hand_written,
+        {"hand-written CUDA": theirs},
         error_measure(y0, rho),
     )
 
 
-def adaptive(machine: Machine, method: str, systems: int, tolerance: float, times: int) -> Race:
+def diffrax_peer(
+    method: str, y0: torch.Tensor, rho: torch.Tensor, tolerance: float, t_eval: Any
+) -> dict[str, Callable[[], Any]]:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import diffrax
     import jax
 
-    y0, rho = sweep(machine, systems, torch.float32)
-    t_eval = np.linspace(0, 1, times) if times else None
     term = diffrax.ODETerm(lambda t, y, p: jax.numpy.stack(lorenz(t, y, p)))
     solver = diffrax.Dopri5() if method == "dopri5" else diffrax.Tsit5()
     settings = {
         "stepsize_controller": diffrax.PIDController(rtol=tolerance, atol=tolerance),
-        "saveat": diffrax.SaveAt(ts=t_eval) if times else diffrax.SaveAt(t1=True),
+        "saveat": diffrax.SaveAt(t1=True) if t_eval is None else diffrax.SaveAt(ts=t_eval),
     }
     solve = jax.jit(jax.vmap(lambda y, p: diffrax.diffeqsolve(term, solver, 0.0, 1.0, None, y, p, **settings).ys))
     inputs = jax.numpy.asarray(y0.cpu().numpy()), jax.numpy.asarray(rho.cpu().numpy())
+    return {"diffrax": lambda: solve(*inputs)[:, -1].block_until_ready()}
+
+
+def adaptive(machine: Machine, peer: str, method: str, systems: int, tolerance: float, times: int = 0) -> Race:
+    y0, rho = sweep(machine, systems, torch.float32)
+    t_eval = np.linspace(0, 1, times) if times else None
+    if peer == "diffrax":
+        peers = diffrax_peer(method, y0, rho, tolerance, t_eval)
+    else:
+        peers = hand_written(method, y0, rho, (1, tolerance, tolerance))
     states, params = machine.share(y0), machine.share(rho)
     return at_equal_error(
         lambda: wl.ode.solve(lorenz, states, (0, 1), params, method, rtol=tolerance, atol=tolerance, t_eval=t_eval),
-        "diffrax",
-        lambda: solve(*inputs)[:, -1].block_until_ready(),
+        peers,
         error_measure(y0, rho),
     )
 
@@ -120,7 +132,11 @@ def adaptive(machine: Machine, method: str, systems: int, tolerance: float, time
 def rows() -> Iterator[Row]:
     cuda = ("cuda",)
     yield Row("ode rk4 f32 2^20 Lorenz, 1000 steps", fixed, (1 << 20, 1000, torch.float32), 0.95, 1.05, cuda)
-    yield Row("ode dopri5 f32 2^20 Lorenz, 1e-6", adaptive, ("dopri5", 1 << 20, 1e-6, 0), 50, 250, cuda)
+    yield Row("ode dopri5 f32 2^20 Lorenz, 1e-6, CUDA", adaptive, ("cuda", "dopri5", 1 << 20, 1e-6), 0.95, 1.1, cuda)
+    yield Row("ode dopri5 f32 2^20 Lorenz, 1e-6", adaptive, ("diffrax", "dopri5", 1 << 20, 1e-6), 50, 250, cuda)
+    yield Row("ode dopri5 f32 300007 Lorenz, 1e-5, CUDA", adaptive, ("cuda", "dopri5", 300007, 1e-5), backends=cuda)
     yield Row("ode rk4 f32 300007 Lorenz, 777 steps", fixed, (300007, 777, torch.float32), backends=cuda)
     yield Row("ode rk4 f64 2^20 Lorenz, 1000 steps", fixed, (1 << 20, 1000, torch.float64), backends=cuda)
-    yield Row("ode tsit5 f32 100003 Lorenz, 1e-4, 50 times", adaptive, ("tsit5", 100003, 1e-4, 50), backends=cuda)
+    yield Row(
+        "ode tsit5 f32 100003 Lorenz, 1e-4, 50 times", adaptive, ("diffrax", "tsit5", 100003, 1e-4, 50), backends=cuda
+    )
