@@ -1,6 +1,7 @@
 #include "runtime/binder.hpp"
 
 #include "core/element.hpp"
+#include "core/log.hpp"
 #include "core/require.hpp"
 #include "runtime/context.hpp"
 #include "runtime/view.hpp"
@@ -8,6 +9,27 @@
 namespace warploom::runtime {
 
 using Kind = ir::Parameter::Kind;
+
+namespace {
+
+/// For an array that is not of its parameter's dtype: refuses it, unless the kernel plainly means to see its bits.
+void check_reinterpretation(const std::string& kernel, const CompiledKernel::Slot& slot, DType given) {
+  const DType declared = slot.parameter.dtype;
+  if (declared == uint8 || declared == uint32 || (declared == int16 && itemsize(given) <= 2)) return;
+  if (is_integer(declared) && itemsize(declared) == itemsize(given)) {
+    // Reals have no atomics of their own. Without those, uint32 is the way to ask for 32 bits.
+    if (declared != int32 || is_integer(given) || slot.has_atomics) return;
+  }
+  const std::string message = fmt::format(
+      "{}: '{}' is declared as {}, but the array is {}; convert it with astype, or declare uint32 to see its "
+      "bits",
+      kernel, slot.parameter.name, declared, given);
+  // Bytes may be a program's own scratch memory.
+  if (given != uint8) fail("{}", message);
+  if (declared != bool_) warn(message);
+}
+
+}  // namespace
 
 Binder::Binder(const CompiledKernel& kernel, Device device, std::size_t argument_count)
     : kernel_(kernel), device_(device) {
@@ -31,6 +53,8 @@ void Binder::add(const Array& array, const Descriptor* descriptor) {
   require(view.context == &device_.context(), "{}: it runs on {}, but '{}' is on {}", kernel_.name, device_, name,
           Device(*view.context));
   require(!slot.is_written || !view.storage->is_read_only(), "{}: '{}' is read-only", kernel_.name, name);
+  if (descriptor == nullptr && real_dtype(view.dtype) != slot.parameter.dtype)
+    check_reinterpretation(kernel_.name, slot, view.dtype);
   const std::int64_t limit = view.context->info().max_buffer_bytes;
   require<Unsupported>(view.end - view.begin <= limit,
                        "{}: '{}' spans {} bytes, and the limit for one array on {} is {}; work on slices of it",

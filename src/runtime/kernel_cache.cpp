@@ -68,6 +68,10 @@ std::shared_ptr<const CompiledKernel> KernelCache::compile(const kernel::AnyKern
   for (const ir::Parameter& parameter : code.parameters) {
     compiled->slots.push_back({parameter, parameter.memory != ir::none && code.memories[parameter.memory].writable});
   }
+  ir::for_each_instruction(code, [&](const ir::Instruction& instruction) {
+    if (instruction.op != ir::Op::atomic) return;
+    for (CompiledKernel::Slot& slot : compiled->slots) slot.has_atomics |= slot.parameter.memory == instruction.target;
+  });
   for (const ir::Id parameter : traced.imaginary_parameters) compiled->slots[parameter].is_imaginary_part = true;
 
   if (logging()) {

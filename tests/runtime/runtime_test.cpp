@@ -123,6 +123,39 @@ TEST(Launch, TracesOnceForEachSpecAndChecksArguments) {
   EXPECT_EQ(z.item().imag(), 4);
 }
 
+void maximum_kernel(const kernel::NoSpec& /*spec*/) {
+  kernel::set_workgroup_size(1);
+  kernel::output("greatest", int32).atomic(kernel::Atomic::max, 0, 0x3f800000);
+}
+
+TEST(Launch, RefusesAnArrayOfAnotherDtypeUnlessItsBitsAreMeant) {
+  const auto launch = [](DType declared, DType given) {
+    const Array out = zeros({16}, {given, "cpu:wide32"}).slice(0, 0, {}, 2);
+    kernel::Kernel("store", store_kernel).launch(out.device(), declared, 1, {out, 1});
+    return out.select(0, 0).item().real();
+  };
+  using Pairs = std::initializer_list<std::pair<DType, DType>>;
+  for (const auto& pair : Pairs{{float32, float64},
+                                {float32, int32},
+                                {float32, float16},
+                                {float16, bfloat16},
+                                {int32, int64},
+                                {int64, int32},
+                                {int32, float32},
+                                {complex64, complex128}}) {
+    EXPECT_THAT([&] { launch(pair.first, pair.second); },
+                ThrowsMessage<InvalidArgument>(HasSubstr("'out' is declared as")));
+  }
+  EXPECT_EQ(launch(float32, complex64), 1);
+  EXPECT_EQ(launch(uint32, float32), 0x1p-149);
+  EXPECT_EQ(launch(int16, float16), 0x1p-24);
+  EXPECT_EQ(launch(int32, uint8), 1);
+
+  const Array greatest = zeros({}, {float32, "cpu"});
+  kernel::Kernel("maximum", maximum_kernel).launch("cpu", {}, 1, {greatest});
+  EXPECT_EQ(greatest.item<float>(), 1);
+}
+
 TEST(Launch, NewShapesCompileABoundedNumberOfKernels) {
   const Device device = offline_device("cuda");
   const Plan plan = observe_plan([&] {
