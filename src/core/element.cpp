@@ -35,9 +35,10 @@ void write_as(void* element, From value, int position = 0) {
 /// digits that are dropped leave a trace in the last one kept.
 double before_narrowing(Scalar value) {
   const bool is_long = value.kind() == Scalar::Kind::integer && std::abs(value.real()) >= 0x1p53;
-  if (!is_long || value.real() > 0x1p63) return value.real();
+  if (!is_long) return value.real();
   constexpr std::int64_t dropped = 0x7ff;
-  return static_cast<double>((value.integer() | ((value.integer() & dropped) + dropped)) & ~dropped);
+  const std::int64_t kept = (value.integer() | ((value.integer() & dropped) + dropped)) & ~dropped;
+  return value.exceeds_int64() ? static_cast<double>(static_cast<std::uint64_t>(kept)) : static_cast<double>(kept);
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ TENTHS = {
     "where": lambda x: wl.where([False], x, [0.1]),
     "clip": lambda x: wl.clip(x, min=[0.1]),
     "clip's first bound": lambda x: wl.clip(x.astype("int32"), 0.1, x + 1),
+    "axpy": lambda x: wl.axpy(0.1, wl.ones(1, "int32"), x),
     "matmul": lambda x: (x + 1) @ [[0.1]],
     "concat": lambda x: wl.concat([x[:0], [0.1]]),
     "put": lambda x: wl.put(x, [0], [0.1]),

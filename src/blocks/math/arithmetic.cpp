@@ -114,8 +114,7 @@ Expr extreme(std::string_view op, std::string_view primitive, const Expr& first,
 Expr within_range(const Expr& bound, DType dtype, bool is_upper) {
   if (!is_integer(dtype) || itemsize(dtype) == 8 || itemsize(bound.dtype()) <= itemsize(dtype)) return bound;
   const std::int64_t count = std::int64_t{1} << 8 * itemsize(dtype);
-  const bool is_signed = dtype == int8 || dtype == int16 || dtype == int32;
-  const std::int64_t least = is_signed ? -count / 2 : 0;
+  const std::int64_t least = is_unsigned(dtype) ? 0 : -count / 2;
   return is_upper ? min(bound, least + count - 1) : max(bound, least);
 }
 

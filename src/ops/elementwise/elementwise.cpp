@@ -171,8 +171,11 @@ Array clip(const Array& x, const ClipOptions& options) {
 }
 
 Array axpy(const Operand& a, const Array& x, const Array& y) {
-  static const auto& function =
-      *new ops::ElementFunction("axpy", [](std::span<const Expr> v) { return kernel::Exprs{v[0] * v[1] + v[2]}; });
+  static const auto& function = *new ops::ElementFunction("axpy", [](std::span<const Expr> v) {
+    // The product has the precision of the sum that it goes into.
+    const bool widens = real_dtype(v[2].dtype()) == float64;
+    return kernel::Exprs{v[0] * (widens ? cast(v[1], promote_types(v[1].dtype(), float64)) : v[1]) + v[2]};
+  });
   const runtime::OpEntry entry("axpy", a, x, y);
   return entry ? entry.result() : ops::map(function, {a, x, y}, y);
 }
