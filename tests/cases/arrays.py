@@ -42,6 +42,8 @@ def copies():
         for shape in ((3, 8, 1100), (2, 5, 1027), (2, 1100, 16), (5, 24, 24), (2, 72, 200), (2, 70, 200)):
             sampled = (dtype, shape) in (("float32", (3, 8, 1100)), ("float32", (2, 72, 200)))
             yield Case("copy", [normal(shape, dtype, layout=(0, 2, 1))], np.copy, full=not sampled)
+    # One whole tile beside one that the edge cuts short.
+    yield Case("copy", [normal((64, 70), layout=(1, 0))], np.copy)
     yield Case("copy", [normal((2,) * 8, layout=(3, 7, 0, 5, 1, 6, 2, 4))], np.copy)
     yield Case("copy", [normal((0, 3))], np.copy)
     for dtype in DTYPES:
