@@ -53,6 +53,12 @@ def forward(machine: Machine, op: str, shape: tuple[int, ...], dtype: torch.dtyp
     return race
 
 
+def beside_a_copy(machine: Machine, shape: tuple[int, ...]) -> Race:
+    tensor = machine.randn(shape)
+    x = machine.share(tensor)
+    return Race(lambda: wl.softmax(x), {"a copy": tensor.clone}, lambda: tensor.softmax(-1), bytes=2 * x.nbytes)
+
+
 def on_cpu(machine: Machine, shape: tuple[int, ...]) -> Race:
     tensor, ours, theirs = (machine.randn(shape) for _ in range(3))
     x, out = machine.share(tensor), machine.share(ours)
@@ -88,6 +94,8 @@ def rows() -> Iterator[Row]:
     yield row("softmax", (32771, 4099))
     yield row("softmax", (2047, 131073))
     yield row("softmax", (1 << 20, 128))
+    yield Row("softmax f32 1024x262144", beside_a_copy, ((1024, 262144),), floor=0.9, goal=1.0)
+    yield Row("softmax f32 1023x300007", beside_a_copy, ((1023, 300007),))
     yield row("softmax", (8, 1 << 24), torch.float32)
     yield row("softmax", (32, 21, 512, 512), torch.float32, axis=1)
     yield row("log_softmax", (8192, 32000), torch.float32)

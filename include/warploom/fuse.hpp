@@ -11,14 +11,15 @@
 #include "warploom/expr.hpp"
 #include "warploom/operand.hpp"
 #include "warploom/reduce.hpp"
+#include "warploom/softmax.hpp"
 
-// A function of elementwise ops, which may end in one reduction, as one kernel:
+// A function of elementwise ops, and of reductions that share their axes, as one kernel:
 //
 //     const auto distance = wl::fuse([](auto x, auto y) { return wl::norm(x - y, {.axis = -1}); });
 //     wl::Array d = distance(a, b);
 namespace warploom {
 
-/// A reduction of a traced value. All that can be done with it is to return it from the fused function.
+/// A reduction of a traced value. It can be returned from the fused function, or used as an Expr.
 struct Reduced {
   Expr element;
   /// The op's name.
@@ -27,6 +28,8 @@ struct Reduced {
   bool keepdims = false;
   double correction = 0;
   double ord = 2;
+
+  operator Expr() const;
 };
 
 Reduced sum(const Expr& x, const ReduceOptions& options = {});
@@ -41,6 +44,8 @@ Reduced logsumexp(const Expr& x, const ReduceOptions& options = {});
 Reduced var(const Expr& x, const VarianceOptions& options = {});
 Reduced std(const Expr& x, const VarianceOptions& options = {});
 Reduced norm(const Expr& x, const NormOptions& options = {});
+Expr softmax(const Expr& x, const SoftmaxOptions& options = {});
+Expr log_softmax(const Expr& x, const SoftmaxOptions& options = {});
 
 /// The traces of one function: one for each device and list of argument dtypes. Copies share them.
 class FusedTraces {
@@ -58,6 +63,13 @@ class FusedTraces {
   /// Runs `definition` only for a signature not seen before. `out` is empty, or has an array for each result.
   std::vector<Array> call(const Definition& definition, std::span<const Operand> operands,
                           std::span<const Array> out = {}) const;
+
+  /// Each is an array of the shape of what it belongs to, a number, or nothing for zero.
+  using Changes = std::span<const std::optional<Operand>>;
+  /// As Fused's own. `argnums`, unless empty, are the positions of the arguments whose gradients are wanted.
+  std::vector<Array> vjp(const Definition& definition, Changes cotangents, std::span<const Operand> operands,
+                         std::span<const int> argnums = {}) const;
+  std::vector<Array> jvp(const Definition& definition, Changes tangents, std::span<const Operand> operands) const;
 
  private:
   struct State;
@@ -82,12 +94,30 @@ class Fused {
     return call(std::array{Operand(operands)...}, out, std::index_sequence_for<Operands...>{});
   }
 
+  /// The gradients of the floating-point array arguments, from a cotangent for each result: `f.vjp({dy}, x, w)`. They
+  /// are summed over the axes along which their arguments broadcast.
+  template <class... Operands>
+  std::vector<Array> vjp(std::initializer_list<std::optional<Operand>> cotangents, const Operands&... operands) const {
+    return traces_.vjp(definition(std::index_sequence_for<Operands...>{}), cotangents,
+                       std::array{Operand(operands)...});
+  }
+
+  /// How each result changes, given a tangent for each floating-point array argument.
+  template <class... Operands>
+  std::vector<Array> jvp(std::initializer_list<std::optional<Operand>> tangents, const Operands&... operands) const {
+    return traces_.jvp(definition(std::index_sequence_for<Operands...>{}), tangents, std::array{Operand(operands)...});
+  }
+
  private:
+  template <std::size_t... I>
+  auto definition(std::index_sequence<I...>) const {
+    return [this](std::span<const Expr> x) { return returned(function_(x[I]...)); };
+  }
+
   template <std::size_t... I>
   auto call(std::span<const Operand> operands, std::span<const Array> out, std::index_sequence<I...>) const {
     using Result = std::decay_t<decltype(function_(std::declval<std::span<const Expr>>()[I]...))>;
-    const auto definition = [this](std::span<const Expr> x) { return returned(function_(x[I]...)); };
-    const std::vector<Array> results = traces_.call(definition, operands, out);
+    const std::vector<Array> results = traces_.call(definition(std::index_sequence<I...>{}), operands, out);
     if constexpr (requires { std::tuple_size<Result>::value; }) {
       std::array<Array, std::tuple_size_v<Result>> several;
       std::copy_n(results.begin(), several.size(), several.begin());
@@ -108,7 +138,7 @@ class Fused {
   FusedTraces traces_;
 };
 
-/// `function` takes Exprs and returns an Expr, a tuple, pair or std::array of them, or one reduction. It runs once for
+/// `function` takes Exprs and returns an Expr or a reduction, or a tuple, pair or std::array of them. It runs once for
 /// each signature, so what it captures is fixed then; numbers that change belong among its arguments.
 template <class Function>
 Fused<Function> fuse(Function function, std::string name = "fused") {

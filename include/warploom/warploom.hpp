@@ -14,6 +14,7 @@
 #include "warploom/manipulation.hpp"
 #include "warploom/math.hpp"
 #include "warploom/matmul.hpp"
+#include "warploom/normalization.hpp"
 #include "warploom/ode.hpp"
 #include "warploom/optim.hpp"
 #include "warploom/plan.hpp"

@@ -92,17 +92,26 @@ nb::object trace_cast(const Expr& x, nb::handle dtype) {
   return wrap(cast(is_half(x.dtype()) ? cast(x, float32) : x, *to));
 }
 
+nb::object trace_softmax(const std::string& name, std::span<const nb::handle> arguments) {
+  SoftmaxOptions options;
+  require<ArgumentTypeError>(!is_given(arguments[1]) || nb::try_cast(arguments[1], options.axis),
+                             "{}: axis must be an integer", name);
+  const Expr x = to_expr(name, arguments[0]);
+  return wrap(name == "softmax" ? softmax(x, options) : log_softmax(x, options));
+}
+
 nb::object trace_call(const Op& op, std::span<const nb::handle> arguments) {
   const std::string& name = op.name();
   require(op.parameters().back().name != "out" || !is_given(arguments.back()),
           "{}: takes no out while a function is traced; return the result instead", name);
   if (is_elementwise(name)) return trace_elementwise_call(op, arguments);
   if (is_among(reductions, name)) return trace_reduction(op, arguments);
+  if (name == "softmax" || name == "log_softmax") return trace_softmax(name, arguments);
   if (name == "interp") return trace_interp(arguments[0], arguments[1], arguments[2]);
   if (name == "astype") return trace_cast(to_expr(name, arguments[0]), arguments[1]);
   fail<Unsupported>(
       "{}: cannot take a traced value, which stands for one element. A traced function is made of elementwise ops, and "
-      "a fused one may end in one reduction; call wl.{} outside it",
+      "a fused one of reductions and softmax too; call wl.{} outside it",
       name, name);
 }
 
@@ -155,6 +164,29 @@ void def_refusals(nb::class_<T>& traced) {
   traced.def("__array_ufunc__", array_ufunc);
 }
 
+template <class T>
+void def_methods(nb::class_<T>& traced) {
+  traced.def_prop_ro("dtype", [](const T& x) { return Expr(x).dtype(); })
+      .def_prop_ro("real", [](const T& z) { return real(z); })
+      .def_prop_ro("imag", [](const T& z) { return imag(z); })
+      .def(
+          "astype", [](const T& x, nb::handle dtype) { return trace_cast(x, dtype); }, "dtype"_a,
+          "Rounds to nearest even.");
+  // The ops are bound later.
+  const auto def_method = [&](const char* name) {
+    traced.def(name, [name](nb::handle self, const nb::args& arguments, const nb::kwargs& keywords) {
+      // As Array's methods, these take NumPy's keywords too.
+      const nb::object dtype = keywords.attr("pop")("dtype", nb::none());
+      if (keywords.contains("ddof")) keywords["correction"] = keywords.attr("pop")("ddof");
+      return our_function(name)(dtype.is_none() ? nb::borrow(self) : self.attr("astype")(dtype), *arguments,
+                                **keywords);
+    });
+  };
+  for (const char* name : reductions) def_method(name);
+  for (const char* name : {"abs", "clip", "conj"}) def_method(name);
+  def_refusals(traced);
+}
+
 }  // namespace
 
 nb::object wrap(const Expr& x) { return nb::cast(x, nb::rv_policy::copy); }
@@ -169,12 +201,7 @@ const Reduced* if_reduced(nb::handle object) noexcept {
 
 Expr to_expr(std::string_view op, nb::handle object) {
   if (const Expr* x = if_expr(object)) return *x;
-  if (const Reduced* reduced = if_reduced(object)) {
-    fail<Unsupported>(
-        "{}: cannot use the result of {} while tracing. A fused function may only end in one reduction: return it "
-        "alone, and do the rest outside or in a second fused function",
-        op, reduced->op);
-  }
+  if (const Reduced* reduced = if_reduced(object)) return *reduced;
   if (const std::optional<Scalar> number = if_scalar(object)) return *number;
   require<ArgumentTypeError>(!nb::hasattr(object, "__dlpack__"),
                              "{}: a traced function cannot use an array from outside; pass it as an argument", op);
@@ -184,28 +211,12 @@ Expr to_expr(std::string_view op, nb::handle object) {
 void bind_expr(nb::module_& module) {
   nb::class_<Expr> expr(module, "Expr", "One element of an argument or result, while a function is being traced.",
                         nb::type_slots(operator_slots()), nb::is_final());
-  expr.def_prop_ro("dtype", &Expr::dtype)
-      .def_prop_ro("real", [](const Expr& z) { return real(z); })
-      .def_prop_ro("imag", [](const Expr& z) { return imag(z); })
-      .def("astype", trace_cast, "dtype"_a, "Rounds to nearest even.")
-      .def("__repr__", [](const Expr& x) { return fmt::format("<traced {}>", x.dtype()); });
-  // The ops are bound later.
-  const auto def_method = [&](const char* name) {
-    expr.def(name, [name](nb::handle self, const nb::args& arguments, const nb::kwargs& keywords) {
-      // As Array's methods, these take NumPy's keywords too.
-      const nb::object dtype = keywords.attr("pop")("dtype", nb::none());
-      if (keywords.contains("ddof")) keywords["correction"] = keywords.attr("pop")("ddof");
-      return our_function(name)(dtype.is_none() ? nb::borrow(self) : self.attr("astype")(dtype), *arguments,
-                                **keywords);
-    });
-  };
-  for (const char* name : reductions) def_method(name);
-  for (const char* name : {"abs", "clip", "conj"}) def_method(name);
-  def_refusals(expr);
+  def_methods(expr);
+  expr.def("__repr__", [](const Expr& x) { return fmt::format("<traced {}>", x.dtype()); });
 
-  nb::class_<Reduced> reduced(module, "Reduced", "A reduction of traced values, for a fused function to return.",
+  nb::class_<Reduced> reduced(module, "Reduced", "A reduction of traced values, which serves as an Expr.",
                               nb::type_slots(operator_slots()), nb::is_final());
-  def_refusals(reduced);
+  def_methods(reduced);
 
   expr_class = expr;
   reduced_class = reduced;

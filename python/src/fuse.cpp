@@ -86,39 +86,95 @@ nb::tuple by_position(const std::string& name, nb::handle function, const nb::ar
   return nb::tuple(bound.attr("args"));
 }
 
-nb::object call(nb::pointer_and_handle<FusedFunction> self, const nb::args& positional, nb::handle out,
-                const nb::kwargs& keywords) {
-  FusedFunction& fused = *self.p;
-  const nb::object function = self.h.attr("__wrapped__");
-  const nb::tuple arguments =
-      keywords.empty() ? nb::borrow<nb::tuple>(positional) : by_position(fused.name, function, positional, keywords);
-  // Inside another traced function, it is simply part of that one.
-  for (const nb::handle argument : arguments) {
-    if (if_expr(argument) != nullptr) return function(*arguments);
-  }
+using Self = nb::pointer_and_handle<FusedFunction>;
+using Work =
+    std::function<std::vector<Array>(const FusedTraces&, const FusedTraces::Definition&, std::span<const Operand>)>;
 
+nb::tuple arguments_of(Self self, const nb::args& positional, const nb::kwargs& keywords) {
+  if (keywords.empty()) return nb::borrow<nb::tuple>(positional);
+  return by_position(self.p->name, self.h.attr("__wrapped__"), positional, keywords);
+}
+
+/// Runs `work` without the GIL.
+std::vector<Array> run(Self self, const nb::tuple& arguments, const Work& work) {
+  FusedFunction& fused = *self.p;
   std::vector<Operand> operands = to_operands(fused.name, arguments);
   Form& form = fused.forms.try_emplace(argument_kinds(operands), fused.name).first->second;
-  std::vector<Array> outputs;
-  if (!out.is_none()) {
-    for (const nb::handle array : is_sequence(out) ? nb::tuple(out) : nb::make_tuple(out)) {
-      outputs.push_back(asarray(array, {.copy = false}));
-    }
-  }
   HostNumbers numbers(form.steps, arguments);
   const FusedTraces::Definition definition = [&](std::span<const Expr> elements) {
     const AcquiredGil gil;
-    return to_returned(fused, numbers.trace(function, elements));
+    return to_returned(fused, numbers.trace(self.h.attr("__wrapped__"), elements));
   };
   std::vector<Array> results;
-  numbers.run(operands,
-              [&] { results = without_gil([&] { return form.traces.call(definition, operands, outputs); }); });
+  numbers.run(operands, [&] { results = without_gil([&] { return work(form.traces, definition, operands); }); });
+  return results;
+}
 
-  if (!out.is_none()) return nb::borrow(out);
-  if (!fused.returns_several && results.size() == 1) return wrap(std::move(results[0]));
+nb::object as_tuple(std::vector<Array> arrays) {
   nb::list several;
-  for (Array& result : results) several.append(wrap(std::move(result)));
+  for (Array& array : arrays) several.append(wrap(std::move(array)));
   return nb::tuple(several);
+}
+
+nb::object as_returned(const FusedFunction& fused, std::vector<Array> results) {
+  return !fused.returns_several && results.size() == 1 ? wrap(std::move(results[0])) : as_tuple(std::move(results));
+}
+
+nb::tuple one_or_several(nb::handle object) { return is_sequence(object) ? nb::tuple(object) : nb::make_tuple(object); }
+
+nb::object call(Self self, const nb::args& positional, nb::handle out, const nb::kwargs& keywords) {
+  const nb::tuple arguments = arguments_of(self, positional, keywords);
+  // Inside another traced function, it is simply part of that one.
+  for (const nb::handle argument : arguments) {
+    if (if_expr(argument) != nullptr || if_reduced(argument) != nullptr) return self.h.attr("__wrapped__")(*arguments);
+  }
+  std::vector<Array> outputs;
+  if (!out.is_none()) {
+    for (const nb::handle array : one_or_several(out)) outputs.push_back(asarray(array, {.copy = false}));
+  }
+  std::vector<Array> results =
+      run(self, arguments, [&](const FusedTraces& traces, const auto& definition, auto operands) {
+        return traces.call(definition, operands, outputs);
+      });
+  return out.is_none() ? as_returned(*self.p, std::move(results)) : nb::borrow(out);
+}
+
+/// Host data goes to the device of the arguments.
+std::vector<std::optional<Operand>> to_changes(const std::string& name, nb::handle given, const nb::tuple& arguments) {
+  const auto first = std::find_if(arguments.begin(), arguments.end(), if_array);
+  const nb::object beside = first == arguments.end() ? nb::int_(0) : nb::borrow(*first);
+  std::vector<std::optional<Operand>> changes;
+  for (const nb::handle change : one_or_several(given)) {
+    changes.emplace_back();
+    if (!change.is_none()) changes.back() = to_operands(name, nb::make_tuple(change, beside))[0];
+  }
+  return changes;
+}
+
+nb::object vjp(Self self, nb::handle cotangents, const nb::args& positional, nb::handle argnums,
+               const nb::kwargs& keywords) {
+  const nb::tuple arguments = arguments_of(self, positional, keywords);
+  const std::vector<std::optional<Operand>> changes = to_changes(self.p->name, cotangents, arguments);
+  std::vector<int> wanted;
+  if (!argnums.is_none()) {
+    for (const nb::handle position : one_or_several(argnums)) {
+      require<ArgumentTypeError>(nb::try_cast(position, wanted.emplace_back()),
+                                 "{}: argnums must be an integer or a tuple of them", self.p->name);
+    }
+    if (wanted.empty()) return nb::tuple();
+  }
+  return as_tuple(run(self, arguments, [&](const FusedTraces& traces, const auto& definition, auto operands) {
+    return traces.vjp(definition, changes, operands, wanted);
+  }));
+}
+
+nb::object jvp(Self self, nb::handle tangents, const nb::args& positional, const nb::kwargs& keywords) {
+  const nb::tuple arguments = arguments_of(self, positional, keywords);
+  const std::vector<std::optional<Operand>> changes = to_changes(self.p->name, tangents, arguments);
+  return as_returned(*self.p,
+                     run(self, arguments, [&](const FusedTraces& traces, const auto& definition, auto operands) {
+                       return traces.jvp(definition, changes, operands);
+                     }));
 }
 
 nb::object fuse(const nb::callable& function) {
@@ -136,13 +192,25 @@ void bind_fuse(nb::module_& module) {
       .def("__call__", call, "args"_a, "out"_a = nb::none(), "kwargs"_a,
            nb::sig("def __call__(self, *args: typing.Any, out: typing.Any = None, **kwargs: typing.Any) -> typing.Any"),
            "Takes arrays, which broadcast, and numbers. `out` is an array, or a tuple with one for each result.")
+      .def("vjp", vjp, "cotangents"_a.none(), "args"_a, "argnums"_a = nb::none(), "kwargs"_a,
+           nb::sig("def vjp(self, cotangents: typing.Any, *args: typing.Any, "
+                   "argnums: int | collections.abc.Sequence[int] | None = None, **kwargs: typing.Any) "
+                   "-> tuple[warploom.Array, ...]"),
+           "The gradients of the floating-point array arguments, or of those at the positions `argnums`, each summed "
+           "over the axes along which it broadcasts.\n\nThere is a cotangent for each result: an array of its shape, a "
+           "number, or None for zero.")
+      .def("jvp", jvp, "tangents"_a.none(), "args"_a, "kwargs"_a,
+           nb::sig("def jvp(self, tangents: typing.Any, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"),
+           "How the results change. There is a tangent for each floating-point array argument: an array of its shape, "
+           "a number, or None for zero.")
       .def("__repr__",
            [](const FusedFunction& self) { return nb::str("<fused function {}>").format(self.name.c_str()); })
       // By name, as functions are.
       .def("__reduce__", [](nb::handle self) { return nb::getattr(self, "__qualname__", nb::str("<fused>")); });
   module.def("fuse", fuse, "function"_a, nb::sig("def fuse(function: typing.Callable[..., typing.Any]) -> Fused"),
-             "Makes one kernel of a function of elementwise ops, with one result or several; it may end in one "
-             "reduction.\n\nThe function is traced once for each device and list of dtypes, so what it captures is "
+             "Makes one kernel of a function of elementwise ops, and of reductions that share their axes, with "
+             "one result or several.\n\nThe function is traced once for each device and list of dtypes, so what it "
+             "captures is "
              "fixed then. Numbers that change belong among its arguments.");
 }
 

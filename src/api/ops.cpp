@@ -12,6 +12,7 @@ runtime::OpTable& table() {
     ops::register_manipulation(*table);
     ops::register_reduce(*table);
     ops::register_softmax(*table);
+    ops::register_normalization(*table);
     ops::register_matmul(*table);
     ops::register_conv(*table);
     ops::register_pool(*table);

@@ -1,5 +1,7 @@
 #include "lang/outline.hpp"
 
+#include <algorithm>
+
 #include "core/require.hpp"
 #include "ir/wrapping.hpp"
 #include "lang/access.hpp"
@@ -13,6 +15,10 @@ using kernel::ValueType;
 void append_parts(std::vector<Id>& ids, Parts parts) {
   ids.push_back(parts.real);
   if (parts.imag != ir::none) ids.push_back(parts.imag);
+}
+
+std::size_t part_count(std::span<const ValueType> types) {
+  return types.size() + std::ranges::count_if(types, is_complex, &ValueType::dtype);
 }
 
 std::vector<Id> ids_of(std::span<const Expr> values) {
@@ -91,6 +97,17 @@ const Primitive* Outline::called(const ir::Instruction& instruction) const {
   return instruction.op == Op::native && instruction.bits != 0 ? &primitives[instruction.bits - 1] : nullptr;
 }
 
+int Outline::argument_of(const ir::Instruction& parameter) const {
+  int argument = -1;
+  for (int parts = 0; parts <= parameter.target;) parts += is_complex(argument_types[++argument].dtype) ? 2 : 1;
+  return argument;
+}
+
+std::span<const Id> Outline::parts_of_result(std::size_t index) const {
+  const std::span types(result_types);
+  return std::span(result_parts).subspan(part_count(types.first(index)), part_count(types.subspan(index, 1)));
+}
+
 Exprs Outline::operator()(std::span<const Expr> arguments, std::span<const kernel::Buffer> buffers) const {
   Inliner inliner(*this, arguments, buffers);
   inliner.copy_all();
@@ -134,12 +151,9 @@ Inliner::Inliner(const Outline& outline, std::span<const Expr> arguments, std::s
     : outline_(outline), values_(outline.code.values.size(), ir::none), variables_(outline.code.variables.size()) {
   const std::vector<ValueType>& types = outline.argument_types;
   require(arguments.size() == types.size(), "a function of {} arguments was given {}", types.size(), arguments.size());
+  arguments_.resize(part_count(types), ir::none);
   for (std::size_t i = 0; i < types.size(); ++i) {
-    if (arguments[i].defined()) {
-      append_parts(arguments_, Access::parts(cast(arguments[i], types[i].dtype)));
-    } else {
-      arguments_.insert(arguments_.end(), is_complex(types[i].dtype) ? 2 : 1, ir::none);
-    }
+    if (arguments[i].defined()) set_argument(i, arguments[i]);
   }
   Trace& trace = Trace::current();
   std::size_t bound = 0;
@@ -152,6 +166,13 @@ Inliner::Inliner(const Outline& outline, std::span<const Expr> arguments, std::s
             "{}: the function needs a {} buffer for '{}'", trace.kernel().name, memory.dtype, memory.name);
     memories_.push_back(Access::id(buffers[bound++]));
   }
+}
+
+void Inliner::set_argument(std::size_t index, const Expr& value) {
+  const Parts parts = Access::parts(cast(value, outline_.argument_types[index].dtype));
+  const std::size_t first = part_count(std::span(outline_.argument_types).first(index));
+  arguments_[first] = parts.real;
+  if (parts.imag != ir::none) arguments_[first + 1] = parts.imag;
 }
 
 Expr Inliner::value(Id original) const { return Access::make(outline_.code.values[original], values_[original]); }
@@ -169,8 +190,7 @@ void Inliner::set(std::span<const Id> originals, std::span<const Expr> values) {
 }
 
 Expr Inliner::result(std::size_t index) const {
-  auto part = outline_.result_parts.begin();
-  for (const ValueType& type : std::span(outline_.result_types).first(index)) part += is_complex(type.dtype) ? 2 : 1;
+  const std::span<const Id> part = outline_.parts_of_result(index);
   const auto [dtype, firmness] = outline_.result_types[index];
   return Access::make(dtype, {values_[part[0]], is_complex(dtype) ? values_[part[1]] : ir::none}, firmness);
 }

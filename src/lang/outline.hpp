@@ -51,6 +51,9 @@ struct Outline {
 
   /// Null unless the instruction is a call.
   const Primitive* called(const ir::Instruction& instruction) const;
+  /// The argument of which a `parameter` instruction reads a part.
+  int argument_of(const ir::Instruction& parameter) const;
+  std::span<const ir::Id> parts_of_result(std::size_t index) const;
   /// Inlines it, as Function does.
   kernel::Exprs operator()(std::span<const Expr> arguments, std::span<const kernel::Buffer> buffers = {}) const;
 };
@@ -78,6 +81,8 @@ class Inliner {
   void copy_all(const Visitor& after = {}) { copy_block(0, after); }
   /// Copies one instruction that has no block, and whose operands are known.
   void copy(const ir::Instruction& instruction);
+
+  void set_argument(std::size_t index, const Expr& value);
 
   // These take the outline's ids.
   bool knows(ir::Id original) const { return values_[original] != ir::none; }

@@ -10,6 +10,7 @@ void register_creation(runtime::OpTable& table);
 void register_manipulation(runtime::OpTable& table);
 void register_reduce(runtime::OpTable& table);
 void register_softmax(runtime::OpTable& table);
+void register_normalization(runtime::OpTable& table);
 void register_matmul(runtime::OpTable& table);
 void register_conv(runtime::OpTable& table);
 void register_pool(runtime::OpTable& table);

@@ -37,3 +37,29 @@ def cases():
     )
     yield case("many_reduced", lambda xp, *x: xp.sum(sum(x), axis=1), many[:10])
     yield case("seven_inputs", lambda xp, *x: xp.var(sum(x), axis=0), [normal((11, 8))] * 7)
+    yield from reusing_reductions()
+
+
+def standardize(xp, x, weight, axis=-1):
+    return (x - xp.mean(x, axis=axis, keepdims=True)) / xp.std(x, axis=axis, keepdims=True) * weight
+
+
+def describe(xp, x, shift):
+    """Several kinds of state in one stage, and results for elements and for lines."""
+    top = xp.max(x, axis=1, keepdims=True)
+    return x - top, xp.argmin(x, axis=1), xp.sum(x > 0, axis=1), xp.sum(xp.exp(x - top), axis=1) + shift
+
+
+def reusing_reductions():
+    for variant in ("registers", "shared", "portable"):
+        plan = {"plan": {"fuse": variant}}
+        yield case("standardize", standardize, [normal((5, 700)), normal((700,))], **plan)
+        yield case("standardize", standardize, [normal((3, 1031), "bfloat16"), 2.0], full=True, **plan)
+        yield case("describe", describe, [normal((5, 1031)), normal((5,))], **plan)
+    cluster = {"fuse": "shared", "rows.cluster": 4}
+    yield case("standardize", standardize, [normal((3, 20011)), normal((3, 1))], plan=cluster)
+    for label, axis in [("columns", 0), ("images", (0, 2)), ("whole", None)]:
+        arguments = [normal((6, 12, 20)), normal((12, 1))]
+        yield case(label, lambda xp, x, w, axis=axis: standardize(xp, x, w, axis), arguments, full=label != "columns")
+    yield case("complex", lambda xp, z: z - xp.mean(z) / xp.var(z), [normal((300,), "complex64")], full=True)
+    yield case("ten_inputs", lambda xp, *x: standardize(xp, sum(x), 1), [normal((3, 70))] * 10, full=True)

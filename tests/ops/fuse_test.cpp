@@ -38,6 +38,17 @@ TEST(Fuse, MayEndInAReduction) {
   EXPECT_EQ(distance(points, on_cpu({1, 1})).to_vector<float>(), (Floats{5, 2}));
 }
 
+TEST(Fuse, UsesItsReductionsAndHasDerivatives) {
+  const auto shares = wl::fuse([](auto x, auto w) { return x / wl::sum(x, {.axis = -1, .keepdims = true}) * w; });
+  const wl::Array x = wl::reshape(on_cpu({1, 3, 4, 4}), {2, 2});
+  const wl::Array w = on_cpu({4, 8});
+  EXPECT_EQ(shares(x, w).to_vector<float>(), (Floats{1, 6, 2, 4}));
+  const std::vector<wl::Array> gradients = shares.vjp({1}, x, w);
+  EXPECT_EQ(gradients[0].to_vector<float>(), (Floats{-0.75, 0.25, -0.25, 0.25}));
+  EXPECT_EQ(gradients[1].to_vector<float>(), (Floats{0.75, 1.25}));
+  EXPECT_EQ(shares.jvp({std::nullopt, w}, x, w)[0].to_vector<float>(), (Floats{1, 6, 2, 4}));
+}
+
 TEST(Reduce, AxesAreOneSeveralOrAll) {
   const wl::Array x = wl::reshape(on_cpu({1, 2, 3, 4}), {2, 2});
   EXPECT_EQ(wl::sum(x, {.axis = 0}).to_vector<float>(), (Floats{4, 6}));

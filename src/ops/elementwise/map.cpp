@@ -151,13 +151,18 @@ ElementFunction::ElementFunction(std::string name, Function::Definition definiti
 
 ElementFunction::~ElementFunction() = default;
 
-Function ElementFunction::traced(Device device, std::span<const Operand> operands, bool any_double) const {
+std::vector<ValueType> operand_types(Device device, std::span<const Operand> operands, bool any_double) {
   any_double |= std::any_of(operands.begin(), operands.end(), [](const Operand& operand) {
     return operand.is_array() && real_dtype(operand.array().dtype()) == float64;
   });
   std::vector<ValueType> types;
   types.reserve(operands.size());
   for (const Operand& operand : operands) types.push_back(operand_type(operand, device.info(), any_double));
+  return types;
+}
+
+Function ElementFunction::traced(Device device, std::span<const Operand> operands, bool any_double) const {
+  const std::vector<ValueType> types = operand_types(device, operands, any_double);
   {
     const std::lock_guard lock(traces_->mutex);
     for (const Traces::Entry& entry : traces_->entries) {

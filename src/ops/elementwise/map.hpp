@@ -30,6 +30,8 @@ class ElementFunction {
   std::unique_ptr<Traces> traces_;
 };
 
+/// The types that `traced` gives its arguments.
+std::vector<kernel::ValueType> operand_types(Device device, std::span<const Operand> operands, bool any_double = false);
 /// The device of the arrays among the operands, else that of `out`, else the default.
 Device operand_device(std::string_view op, std::span<const Operand> operands, const Array& out = {});
 /// The shape to which the arrays among the operands broadcast.

@@ -9,14 +9,15 @@
 #include "ops/common/arrays.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/elementwise/number_limits.hpp"
+#include "ops/fuse/fused_rows.hpp"
 #include "ops/reduce/engine.hpp"
 #include "runtime/op_entry.hpp"
 
 namespace warploom {
 namespace {
 
-using ops::reduce::Kind;
-using ops::reduce::Reduction;
+using ops::fuse::FusedRows;
+using ops::fuse::Reductions;
 
 struct Signature {
   const runtime::Context* device = nullptr;
@@ -24,10 +25,15 @@ struct Signature {
   auto operator<=>(const Signature&) const = default;
 };
 
+/// A function that uses no reduction's result runs on the elementwise or the reduction engine, and any other on rows.
 struct Trace {
   kernel::Function function;
-  std::optional<Reduction> reduction;
+  /// What is done with the function's result.
+  std::optional<Reduced> reduced;
+  ops::reduce::Reduction reduction;
   std::vector<ops::NumberLimit> limits;
+  /// Beside a function, it is made when a derivative is first wanted.
+  mutable std::shared_ptr<const FusedRows> rows;
 };
 
 Signature signature_of(Device device, std::span<const Operand> operands) {
@@ -44,35 +50,54 @@ Signature signature_of(Device device, std::span<const Operand> operands) {
   return signature;
 }
 
-Kind kind_of(const Reduced& reduced) {
-  if (reduced.op == "norm") return ops::reduce::norm_kind(reduced.ord);
-  for (int i = 0; i < static_cast<int>(Kind::norm_1); ++i) {
-    if (ops::reduce::reducer(static_cast<Kind>(i)).name == reduced.op) return static_cast<Kind>(i);
-  }
-  fail("fuse: there is no reduction named '{}'", reduced.op);
-}
-
 Trace trace(const std::string& name, const FusedTraces::Definition& definition, Device device,
-            std::span<const Operand> operands) {
+            std::span<const Operand> operands, bool any_double = false) {
+  const std::vector<kernel::ValueType> types = ops::operand_types(device, operands, any_double);
+  for (const kernel::ValueType& type : types) ops::require_arithmetic(name, device, type.dtype);
   Trace traced;
+  std::vector<ops::fuse::WrittenAxes> written;
   bool uses_double = false;
-  const ops::ElementFunction elements(name, [&](std::span<const Expr> arguments) -> kernel::Exprs {
+  lang::Outline outline = lang::trace_outline(name, device.info(), types, [&](std::span<const Expr> arguments) {
     const ops::NumberLimits limits(arguments);
-    const FusedTraces::Returned returned = definition(arguments);
-    traced.limits = limits.found();
-    const std::vector<DType>& values = lang::Trace::current().kernel().values;
-    uses_double = std::find(values.begin(), values.end(), float64) != values.end();
+    const Reductions reductions;
+    FusedTraces::Returned returned = definition(arguments);
     require(returned.elements.empty() == returned.reduction.has_value(),
             "{}: a fused function returns at least one element, or one reduction and nothing else", name);
-    if (!returned.reduction) return returned.elements;
-    const Reduced& reduced = *returned.reduction;
-    traced.reduction = {kind_of(reduced), reduced.axis, reduced.keepdims, reduced.correction};
-    return {reduced.element};
+    if (reductions.written().empty()) traced.reduced = returned.reduction;
+    if (returned.reduction) returned.elements = {traced.reduced ? traced.reduced->element : *returned.reduction};
+    traced.limits = limits.found();
+    written = reductions.written();
+    uses_double = std::ranges::count(lang::Trace::current().kernel().values, float64) > 0;
+    return returned.elements;
   });
-  traced.function = elements.traced(device, operands);
   // If the function widens its arrays, its numbers must not have been rounded on the way in.
-  if (uses_double) traced.function = elements.traced(device, operands, true);
+  if (uses_double && types != ops::operand_types(device, operands, true))
+    return trace(name, definition, device, operands, true);
+
+  if (const std::optional<Reduced>& last = traced.reduced)
+    traced.reduction = {ops::fuse::kind_of(*last), last->axis, last->keepdims, last->correction};
+  if (written.empty()) {
+    traced.function = {device.info(), types, [&](std::span<const Expr> x) { return outline(x); }};
+  } else {
+    traced.rows = std::make_shared<FusedRows>(device, std::move(outline), written);
+  }
   return traced;
+}
+
+std::shared_ptr<const FusedRows> as_rows(const std::string& name, const Trace& traced, Device device) {
+  std::vector<ops::fuse::WrittenAxes> written;
+  const auto whole = [&](std::span<const Expr> arguments) {
+    const Reductions reductions;
+    kernel::Exprs results = traced.function(arguments);
+    if (std::optional<Reduced> last = traced.reduced) {
+      last->element = results[0];
+      results[0] = *last;
+    }
+    written = reductions.written();
+    return results;
+  };
+  lang::Outline outline = lang::trace_outline(name, device.info(), traced.function.argument_types(), whole);
+  return std::make_shared<FusedRows>(device, std::move(outline), written, true);
 }
 
 void check_outputs(const std::string& name, const Trace& traced, std::span<const Operand> operands,
@@ -80,7 +105,7 @@ void check_outputs(const std::string& name, const Trace& traced, std::span<const
   const std::vector<kernel::ValueType>& results = traced.function.result_types();
   require(out.size() == results.size(), "{}: out needs an array for each of the {} results, but has {}", name,
           results.size(), out.size());
-  if (traced.reduction) return;
+  if (traced.reduced) return;
   const Shape shape = ops::operand_shape(name, operands);
   for (std::size_t i = 0; i < out.size(); ++i) {
     require(out[i].shape() == shape && out[i].dtype() == results[i].dtype,
@@ -89,29 +114,7 @@ void check_outputs(const std::string& name, const Trace& traced, std::span<const
   }
 }
 
-template <class Options>
-Reduced reduced(const char* op, const Expr& x, const Options& options) {
-  require(!options.out.defined(), "{}: takes no out inside a fused function; give it to the fused call", op);
-  Reduced result{x, op, options.axis, options.keepdims};
-  if constexpr (std::is_same_v<Options, VarianceOptions>) result.correction = options.correction;
-  if constexpr (std::is_same_v<Options, NormOptions>) result.ord = options.ord;
-  return result;
-}
-
 }  // namespace
-
-Reduced sum(const Expr& x, const ReduceOptions& options) { return reduced("sum", x, options); }
-Reduced mean(const Expr& x, const ReduceOptions& options) { return reduced("mean", x, options); }
-Reduced min(const Expr& x, const ReduceOptions& options) { return reduced("min", x, options); }
-Reduced max(const Expr& x, const ReduceOptions& options) { return reduced("max", x, options); }
-Reduced argmin(const Expr& x, const ReduceOptions& options) { return reduced("argmin", x, options); }
-Reduced argmax(const Expr& x, const ReduceOptions& options) { return reduced("argmax", x, options); }
-Reduced any(const Expr& x, const ReduceOptions& options) { return reduced("any", x, options); }
-Reduced all(const Expr& x, const ReduceOptions& options) { return reduced("all", x, options); }
-Reduced logsumexp(const Expr& x, const ReduceOptions& options) { return reduced("logsumexp", x, options); }
-Reduced var(const Expr& x, const VarianceOptions& options) { return reduced("var", x, options); }
-Reduced std(const Expr& x, const VarianceOptions& options) { return reduced("std", x, options); }
-Reduced norm(const Expr& x, const NormOptions& options) { return reduced("norm", x, options); }
 
 struct FusedTraces::State {
   std::string name;
@@ -130,6 +133,15 @@ struct FusedTraces::State {
     const std::lock_guard lock(mutex);
     return traces.try_emplace(std::move(signature), std::move(traced)).first->second;
   }
+
+  const FusedRows& rows(const Definition& definition, std::span<const Operand> operands) {
+    const Device device = ops::operand_device(name, operands);
+    const Trace& traced = find_or_trace(definition, device, operands);
+    ops::require_within(traced.limits, operands);
+    const std::lock_guard lock(mutex);
+    if (!traced.rows) traced.rows = as_rows(name, traced, device);
+    return *traced.rows;
+  }
 };
 
 FusedTraces::FusedTraces(std::string name) : state_(std::make_shared<State>()) { state_->name = std::move(name); }
@@ -141,11 +153,24 @@ std::vector<Array> FusedTraces::call(const Definition& definition, std::span<con
   const Array first_out = out.empty() ? Array() : out[0];
   const Trace& traced = state_->find_or_trace(definition, ops::operand_device(name, operands, first_out), operands);
   ops::require_within(traced.limits, operands);
+  if (!traced.function.defined()) return traced.rows->call(operands, out);
   if (!out.empty()) check_outputs(name, traced, operands, out);
-  if (traced.reduction) return {ops::reduce::reduce(*traced.reduction, {operands, traced.function}, first_out)};
+  if (traced.reduced) return {ops::reduce::reduce(traced.reduction, {operands, traced.function}, first_out)};
   if (out.empty()) return ops::map_all(name, traced.function, operands);
   ops::map_into(name, traced.function, operands, out);
   return {out.begin(), out.end()};
+}
+
+std::vector<Array> FusedTraces::vjp(const Definition& definition, Changes cotangents, std::span<const Operand> operands,
+                                    std::span<const int> argnums) const {
+  const runtime::OpEntry entry("fuse");
+  return state_->rows(definition, operands).vjp(cotangents, operands, argnums);
+}
+
+std::vector<Array> FusedTraces::jvp(const Definition& definition, Changes tangents,
+                                    std::span<const Operand> operands) const {
+  const runtime::OpEntry entry("fuse");
+  return state_->rows(definition, operands).jvp(tangents, operands);
 }
 
 }  // namespace warploom

@@ -40,13 +40,6 @@ Walk walk_over_partials(Walk walk, int old_inputs, const std::vector<Array>& par
   return walk;
 }
 
-AxisSet axis_set(std::string_view op, const ReducedAxes& axes, int ndim) {
-  if (!axes.listed()) return AxisSet().set();
-  AxisSet set;
-  for (const std::int64_t axis : normalize_axes(op, *axes.listed(), ndim)) set.set(axis);
-  return set;
-}
-
 /// A view of the result with the reduced axes in place.
 Array with_reduced_axes(const Array& result, AxisSet axes, int ndim) {
   if (result.ndim() == ndim) return result;
@@ -68,6 +61,20 @@ Array overlapping_input(const Elements& elements, const Array& out) {
 }
 
 }  // namespace
+
+AxisSet axis_set(std::string_view op, const ReducedAxes& axes, int ndim) {
+  if (!axes.listed()) return AxisSet().set();
+  AxisSet set;
+  for (const std::int64_t axis : normalize_axes(op, *axes.listed(), ndim)) set.set(axis);
+  return set;
+}
+
+void require_reducible(Kind kind, DType dtype, double correction) {
+  const std::string_view op = reducer(kind).name;
+  require<Unsupported>(reducer(kind).takes_complex || !is_complex(dtype),
+                       "{}: needs real elements, but they are {}; take their abs or real part first", op, dtype);
+  require(correction >= 0, "{}: correction must not be negative, but is {}", op, correction);
+}
 
 Kind norm_kind(double ord) {
   if (ord == 1) return Kind::norm_1;
@@ -140,9 +147,7 @@ Array reduce(const Reduction& reduction, const Elements& elements, const Array& 
   const Shape shape = operand_shape(op, elements.operands);
   element_count(op, shape);  // Broadcasting may have made it too large to count.
   const DType dtype = element_dtype(elements);
-  require<Unsupported>(definition.takes_complex || !is_complex(dtype),
-                       "{}: needs real elements, but they are {}; take their abs or real part first", op, dtype);
-  require(reduction.correction >= 0, "{}: correction must not be negative, but is {}", op, reduction.correction);
+  require_reducible(reduction.kind, dtype, reduction.correction);
   require_arithmetic(op, device, dtype);
 
   const AxisSet axes = axis_set(op, reduction.axis, shape.size());

@@ -24,6 +24,9 @@ struct Reduction {
   double correction = 0;
 };
 
+/// With no axes listed, every bit is set.
+AxisSet axis_set(std::string_view op, const ReducedAxes& axes, int ndim);
+void require_reducible(Kind kind, DType dtype, double correction);
 /// Refuses an order other than 1, 2 and infinity.
 Kind norm_kind(double ord);
 

@@ -7,7 +7,7 @@
 #include "warploom/kernel/collectives.hpp"
 #include "warploom/kernel/memory.hpp"
 
-// How threads cover arrays that are reduced along some axes. Reductions and the softmax family share it.
+// How threads cover arrays that are reduced along some axes. Reductions and the row engine share it.
 //
 // A line is the elements that reduce to one result. A team of `height` threads walks a line, a unit at a time. Where
 // lines run along memory, a unit is `vector` neighbours of one line. Where they run across it, as columns, a unit is

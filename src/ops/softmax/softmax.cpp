@@ -7,7 +7,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/reduce/engine.hpp"
-#include "ops/softmax/rows.hpp"
+#include "ops/rows/rows.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
@@ -16,19 +16,32 @@
 namespace warploom {
 namespace {
 
-using ops::softmax::empty_in_order_of;
-using ops::softmax::RowOp;
+using kernel::Exprs;
+using ops::rows::Distribution;
+using ops::rows::empty_in_order_of;
+using ops::rows::require_floating;
+using ops::rows::RowOp;
 
-void require_floating(std::string_view op, std::string_view name, const Array& x) {
-  require<Unsupported>(is_floating(x.dtype()), "{}: {} must be real floating point, but is {}; convert it with astype",
-                       op, name, x.dtype());
-  ops::require_arithmetic(op, x.device(), x.dtype());
+constexpr ops::rows::ChoiceNames choices{"softmax.threads", "softmax.height", "softmax.unroll", "softmax.cluster"};
+
+/// From the logits, the label, the count of labels to average over, and the label to ignore.
+Exprs loss_and_gradient(std::span<const Expr> x) {
+  Distribution row(x[0]);
+  const Expr label = cast(x[1], int64);
+  const Expr in_range = (label >= 0) & (label < ops::rows::line_length(int64));
+  row.total = kernel::select(in_range, row.total, std::numeric_limits<double>::quiet_NaN());
+  const Expr position = kernel::select(in_range, label, 0);
+  const Expr weight = 1 / cast(x[2], row.total.dtype());
+  const Expr loss = 0 - row.log_probability(ops::rows::element_at(position, 0, x[0].dtype()));
+  const Expr gradient = row.probability(weight) - ops::rows::only_at(position, weight);
+  return {kernel::select(label == x[3], 0, loss), kernel::select(label == x[3], 0, gradient)};
 }
 
 /// `inputs` have one shape, and the last is x or y.
-Array map_rows(std::string_view name, RowOp op, std::vector<Array> inputs, const SoftmaxOptions& options) {
-  const Array first = inputs.front();
-  const Array last = inputs.back();
+Array map_rows(std::string_view name, const RowOp& op, std::initializer_list<Operand> inputs,
+               const SoftmaxOptions& options) {
+  const Array& first = inputs.begin()->array();
+  const Array& last = std::rbegin(inputs)->array();
   const Device device = ops::common_device(name, {first, last, options.out});
   const int axis = normalize_axis(name, options.axis, last.ndim());
   const DType dtype = promote_types(first.dtype(), last.dtype());
@@ -39,8 +52,7 @@ Array map_rows(std::string_view name, RowOp op, std::vector<Array> inputs, const
   const Array out = options.out.defined() ? options.out : empty_in_order_of(last, last.shape(), dtype);
   const ops::Output result(name, out, last.shape(), dtype, device, {hazard(first), hazard(last)},
                            ops::Output::Layout::any);
-  inputs.push_back(result.array());
-  if (last.size() > 0) ops::softmax::run_rows({name, op, std::move(inputs), axis});
+  op.run({name, inputs, {&result.array(), 1}, last.shape(), ops::reduce::AxisSet().set(axis), choices});
   return result.finish();
 }
 
@@ -71,14 +83,19 @@ Array softmax(const Array& x, const SoftmaxOptions& options) {
   const runtime::OpEntry entry("softmax", x, options.axis, options.out);
   if (entry) return entry.result();
   require_floating("softmax", "x", x);
-  return map_rows("softmax", RowOp::softmax, {x}, options);
+  static const RowOp op([](std::span<const Expr> v) { return Exprs{Distribution(v[0]).probability()}; });
+  return map_rows("softmax", op, {x}, options);
 }
 
 Array log_softmax(const Array& x, const SoftmaxOptions& options) {
   const runtime::OpEntry entry("log_softmax", x, options.axis, options.out);
   if (entry) return entry.result();
   require_floating("log_softmax", "x", x);
-  return map_rows("log_softmax", RowOp::log_softmax, {x}, options);
+  static const RowOp op([](std::span<const Expr> v) {
+    const Distribution row(v[0]);
+    return Exprs{row.log_probability(row.logits)};
+  });
+  return map_rows("log_softmax", op, {x}, options);
 }
 
 Array softmax_backward(const Array& grad, const Array& y, const SoftmaxOptions& options) {
@@ -89,7 +106,12 @@ Array softmax_backward(const Array& grad, const Array& y, const SoftmaxOptions& 
   require_floating(op, "y", y);
   require(grad.shape() == y.shape(), "{}: grad is {} and y is {}; their shapes must be equal", op, grad.shape(),
           y.shape());
-  return map_rows(op, RowOp::backward, {grad, y}, options);
+  static const RowOp gradient([](std::span<const Expr> v) {
+    const Expr g = kernel::widen(v[0]);
+    const Expr p = kernel::widen(v[1]);
+    return Exprs{p * (g - kernel::line_sum(g * p))};
+  });
+  return map_rows(op, gradient, {grad, y}, options);
 }
 
 CrossEntropyResult cross_entropy(const Array& logits, const Array& labels, const CrossEntropyOptions& options) {
@@ -119,10 +141,11 @@ CrossEntropyResult cross_entropy(const Array& logits, const Array& labels, const
   const Array losses = empty(shape, {.dtype = reduced ? compute_dtype(dtype) : dtype, .device = device});
   if (labels.size() == 0) return {losses, grad};
 
-  std::vector<Array> arrays{logits, grad, expand_dims(labels, axis), expand_dims(losses, axis)};
+  static const RowOp rows(loss_and_gradient);
   const Operand count = averaged ? Operand(count_labels(labels, options.ignore_index)) : Operand(1);
-  if (averaged) arrays.push_back(count.array());
-  ops::softmax::run_rows({op, RowOp::cross_entropy, std::move(arrays), axis, averaged, options.ignore_index});
+  const Operand operands[] = {logits, expand_dims(labels, axis), count, options.ignore_index};
+  const Array outputs[] = {expand_dims(losses, axis), grad};
+  rows.run({op, operands, outputs, logits.shape(), ops::reduce::AxisSet().set(axis), choices});
   return {reduced ? total_loss(losses, count, dtype) : losses, grad};
 }
 
