@@ -14,7 +14,7 @@ os.environ.setdefault("WARPLOOM_TUNING", "off")
 
 import warploom as wl  # noqa: E402
 from harness.devices import TARGETS, chosen_devices, default_device, missing_compiler, missing_device  # noqa: E402
-from harness.sample import is_software_opencl  # noqa: E402
+from harness.sample import is_worth_its_time  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -45,12 +45,8 @@ def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "device" in metafunc.fixturenames and not any("device" in mark.args[0] for mark in marks):
         config, devices = metafunc.config, chosen_devices(metafunc.config)
-        # PoCL takes half a second a kernel, and the case table already shows it every op.
-        if (
-            not (config.getoption("full") or config.getoption("device"))
-            and metafunc.definition.path.parent.name == "ops"
-        ):
-            devices = [name for name in devices if not is_software_opencl(name)]
+        if not (config.getoption("full") or config.getoption("device")):
+            devices = [name for name in devices if is_worth_its_time(name, metafunc.definition.path.parent.name)]
         metafunc.parametrize("device", devices, indirect=True)
 
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-BACKENDS = ["cpu", "cuda", "hip", "opencl", "webgpu", "metal"]
+BACKENDS = ["cpu", "cuda", "hip", "vulkan", "opencl", "webgpu", "metal"]
 DTYPES = {
     "bool": "bool",
     "int8": "i8",

@@ -90,7 +90,7 @@ def network(machine: Machine, layers: Sequence[Layer], dtype: torch.dtype, chann
 
 
 def label(dtype: torch.dtype, channels_last: bool, result: str) -> str:
-    name = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float64: "f64"}[dtype]
+    name = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.float64: "f64"}[dtype]
     return name + " channels-last" * channels_last + ("" if result == "forward" else f" {result} gradient")
 
 

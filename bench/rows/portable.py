@@ -9,6 +9,17 @@ from bench.clblast import SquareProduct
 BACKENDS = ("opencl", "webgpu")
 SQUARE = (16384, 16384)
 ODD = (16381, 16387)
+OPS: list[tuple[str, Callable[..., wl.Array], int]] = [
+    ("copy", wl.copy, 1),
+    ("add", wl.add, 2),
+    ("cast to f16", lambda x: x.astype("float16"), 1),
+    ("swish", wl.swish, 1),
+    ("swish_backward", wl.swish_backward, 2),
+    ("transpose", lambda x: wl.copy(x.T), 1),
+    ("sum", wl.sum, 1),
+    ("std", wl.std, 1),
+    ("column sums", lambda x: wl.sum(x, axis=0), 1),
+]
 
 
 def against_cuda(machine: Machine, op: Callable[..., wl.Array], shape: tuple[int, ...], operands: int) -> Race:
@@ -35,20 +46,9 @@ def matmul(machine: Machine, size: int, transposed: bool) -> Race:
 
 
 def rows() -> Iterator[Row]:
-    ops: list[tuple[str, Callable[..., wl.Array], int]] = [
-        ("copy", wl.copy, 1),
-        ("add", wl.add, 2),
-        ("cast to f16", lambda x: x.astype("float16"), 1),
-        ("swish", wl.swish, 1),
-        ("swish_backward", wl.swish_backward, 2),
-        ("transpose", lambda x: wl.copy(x.T), 1),
-        ("sum", wl.sum, 1),
-        ("std", wl.std, 1),
-        ("column sums", lambda x: wl.sum(x, axis=0), 1),
-    ]
-    for name, op, operands in ops:
+    for name, op, operands in OPS:
         yield Row(f"{name} f32 16384x16384, portable", against_cuda, (op, SQUARE, operands), 0.85, 0.97, BACKENDS)
-    for name, op, operands in ops:
+    for name, op, operands in OPS:
         yield Row(f"{name} f32 16381x16387, portable", against_cuda, (op, ODD, operands), backends=BACKENDS)
     for transposed, name in ((False, "A@B"), (True, "A@B.T")):
         yield Row(f"{name} f32 4096^3, portable", matmul, (4096, transposed), 1.0, 1.5, BACKENDS)

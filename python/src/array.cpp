@@ -79,7 +79,7 @@ nb::object export_dlpack(const Array& x, std::optional<std::intptr_t> stream,
                          std::optional<std::pair<int, int>> max_version, std::optional<std::pair<int, int>> device,
                          std::optional<bool> copy) {
   // A simulator reports the host as its device, but may have no addresses to share.
-  const bool moves = device && (*device != dlpack_device(x.device()) || !x.device().info().capabilities.pointers);
+  const bool moves = device && (*device != dlpack_device(x.device()) || !shares_memory(x.device()));
   if (moves && (copy == false || *device != dlpack_device("cpu"))) {
     throw nb::buffer_error("__dlpack__: the only other device that an array can be exported to is the host, by a copy");
   }

@@ -52,6 +52,7 @@ void bind_info(nb::module_& module) {
       .def_ro("max_cluster_size", &DeviceInfo::max_cluster_size)
       .def_ro("vector_bytes", &DeviceInfo::vector_bytes)
       .def_ro("max_loop_iterations", &DeviceInfo::max_loop_iterations)
+      .def_ro("pci_address", &DeviceInfo::pci_address)
       .def_ro("capabilities", &DeviceInfo::capabilities)
       .def("__repr__", describe_fields);
   nb::class_<MemoryStats>(module, "MemoryStats", "Bytes in a device's memory pool.")

@@ -163,11 +163,17 @@ Array from_dlpack(nb::handle tensor) {
   return consume<LegacyTensor>(capsule);
 }
 
+bool shares_memory(Device device) {
+  // A Vulkan address means something only to the device that we opened.
+  return device.info().capabilities.pointers && device.backend() != "vulkan";
+}
+
 std::pair<int, int> dlpack_device(Device device) {
   const std::string& backend = device.backend();
   if (backend == "cpu") return {nb::device::cpu::value, 0};
   if (backend == "cuda") return {nb::device::cuda::value, device.index()};
   if (backend == "hip") return {nb::device::rocm::value, device.index()};
+  if (backend == "vulkan") return {nb::device::vulkan::value, device.index()};
   constexpr int webgpu = 15;
   return {backend == "opencl" ? nb::device::opencl::value : webgpu, device.index()};
 }
@@ -175,7 +181,7 @@ std::pair<int, int> dlpack_device(Device device) {
 nb::object to_dlpack(const Array& x, std::optional<std::intptr_t> stream, bool versioned, bool copied) {
   const Device device = x.device();
   const bool on_host = device.backend() == "cpu";
-  if (device.info().offline || !device.info().capabilities.pointers) {
+  if (device.info().offline || !shares_memory(device)) {
     throw nb::buffer_error(("__dlpack__: memory on " + device.str() + " cannot be shared; use x.numpy()").c_str());
   }
   const bool read_only = runtime::is_read_only(x);

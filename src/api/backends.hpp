@@ -6,7 +6,9 @@
 
 namespace warploom::api {
 
-/// In order of preference.
+/// By the speed that one GPU reaches through them; cpu is last.
+std::span<const runtime::Backend> fastest_backends_first();
+/// In the order in which devices are listed, and the default one is chosen.
 std::span<const runtime::Backend> backends();
 std::span<const runtime::SourceTarget> source_targets();
 

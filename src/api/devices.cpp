@@ -100,8 +100,16 @@ const Device* first_gpu(const std::vector<Device>& devices) {
   return found == devices.end() ? nullptr : &*found;
 }
 
+Device first_gpu_or_cpu(std::span<const runtime::Backend> backends) {
+  for (const runtime::Backend& backend : backends) {
+    if (const Device* gpu = first_gpu(discover(backend).devices)) return *gpu;
+  }
+  return "cpu";
+}
+
 Device find_device(std::string_view text) {
   const Name name(text);
+  if (name.family == "fastest" && name.detail.empty()) return first_gpu_or_cpu(api::fastest_backends_first());
   if (name.family == "offline") return offline_device(name.detail);
   const auto& profiles = backends::cpu::simulator_profiles;
   if (name.family == "cpu" && std::find(std::begin(profiles), std::end(profiles), name.detail) != std::end(profiles)) {
@@ -122,10 +130,7 @@ Device best_device() {
   } catch (const InvalidArgument& error) {
     fail("WARPLOOM_DEVICE: {}", error.what());
   }
-  for (const runtime::Backend& backend : api::backends()) {
-    if (const Device* gpu = first_gpu(discover(backend).devices)) return *gpu;
-  }
-  return "cpu";
+  return first_gpu_or_cpu(api::backends());
 }
 
 Context& context_of(const OptionalDevice& device) { return (device ? *device : default_device()).context(); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "api/backends.hpp"
 #include "api/problems.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
@@ -83,6 +84,17 @@ class Buffers {
   std::vector<std::uintptr_t> order_;
 };
 
+/// Changes how the comments that fill whole lines begin.
+std::string with_comment_marks(const std::string& source, std::string_view from, std::string_view to) {
+  std::string text;
+  for (std::size_t start = 0, end = 0; start < source.size(); start = end) {
+    end = std::min(source.find('\n', start), source.size() - 1) + 1;
+    const std::string_view line = std::string_view(source).substr(start, end - start);
+    line.starts_with(from) ? text.append(to).append(line.substr(from.size())) : text.append(line);
+  }
+  return text;
+}
+
 /// A printed kernel lists its parameters, a line each; this puts the values after them.
 std::string with_values(const PlannedLaunch& launch, const Buffers& buffers) {
   constexpr std::string_view heading = "// Arguments:\n";
@@ -159,9 +171,12 @@ Plan Specialization::plan(std::string_view target) const {
   const Buffers buffers(call, results, plan);
   for (std::size_t i = 0; i < plan.launches.size(); ++i) {
     PlannedLaunch& launch = plan.launches[i];
+    const bool is_assembly = launch.source.starts_with("; ");
+    if (is_assembly) launch.source = with_comment_marks(launch.source, ";", "//");
     launch.source =
         fmt::format("{}\n// Launch {} of {}. Workgroups: {}.\n{}{}", print::comment(api::describe(call)), i + 1,
                     plan.launches.size(), launch.workgroups, buffers.listing(), with_values(launch, buffers));
+    if (is_assembly) launch.source = with_comment_marks(launch.source, "//", ";");
   }
   return plan;
 }
@@ -174,7 +189,9 @@ std::string Specialization::source(std::string_view target) const {
 
 Metadata Specialization::metadata() const {
   Metadata metadata{summarize(*this, {}), op_->definition().bound};
-  for (const std::string_view target : api::targets) metadata.targets.push_back(summarize(*this, target));
+  for (const runtime::SourceTarget& target : api::source_targets()) {
+    metadata.targets.push_back(summarize(*this, target.name));
+  }
   return metadata;
 }
 

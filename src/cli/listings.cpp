@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
+#include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "warploom/specialize.hpp"
@@ -26,7 +27,26 @@ std::vector<std::string> capability_names(const Capabilities& has) {
   return names;
 }
 
-Json to_json(Device device) {
+/// The first device listed that is this one's card under another API. One that tells no address is known by its name,
+/// if no other of its back end has it.
+OptionalDevice same_card(Device device, const std::vector<Device>& all) {
+  const auto is_unique = [&](const DeviceInfo& info) {
+    return std::ranges::count_if(
+               all, [&](Device x) { return x.backend() == info.backend && x.info().name == info.name; }) == 1;
+  };
+  const DeviceInfo& info = device.info();
+  for (auto earlier = all.begin(); info.is_gpu && earlier->backend() != info.backend; ++earlier) {
+    const DeviceInfo& other = earlier->info();
+    const bool have_addresses = !info.pci_address.empty() && !other.pci_address.empty();
+    if (have_addresses ? info.pci_address == other.pci_address
+                       : info.name == other.name && is_unique(info) && is_unique(other)) {
+      return *earlier;
+    }
+  }
+  return {};
+}
+
+Json to_json(Device device, OptionalDevice same) {
   const DeviceInfo& info = device.info();
   return {{"device", device.str()},
           {"default", device == default_device()},
@@ -34,6 +54,8 @@ Json to_json(Device device) {
           {"backend", info.backend},
           {"architecture", info.architecture},
           {"driver", info.driver},
+          {"pci_address", info.pci_address},
+          {"same_card_as", same ? Json(same->str()) : Json()},
           {"is_gpu", info.is_gpu},
           {"memory_bytes", info.memory_bytes},
           {"max_buffer_bytes", info.max_buffer_bytes},
@@ -45,13 +67,14 @@ Json to_json(Device device) {
           {"capabilities", capability_names(info.capabilities)}};
 }
 
-void print(Device device) {
+void print(Device device, OptionalDevice same) {
   const DeviceInfo& info = device.info();
   std::string details;
   if (info.memory_bytes > 0) details += fmt::format(", {:.1f} GiB", static_cast<double>(info.memory_bytes) / (1 << 30));
   if (!info.architecture.empty()) details += ", " + info.architecture;
   if (!info.is_gpu && info.backend != "cpu") details += ", software";
   if (!info.capabilities.float64) details += ", no float64";
+  if (same) details += ", the same card as " + same->str();
   fmt::print("{} {:<10} {}{}\n", device == default_device() ? '*' : ' ', device.str(), info.name, details);
 }
 
@@ -72,12 +95,16 @@ void show_devices(const CommonOptions& common) {
   const std::vector<AbsentBackend> absent = all ? absent_backends() : std::vector<AbsentBackend>{};
   if (common.json) {
     Json json = {{"devices", Json::array()}, {"absent", Json::array()}};
-    for (const Device device : present) json["devices"].push_back(to_json(device));
+    for (const Device device : present) json["devices"].push_back(to_json(device, same_card(device, present)));
     for (const auto& [name, reason] : absent) json["absent"].push_back({{"backend", name}, {"reason", reason}});
     return print_json(json);
   }
-  for (const Device device : present) print(device);
+  for (const Device device : present) print(device, same_card(device, present));
   for (const auto& [name, reason] : absent) fmt::print("  {:<10} absent: {}\n", name, reason);
+  if (all && environment("WARPLOOM_DEVICE").empty() && Device("fastest") != default_device()) {
+    fmt::print("\n{} is likely to be faster than {}. WARPLOOM_DEVICE=fastest makes it the default.\n",
+               Device("fastest"), default_device());
+  }
 }
 
 void list_ops(const CommonOptions& common, const std::vector<std::string>& patterns) {

@@ -43,7 +43,7 @@ class CommandLine {
                            [this] { show_source(common_, source_); });
     source.add_option("OP", source_.op, "The op, as `warploom list` names it")->required();
     source.add_option("-t,--target", source_.target,
-                      "cuda, hip, opencl, wgsl or metal, with an optional :ARCHITECTURE; needs no such device. "
+                      "cuda, hip, vulkan, opencl, wgsl or metal, with an optional :ARCHITECTURE; needs no such device. "
                       "Without it, the op runs on the device");
     add_problem(source, source_.problem);
 
@@ -124,7 +124,7 @@ class CommandLine {
     }
   }
 
-  CLI::App app_{"Warploom: GPU compute kernels for CUDA, HIP, OpenCL, WebGPU and the CPU", "warploom"};
+  CLI::App app_{"Warploom: GPU compute kernels for CUDA, HIP, Vulkan, OpenCL, WebGPU and the CPU", "warploom"};
   std::function<void()> chosen_;
   CommonOptions common_;
   std::vector<std::string> patterns_;

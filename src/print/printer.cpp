@@ -18,20 +18,6 @@ using ir::Op;
 constexpr std::size_t longest_folded_expression = 60;
 constexpr std::size_t longest_name = 48;
 
-/// Lower-case letters, digits and single underscores, starting with a letter.
-std::string identifier(std::string_view text, std::string_view otherwise) {
-  std::string name;
-  for (const char c : lower_case(text.substr(0, longest_name))) {
-    if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9' && !name.empty())) {
-      name += c;
-    } else if (!name.empty() && name.back() != '_') {
-      name += '_';
-    }
-  }
-  if (name.ends_with('_')) name.pop_back();
-  return name.empty() ? std::string(otherwise) : name;
-}
-
 const char* binary_operator(Op op, DType dtype) {
   switch (op) {
     case Op::add:
@@ -72,6 +58,19 @@ std::string with_point(std::string number) {
 }
 
 }  // namespace
+
+std::string identifier(std::string_view text, std::string_view otherwise) {
+  std::string name;
+  for (const char c : lower_case(text.substr(0, longest_name))) {
+    if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9' && !name.empty())) {
+      name += c;
+    } else if (!name.empty() && name.back() != '_') {
+      name += '_';
+    }
+  }
+  if (name.ends_with('_')) name.pop_back();
+  return name.empty() ? std::string(otherwise) : name;
+}
 
 std::string entry_point(const ir::Kernel& kernel) {
   return kernel.hand_written ? kernel.name : identifier(kernel.name, "unnamed") + "_kernel";

@@ -9,6 +9,9 @@
 
 namespace warploom::print {
 
+/// Lower-case letters, digits and single underscores, starting with a letter.
+std::string identifier(std::string_view text, std::string_view otherwise);
+
 /// The name of the function that a kernel is printed as, in every language.
 std::string entry_point(const ir::Kernel& kernel);
 

@@ -8,15 +8,15 @@ namespace {
 /// Every so many launches one waits for all before it, and all after wait for it. That keeps the search linear.
 constexpr int window = 64;
 
-bool conflict(const Footprint& a, const Footprint& b) {
+}  // namespace
+
+bool must_be_ordered(const Footprint& a, const Footprint& b) {
   return a.is_unknown || b.is_unknown || std::any_of(a.ranges.begin(), a.ranges.end(), [&](const Footprint::Range& x) {
            return std::any_of(b.ranges.begin(), b.ranges.end(), [&](const Footprint::Range& y) {
              return (x.is_written || y.is_written) && x.begin < y.end && y.begin < x.end;
            });
          });
 }
-
-}  // namespace
 
 std::vector<std::vector<int>> find_dependencies(std::span<const Footprint> launches) {
   std::vector<std::vector<int>> direct(launches.size());
@@ -29,7 +29,7 @@ std::vector<std::vector<int>> find_dependencies(std::span<const Footprint> launc
     for (int earlier = later - 1; earlier >= start; --earlier) {
       const std::uint64_t bit = std::uint64_t{1} << (earlier - start);
       const bool is_needed =
-          ends_window || (earlier == start && start > 0) || conflict(launches[earlier], launches[later]);
+          ends_window || (earlier == start && start > 0) || must_be_ordered(launches[earlier], launches[later]);
       if ((covered & bit) != 0 || !is_needed) continue;
       direct[later].push_back(earlier);
       covered |= bit | ancestors[earlier];

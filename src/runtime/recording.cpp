@@ -16,7 +16,12 @@ thread_local Recording* current_recording = nullptr;
 
 std::function<void()> join_launches(Context& context, std::vector<RecordedLaunch> launches) {
   if (auto* builder = dynamic_cast<GraphBuilder*>(&context.driver())) {
-    if (std::function<void()> graph = builder->build_graph(launches)) return graph;
+    if (std::function<void()> graph = builder->build_graph(launches)) {
+      return [&context, maker = &context.driver(), graph = std::move(graph)] {
+        // A forked child has another driver, which refuses all work and says why.
+        &context.driver() == maker ? graph() : context.driver().synchronize();
+      };
+    }
   }
   return [&context, launches = std::move(launches)] {
     Driver& driver = context.driver();

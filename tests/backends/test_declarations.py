@@ -1,11 +1,13 @@
 """Building needs no SDK, so we declare drivers' functions and constants ourselves. They must match the headers."""
 
+import json
 import os
 import re
 from pathlib import Path
 
 import pytest
 
+from harness import vulkan
 from harness.programs import ROOT, run
 
 BACKENDS = ROOT / "src/backends"
@@ -20,6 +22,8 @@ template <class Ours, class Theirs> constexpr bool alike() {
     using A = std::remove_pointer_t<Ours>;
     using B = std::remove_pointer_t<Theirs>;
     if constexpr (is_handle<A> || is_handle<B>) return is_handle<A> && is_handle<B>; else return alike<A, B>();
+  } else if constexpr (std::is_void_v<Ours> || std::is_void_v<Theirs>) {
+    return std::is_same_v<Ours, Theirs>;
   } else {
     return sizeof(Ours) == sizeof(Theirs) && std::is_scalar_v<Theirs> && !std::is_floating_point_v<Theirs>;
   }
@@ -117,4 +121,51 @@ def test_opencl(tmp_path):
     assert len(entries("opencl")) == text.count("entry(")
     names = constants("opencl", "Query") + re.findall(r"inline constexpr \w+ (\w+)", text)
     facts = functions(entries("opencl"), "Api") + [f"+{name} == CL_{name.upper()}" for name in names]
-    assert_all_hold(facts, "opencl", ["CL/cl.h"], folder, tmp_path, "-DCL_TARGET_OPENCL_VERSION=120")
+    assert_all_hold(facts, "opencl", ["CL/cl_ext.h"], folder, tmp_path, "-DCL_TARGET_OPENCL_VERSION=120")
+
+
+def plain(name):
+    return name.replace("_", "").lower()
+
+
+def test_vulkan(tmp_path):
+    header = vulkan.tool("include/vulkan/vulkan_core.h").read_text()
+    text = (BACKENDS / "vulkan/api.hpp").read_text()
+    assert len(entries("vulkan")) == text.count("entry(")
+    facts = functions(entries("vulkan"), "Api")
+    facts += [f"matches<{name}, PFN_vk{name}>" for name in re.findall(r"using (Get\w+KHR) =", text)]
+    names = {plain(re.sub(r"(_BIT)?(_KHR)?$", "", name)): name for name in re.findall(r"\bVK_\w+", header)}
+    for name in constants("vulkan", "Results") + constants("vulkan", "Constants"):
+        facts.append(f"+{name} == {names['vk' + plain(name)]}")
+    for name, body in re.findall(r"\nstruct (?:alignas\(8\) )?(?!Head)(\w+) \{(.*?)\n\};", text, re.DOTALL):
+        theirs = re.search(rf"struct Vk{name} \{{(.*?)\}}", header, re.DOTALL)[1]
+        members = {plain(re.sub("^p+(?=[A-Z])", "", x)): x for x in re.findall(r"(\w+)(?:\[\w+\])?;", theirs)}
+        facts.append(f"sizeof({name}) == sizeof(Vk{name}) && alignof({name}) == alignof(Vk{name})")
+        for member in re.findall(r"(\w+)(?:\[\d+\])?[,;]", body):
+            if member == "head":
+                facts.append(f"{name}{{}}.head.type == {names[plain('VkStructureType' + name.removesuffix('KHR'))]}")
+            elif not member.startswith("unused"):
+                other = members[plain(member)]
+                facts.append(f"offsetof({name}, {member}) == offsetof(Vk{name}, {other})")
+                facts.append(f"sizeof({name}::{member}) == sizeof(Vk{name}::{other})")
+    assert_all_hold(facts, "vulkan", ["vulkan/vulkan_core.h"], vulkan.tool("include"), tmp_path)
+
+
+def test_spirv():
+    folder = vulkan.tool("include/spirv/unified1")
+    grammar = json.loads((folder / "spirv.core.grammar.json").read_text())
+    truth = {
+        kind["kind"]: {item["enumerant"]: int(str(item["value"]), 0) for item in kind.get("enumerants", [])}
+        for kind in grammar["operand_kinds"]
+    }
+    truth["Opcodes"] = {instruction["opname"]: instruction["opcode"] for instruction in grammar["instructions"]}
+    functions = re.findall(r"GLSLstd450(\w+) = (\d+)", (folder / "GLSL.std.450.h").read_text())
+    truth["GLSL.std.450"] = {name: int(number) for name, number in functions}
+    writer = ROOT / "src/print/spirv"
+    listed = set()
+    for kind, rows in re.findall(r"// (\S+)\n((?:\s+\{.*\n)+)", (writer / "names.cpp").read_text()):
+        ours = {name: int(number) for name, number in re.findall(r'\{"(\w+)", (\d+)\}', rows)}
+        assert ours == {name: truth[kind][name] for name in ours}
+        listed |= set(ours)
+    strings = " ".join(re.findall(r'"[\w|]+"', "".join(p.read_text() for p in writer.glob("*pp") if p.stem != "names")))
+    assert listed == set(re.findall(r"\w+", strings)) & set().union(*truth.values())

@@ -82,7 +82,7 @@ assert wl.ones(3).numpy().tolist() == [1, 1, 1]
 
 
 @pytest.mark.full
-def test_a_grid_longer_than_one_axis_of_webgpu(device):
+def test_a_grid_of_more_than_65535_workgroups(device):
     length = 65537 * 128 + 1
     x = wl.zeros(length + 1, dtype="int32")
     with wl.forced_plan({"elementwise.threads": 128, "elementwise.unroll": 1}):
@@ -118,7 +118,7 @@ def test_the_command_runs_with_no_driver_at_all(tmp_path):
     assert not any(name in needed for name in ("libcuda", "libnvrtc", "hip", "OpenCL", "wgpu", "vulkan"))
 
     listing = run(command, "devices", **bare).stdout
-    for remedy in ("NVIDIA's driver", "ROCm", "OpenCL loader", "wgpu-native"):
+    for remedy in ("NVIDIA's driver", "ROCm", "Vulkan loader", "OpenCL loader", "wgpu-native"):
         assert remedy in listing
     np.save(tmp_path / "x.npy", np.float32([1, 2, 3]))
     run(command, "run", "sum", tmp_path / "x.npy", "-o", tmp_path / "sum.npy", **bare)

@@ -13,7 +13,7 @@ import pytest
 
 import warploom as wl
 
-from . import metal
+from . import metal, vulkan
 from .compare import EXACT, Tolerance, assert_close
 from .inputs import COMPLEX, FLOATS, Guarded, Input, map_inputs, reseeded
 
@@ -160,6 +160,8 @@ def _compile(device, source):
         return
     if device.backend == "metal":
         metal.check(source)
+    elif device.backend == "vulkan":
+        vulkan.validate(source)
     else:
         wl.compile_offline(device, source)
     _compiled.add((device, source))
@@ -203,7 +205,7 @@ def run_case(case, device, compile=True):
         if not case.offline:
             pytest.skip("cannot be planned without a device")
         # An op may prepare a table on cpu, whose launches show IR rather than a printed kernel.
-        launches = [launch for launch in _observed(case, call)[1].launches if launch.source.startswith("//")]
+        launches = [launch for launch in _observed(case, call)[1].launches if launch.source.startswith(("//", ";"))]
         for launch in launches if compile else ():
             _compile(device, launch.source)
         return launches

@@ -5,11 +5,12 @@ import functools
 
 import warploom as wl
 
-from . import metal
+from . import metal, vulkan
 
 # The cpu device with a GPU's limits, so that plans shaped for GPUs are interpreted and checked.
 SIMULATORS = ("cpu:wide32", "cpu:wide64", "cpu:narrow")
 TARGETS = ("cuda:sm_90a", "cuda:sm_80", "cuda:sm_75", "hip:gfx90a", "hip:gfx942", "hip:gfx1100", "metal")
+TARGETS += ("vulkan:typical", "vulkan:baseline")
 
 
 def _only_what_was_named(config):
@@ -27,7 +28,8 @@ def chosen_targets(config):
     """Offline targets: by default, those whose compiler is here while no device of their back end is."""
     if _only_what_was_named(config):
         return config.getoption("target")
-    present = {device.backend for device in wl.devices()}
+    # A Vulkan driver does not check what it is given, so spirv-val is needed even beside one.
+    present = {device.backend for device in wl.devices()} - {"vulkan"}
     return [target for target in TARGETS if target.split(":")[0] not in present and missing_compiler(target) is None]
 
 
@@ -43,6 +45,8 @@ def missing_device(name):
 @functools.cache
 def missing_compiler(target):
     """Why kernels cannot be compiled for a target here, or None if they can."""
+    if target.startswith("vulkan"):
+        return vulkan.MISSING
     if target == "metal":
         return None if metal.clang() else "there is no Clang 19 or later"
     try:
@@ -54,8 +58,8 @@ def missing_compiler(target):
 
 @functools.cache
 def _flushes_subnormals(device):
-    # WGSL and OpenCL C allow it. Nothing else may, so nothing else is asked.
-    if device.backend not in ("webgpu", "opencl") or device.info.offline:
+    # WGSL, OpenCL C and Vulkan allow it. Nothing else may, so nothing else is asked.
+    if device.backend not in ("webgpu", "opencl", "vulkan") or device.info.offline:
         return False
     return (wl.asarray([2.0**-126], device=device) * 0.5).item() == 0
 

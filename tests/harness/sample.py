@@ -1,6 +1,7 @@
 """What runs without --full. Compiling dominates the time, so the slower a compiler, the fewer kernels it gets."""
 
 import math
+import os
 
 import warploom as wl
 
@@ -8,10 +9,21 @@ from .devices import TARGETS
 from .inputs import map_inputs
 
 AMD_TARGETS = [target for target in TARGETS if target.startswith("hip")]
+VULKAN_TARGETS = [target for target in TARGETS if target.startswith("vulkan")]
 
 
-def is_software_opencl(name):
-    return name.startswith("opencl") and not wl.Device(name).info.is_gpu
+def is_software(backend, name):
+    return name.startswith(backend) and name not in TARGETS and not wl.Device(name).info.is_gpu
+
+
+def is_worth_its_time(name, folder):
+    """Whether the tests in a folder run on a device that nobody has asked for. The case table shows it every op."""
+    return not (is_software("opencl", name) and folder == "ops" or is_software("vulkan", name) and folder != "backends")
+
+
+def lavapipe_share(device):
+    """Three runs divide the cases: one with the system's driver, and two under the validation layers."""
+    return 0 if "VK_INSTANCE_LAYERS" not in os.environ else 1 if device.info.capabilities.pointers else 2
 
 
 def variant(case):
@@ -29,11 +41,13 @@ def walk(case):
 def sample(table, place):
     """The (family, case) pairs for a device or an offline target."""
     table = [(family, case) for family, case in table if not case.slow and (place == "cpu" or not case.full)]
-    if place in AMD_TARGETS:
-        return table[AMD_TARGETS.index(place) :: len(AMD_TARGETS)]
-    if not is_software_opencl(place):
+    for targets in (AMD_TARGETS, VULKAN_TARGETS):
+        if place in targets:
+            return table[targets.index(place) :: len(targets)]
+    if not is_software(("opencl", "vulkan"), place):
         return table
     firsts = {}
     for family, case in table:
-        firsts.setdefault((variant(case), walk(case)), (family, case))
-    return list(firsts.values())
+        firsts.setdefault((variant(case), place.startswith("opencl") and walk(case)), (family, case))
+    chosen = list(firsts.values())
+    return chosen[lavapipe_share(wl.Device(place)) :: 3] if place.startswith("vulkan") else chosen

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness.devices import missing_compiler
+from harness.devices import missing_compiler, missing_device
 from harness.programs import BUILD, ROOT, run
 
 pytestmark = pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="needs the build folder, not a pack")
@@ -115,6 +115,8 @@ def test_a_wheel(tmp_path):
         (venv.site / numpy.name).symlink_to(numpy)
     check_module_and_command(venv)
     check_stubs(venv)
+    if not missing_device("vulkan"):
+        venv.run(venv.python, "-c", "import warploom as wl; assert wl.ones(3, device='vulkan').sum().item() == 3")
 
     # The NVRTC of this machine, put where NVIDIA's wheels have theirs, is preferred to where it was.
     if not missing_compiler("cuda:sm_80"):

@@ -42,6 +42,7 @@ enum Query : std::uint32_t {
   program_binaries = 0x1166,
   program_build_log = 0x1183,
   event_command_execution_status = 0x11D3,
+  device_pci_bus_info_khr = 0x410F,
 };
 
 inline constexpr Flags device_type_cpu = 1 << 1;

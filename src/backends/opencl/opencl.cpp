@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/opencl/api.hpp"
+#include "backends/pci.hpp"
 #include "core/require.hpp"
 #include "print/opencl.hpp"
 #include "print/printer.hpp"
@@ -69,6 +70,10 @@ DeviceInfo describe(Handle platform, Handle device) {
   info.max_workgroup_size = at_most(number(device_max_work_group_size), info.is_gpu ? 1024 : 256);
   // NVIDIA's compiler keeps a few bytes for itself.
   info.max_shared_bytes = at_most(number(device_local_mem_size), 64 << 10) - (is_nvidia ? 64 : 0);
+  if (unsigned slot[4];
+      api().get_device_info(device, device_pci_bus_info_khr, sizeof(slot), slot, nullptr) == success) {
+    info.pci_address = pci_address(slot[0], slot[1], slot[2]);
+  }
   info.subgroup_width = is_nvidia ? 32 : 0;
   info.capabilities = {.float64 = number(device_double_fp_config) != 0,
                        .accurate_math = info.is_gpu,

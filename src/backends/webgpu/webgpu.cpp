@@ -1,14 +1,13 @@
 #include "backends/webgpu/webgpu.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <optional>
 
+#include "backends/mesa.hpp"
 #include "backends/webgpu/queue.hpp"
-#include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "core/switches.hpp"
@@ -299,8 +298,7 @@ class WebGpuDriver final : public runtime::Driver {
 }  // namespace
 
 runtime::Drivers discover() {
-  // Where there is no desktop, Mesa's device selector prints errors while it looks for one. Only this turns it off.
-  if (environment("XDG_RUNTIME_DIR").empty()) setenv("NODEVICE_SELECT", "1", 0);
+  silence_mesa_without_desktop();
   // Leaving out OpenGL keeps adapters from being listed twice. Any flag turns off wgpu's default ones, for debugging.
   const WGPUInstanceExtras extras{.chain = {.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras)},
                                   .backends = WGPUInstanceBackend_Primary,

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdlib>
+
+#include "core/log.hpp"
+
+namespace warploom::backends {
+
+/// Where there is no desktop, Mesa's Vulkan device selector prints errors while it looks for one. Only this turns it
+/// off.
+inline void silence_mesa_without_desktop() {
+  if (environment("XDG_RUNTIME_DIR").empty()) setenv("NODEVICE_SELECT", "1", 0);
+}
+
+}  // namespace warploom::backends

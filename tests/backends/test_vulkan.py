@@ -1,0 +1,205 @@
+"""The vulkan back end's host code, watched through stand_in_vulkan.c, and its kernels under the validation layers."""
+
+import json
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import warploom as wl
+from harness import vulkan
+from harness.programs import BUILD, run
+
+PRELUDE = """
+import ctypes, os, numpy as np, pytest, warploom as wl
+wl.set_default_device("vulkan")
+loader = ctypes.CDLL(os.environ["WARPLOOM_DRIVER_PATH"] + "/libvulkan.so.1")
+OUT_OF_DEVICE_MEMORY, DEVICE_LOST, UNKNOWN = -2, -4, -13
+def cell(name):
+    return ctypes.c_int.in_dll(loader, name)
+def count(work, *names):
+    wl.synchronize()
+    before = [cell(name).value for name in names]
+    work()
+    wl.synchronize()
+    return [cell(name).value - start for name, start in zip(names, before)]
+"""
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    """The environment in which the stand-in is our loader."""
+    folder = tmp_path_factory.mktemp("loader")
+    source = Path(__file__).with_name("stand_in_vulkan.c")
+    real = ["-Wl,--no-as-needed", vulkan.tool("lib/libvulkan.so.1"), f"-Wl,-rpath,{vulkan.tool('lib')}"]
+    run("cc", "-shared", "-fPIC", "-I", vulkan.tool("include"), source, *real, "-o", folder / "libvulkan.so.1")
+    return vulkan.recent_lavapipe() | {"WARPLOOM_DRIVER_PATH": str(folder), "WARPLOOM_POISON": "0"}
+
+
+@pytest.fixture
+def watch(stand_in):
+    return lambda script, **more: run(sys.executable, "-c", PRELUDE + textwrap.dedent(script), **stand_in | more)
+
+
+def test_launches_share_submissions_and_wait_only_where_they_depend(watch):
+    watch("""
+        x = wl.ones(256)
+        outs = [wl.empty(256) for _ in range(20)]
+        independent = lambda: [wl.add(x, x, out=out) for out in outs]
+        chained = lambda: [wl.add(a, x, out=b) for a, b in zip([x, *outs], outs)]
+        assert count(independent, "submissions", "dispatches", "barriers") == [1, 20, 1]
+        assert count(chained, "submissions", "dispatches", "barriers") == [1, 20, 20]
+        assert outs[-1].numpy()[0] == 21
+        overwriting = lambda: (wl.add(x, x, out=outs[0]), wl.add(outs[1], outs[1], out=x))
+        assert count(overwriting, "barriers") == [2]
+    """)
+
+
+def test_a_capture_is_recorded_once_with_independent_chains_side_by_side(watch):
+    watch("""
+        xs = [wl.ones(256) for _ in range(5)]
+        def chains():
+            for x in xs:
+                for _ in range(3):
+                    wl.add(x, x, out=x)
+        graphs = []
+        assert count(lambda: graphs.append(wl.capture(chains)), "dispatches", "barriers") == [15, 3]
+        before = xs[0].numpy()[0]
+        assert count(lambda: (graphs[0](), graphs[0](), graphs.clear()), "submissions", "dispatches") == [2, 0]
+        assert all((x.numpy() == 64 * before).all() for x in xs)
+    """)
+
+
+def test_small_arrays_share_an_allocation_and_all_of_it_is_given_back(watch):
+    watch("""
+        rng = np.random.default_rng(0)
+        arrays = {}
+        def churn():
+            for step in range(600):
+                host = np.full(rng.integers(1, 50_000), step % 256, np.uint8)
+                arrays[rng.integers(100)] = (host[0], wl.asarray(host))
+                if step % 7 == 0:
+                    wl.empty_cache()
+        assert count(churn, "allocations") == [1]
+        assert all((x.numpy() == value).all() for value, x in arrays.values())
+        arrays.clear()
+        wl.empty_cache()
+        assert cell("live_allocations").value == 0
+    """)
+
+
+def test_a_discrete_gpu_stages_its_transfers(watch):
+    script = """
+        host = np.random.default_rng(0).integers(0, 256, (9 << 20) + 3, np.uint8)
+        x = wl.asarray(host)
+        assert count(lambda: np.testing.assert_array_equal(x[1:].numpy(), host[1:]), "submissions") == [3]
+        total = wl.zeros(100)
+        for step in range(2000):
+            total += wl.asarray(np.full(100, step, np.float32))
+        assert (total.numpy() == 1999000).all()
+    """
+    watch(script, STAND_IN_DISCRETE="1")
+
+
+def test_a_long_launch_is_submitted_in_slices(watch):
+    watch("""
+        rows = 2048 * wl.default_device().info.compute_units
+        a, b = wl.ones((rows, 1024)), wl.ones((1024, 512))
+        out = wl.zeros((rows, 512))
+        submissions, = count(lambda: wl.matmul(a, b, out=out), "submissions")
+        assert submissions > 1 and (out.numpy() == 1024).all()
+        assert count(lambda: wl.matmul(a[:, :64], b[:64], out=out), "submissions") == [1]
+    """)
+
+
+def test_pipelines_come_back_from_the_disk(watch, tmp_path):
+    script = "wl.ones(3).numpy(); assert (cell('cache_bytes_given').value > 0) == {}"
+    watch(script.format(False), WARPLOOM_CACHE_DIR=str(tmp_path))
+    watch(script.format(True), WARPLOOM_CACHE_DIR=str(tmp_path))
+
+
+def test_the_device_outlives_refused_memory_and_kernels(watch):
+    watch("""
+        x = wl.ones(3)
+        cell("allocation_failure").value = OUT_OF_DEVICE_MEMORY
+        with pytest.raises(wl.OutOfMemory, match="bytes were asked for"):
+            wl.empty(1 << 27)
+        cell("pipeline_failure").value = UNKNOWN
+        with pytest.raises(wl.CompileError, match="refused it with error -13"):
+            wl.exp(x)
+        cell("allocation_failure").value = cell("pipeline_failure").value = 0
+        assert wl.empty(1 << 27).size == 1 << 27 and wl.exp(x - 1).numpy().tolist() == [1, 1, 1]
+    """)
+
+
+@pytest.mark.parametrize("failure", ["submission_failure", "wait_failure"])
+def test_a_lost_device_raises_from_then_on(watch, failure):
+    watch(f"""
+        x = wl.ones(3)
+        cell("{failure}").value = DEVICE_LOST
+        for work in (x.numpy, wl.synchronize, lambda: (x + x).numpy(), lambda: wl.asarray([1.0], copy=True)):
+            with pytest.raises(wl.DeviceError, match="the device was lost"):
+                work()
+            cell("{failure}").value = 0
+        del x
+        wl.empty_cache()
+    """)
+
+
+def test_a_forked_child_refuses_a_replay(watch):
+    watch("""
+        x = wl.ones(3)
+        graph = wl.capture(lambda: wl.add(x, x, out=x))
+        if os.fork() == 0:
+            with pytest.raises(wl.DeviceError, match="forked"):
+                graph()
+            os._exit(7)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+    """)
+
+
+def test_vulkan_is_listed_last_but_is_faster_than_opencl_and_webgpu(stand_in):
+    if wl.default_device().info.is_gpu:
+        pytest.skip("needs a machine whose only GPU is the stand-in")
+    environment = stand_in | {"STAND_IN_DISCRETE": "1"}
+    for choice in ("", "fastest"):
+        listing = run(BUILD / "bin/warploom", "devices", "--json", **environment, WARPLOOM_DEVICE=choice).stdout
+        devices = json.loads(listing)["devices"]
+        assert [device["backend"] for device in devices[-2:]] == ["vulkan", "cpu"]
+        assert [device["device"] for device in devices if device["default"]] == ["vulkan:0"]
+    advice = "WARPLOOM_DEVICE=fastest"
+    assert advice not in run(BUILD / "bin/warploom", "devices", **environment, WARPLOOM_DEVICE="").stdout
+    assert wl.Device("fastest") == wl.Device("cpu")
+
+
+@pytest.mark.parametrize("target", ["vulkan", "vulkan:baseline"])
+def test_the_command_prints_what_the_assembler_reads(target):
+    source = run(BUILD / "bin/warploom", "source", "relu", "--target", target).stdout
+    assert re.search(r";   x, at byte \d+: float32 array.* = x", source)
+    vulkan.validate(source)
+
+
+BENEATH_THE_OPS = ["tests/backends/test_emulation.py", "tests/ops/test_capture.py", "tests/backends/test_drivers.py"]
+
+
+@pytest.mark.parametrize("baseline", ["0", "1"], ids=["everything", "baseline"])
+@pytest.mark.parametrize("extent", ["sample", pytest.param("whole", marks=pytest.mark.full)])
+def test_the_validation_layers_find_nothing(baseline, extent, tmp_path):
+    """Only the baseline's launches show their arrays to the synchronisation checks, which do not follow addresses."""
+    options = [
+        "-q",
+        "-s",
+        "-p",
+        "no:cacheprovider",
+        "--device",
+        "vulkan",
+        "-k",
+        "vulkan and not (running_out or baseline)",
+    ]
+    if extent == "whole":
+        options += ["--full", "-m", "not full"]
+    environment = vulkan.recent_lavapipe() | vulkan.validation(tmp_path) | {"WARPLOOM_VULKAN_BASELINE": baseline}
+    output = run(sys.executable, "-m", "pytest", *options, "tests/ops/test_cases.py", *BENEATH_THE_OPS, **environment)
+    assert "Validation" not in output.stdout, output.stdout
