@@ -7,6 +7,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ir/fences.hpp"
+#include "ir/passes.hpp"
 #include "print/wgsl_rows.hpp"
 #include "print/wgsl_values.hpp"
 
@@ -27,6 +28,20 @@ std::string rescaled(const std::string& position, unsigned from, unsigned to) {
 
 std::string plus(const std::string& name, int more) { return more > 0 ? fmt::format("{} + {}u", name, more) : name; }
 
+/// The promises of uniformity that WGSL's own analysis would not believe, and that a barrier could depend on.
+std::vector<const ir::Instruction*> find_unproven_promises(const ir::Kernel& kernel) {
+  const ir::Uniformity uniformity = ir::find_uniformity(kernel);
+  std::vector<const ir::Instruction*> promises;
+  for (std::size_t block = 0; block < kernel.blocks.size(); ++block) {
+    for (const ir::Instruction& instruction : kernel.blocks[block]) {
+      if (instruction.op == Op::assume_uniform && uniformity.blocks[block] &&
+          !uniformity.values[instruction.operands[0]])
+        promises.push_back(&instruction);
+    }
+  }
+  return promises;
+}
+
 class WgslPrinter final : public WgslValuePrinter {
  public:
   WgslPrinter(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options)
@@ -34,7 +49,9 @@ class WgslPrinter final : public WgslValuePrinter {
         layout_(kernel, device, options),
         storage_barriers_(ir::barriers_after_buffer_stores(kernel)),
         neighbours_(ir::find_neighbours(kernel)),
-        row_lengths_(choose_row_lengths(kernel, neighbours_)) {}
+        row_lengths_(choose_row_lengths(kernel, neighbours_)) {
+    if (!options.trusts_uniformity) broadcasts_ = find_unproven_promises(kernel);
+  }
 
  private:
   /// One access: the array that serves it, and a uint32 that counts the memory's own elements.
@@ -323,6 +340,15 @@ class WgslPrinter final : public WgslValuePrinter {
     }
   }
 
+  /// WGSL takes a value to be uniform only if workgroupUniformLoad has read it, which waits before and after.
+  Text expression(const ir::Instruction& instruction) override {
+    if (std::ranges::count(broadcasts_, &instruction) == 0) return WgslValuePrinter::expression(instruction);
+    const std::string type = type_name(dtype(instruction.results[0]));
+    const std::string slot = helper("uniform_" + type, fmt::format("var<workgroup> uniform_{0}: {0};", type));
+    line(fmt::format("if (local_index == 0u) {{ {} = {}; }}", slot, bare(instruction.operands[0])));
+    return {let(fmt::format("workgroupUniformLoad(&{})", slot))};
+  }
+
   void statement(const ir::Instruction& instruction) override {
     if (instruction.op == Op::load) return load(instruction);
     if (instruction.op == Op::store) return store(instruction);
@@ -339,6 +365,7 @@ class WgslPrinter final : public WgslValuePrinter {
 
   WgslLayout layout_;
   std::vector<const ir::Instruction*> storage_barriers_;
+  std::vector<const ir::Instruction*> broadcasts_;
   std::map<const ir::Instruction*, ir::Neighbour> neighbours_;
   std::vector<int> row_lengths_;
   /// By family, place in a row, and whether the rows are constants: the lowest such access.

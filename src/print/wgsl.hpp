@@ -16,6 +16,8 @@ struct WgslOptions {
   bool component_stores = false;
   /// One range of a buffer may be bound twice for writing.
   bool overlapping_bindings = false;
+  /// A barrier may depend on a value that the compiler cannot prove to be uniform.
+  bool trusts_uniformity = false;
 };
 
 /// One WGSL array over a kernel's memory. Narrow elements and int64 are seen as uint32 words.

@@ -65,6 +65,9 @@ Printer::Text WgslValuePrinter::literal(DType type, std::uint64_t bits) {
     if (number == std::numeric_limits<std::int64_t>::min()) return {"-9223372036854775807li - 1li", true};
     return {fmt::format("{}li", number), number < 0};
   }
+  // The shortest decimal that rounds to the greatest float32 lies above it, which WGSL does not allow.
+  if (type == float32 && (bits & 0x7fffffffU) == 0x7f7fffffU)
+    return bits >> 31 == 0 ? Text{"0x1.fffffep127f"} : Text{"-0x1.fffffep127f", true};
   Text text = Printer::literal(type, bits);
   if (type == int32) text.source += "i";
   if (type == float64 && !text.source.ends_with(')')) text.source += "lf";

@@ -13,7 +13,7 @@ import pytest
 
 import warploom as wl
 
-from . import metal, vulkan
+from . import browser, metal, vulkan
 from .compare import EXACT, Tolerance, assert_close
 from .inputs import COMPLEX, FLOATS, Guarded, Input, map_inputs, reseeded
 
@@ -162,6 +162,8 @@ def _compile(device, source):
         metal.check(source)
     elif device.backend == "vulkan":
         vulkan.validate(source)
+    elif device.backend == "webgpu":
+        browser.check(source)
     else:
         wl.compile_offline(device, source)
     _compiled.add((device, source))

@@ -5,12 +5,12 @@ import functools
 
 import warploom as wl
 
-from . import metal, vulkan
+from . import browser, metal, vulkan
 
 # The cpu device with a GPU's limits, so that plans shaped for GPUs are interpreted and checked.
 SIMULATORS = ("cpu:wide32", "cpu:wide64", "cpu:narrow")
 TARGETS = ("cuda:sm_90a", "cuda:sm_80", "cuda:sm_75", "hip:gfx90a", "hip:gfx942", "hip:gfx1100", "metal")
-TARGETS += ("vulkan:typical", "vulkan:baseline")
+TARGETS += ("vulkan:typical", "vulkan:baseline", "wgsl")
 
 
 def _only_what_was_named(config):
@@ -49,6 +49,8 @@ def missing_compiler(target):
         return vulkan.MISSING
     if target == "metal":
         return None if metal.clang() else "there is no Clang 19 or later"
+    if target == "wgsl":
+        return None if browser.chromium() else "there is no chromium"
     try:
         wl.compile_offline(wl.offline_device(target), 'extern "C" __global__ void probe() {}')
     except (wl.Unsupported, wl.InvalidArgument) as error:
