@@ -19,7 +19,7 @@ class MetalPrinter final : public ShaderPrinter {
 
  private:
   std::vector<std::string> launch_notes() override {
-    return {"Compile as Metal 2.3 or later, with fast math off. The grid has one axis.",
+    return {"Compile as Metal 2.3 or later. Before 3.2, also turn fast math off. The grid has one axis.",
             "Buffer 0 holds the Arguments, whose `zero` is 0. Bind each array at the offset of its first element."};
   }
 
@@ -35,7 +35,8 @@ class MetalPrinter final : public ShaderPrinter {
 
   void begin_kernel() override {
     const ir::Kernel& code = kernel();
-    helper("library", "#include <metal_stdlib>\nusing namespace metal;");
+    // Apple's compiler otherwise assumes that there is no NaN, infinity or -0, and regroups sums.
+    helper("library", "#pragma METAL fp math_mode(safe)\n#include <metal_stdlib>\nusing namespace metal;");
     std::vector<std::string> parameters{"constant Arguments& args [[buffer(0)]]"};
     open("struct Arguments");
     line("uint zero;");
@@ -89,6 +90,14 @@ class MetalPrinter final : public ShaderPrinter {
     switch (instruction.op) {
       case Op::parameter:
         return {"args." + parameter_name(instruction.target)};
+      case Op::min:
+      case Op::max:
+      case Op::intrinsic: {
+        // The pragma does not choose between the library's two sets of functions.
+        Text text = ShaderPrinter::expression(instruction);
+        if (is_floating(dtype(instruction.results[0]))) text.source.insert(0, "precise::");
+        return text;
+      }
       case Op::multiply_high:
         return call("mulhi", instruction);
       case Op::shuffle:

@@ -32,6 +32,7 @@ def check(source):
     assert set(re.findall(r"\[\[(\w+)", source)) <= ATTRIBUTES, "an attribute is not Metal's"
     slots = [int(slot) for slot in re.findall(r"\[\[buffer\((\d+)\)", source)]
     assert slots == list(range(len(slots))) and len(slots) <= BUFFER_SLOTS, f"the buffers are numbered {slots}"
+    assert "#pragma METAL fp math_mode(safe)\n" in source, "fast math is left on"
     code = re.sub(r"//.*", "", source)
     assert not re.search(r"\bdouble\d?\b|\blong long\b|\b\d+\.\d+(e[-+]?\d+)?(?![\w.])", code), "Metal has no such type"
     # C++ allows an address space on a static variable, but not on an automatic one.
