@@ -4,7 +4,7 @@ project(warploom VERSION 0.1.0 LANGUAGES CXX)
 option(WARPLOOM_BUILD_TESTS "Build the C++ tests" OFF)
 option(WARPLOOM_BUILD_PYTHON "Build the Python module" OFF)
 option(WARPLOOM_BUILD_CLI "Build the warploom command" ${PROJECT_IS_TOP_LEVEL})
-set(WARPLOOM_TOOLS_PREFIX "" CACHE PATH "A conda environment with the headers of optional back ends")
+set(WARPLOOM_TOOLS_PREFIX "" CACHE PATH "A conda environment with the libraries of optional back ends")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

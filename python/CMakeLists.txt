@@ -69,8 +69,9 @@ foreach(library fmt::fmt hwy::hwy)
   endif()
 endforeach()
 if(SKBUILD)
-  # dlopen then finds NVRTC in NVIDIA's wheels for CUDA 13 and 12, and still what a conda environment has.
+  # dlopen then finds NVRTC and wgpu-native in their wheels, and still what a conda environment has.
+  set(wheels ${origin}/../..)
   set_target_properties(warploom PROPERTIES
-    INSTALL_RPATH "${origin};${origin}/../../nvidia/cu13/lib;${origin}/../../nvidia/cuda_nvrtc/lib")
+    INSTALL_RPATH "${origin};${wheels}/nvidia/cu13/lib;${wheels}/nvidia/cuda_nvrtc/lib;${wheels}/wgpu/resources")
   target_link_options(warploom PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
 endif()

@@ -29,22 +29,34 @@ std::vector<std::string> search_order(const std::vector<std::string>& candidates
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(const std::vector<std::string>& candidates) {
+SharedLibrary::SharedLibrary(const std::vector<std::string>& candidates, const Check& check) {
   std::string reason = "no library was named";
   bool was_found = false;
   for (const std::string& path : search_order(candidates)) {
     handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     name_ = path;
-    if (handle_ != nullptr) return;
-    const std::string error = dlerror();
-    // Why a file that is there did not load says more than that another is missing.
-    if (!was_found && path == candidates.front()) reason = error;
-    if (!was_found && path.find('/') != std::string::npos && access(path.c_str(), F_OK) == 0) {
-      reason = error;
-      was_found = true;
+    std::string error;
+    try {
+      if (handle_ != nullptr && check) check(*this);
+      if (handle_ != nullptr) return;
+      error = dlerror();
+    } catch (const Unsupported& refusal) {
+      error = refusal.what();
     }
+    // Why a file that is there will not do says more than that another is missing.
+    const bool is_there =
+        handle_ != nullptr || (path.find('/') != std::string::npos && access(path.c_str(), F_OK) == 0);
+    if (!was_found && (is_there || path == candidates.front())) reason = error;
+    was_found |= is_there;
   }
   fail<Unsupported>("{}", reason);
+}
+
+std::optional<SharedLibrary> SharedLibrary::in_process(const std::string& name) {
+  SharedLibrary library;
+  library.handle_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+  library.name_ = name;
+  return library.handle_ != nullptr ? std::optional(library) : std::nullopt;
 }
 
 void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_, symbol); }

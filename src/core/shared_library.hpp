@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,9 +10,17 @@ namespace warploom {
 /// A driver loaded at run time. It stays loaded, since drivers do not survive being unloaded.
 class SharedLibrary {
  public:
-  /// Opens the first of these file names or paths that loads. Throws Unsupported, with the loader's reason, if none
-  /// does.
-  explicit SharedLibrary(const std::vector<std::string>& candidates);
+  /// Throws Unsupported, saying why, to have a library passed over.
+  using Check = std::function<void(const SharedLibrary&)>;
+
+  /// Opens the first of these file names or paths that loads and passes `check`. Throws Unsupported, with the reason,
+  /// if none does.
+  explicit SharedLibrary(const std::vector<std::string>& candidates, const Check& check = {});
+  /// The library of that name, if the process has already loaded it.
+  static std::optional<SharedLibrary> in_process(const std::string& name);
+
+  /// The file name or path that it was opened by.
+  const std::string& name() const { return name_; }
 
   /// Throws Unsupported if the symbol is missing.
   template <class Function>
@@ -22,6 +32,8 @@ class SharedLibrary {
   void* find(const char* symbol) const;
 
  private:
+  SharedLibrary() = default;
+
   void* handle_ = nullptr;
   std::string name_;
 };

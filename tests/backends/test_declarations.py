@@ -24,6 +24,8 @@ template <class Ours, class Theirs> constexpr bool alike() {
     if constexpr (is_handle<A> || is_handle<B>) return is_handle<A> && is_handle<B>; else return alike<A, B>();
   } else if constexpr (std::is_void_v<Ours> || std::is_void_v<Theirs>) {
     return std::is_same_v<Ours, Theirs>;
+  } else if constexpr (std::is_class_v<Ours>) {
+    return sizeof(Ours) == sizeof(Theirs) && std::is_class_v<Theirs>;
   } else {
     return sizeof(Ours) == sizeof(Theirs) && std::is_scalar_v<Theirs> && !std::is_floating_point_v<Theirs>;
   }
@@ -169,3 +171,27 @@ def test_spirv():
         listed |= set(ours)
     strings = " ".join(re.findall(r'"[\w|]+"', "".join(p.read_text() for p in writer.glob("*pp") if p.stem != "names")))
     assert listed == set(re.findall(r"\w+", strings)) & set().union(*truth.values())
+
+
+def test_webgpu(tmp_path):
+    folder = folder_with("wgpu.h", os.environ.get("WARPLOOM_TOOLS", "") + "/conda", os.environ.get("CONDA_PREFIX"))
+    assert len(entries("webgpu")) == (BACKENDS / "webgpu/api.hpp").read_text().count("entry(")
+    text = re.sub(r"//.*", "", (BACKENDS / "webgpu/types.hpp").read_text())
+    facts = functions(entries("webgpu"), "Api")
+    facts += [f"{name} == ::{name}" for name in re.findall(r"inline constexpr \w+ (\w+)", text)]
+    for name, body in re.findall(r"struct (\w+) {(.*?)};", text, re.DOTALL):
+        facts.append(f"sizeof({name}) == sizeof(::{name})")
+        callbacks = re.findall(r"\(\*(\w+)\)", body)
+        facts += [f"matches<decltype({name}::{member}), decltype(::{name}::{member})>" for member in callbacks]
+        # The unused members are all arrays, which this passes over.
+        for member in re.findall(r"(\w+);", body) + callbacks:
+            facts.append(f"offsetof({name}, {member}) == offsetof(::{name}, {member})")
+            facts.append(f"sizeof({name}::{member}) == sizeof(::{name}::{member})")
+    assert_all_hold(facts, "webgpu", ["wgpu.h"], folder, tmp_path)
+
+
+def test_webgpu_is_in_every_build():
+    """It must compile where the headers are not installed, as under a plain `pip install .`."""
+    for source in sorted((BACKENDS / "webgpu").glob("*.cpp")):
+        included = run("c++", "-std=c++20", "-M", "-I", ROOT / "src", "-I", ROOT / "include", source).stdout
+        assert not re.search(r"\b(wgpu|webgpu)\.h\b", included)

@@ -1,29 +1,45 @@
 #include "backends/webgpu/api.hpp"
 
+#include "core/log.hpp"
 #include "core/require.hpp"
 
 namespace warploom::backends::webgpu {
 namespace {
 
-constexpr unsigned supported_major_version = 27;
+/// Its structs change between versions.
+void check_version(const SharedLibrary& library) {
+  std::uint32_t (*get_version)() = nullptr;
+  library.bind(get_version, "wgpuGetVersion");
+  const unsigned major = get_version() >> 24;
+  // A build from source reports no version. This function came and went with the structs that we declare.
+  const bool fits = major == 0 ? library.find("wgpuGetInstanceCapabilities") != nullptr : major == 27;
+  require<Unsupported>(fits, "{} is {}", library.name(),
+                       major == 0 ? "not version 27" : fmt::format("version {}", major));
+}
+
+constexpr std::string_view remedy =
+    "Install wgpu-native 27, with `pip install 'wgpu>=0.26,<0.32'` beside Warploom's wheel or from conda-forge, or add "
+    "its folder to WARPLOOM_DRIVER_PATH";
 
 SharedLibrary open_library() {
+  // PyPI's wgpu package has it under the longer names.
+  std::vector<std::string> candidates{"libwgpu_native.so", "libwgpu_native.dylib", "libwgpu_native-release.so",
+                                      "libwgpu_native-release.dylib"};
+  if (const std::string conda = environment("CONDA_PREFIX"); !conda.empty())
+    candidates.insert(candidates.end(), {conda + "/lib/libwgpu_native.so", conda + "/lib/libwgpu_native.dylib"});
+#ifdef WARPLOOM_WGPU_LIBRARY
+  candidates.emplace_back(WARPLOOM_WGPU_LIBRARY);
+#endif
   try {
-    return SharedLibrary({"libwgpu_native.so", "libwgpu_native.dylib", WARPLOOM_WGPU_LIBRARY});
+    return SharedLibrary(candidates, check_version);
   } catch (const Unsupported& error) {
-    fail<Unsupported>("{}. Install conda-forge's wgpu-native {}, and add its lib folder to WARPLOOM_DRIVER_PATH",
-                      error.what(), supported_major_version);
+    fail<Unsupported>("{}. {}", error.what(), remedy);
   }
 }
 
 }  // namespace
 
-Api::Api() : EntryPoints(open_library()) {
-  // Its structs change between versions. Packagers' builds report none.
-  const unsigned major = get_version() >> 24;
-  require<Unsupported>(major == 0 || major == supported_major_version, "wgpu-native is version {}; install version {}",
-                       major, supported_major_version);
-}
+Api::Api() : EntryPoints(open_library()) {}
 
 const Api& api() {
   static const Api* const functions = new Api;
@@ -32,7 +48,7 @@ const Api& api() {
 
 std::string to_string(WGPUStringView text) {
   if (text.data == nullptr) return {};
-  return text.length == WGPU_STRLEN ? std::string(text.data) : std::string(text.data, text.length);
+  return text.length == SIZE_MAX ? std::string(text.data) : std::string(text.data, text.length);
 }
 
 }  // namespace warploom::backends::webgpu

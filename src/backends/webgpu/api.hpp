@@ -1,12 +1,11 @@
 #pragma once
 
-#include <wgpu.h>
-
 #include <memory>
 #include <string_view>
 #include <type_traits>
 
 #include "backends/entry_points.hpp"
+#include "backends/webgpu/types.hpp"
 
 namespace warploom::backends::webgpu {
 
@@ -14,50 +13,64 @@ namespace warploom::backends::webgpu {
 struct Api : EntryPoints {
   Api();
 
-  decltype(&wgpuGetVersion) get_version = entry("wgpuGetVersion");
-  decltype(&wgpuCreateInstance) create_instance = entry("wgpuCreateInstance");
-  decltype(&wgpuInstanceEnumerateAdapters) enumerate_adapters = entry("wgpuInstanceEnumerateAdapters");
-  decltype(&wgpuAdapterGetInfo) adapter_get_info = entry("wgpuAdapterGetInfo");
-  decltype(&wgpuAdapterInfoFreeMembers) adapter_info_free_members = entry("wgpuAdapterInfoFreeMembers");
-  decltype(&wgpuAdapterGetLimits) adapter_get_limits = entry("wgpuAdapterGetLimits");
-  decltype(&wgpuAdapterHasFeature) adapter_has_feature = entry("wgpuAdapterHasFeature");
-  decltype(&wgpuAdapterRequestDevice) adapter_request_device = entry("wgpuAdapterRequestDevice");
-  decltype(&wgpuDeviceGetQueue) device_get_queue = entry("wgpuDeviceGetQueue");
-  decltype(&wgpuDevicePoll) poll = entry("wgpuDevicePoll");
-  decltype(&wgpuDeviceCreateBuffer) create_buffer = entry("wgpuDeviceCreateBuffer");
-  decltype(&wgpuDeviceCreateShaderModule) create_shader_module = entry("wgpuDeviceCreateShaderModule");
-  decltype(&wgpuDeviceCreateBindGroupLayout) create_bind_group_layout = entry("wgpuDeviceCreateBindGroupLayout");
-  decltype(&wgpuDeviceCreatePipelineLayout) create_pipeline_layout = entry("wgpuDeviceCreatePipelineLayout");
-  decltype(&wgpuDeviceCreateComputePipeline) create_compute_pipeline = entry("wgpuDeviceCreateComputePipeline");
-  decltype(&wgpuDeviceCreateBindGroup) create_bind_group = entry("wgpuDeviceCreateBindGroup");
-  decltype(&wgpuDeviceCreateCommandEncoder) create_encoder = entry("wgpuDeviceCreateCommandEncoder");
-  decltype(&wgpuBufferMapAsync) buffer_map_async = entry("wgpuBufferMapAsync");
-  decltype(&wgpuBufferGetConstMappedRange) buffer_get_const_mapped_range = entry("wgpuBufferGetConstMappedRange");
-  decltype(&wgpuBufferUnmap) buffer_unmap = entry("wgpuBufferUnmap");
-  decltype(&wgpuCommandEncoderBeginComputePass) begin_compute_pass = entry("wgpuCommandEncoderBeginComputePass");
-  decltype(&wgpuCommandEncoderCopyBufferToBuffer) copy_buffer_to_buffer = entry("wgpuCommandEncoderCopyBufferToBuffer");
-  decltype(&wgpuCommandEncoderFinish) encoder_finish = entry("wgpuCommandEncoderFinish");
-  decltype(&wgpuComputePassEncoderSetPipeline) set_pipeline = entry("wgpuComputePassEncoderSetPipeline");
-  decltype(&wgpuComputePassEncoderSetBindGroup) set_bind_group = entry("wgpuComputePassEncoderSetBindGroup");
-  decltype(&wgpuComputePassEncoderDispatchWorkgroups) dispatch_workgroups =
-      entry("wgpuComputePassEncoderDispatchWorkgroups");
-  decltype(&wgpuComputePassEncoderEnd) pass_end = entry("wgpuComputePassEncoderEnd");
-  decltype(&wgpuQueueWriteBuffer) queue_write_buffer = entry("wgpuQueueWriteBuffer");
-  decltype(&wgpuQueueSubmitForIndex) queue_submit_for_index = entry("wgpuQueueSubmitForIndex");
-  decltype(&wgpuQueueOnSubmittedWorkDone) queue_on_submitted_work_done = entry("wgpuQueueOnSubmittedWorkDone");
+  WGPUInstance (*create_instance)(const WGPUInstanceDescriptor*) = entry("wgpuCreateInstance");
+  std::size_t (*enumerate_adapters)(WGPUInstance, const void* options,
+                                    WGPUAdapter*) = entry("wgpuInstanceEnumerateAdapters");
+  Code (*adapter_get_info)(WGPUAdapter, WGPUAdapterInfo*) = entry("wgpuAdapterGetInfo");
+  void (*adapter_info_free_members)(WGPUAdapterInfo) = entry("wgpuAdapterInfoFreeMembers");
+  Code (*adapter_get_limits)(WGPUAdapter, WGPULimits*) = entry("wgpuAdapterGetLimits");
+  Code (*adapter_has_feature)(WGPUAdapter, Code feature) = entry("wgpuAdapterHasFeature");
+  WGPUFuture (*adapter_request_device)(WGPUAdapter, const WGPUDeviceDescriptor*,
+                                       WGPURequestDeviceCallbackInfo) = entry("wgpuAdapterRequestDevice");
+  WGPUQueue (*device_get_queue)(WGPUDevice) = entry("wgpuDeviceGetQueue");
+  Code (*poll)(WGPUDevice, Code wait, const std::uint64_t* submission) = entry("wgpuDevicePoll");
+  WGPUBuffer (*create_buffer)(WGPUDevice, const WGPUBufferDescriptor*) = entry("wgpuDeviceCreateBuffer");
+  WGPUShaderModule (*create_shader_module)(WGPUDevice,
+                                           const WGPUShaderModuleDescriptor*) = entry("wgpuDeviceCreateShaderModule");
+  WGPUBindGroupLayout (*create_bind_group_layout)(WGPUDevice, const WGPUBindGroupLayoutDescriptor*) =
+      entry("wgpuDeviceCreateBindGroupLayout");
+  WGPUPipelineLayout (*create_pipeline_layout)(WGPUDevice, const WGPUPipelineLayoutDescriptor*) =
+      entry("wgpuDeviceCreatePipelineLayout");
+  WGPUComputePipeline (*create_compute_pipeline)(WGPUDevice, const WGPUComputePipelineDescriptor*) =
+      entry("wgpuDeviceCreateComputePipeline");
+  WGPUBindGroup (*create_bind_group)(WGPUDevice, const WGPUBindGroupDescriptor*) = entry("wgpuDeviceCreateBindGroup");
+  WGPUCommandEncoder (*create_encoder)(WGPUDevice, const void* descriptor) = entry("wgpuDeviceCreateCommandEncoder");
+  WGPUFuture (*buffer_map_async)(WGPUBuffer, Flags mode, std::size_t offset, std::size_t bytes,
+                                 WGPUBufferMapCallbackInfo) = entry("wgpuBufferMapAsync");
+  const void* (*buffer_get_const_mapped_range)(WGPUBuffer, std::size_t offset,
+                                               std::size_t bytes) = entry("wgpuBufferGetConstMappedRange");
+  void (*buffer_unmap)(WGPUBuffer) = entry("wgpuBufferUnmap");
+  WGPUComputePassEncoder (*begin_compute_pass)(WGPUCommandEncoder,
+                                               const void* descriptor) = entry("wgpuCommandEncoderBeginComputePass");
+  void (*copy_buffer_to_buffer)(WGPUCommandEncoder, WGPUBuffer from, std::uint64_t from_offset, WGPUBuffer to,
+                                std::uint64_t to_offset,
+                                std::uint64_t bytes) = entry("wgpuCommandEncoderCopyBufferToBuffer");
+  WGPUCommandBuffer (*encoder_finish)(WGPUCommandEncoder, const void* descriptor) = entry("wgpuCommandEncoderFinish");
+  void (*set_pipeline)(WGPUComputePassEncoder, WGPUComputePipeline) = entry("wgpuComputePassEncoderSetPipeline");
+  void (*set_bind_group)(WGPUComputePassEncoder, std::uint32_t index, WGPUBindGroup, std::size_t count,
+                         const std::uint32_t* dynamic_offsets) = entry("wgpuComputePassEncoderSetBindGroup");
+  void (*dispatch_workgroups)(WGPUComputePassEncoder, std::uint32_t x, std::uint32_t y,
+                              std::uint32_t z) = entry("wgpuComputePassEncoderDispatchWorkgroups");
+  void (*pass_end)(WGPUComputePassEncoder) = entry("wgpuComputePassEncoderEnd");
+  void (*queue_write_buffer)(WGPUQueue, WGPUBuffer, std::uint64_t offset, const void* from,
+                             std::size_t bytes) = entry("wgpuQueueWriteBuffer");
+  std::uint64_t (*queue_submit_for_index)(WGPUQueue, std::size_t count,
+                                          const WGPUCommandBuffer*) = entry("wgpuQueueSubmitForIndex");
+  WGPUFuture (*queue_on_submitted_work_done)(WGPUQueue,
+                                             WGPUQueueWorkDoneCallbackInfo) = entry("wgpuQueueOnSubmittedWorkDone");
 
-  decltype(&wgpuAdapterRelease) adapter_release = entry("wgpuAdapterRelease");
-  decltype(&wgpuDeviceRelease) device_release = entry("wgpuDeviceRelease");
-  decltype(&wgpuQueueRelease) queue_release = entry("wgpuQueueRelease");
-  decltype(&wgpuBufferRelease) buffer_release = entry("wgpuBufferRelease");
-  decltype(&wgpuShaderModuleRelease) shader_module_release = entry("wgpuShaderModuleRelease");
-  decltype(&wgpuBindGroupLayoutRelease) bind_group_layout_release = entry("wgpuBindGroupLayoutRelease");
-  decltype(&wgpuPipelineLayoutRelease) pipeline_layout_release = entry("wgpuPipelineLayoutRelease");
-  decltype(&wgpuComputePipelineRelease) compute_pipeline_release = entry("wgpuComputePipelineRelease");
-  decltype(&wgpuBindGroupRelease) bind_group_release = entry("wgpuBindGroupRelease");
-  decltype(&wgpuCommandEncoderRelease) encoder_release = entry("wgpuCommandEncoderRelease");
-  decltype(&wgpuComputePassEncoderRelease) pass_release = entry("wgpuComputePassEncoderRelease");
-  decltype(&wgpuCommandBufferRelease) command_buffer_release = entry("wgpuCommandBufferRelease");
+  void (*adapter_release)(WGPUAdapter) = entry("wgpuAdapterRelease");
+  void (*device_release)(WGPUDevice) = entry("wgpuDeviceRelease");
+  void (*queue_release)(WGPUQueue) = entry("wgpuQueueRelease");
+  void (*buffer_release)(WGPUBuffer) = entry("wgpuBufferRelease");
+  void (*shader_module_release)(WGPUShaderModule) = entry("wgpuShaderModuleRelease");
+  void (*bind_group_layout_release)(WGPUBindGroupLayout) = entry("wgpuBindGroupLayoutRelease");
+  void (*pipeline_layout_release)(WGPUPipelineLayout) = entry("wgpuPipelineLayoutRelease");
+  void (*compute_pipeline_release)(WGPUComputePipeline) = entry("wgpuComputePipelineRelease");
+  void (*bind_group_release)(WGPUBindGroup) = entry("wgpuBindGroupRelease");
+  void (*encoder_release)(WGPUCommandEncoder) = entry("wgpuCommandEncoderRelease");
+  void (*pass_release)(WGPUComputePassEncoder) = entry("wgpuComputePassEncoderRelease");
+  void (*command_buffer_release)(WGPUCommandBuffer) = entry("wgpuCommandBufferRelease");
 };
 
 /// Loads the library on first use, or throws Unsupported.

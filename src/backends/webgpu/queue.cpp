@@ -27,23 +27,23 @@ constexpr std::int64_t transfer_piece_bytes = 16 << 20;
 
 std::string& text_at(void* address) { return *static_cast<std::string*>(address); }
 
-void note_error(const WGPUDevice*, WGPUErrorType, WGPUStringView message, void* error, void*) {
+void note_error(const WGPUDevice*, Code, WGPUStringView message, void* error, void*) {
   // Later errors only follow from the first.
   if (text_at(error).empty()) text_at(error) = to_string(message) + " ";
 }
 
-void note_loss(const WGPUDevice*, WGPUDeviceLostReason, WGPUStringView message, void* loss, void*) {
+void note_loss(const WGPUDevice*, Code, WGPUStringView message, void* loss, void*) {
   text_at(loss) = to_string(message) + " ";
 }
 
-void note_device(WGPURequestDeviceStatus, WGPUDevice made, WGPUStringView message, void* device, void* error) {
+void note_device(Code, WGPUDevice made, WGPUStringView message, void* device, void* error) {
   *static_cast<WGPUDevice*>(device) = made;
   if (made == nullptr) text_at(error) = to_string(message);
 }
 
 }  // namespace
 
-Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const WGPUFeatureName> features, bool is_gpu)
+Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const Code> features, bool is_gpu)
     : is_gpu_(is_gpu),
       uniform_alignment_(limits.minUniformBufferOffsetAlignment),
       longest_grid_axis_(limits.maxComputeWorkgroupsPerDimension) {
@@ -74,7 +74,7 @@ void Queue::check(std::string_view doing) {
   require<DeviceError>(error.empty(), "webgpu: {} failed: {}", doing, error);
 }
 
-OwnedBuffer Queue::create_buffer(std::int64_t bytes, WGPUBufferUsage usage) {
+OwnedBuffer Queue::create_buffer(std::int64_t bytes, Flags usage) {
   const WGPUBufferDescriptor descriptor{.usage = usage, .size = static_cast<std::uint64_t>(bytes)};
   for (bool has_waited = false;; has_waited = true) {
     OwnedBuffer buffer(api().create_buffer(device(), &descriptor));
@@ -119,7 +119,7 @@ void Queue::read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> de
     api().copy_buffer_to_buffer(encoder(), buffer, offset - skipped, readback, 0, copied);
     submit();
 
-    const auto note_mapping = [](WGPUMapAsyncStatus status, WGPUStringView message, void* error, void*) {
+    const auto note_mapping = [](Code status, WGPUStringView message, void* error, void*) {
       if (status != WGPUMapAsyncStatus_Success) text_at(error) = to_string(message) + " ";
     };
     api().buffer_map_async(readback, WGPUMapMode_Read, 0, copied,
@@ -200,13 +200,13 @@ void Queue::send() {
   check("recording launches");
 
   WGPUCommandBuffer handle = commands.get();
-  const WGPUSubmissionIndex index = api().queue_submit_for_index(queue_.get(), 1, &handle);
+  const std::uint64_t index = api().queue_submit_for_index(queue_.get(), 1, &handle);
   ++submitted_;
-  const auto count = [](WGPUQueueWorkDoneStatus, void* finished, void*) { ++*static_cast<std::uint64_t*>(finished); };
+  const auto count = [](Code, void* finished, void*) { ++*static_cast<std::uint64_t*>(finished); };
   api().queue_on_submitted_work_done(
       queue_.get(), {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = count, .userdata1 = &finished_});
   if (submitted_ - finished_ > most_batches_in_flight) {
-    const WGPUSubmissionIndex older = index - most_batches_in_flight / 2;
+    const std::uint64_t older = index - most_batches_in_flight / 2;
     api().poll(device(), true, &older);
   }
 }

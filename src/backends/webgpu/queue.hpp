@@ -22,7 +22,7 @@ struct Pipeline {
 /// Only one thread at a time may use it.
 class Queue {
  public:
-  Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const WGPUFeatureName> features, bool is_gpu);
+  Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const Code> features, bool is_gpu);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
 
@@ -31,7 +31,7 @@ class Queue {
   std::string take_error();
 
   /// Throws OutOfMemory.
-  OwnedBuffer create_buffer(std::int64_t bytes, WGPUBufferUsage usage);
+  OwnedBuffer create_buffer(std::int64_t bytes, Flags usage);
   void release_buffer(WGPUBuffer buffer);
   /// Whole words only.
   void write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::byte> source);

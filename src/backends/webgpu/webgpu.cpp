@@ -28,13 +28,12 @@ constexpr std::uint32_t nvidia = 0x10de;
 struct Adapter {
   OwnedAdapter handle;
   WGPULimits limits{};
-  std::vector<WGPUFeatureName> features;
+  std::vector<Code> features;
   DeviceInfo info;
   print::WgslOptions options;
-  WGPUAdapterType type = WGPUAdapterType_Unknown;
+  Code type = 0;
 
-  bool enable(WGPUNativeFeature native) {
-    const auto feature = static_cast<WGPUFeatureName>(native);
+  bool enable(Code feature) {
     if (!api().adapter_has_feature(handle.get(), feature)) return false;
     features.push_back(feature);
     return true;
@@ -54,11 +53,14 @@ Adapter describe(WGPUAdapter handle) {
   WGPUAdapterInfo about{};
   api().adapter_get_info(handle, &about);
   const bool is_vulkan = about.backendType == WGPUBackendType_Vulkan;
+  const bool is_metal = about.backendType == WGPUBackendType_Metal;
   const std::uint32_t vendor = about.vendorID;
+  // Mesa's drivers run on NVIDIA's cards too.
+  const bool has_nvidias_driver = to_string(about.vendor) == "NVIDIA";
   adapter.type = about.adapterType;
   info.name = to_string(about.device);
   info.backend = "webgpu";
-  const char* system = is_vulkan ? "Vulkan" : about.backendType == WGPUBackendType_Metal ? "Metal" : "DirectX 12";
+  const char* system = is_vulkan ? "Vulkan" : is_metal ? "Metal" : "DirectX 12";
   info.driver = fmt::format("wgpu on {} {}", system, to_string(about.description));
   api().adapter_info_free_members(about);
 
@@ -73,16 +75,18 @@ Adapter describe(WGPUAdapter handle) {
   if (!is_switched_on("WARPLOOM_WEBGPU_BASELINE")) {
     const auto at_most = [](std::uint64_t limit, std::uint64_t cap) { return static_cast<int>(std::min(limit, cap)); };
     info.max_buffer_bytes = at_most(limits.maxStorageBufferBindingSize, 0x7fffffff);
-    info.max_buffers = at_most(limits.maxStorageBuffersPerShaderStage, 256);
+    // Of Metal's 31 slots, one takes our uniform block, and one the lengths that wgpu checks indices against.
+    info.max_buffers = at_most(limits.maxStorageBuffersPerShaderStage, is_metal ? 29 : 256);
     info.max_workgroup_size = at_most(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX);
     info.max_shared_bytes = static_cast<int>(limits.maxComputeWorkgroupStorageSize);
     info.capabilities.float64 =
         adapter.enable(WGPUNativeFeature_ShaderInt64) && adapter.enable(WGPUNativeFeature_ShaderF64);
     if (is_vulkan && adapter.enable(WGPUNativeFeature_Subgroup))
       info.subgroup_width = subgroup_width(vendor, info.name);
-    adapter.options = {.exact_halves = is_vulkan && (vendor == nvidia || is_lavapipe),
+    adapter.options = {.exact_halves = is_vulkan && (has_nvidias_driver || is_lavapipe),
                        .component_stores = is_vulkan,
-                       .overlapping_bindings = true};
+                       .overlapping_bindings = true,
+                       .trusts_uniformity = is_vulkan};
   }
   // A view's window is wider than the view by up to this much at each end.
   info.max_buffer_bytes = info.max_buffer_bytes / window_alignment * window_alignment - 2 * window_alignment;
@@ -137,7 +141,7 @@ class WebGpuDriver final : public runtime::Driver {
                          "webgpu: {} bytes do not fit in one buffer; the maxBufferSize of {} is {}", bytes, info().name,
                          adapter_.limits.maxBufferSize);
     const std::lock_guard lock(mutex_);
-    constexpr WGPUBufferUsage usage = WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst;
+    constexpr Flags usage = WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst;
     return {queue().create_buffer(std::max(bytes, window_alignment), usage).release(), bytes};
   }
 
@@ -204,7 +208,7 @@ class WebGpuDriver final : public runtime::Driver {
   Pipeline build(const WebGpuProgram& program, const std::vector<bool>& writable) {
     ir::Kernel kernel = program.kernel;
     std::vector<WGPUBindGroupLayoutEntry> entries;
-    const auto add_entry = [&](WGPUBufferBindingType type) {
+    const auto add_entry = [&](Code type) {
       const auto binding = static_cast<std::uint32_t>(entries.size());
       entries.push_back({.binding = binding, .visibility = WGPUShaderStage_Compute, .buffer = {.type = type}});
     };
@@ -300,7 +304,7 @@ class WebGpuDriver final : public runtime::Driver {
 runtime::Drivers discover() {
   silence_mesa_without_desktop();
   // Leaving out OpenGL keeps adapters from being listed twice. Any flag turns off wgpu's default ones, for debugging.
-  const WGPUInstanceExtras extras{.chain = {.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras)},
+  const WGPUInstanceExtras extras{.chain = {.sType = WGPUSType_InstanceExtras},
                                   .backends = WGPUInstanceBackend_Primary,
                                   .flags = WGPUInstanceFlag_DiscardHalLabels};
   const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
