@@ -7,6 +7,7 @@
 
 #include "core/element.hpp"
 #include "core/require.hpp"
+#include "ir/coarsen.hpp"
 #include "ir/passes.hpp"
 #include "lang/fold.hpp"
 
@@ -166,7 +167,15 @@ TracedKernel trace_kernel(std::string_view name, const DeviceInfo& device, const
   Trace trace(name, device);
   definition();
   TracedKernel traced{trace.finish(), trace.imaginary_parameters};
-  ir::verify(traced.code, device);
+  ir::Kernel& code = traced.code;
+  // Any kernel may count on a workgroup of the default size.
+  if (code.workgroup_size > device.max_workgroup_size && code.workgroup_size <= ir::Kernel().workgroup_size) {
+    DeviceInfo roomier = device;
+    roomier.max_workgroup_size = code.workgroup_size;
+    ir::verify(code, roomier);
+    ir::coarsen(code, device.max_workgroup_size, device.subgroup_width);
+  }
+  ir::verify(code, device);
   return traced;
 }
 

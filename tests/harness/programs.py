@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import warploom as wl
@@ -17,3 +18,17 @@ def run(*command, cwd=ROOT, status=0, **environment):
     )
     assert result.returncode == status, f"exit status {result.returncode}\n{result.stdout}{result.stderr}"
     return result
+
+
+def call_apart(function, *arguments, **environment):
+    """Calls a test module's function in a new process, for what the library reads only once. Arguments are literals."""
+    path = Path(function.__code__.co_filename)
+    script = f"import runpy; runpy.run_path({str(path)!r})[{function.__name__!r}](*{arguments!r})"
+    folders = os.pathsep.join([str(ROOT / "tests"), str(Path(wl.__file__).parents[1])])
+    return run(sys.executable, "-c", script, **environment, PYTHONPATH=folders)
+
+
+def shared_library(source, path, *flags):
+    """Builds one C++ file as a library at `path`."""
+    run("c++", "-std=c++20", "-shared", "-fPIC", "-w", source, *flags, "-o", path)
+    return path

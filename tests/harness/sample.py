@@ -8,6 +8,8 @@ import warploom as wl
 from .devices import TARGETS
 from .inputs import map_inputs
 
+# A simulator that gets the case table alone, to show every op with few threads in a workgroup.
+SMALL_WORKGROUPS = "cpu:small"
 AMD_TARGETS = [target for target in TARGETS if target.startswith("hip")]
 VULKAN_TARGETS = [target for target in TARGETS if target.startswith("vulkan")]
 
@@ -40,11 +42,11 @@ def walk(case):
 
 def sample(table, place):
     """The (family, case) pairs for a device or an offline target."""
-    table = [(family, case) for family, case in table if not case.slow and (place == "cpu" or not case.full)]
+    table = [(family, case) for family, case in table if not case.slow and (place in ("cpu", "wgsl") or not case.full)]
     for targets in (AMD_TARGETS, VULKAN_TARGETS):
         if place in targets:
             return table[targets.index(place) :: len(targets)]
-    if not is_software(("opencl", "vulkan"), place):
+    if place != SMALL_WORKGROUPS and not is_software(("opencl", "vulkan"), place):
         return table
     firsts = {}
     for family, case in table:

@@ -91,8 +91,12 @@ DeviceInfo describe_simulator(std::string_view profile) {
     info.max_loop_iterations = 65535;
     return info;
   }
+  if (profile == "small") {
+    info.max_workgroup_size = 96;
+    return info;
+  }
   require<Unsupported>(profile == "wide32" || profile == "wide64",
-                       "cpu: there is no simulator \"{}\"; there are wide32, wide64 and narrow", profile);
+                       "cpu: there is no simulator \"{}\"; there are wide32, wide64, narrow and small", profile);
   info.max_buffer_bytes = host.max_buffer_bytes;
   info.max_buffers = host.max_buffers;
   info.max_workgroup_size = max_lanes;

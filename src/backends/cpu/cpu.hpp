@@ -9,7 +9,7 @@ namespace warploom::backends::cpu {
 
 runtime::Drivers discover();
 
-inline constexpr std::string_view simulator_profiles[] = {"wide32", "wide64", "narrow"};
+inline constexpr std::string_view simulator_profiles[] = {"wide32", "wide64", "narrow", "small"};
 
 /// The interpreter with a GPU's limits, so that ops choose their GPU plans. It always checks.
 std::unique_ptr<runtime::Driver> make_simulator(std::string_view profile);

@@ -25,7 +25,6 @@ inline constexpr Status invalid_buffer_size = -61;
 enum Query : std::uint32_t {
   platform_name = 0x0902,
   device_type = 0x1000,
-  device_vendor_id = 0x1001,
   device_max_compute_units = 0x1002,
   device_max_work_group_size = 0x1004,
   device_max_mem_alloc_size = 0x1010,
@@ -41,6 +40,7 @@ enum Query : std::uint32_t {
   program_binary_sizes = 0x1165,
   program_binaries = 0x1166,
   program_build_log = 0x1183,
+  kernel_work_group_size = 0x11B0,
   event_command_execution_status = 0x11D3,
   device_pci_bus_info_khr = 0x410F,
 };
@@ -83,6 +83,8 @@ struct Api : EntryPoints {
   Status (*get_build_info)(Handle program, Handle device, std::uint32_t query, std::size_t room, void* value,
                            std::size_t* size) = entry("clGetProgramBuildInfo");
   Handle (*create_kernel)(Handle program, const char* name, Status* status) = entry("clCreateKernel");
+  Status (*get_kernel_info)(Handle kernel, Handle device, std::uint32_t query, std::size_t room, void* value,
+                            std::size_t* size) = entry("clGetKernelWorkGroupInfo");
   Status (*set_argument)(Handle kernel, Count index, std::size_t bytes, const void* value) = entry("clSetKernelArg");
 
   // Each of these ends with the events to wait for, and the one to return.

@@ -8,6 +8,7 @@
 #include "backends/opencl/api.hpp"
 #include "backends/pci.hpp"
 #include "core/require.hpp"
+#include "ir/coarsen.hpp"
 #include "print/opencl.hpp"
 #include "print/printer.hpp"
 #include "runtime/disk_cache.hpp"
@@ -18,7 +19,6 @@ namespace {
 using runtime::Allocation;
 using runtime::BoundArgument;
 
-constexpr std::uint32_t nvidia = 0x10de;
 constexpr int launches_per_batch = 16;
 /// Launches over this much memory are worth starting at once.
 constexpr std::int64_t large_batch_bytes = 4 << 20;
@@ -50,15 +50,18 @@ std::int64_t number_of(Handle device, Query query) {
   return value;
 }
 
+/// The platform tells, and not the device's vendor: Mesa's rusticl and PoCL run on NVIDIA's cards too.
+bool has_nvidias_compiler(const DeviceInfo& info) { return info.driver.starts_with("NVIDIA"); }
+
 DeviceInfo describe(Handle platform, Handle device) {
   const auto number = [&](Query query) { return number_of(device, query); };
   const auto at_most = [](std::int64_t value, std::int64_t cap) { return static_cast<int>(std::min(value, cap)); };
-  const bool is_nvidia = number(device_vendor_id) == nvidia;
   DeviceInfo info;
   info.name = text_of(api().get_device_info, device, device_name);
   info.backend = "opencl";
   info.driver = text_of(api().get_platform_info, platform, platform_name) + " " +
                 text_of(api().get_device_info, device, driver_version);
+  const bool is_nvidia = has_nvidias_compiler(info);
   // Simulators claim every type.
   info.is_gpu = (number(device_type) & (device_type_gpu | device_type_cpu)) == device_type_gpu;
   info.memory_bytes = number(device_global_mem_size);
@@ -151,23 +154,16 @@ class OpenClDriver final : public runtime::Driver {
   std::string source(const ir::Kernel& kernel) const override { return print::opencl_source(kernel, info_); }
 
   std::unique_ptr<runtime::Program> compile(const ir::Kernel& kernel) override {
-    const auto lock = take_turn();
-    const Owned built = cached_program(kernel);
-    Status status = success;
-    auto program =
-        std::make_unique<OpenClProgram>(api().create_kernel(built.get(), print::entry_point(kernel).c_str(), &status));
-    check(status, "find a kernel");
-    program->threads = kernel.workgroup_size;
-    Count count = 0;
-    for (const ir::Parameter& parameter : kernel.parameters) {
-      program->sizes.push_back(itemsize(parameter.dtype));
-      count += parameter.memory == ir::none ? 1 : 2;
-    }
-    program->takes_offsets = !kernel.hand_written;
-    if (!program->takes_offsets) return program;
-    const std::uint32_t zero = 0;
-    check(api().set_argument(program->kernel.get(), count, sizeof(zero), &zero), "pass an argument");
-    return program;
+    std::unique_ptr<OpenClProgram> program = build(kernel);
+    // NVIDIA's driver answers 256 for kernels that run with more.
+    if (has_nvidias_compiler(info_)) return program;
+    const int threads = most_threads(*program);
+    if (threads >= kernel.workgroup_size) return program;
+    ir::Kernel coarser = kernel;
+    require<Unsupported>(ir::coarsen(coarser, threads, info_.subgroup_width),
+                         "{}: the kernel needs {} threads in a workgroup, and {} has registers for {}", kernel.name,
+                         kernel.workgroup_size, info_.name, threads);
+    return compile(coarser);
   }
 
   void launch(runtime::Program& any_program, std::int64_t workgroups,
@@ -232,12 +228,42 @@ class OpenClDriver final : public runtime::Driver {
     if (Handle event = earlier.get()) check(api().wait_for_events(1, &event), "finish queued work");
   }
 
+  std::unique_ptr<OpenClProgram> build(const ir::Kernel& kernel) {
+    const auto lock = take_turn();
+    const Owned built = cached_program(kernel);
+    Status status = success;
+    auto program =
+        std::make_unique<OpenClProgram>(api().create_kernel(built.get(), print::entry_point(kernel).c_str(), &status));
+    check(status, "find a kernel");
+    program->threads = kernel.workgroup_size;
+    Count count = 0;
+    for (const ir::Parameter& parameter : kernel.parameters) {
+      program->sizes.push_back(itemsize(parameter.dtype));
+      count += parameter.memory == ir::none ? 1 : 2;
+    }
+    program->takes_offsets = !kernel.hand_written;
+    if (!program->takes_offsets) return program;
+    const std::uint32_t zero = 0;
+    check(api().set_argument(program->kernel.get(), count, sizeof(zero), &zero), "pass an argument");
+    return program;
+  }
+
+  /// The largest workgroup of this kernel, which is below the device's if it takes many registers.
+  int most_threads(const OpenClProgram& program) {
+    const auto lock = take_turn();
+    std::size_t threads = 0;
+    check(api().get_kernel_info(program.kernel.get(), device_, kernel_work_group_size, sizeof(threads), &threads,
+                                nullptr),
+          "describe a kernel");
+    return static_cast<int>(std::min(threads, program.threads));
+  }
+
   std::string build_options(const ir::Kernel& kernel) const {
     std::string options = "-cl-std=CL1.2 -w";
     if ((number_of(device_, device_single_fp_config) & fp_correctly_rounded_divide_sqrt) != 0) {
       options += " -cl-fp32-correctly-rounded-divide-sqrt";
     }
-    if (kernel.resident_workgroups > 0 && number_of(device_, device_vendor_id) == nvidia) {
+    if (kernel.resident_workgroups > 0 && has_nvidias_compiler(info_)) {
       constexpr int registers_per_unit = 65536;
       const int registers = registers_per_unit / (kernel.resident_workgroups * kernel.workgroup_size) / 8 * 8;
       options += fmt::format(" -cl-nv-maxrregcount={}", std::clamp(registers, 32, 255));

@@ -157,7 +157,8 @@ PortablePlan plan_portable_loop(std::string_view op, const DeviceInfo& device, D
   int preferred = 0;
   double least_cost = 0;
   for (const PortablePlan& plan : plans) {
-    if (plan.shared_bytes() > device.max_shared_bytes || plan.threads() > device.max_workgroup_size) continue;
+    if (plan.shared_bytes() > device.max_shared_bytes || plan.threads() > std::max(device.max_workgroup_size, 256))
+      continue;
     candidates.push_back(name(plan));
     const int block = plan.thread_rows * plan.thread_columns;
     if (block * itemsize(dtype) > register_bytes) continue;
