@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/require.hpp"
+#include "core/text.hpp"
 #include "ir/fences.hpp"
 
 namespace warploom::print {
@@ -26,7 +27,13 @@ char asm_constraint(DType dtype) {
   }
 }
 
+/// Lines that start with # stay outside the quotes, for the preprocessor.
 std::string string_literal(std::string_view text) {
+  if (const std::size_t start = text.starts_with('#') ? 0 : text.find("\n#"); start != std::string_view::npos) {
+    const std::size_t end = std::min(text.find('\n', start + 1), text.size());
+    return fmt::format("{}\n{}\n{}", string_literal(text.substr(0, start)), trimmed(text.substr(start, end - start)),
+                       string_literal(text.substr(end)));
+  }
   std::string quoted = "\"";
   for (const char c : text) {
     if (c == '"' || c == '\\') quoted += '\\';

@@ -8,7 +8,8 @@
 namespace warploom::kernel {
 
 /// Operands are numbered %0, %1, ... through `results`, then `updated`, then `inputs`. Each is int32, uint32, int64,
-/// float32 or float64. Special registers are written with two percent signs.
+/// float32 or float64. Special registers are written with two percent signs. Lines that start with # go to the
+/// preprocessor, so `#if __CUDA_ARCH__ >= 700` can choose between instructions.
 struct Native {
   std::string text;
   std::vector<DType> results{};

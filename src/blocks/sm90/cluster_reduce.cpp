@@ -1,6 +1,6 @@
 #include "blocks/sm90/cluster_reduce.hpp"
 
-#include <string>
+#include <fmt/format.h>
 
 #include "blocks/sm90/instructions.hpp"
 #include "warploom/kernel/native.hpp"
@@ -18,6 +18,18 @@ Expr address_in(const Expr& rank, const Expr& address) {
                  .inputs = {address, rank},
                  .pure = true,
                  .touches_memory = false})[0];
+}
+
+/// CUDA 12.0 has no st.async, so there the store and the count are two instructions with a fence between.
+void send(const Expr& address, const Expr& value, int bytes, const Expr& mbarrier) {
+  native({.text = fmt::format(R"(#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0
+st.shared::cluster.b{0} [%0], %1; fence.acq_rel.cluster;
+mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [%2], {1};
+#else
+st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b{0} [%0], %1, [%2];
+#endif)",
+                              8 * bytes, bytes),
+          .inputs = {address, value, mbarrier}});
 }
 
 }  // namespace
@@ -43,9 +55,7 @@ Exprs ClusterReduction::operator()(const Exprs& values, const CombineAll& combin
     const Expr inbox = address_in(local_id(), inbox_.address() + own_rank * bytes);
     const Expr arrived = address_in(local_id(), arrived_.address());
     for (int i = 0; i < std::ssize(values); ++i) {
-      native({.text = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b" + std::to_string(8 * bytes) +
-                      " [%0], %1, [%2];",
-              .inputs = {inbox + i * size_ * bytes, values[i], arrived}});
+      send(inbox + i * size_ * bytes, values[i], bytes, arrived);
     }
   });
   wait_for_phase(arrived_.address(), 0);

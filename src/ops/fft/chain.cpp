@@ -12,11 +12,26 @@
 
 // Two passes in one kernel. The signals are cut into slabs, and the grid into turns. Turn t has the first pass's tiles
 // of slab t, and then the second's of slab t - lag, which wait until all of the first's have been counted. So a
-// workgroup only ever waits for those with lower numbers, which a GPU starts first. The numbers are from an H100.
+// workgroup only ever waits for tiles with lower numbers. It draws its own number as a ticket when it starts, so those
+// are under way, in whatever order the GPU starts workgroups. The measurements are from an H100.
 namespace warploom::ops::fft {
 namespace {
 
 using namespace kernel;
+
+// Before sm_70, no access orders others by itself.
+constexpr const char* count_tile = R"(#if __CUDA_ARCH__ >= 700
+red.release.gpu.global.add.s32 [%0], 1;
+#else
+membar.gl; red.global.add.s32 [%0], 1;
+#endif)";
+constexpr const char* await_tiles = R"({ .reg .s32 seen; .reg .pred early; RETRY:
+#if __CUDA_ARCH__ >= 700
+ld.acquire.gpu.global.s32 seen, [%0];
+#else
+ld.volatile.global.s32 seen, [%0]; membar.gl;
+#endif
+setp.lt.s32 early, seen, %1; @early bra RETRY; })";
 
 struct ChainSpec {
   PassSpec first, second;
@@ -50,11 +65,20 @@ struct Role {
   Expr slab_sequences, tiles;
 };
 
+/// How many workgroups have started before this one, counted in `counters[place]`.
+Expr draw_ticket(const Buffer& counters, const Expr& place) {
+  const Shared<std::int32_t> ticket(1, {.name = "ticket"});
+  when(local_id() == 0, [&] { ticket[0] = counters.atomic(Atomic::add, place, 1); });
+  barrier();
+  return assume_uniform(ticket.load(0));
+}
+
 void chain_kernel(const ChainSpec& spec) {
   set_workgroup_size(spec.threads());
   set_resident_workgroups(spec.resident_workgroups);
   const Role first(spec.first, "first_");
   const Role second(spec.second, "second_");
+  // For each slab, the first pass's tiles that are done; and then the tickets drawn.
   const Buffer finished = output("finished", int32);
   const Expr slabs = scalar("slabs", int32);
   const Expr lag = scalar("lag", int32);
@@ -63,23 +87,18 @@ void chain_kernel(const ChainSpec& spec) {
   const int bytes = std::max(shared_bytes(spec.first.tile, target()), shared_bytes(spec.second.tile, target()));
   const Memory shared = shared_memory(dtype, bytes / itemsize(dtype), {.name = "tile"});
 
-  const Divisor::Result place = turn_tiles.divide(group_id());
+  const Divisor::Result place = turn_tiles.divide(draw_ticket(finished, slabs));
   const Expr turn = place.quotient, tile = place.remainder;
   const auto counter = [&](const Expr& slab) { return finished.address() + cast(slab, int64) * 4; };
   when((tile < first.tiles) & (turn < slabs), [&] {
     first.dismiss_spare_threads();
     first.run(shared, turn, tile);
     barrier();
-    when(local_id() == 0,
-         [&] { native({.text = "red.release.gpu.global.add.s32 [%0], 1;", .inputs = {counter(turn)}}); });
+    when(local_id() == 0, [&] { native({.text = count_tile, .inputs = {counter(turn)}}); });
   });
   when((tile >= first.tiles) & (turn >= lag), [&] {
     second.dismiss_spare_threads();
-    when(local_id() == 0, [&] {
-      native({.text = "{ .reg .s32 seen; .reg .pred early; RETRY: ld.acquire.gpu.global.s32 seen, [%0]; "
-                      "setp.lt.s32 early, seen, %1; @early bra RETRY; }",
-              .inputs = {counter(turn - lag), first.tiles}});
-    });
+    when(local_id() == 0, [&] { native({.text = await_tiles, .inputs = {counter(turn - lag), first.tiles}}); });
     barrier();
     second.run(shared, turn - lag, tile - first.tiles);
   });
@@ -131,7 +150,7 @@ void launch_together(Pass first, Pass second, std::int64_t signals, std::int64_t
     arguments.insert(arguments.end(), {sequences, tiles});
     turn_tiles += tiles;
   }
-  arguments.insert(arguments.end(), {fill(empty({slabs}, {int32, device}), 0), slabs, lag});
+  arguments.insert(arguments.end(), {fill(empty({slabs + 1}, {int32, device}), 0), slabs, lag});
   Divisor::append(arguments, turn_tiles, int32);
   Kernel("fft_chain", chain_kernel).launch(device, spec, (slabs + lag) * turn_tiles, arguments);
 }

@@ -112,7 +112,8 @@ Coefficients<Expr> load_coefficients(const Buffer& numbers, const Expr& group, D
 }
 
 void fence() {
-  if (target().capabilities.inline_ptx) native({.text = "fence.acq_rel.gpu;"});
+  if (target().capabilities.inline_ptx)
+    native({.text = "#if __CUDA_ARCH__ >= 700\nfence.acq_rel.gpu;\n#else\nmembar.gl;\n#endif"});
 }
 
 void update_kernel(const PassSpec& spec) {
