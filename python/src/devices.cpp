@@ -143,7 +143,8 @@ void bind_devices(nb::module_& module) {
         }};
       },
       "handle"_a, "device"_a = nb::none(),
-      "Inside `with`, this thread's work goes to a CUDA or HIP stream: its handle, or a PyTorch or CuPy stream.");
+      "Inside `with`, this thread's work on the stream's GPU goes to a CUDA or HIP stream: its handle, or a PyTorch or "
+      "CuPy stream.");
 }
 
 }  // namespace warploom::python

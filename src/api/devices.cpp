@@ -135,6 +135,18 @@ Device best_device() {
 
 Context& context_of(const OptionalDevice& device) { return (device ? *device : default_device()).context(); }
 
+/// The device that `stream` belongs to, which must be the named one if there is one.
+Device device_of_stream(void* stream, const OptionalDevice& named) {
+  const auto can_use = [&](Device device) { return !device.context().driver().is_foreign_stream(stream); };
+  const Device expected(context_of(named));
+  if (can_use(expected)) return expected;
+  const std::vector<Device>& all = discover(find_named(api::backends(), expected.backend(), "back end")).devices;
+  const auto owner = std::find_if(all.begin(), all.end(), can_use);
+  require(owner != all.end(), "stream: {} is not a stream of any {} device", stream, expected.backend());
+  require(!named, "stream: this stream belongs to {}, not to {}", *owner, expected);
+  return *owner;
+}
+
 }  // namespace
 
 Device::Device(std::string_view name) : Device(find_device(name)) {}
@@ -194,7 +206,7 @@ void empty_cache(OptionalDevice device) {
 }
 
 StreamGuard::StreamGuard(void* stream, OptionalDevice device)
-    : device_(context_of(device)), previous_(device_.context().driver().exchange_stream(stream)) {}
+    : device_(device_of_stream(stream, device)), previous_(device_.context().driver().exchange_stream(stream)) {}
 
 StreamGuard::~StreamGuard() {
   try {

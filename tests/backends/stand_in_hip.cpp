@@ -1,5 +1,5 @@
 // A HIP runtime with two devices whose memory is the host's. It runs no kernel, but prints each launch. With
-// STAND_IN_LOST set, launches fail as on a lost device.
+// STAND_IN_LOST set, launches fail as on a lost device. MAJOR is its version, and a stream's lowest bit is its device.
 #include <hip/hip_runtime_api.h>
 
 #include <cstdio>
@@ -28,7 +28,7 @@ hipError_t copy(void* to, const void* from, std::size_t bytes) {
 extern "C" {
 
 hipError_t hipInit(unsigned) { return hipSuccess; }
-hipError_t hipRuntimeGetVersion(int* version) { return give(version, 60300000); }
+hipError_t hipRuntimeGetVersion(int* version) { return give(version, MAJOR * 10000000); }
 hipError_t hipDrvGetErrorString(hipError_t, const char** text) {
   return give<const char*>(text, "the stand-in failed");
 }
@@ -37,6 +37,7 @@ hipError_t hipDeviceGet(hipDevice_t* device, int ordinal) { return give(device, 
 hipError_t hipDeviceGetName(char* name, int, hipDevice_t) { return copy(name, "Stand-in", 9); }
 hipError_t hipDeviceTotalMem(std::size_t* bytes, hipDevice_t) { return give(bytes, memory_bytes); }
 hipError_t hipGetDevice(int* device) { return give(device, current_device); }
+int hipGetStreamDeviceId(hipStream_t stream) { return reinterpret_cast<std::size_t>(stream) & 1; }
 hipError_t hipSetDevice(int device) { return give(&current_device, device); }
 
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int) {
@@ -76,10 +77,10 @@ hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t, const char
 }
 
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                                 unsigned, hipStream_t, void** parameters, void**) {
+                                 unsigned, hipStream_t stream, void** parameters, void**) {
   if (std::getenv("STAND_IN_LOST") != nullptr) return hipErrorLaunchFailure;
-  std::printf("%s on %d, writing %p\n", reinterpret_cast<const char*>(function), current_device,
-              *static_cast<void**>(parameters[0]));
+  std::printf("%s on %d in stream %#zx, writing %p\n", reinterpret_cast<const char*>(function), current_device,
+              reinterpret_cast<std::size_t>(stream), *static_cast<void**>(parameters[0]));
   return hipSuccess;
 }
 

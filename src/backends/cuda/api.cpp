@@ -47,10 +47,18 @@ const Api& load_api() {
     library.bind(api.instantiate_graph, "cuGraphInstantiateWithFlags");
     library.bind(api.launch_graph, "cuGraphLaunch");
     library.bind(api.destroy_executable_graph, "cuGraphExecDestroy");
+    if (library.find("cuStreamGetCtx") != nullptr) {
+      library.bind(api.stream_context, "cuStreamGetCtx");
+      library.bind(api.context_device, "cuCtxGetDevice");
+    }
     if (library.find("cuTensorMapEncodeTiled") != nullptr) {
       library.bind(api.launch_configured, "cuLaunchKernelEx");
       library.bind(api.encode_tensor_map, "cuTensorMapEncodeTiled");
       library.bind(api.encode_im2col_map, "cuTensorMapEncodeIm2col");
+    }
+    if (library.find("cuOccupancyMaxPotentialClusterSize") != nullptr) {
+      library.bind(api.largest_cluster, "cuOccupancyMaxPotentialClusterSize");
+      library.bind(api.release_primary_context, "cuDevicePrimaryCtxRelease_v2");
     }
     if (library.find("cuStreamGetCaptureInfo_v3") != nullptr) {
       library.bind(api.capture_info, "cuStreamGetCaptureInfo_v3");

@@ -14,6 +14,7 @@ enum Attribute : int {
   compute_capability_major = 75,
   compute_capability_minor = 76,
   max_shared_memory_per_block_optin = 97,
+  mps_enabled = 133,
 };
 
 enum FunctionAttribute : int {
@@ -40,6 +41,9 @@ struct Api : modules::Api {
                          const void** edges, std::size_t* count);
   Result (*update_capture_dependencies)(Handle stream, Handle* nodes, const void* edges, std::size_t count,
                                         unsigned flags);
+  /// Both null in a driver that knows no clusters.
+  Result (*largest_cluster)(int* workgroups, Handle function, const modules::LaunchConfig* config);
+  Result (*release_primary_context)(int device);
   /// Null before CUDA 12.
   Result (*encode_tensor_map)(void* map, int dtype, std::uint32_t rank, void* address, const std::uint64_t* lengths,
                               const std::uint64_t* strides, const std::uint32_t* box, const std::uint32_t* steps,

@@ -1,10 +1,10 @@
 #include "backends/cuda/cuda.hpp"
 
 #include <bit>
-#include <cstdlib>
 #include <limits>
 
 #include "backends/cuda/api.hpp"
+#include "backends/cuda/clusters.hpp"
 #include "backends/cuda/graph.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/modules/driver.hpp"
@@ -17,8 +17,6 @@ namespace warploom::backends::cuda {
 namespace {
 
 using modules::Queue;
-
-constexpr int portable_cluster_size = 8;
 
 /// What follows from the compute capability, written as 90 for 9.0.
 DeviceInfo describe_capability(int capability) {
@@ -69,21 +67,32 @@ struct MapLayout {
 
 class CudaDriver final : public modules::ModuleDriver, public runtime::GraphBuilder, public runtime::Im2colEncoder {
  public:
-  CudaDriver(const Api& api, std::shared_ptr<const Nvrtc> compiler, int device, int driver_version)
-      : ModuleDriver(api, device), cuda_(api), compiler_(std::move(compiler)) {
-    set_info(describe_capability(10 * attribute(compute_capability_major) + attribute(compute_capability_minor)));
-    info_.driver =
-        fmt::format("CUDA {}.{}, NVRTC {}", driver_version / 1000, driver_version % 1000 / 10, compiler_->version());
+  CudaDriver(const Api& api, int device, int driver_version) : ModuleDriver(api, device), cuda_(api) {
+    const int capability = 10 * attribute(compute_capability_major) + attribute(compute_capability_minor);
+    set_info(describe_capability(capability));
     info_.compute_units = attribute(multiprocessor_count);
     info_.max_shared_bytes = attribute(max_shared_memory_per_block_optin);
+    info_.max_cluster_size = largest_cluster(api, device, info_);
+    info_.driver = fmt::format("CUDA {}.{}", driver_version / 1000, driver_version % 1000 / 10);
+    try {
+      // A driver runs the code of any compiler up to its own major version.
+      compiler_ = &Nvrtc::find(capability, driver_version / 1000);
+      info_.driver += ", NVRTC " + compiler_->version();
+    } catch (const Unsupported& error) {
+      no_compiler_ = error.what();
+    }
   }
+
+  const std::string& no_compiler() const { return no_compiler_; }
 
   std::string source(const ir::Kernel& kernel) const override { return print::cuda_source(kernel, info_); }
 
   std::unique_ptr<runtime::Program> compile(const ir::Kernel& kernel) override {
+    require<Unsupported>(compiler_ != nullptr, "{}", no_compiler_);
     const std::string text = source(kernel);
-    const std::string image = runtime::cached_binary({text, info_.architecture, info_.driver}, [&] {
-      return compiler_->compile(kernel.name, text, info_.architecture, false).image;
+    const std::vector<std::string> options = compiler_->options(info_.architecture, false);
+    const std::string image = runtime::cached_binary({text, print::joined(options), info_.driver}, [&] {
+      return compiler_->compile(kernel.name, text, options).image;
     });
     auto program =
         std::make_unique<modules::ModuleProgram>(api_, queue_, kernel, image, print::starts_early(kernel, info_));
@@ -137,7 +146,9 @@ class CudaDriver final : public modules::ModuleDriver, public runtime::GraphBuil
 
  private:
   const Api& cuda_;
-  std::shared_ptr<const Nvrtc> compiler_;
+  /// Null if none fits this card, and then `no_compiler_` says why.
+  const Nvrtc* compiler_ = nullptr;
+  std::string no_compiler_;
 };
 
 const Api& started_api() {
@@ -159,20 +170,25 @@ runtime::Drivers discover() {
   api.check(api.device_count(&count), "count devices");
   api.check(api.driver_version(&version), "tell its version");
   require<Unsupported>(count > 0, "the NVIDIA driver sees no GPU");
-  // A driver runs the code of any compiler up to its own major version.
-  const auto compiler = std::make_shared<const Nvrtc>(version / 1000);
+  // A card that no compiler fits stays in the list, so that the others keep the numbers that CUDA gives them.
   runtime::Drivers drivers;
+  std::string no_compiler;
+  bool any_compiles = false;
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     int device = 0;
     api.check(api.device_get(&device, ordinal), "open a device");
-    drivers.push_back(std::make_unique<CudaDriver>(api, compiler, device, version));
+    auto driver = std::make_unique<CudaDriver>(api, device, version);
+    no_compiler = driver->no_compiler();
+    any_compiles |= no_compiler.empty();
+    drivers.push_back(std::move(driver));
   }
+  require<Unsupported>(any_compiles, "{}", no_compiler);
   return drivers;
 }
 
 DeviceInfo describe(std::string_view architecture) {
   const std::string name(architecture.empty() ? "sm_90a" : architecture);
-  const int capability = name.starts_with("sm_") ? std::atoi(name.c_str() + 3) : 0;
+  const int capability = capability_of(name);
   require(capability >= 50, "'{}' is not a CUDA architecture; write one such as sm_80 or sm_90a", name);
   DeviceInfo info = describe_capability(capability);
   info.name = "CUDA " + info.architecture;
@@ -189,9 +205,10 @@ DeviceInfo describe(std::string_view architecture) {
 
 std::string compile_offline(const std::string& source, const DeviceInfo& device) {
   constexpr int newest_known_major = 13;
-  static const Nvrtc compiler(newest_known_major);
-  return runtime::cached_binary({"log", source, device.architecture, compiler.version()},
-                                [&] { return compiler.compile("offline", source, device.architecture, true).log; });
+  const Nvrtc& compiler = Nvrtc::find(capability_of(device.architecture), newest_known_major);
+  const std::vector<std::string> options = compiler.options(device.architecture, true);
+  return runtime::cached_binary({"log", source, print::joined(options), compiler.version()},
+                                [&] { return compiler.compile("offline", source, options).log; });
 }
 
 }  // namespace warploom::backends::cuda

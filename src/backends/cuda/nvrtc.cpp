@@ -2,8 +2,11 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <memory>
+#include <mutex>
 
 #include "core/log.hpp"
 #include "core/require.hpp"
@@ -11,27 +14,21 @@
 namespace warploom::backends::cuda {
 namespace {
 
-SharedLibrary open_nvrtc(int newest_major) {
-  constexpr int oldest_major = 12;
-  std::vector<std::string> candidates;
-  for (int major = newest_major; major >= oldest_major; --major) {
-    const std::string name = fmt::format("libnvrtc.so.{}", major);
-    candidates.push_back(name);
-    for (const std::string& toolkit :
-         {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string("/usr/local/cuda")}) {
-      if (!toolkit.empty()) candidates.push_back(fmt::format("{}/lib64/{}", toolkit, name));
-    }
+constexpr int oldest_major = 12;
+
+/// Throws Unsupported, with the loader's reason.
+const Nvrtc& load(int major) {
+  static std::mutex mutex;
+  static auto& loaded = *new std::map<int, Nvrtc>;
+  const std::lock_guard lock(mutex);
+  if (const auto found = loaded.find(major); found != loaded.end()) return found->second;
+  const std::string name = fmt::format("libnvrtc.so.{}", major);
+  std::vector<std::string> candidates{name};
+  for (const std::string& toolkit :
+       {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string("/usr/local/cuda")}) {
+    if (!toolkit.empty()) candidates.push_back(fmt::format("{}/lib64/{}", toolkit, name));
   }
-  require<Unsupported>(!candidates.empty(), "the NVIDIA driver is for CUDA {}; install one for CUDA {} or later",
-                       newest_major, oldest_major);
-  try {
-    return SharedLibrary(candidates);
-  } catch (const Unsupported& error) {
-    fail<Unsupported>(
-        "NVRTC was not found ({}); install the CUDA toolkit or NVIDIA's nvidia-cuda-nvrtc wheel, or add its folder to "
-        "WARPLOOM_DRIVER_PATH",
-        error.what());
-  }
+  return loaded.try_emplace(major, SharedLibrary(candidates)).first->second;
 }
 
 template <class... Args>
@@ -43,7 +40,32 @@ int invoke(const SharedLibrary& library, const char* symbol, Args... args) {
 
 }  // namespace
 
-Nvrtc::Nvrtc(int newest_major) : library_(open_nvrtc(newest_major)) {
+int capability_of(const std::string& architecture) {
+  return architecture.starts_with("sm_") ? std::atoi(architecture.c_str() + 3) : 0;
+}
+
+const Nvrtc& Nvrtc::find(int capability, int newest_major) {
+  require<Unsupported>(newest_major >= oldest_major,
+                       "the NVIDIA driver is for CUDA {}; install one for CUDA {} or later", newest_major,
+                       oldest_major);
+  std::string reasons;
+  for (int major = newest_major; major >= oldest_major; --major) {
+    if (!reasons.empty()) reasons += "; ";
+    try {
+      const Nvrtc& compiler = load(major);
+      if (compiler.capabilities_.front() <= capability) return compiler;
+      reasons += fmt::format("NVRTC {} starts at sm_{}", compiler.version_, compiler.capabilities_.front());
+    } catch (const Unsupported& error) {
+      reasons += error.what();
+    }
+  }
+  fail<Unsupported>(
+      "NVRTC was not found for sm_{} ({}); install NVIDIA's nvidia-cuda-nvrtc-cu12 wheel or the CUDA toolkit, or add "
+      "its folder to WARPLOOM_DRIVER_PATH",
+      capability, reasons);
+}
+
+Nvrtc::Nvrtc(SharedLibrary library) : library_(std::move(library)) {
   int major = 0;
   int minor = 0;
   invoke(library_, "nvrtcVersion", &major, &minor);
@@ -58,30 +80,38 @@ Nvrtc::Nvrtc(int newest_major) : library_(open_nvrtc(newest_major)) {
 
   int count = 0;
   invoke(library_, "nvrtcGetNumSupportedArchs", &count);
-  std::vector<int> ascending(count);
-  invoke(library_, "nvrtcGetSupportedArchs", ascending.data());
-  newest_architecture_ = ascending.at(ascending.size() - 1);
+  require<Unsupported>(count > 0, "{} lists no architecture", library_.name());
+  capabilities_.resize(count);
+  invoke(library_, "nvrtcGetSupportedArchs", capabilities_.data());
 }
 
 std::string Nvrtc::fetch(Program program, const char* size_function, const char* get_function) const {
   std::size_t size = 0;
   invoke(library_, size_function, program, &size);
   std::string bytes(size, '\0');
-  invoke(library_, get_function, program, bytes.data());
+  if (size > 0) invoke(library_, get_function, program, bytes.data());
   return bytes;
 }
 
-Nvrtc::Output Nvrtc::compile(std::string_view name, const std::string& source, const std::string& architecture,
-                             bool report_resources) const {
-  const bool is_known = std::atoi(architecture.c_str() + std::string_view("sm_").size()) <= newest_architecture_;
-  const std::string target =
-      "--gpu-architecture=" + (is_known ? architecture : fmt::format("compute_{}", newest_architecture_));
+std::vector<std::string> Nvrtc::options(const std::string& architecture, bool report_resources) const {
+  const int capability = capability_of(architecture);
+  std::string target = architecture;
+  if (!std::ranges::binary_search(capabilities_, capability)) {
+    // The first of a generation is taken, since later ones have been renumbered: sm_101 became sm_110.
+    int older = capabilities_.front();
+    for (const int known : capabilities_) older = known < capability && known % 10 == 0 ? known : older;
+    target = fmt::format("compute_{}", older);
+  }
   // Warnings 177 and 550 are about unused names, which generated code is full of.
-  std::vector<const char*> options{target.c_str(), "--diag-suppress=177,550"};
-  if (report_resources) options.push_back("--ptxas-options=--verbose");
+  std::vector<std::string> options{"--gpu-architecture=" + target, "--diag-suppress=177,550"};
+  if (report_resources) options.emplace_back("--ptxas-options=--verbose");
   // A hit in NVRTC's own cache would leave the report empty.
-  if (report_resources && has_cache_) options.push_back("--no-cache");
+  if (report_resources && has_cache_) options.emplace_back("--no-cache");
+  return options;
+}
 
+Nvrtc::Output Nvrtc::compile(std::string_view name, const std::string& source,
+                             const std::vector<std::string>& options) const {
   Program program = nullptr;
   const char* const* const none = nullptr;
   require<DeviceError>(
@@ -90,13 +120,14 @@ Nvrtc::Output Nvrtc::compile(std::string_view name, const std::string& source, c
   const auto destroy = [&](Program* owned) { invoke(library_, "nvrtcDestroyProgram", owned); };
   const std::unique_ptr<Program, decltype(destroy)> owner(&program, destroy);
 
-  const int status = invoke(library_, "nvrtcCompileProgram", program, static_cast<int>(options.size()), options.data());
+  std::vector<const char*> words;
+  for (const std::string& option : options) words.push_back(option.c_str());
+  const int status = invoke(library_, "nvrtcCompileProgram", program, static_cast<int>(words.size()), words.data());
   std::string log = fetch(program, "nvrtcGetProgramLogSize", "nvrtcGetProgramLog");
   std::erase(log, '\0');
   if (status != 0) throw CompileError(name, log, source);
-  return {is_known ? fetch(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN")
-                   : fetch(program, "nvrtcGetPTXSize", "nvrtcGetPTX"),
-          log};
+  const std::string machine_code = fetch(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN");
+  return {machine_code.empty() ? fetch(program, "nvrtcGetPTXSize", "nvrtcGetPTX") : machine_code, log};
 }
 
 }  // namespace warploom::backends::cuda

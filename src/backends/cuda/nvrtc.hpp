@@ -5,24 +5,31 @@
 
 #include "core/shared_library.hpp"
 
+// Compute capabilities are written as 90 for 9.0.
 namespace warploom::backends::cuda {
 
 /// NVIDIA's run-time compiler.
 class Nvrtc {
  public:
-  /// Loads one whose major version is at most `newest_major`. Throws Unsupported, saying what to install.
-  explicit Nvrtc(int newest_major);
+  /// The newest one that is installed, has a major version of at most `newest_major`, and has not dropped cards of this
+  /// capability. It stays loaded. Throws Unsupported, saying what to install.
+  static const Nvrtc& find(int capability, int newest_major);
+
+  explicit Nvrtc(SharedLibrary library);
 
   const std::string& version() const { return version_; }
 
+  /// For an architecture such as "sm_90a". They ask for machine code if this compiler knows it, and otherwise for the
+  /// PTX of an older one, which the driver finishes.
+  std::vector<std::string> options(const std::string& architecture, bool report_resources) const;
+
   struct Output {
-    /// Machine code, or PTX for the driver to finish if the architecture is newer than this compiler.
+    /// Machine code or PTX.
     std::string image;
     std::string log;
   };
   /// Throws CompileError.
-  Output compile(std::string_view name, const std::string& source, const std::string& architecture,
-                 bool report_resources) const;
+  Output compile(std::string_view name, const std::string& source, const std::vector<std::string>& options) const;
 
  private:
   using Program = void*;
@@ -31,7 +38,11 @@ class Nvrtc {
   SharedLibrary library_;
   std::string version_;
   bool has_cache_ = false;
-  int newest_architecture_ = 0;
+  /// Ascending.
+  std::vector<int> capabilities_;
 };
+
+/// 90 for "sm_90a", and 0 for a name of another form.
+int capability_of(const std::string& architecture);
 
 }  // namespace warploom::backends::cuda

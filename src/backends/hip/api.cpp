@@ -1,5 +1,7 @@
 #include "backends/hip/api.hpp"
 
+#include <algorithm>
+
 #include "core/log.hpp"
 #include "core/require.hpp"
 
@@ -7,12 +9,20 @@ namespace warploom::backends::hip {
 namespace {
 
 SharedLibrary open_rocm(std::string_view stem) {
+  // Two runtimes in one process do not know each other's memory and streams, so one that is loaded decides.
+  const auto has_runtime = [](int major) {
+    return SharedLibrary::in_process(fmt::format("libamdhip64.so.{}", major)).has_value();
+  };
+  int majors[] = {6, 7};
+  std::ranges::stable_partition(majors, has_runtime);
+  const auto name_of = [&](int major) { return fmt::format("{}.so.{}", stem, major); };
+  if (const auto loaded = SharedLibrary::in_process(name_of(majors[0]))) return *loaded;
+
   std::vector<std::string> candidates;
-  for (const int major : {6, 7}) {
-    const std::string name = fmt::format("{}.so.{}", stem, major);
-    candidates.push_back(name);
+  for (const int major : majors) {
+    candidates.push_back(name_of(major));
     for (const std::string& root : {environment("ROCM_PATH"), std::string("/opt/rocm")}) {
-      if (!root.empty()) candidates.push_back(fmt::format("{}/lib/{}", root, name));
+      if (!root.empty()) candidates.push_back(fmt::format("{}/lib/{}", root, name_of(major)));
     }
   }
   try {
@@ -26,6 +36,7 @@ SharedLibrary open_rocm(std::string_view stem) {
 struct {
   Result (*get_device)(int* device);
   Result (*set_device)(int device);
+  int (*stream_device)(Handle stream);
   Result (*allocate_pinned)(void** pointer, std::size_t bytes, unsigned flags);
 } unlike;
 
@@ -47,6 +58,12 @@ void adapt(Api& api) {
     return unlike.set_device(static_cast<int>(reinterpret_cast<std::intptr_t>(context) - 1));
   };
   api.allocate_pinned = [](void** pointer, std::size_t bytes) { return unlike.allocate_pinned(pointer, bytes, 0); };
+  if (unlike.stream_device == nullptr) return;
+  api.stream_context = [](Handle stream, Handle* context) {
+    *context = context_of(unlike.stream_device(stream));
+    return modules::success;
+  };
+  api.context_device = [](int* device) { return unlike.get_device(device); };
 }
 
 }  // namespace
@@ -81,6 +98,7 @@ const Api& load_api() {
     library.bind(api.record_event, "hipEventRecord");
     library.bind(api.query_event, "hipEventQuery");
     library.bind(api.synchronize_event, "hipEventSynchronize");
+    if (library.find("hipGetStreamDeviceId") != nullptr) library.bind(unlike.stream_device, "hipGetStreamDeviceId");
     library.bind(unlike.get_device, "hipGetDevice");
     library.bind(unlike.set_device, "hipSetDevice");
     library.bind(unlike.allocate_pinned, "hipHostMalloc");

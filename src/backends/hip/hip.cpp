@@ -6,6 +6,7 @@
 #include "backends/modules/driver.hpp"
 #include "core/require.hpp"
 #include "print/hip.hpp"
+#include "print/printer.hpp"
 #include "runtime/disk_cache.hpp"
 
 namespace warploom::backends::hip {
@@ -29,7 +30,12 @@ struct Compiled {
 };
 
 /// `target` is an architecture, perhaps with features: "gfx90a:xnack-".
-Compiled compile_source(std::string_view name, const std::string& source, const std::string& target) {
+std::vector<std::string> options_for(const std::string& target) {
+  // Narrow elements are read both alone and packed in words.
+  return {"--offload-arch=" + target, "-O3", "-w", "-fno-strict-aliasing"};
+}
+
+Compiled compile_source(std::string_view name, const std::string& source, const std::vector<std::string>& options) {
   Handle program = nullptr;
   require<DeviceError>(rtc().create(&program, source.c_str(), "kernel.hip", 0, nullptr, nullptr) == modules::success,
                        "{}: hipRTC could not start", name);
@@ -42,10 +48,9 @@ Compiled compile_source(std::string_view name, const std::string& source, const 
     return bytes;
   };
 
-  const std::string architecture = "--offload-arch=" + target;
-  // Narrow elements are read both alone and packed in words.
-  const char* options[] = {architecture.c_str(), "-O3", "-w", "-fno-strict-aliasing"};
-  const Result status = rtc().compile(program, std::size(options), options);
+  std::vector<const char*> words;
+  for (const std::string& option : options) words.push_back(option.c_str());
+  const Result status = rtc().compile(program, static_cast<int>(words.size()), words.data());
   std::string log = fetch(rtc().log_size, rtc().log);
   std::erase(log, '\0');
   if (status != modules::success) throw CompileError(name, log, source);
@@ -57,8 +62,9 @@ class HipDriver final : public modules::ModuleDriver {
   HipDriver(const Api& api, int device, int version) : ModuleDriver(api, device) {
     Properties properties{};
     api.check(api.device_properties(&properties, device), "describe a device");
-    target_ = properties.architecture;
-    set_info(describe(target_.substr(0, target_.find(':'))));
+    const std::string target = properties.architecture;
+    options_ = options_for(target);
+    set_info(describe(target.substr(0, target.find(':'))));
     info_.driver = fmt::format("HIP {}, {}", version, rtc_version());
     info_.compute_units = attribute(multiprocessor_count);
     info_.max_shared_bytes = attribute(max_shared_memory_per_block);
@@ -69,8 +75,8 @@ class HipDriver final : public modules::ModuleDriver {
 
   std::unique_ptr<runtime::Program> compile(const ir::Kernel& kernel) override {
     const std::string text = source(kernel);
-    const std::string image = runtime::cached_binary({text, target_, info_.driver},
-                                                     [&] { return compile_source(kernel.name, text, target_).image; });
+    const std::string image = runtime::cached_binary({text, print::joined(options_), info_.driver},
+                                                     [&] { return compile_source(kernel.name, text, options_).image; });
     return std::make_unique<modules::ModuleProgram>(api_, queue_, kernel, image);
   }
 
@@ -84,7 +90,7 @@ class HipDriver final : public modules::ModuleDriver {
   }
 
  private:
-  std::string target_;
+  std::vector<std::string> options_;
 };
 
 }  // namespace
@@ -126,8 +132,9 @@ DeviceInfo describe(std::string_view architecture) {
 }
 
 std::string compile_offline(const std::string& source, const DeviceInfo& device) {
-  return runtime::cached_binary({"log", source, device.architecture, rtc_version()},
-                                [&] { return compile_source("offline", source, device.architecture).log; });
+  const std::vector<std::string> options = options_for(device.architecture);
+  return runtime::cached_binary({"log", source, print::joined(options), rtc_version()},
+                                [&] { return compile_source("offline", source, options).log; });
 }
 
 }  // namespace warploom::backends::hip

@@ -66,6 +66,9 @@ struct Api {
   Result (*record_event)(Handle event, Handle stream);
   Result (*query_event)(Handle event);
   Result (*synchronize_event)(Handle event);
+  /// Both null if the driver cannot tell whose a stream is.
+  Result (*stream_context)(Handle stream, Handle* context);
+  Result (*context_device)(int* device);
   /// Null in HIP and before CUDA 12, which know no device that needs it.
   Result (*launch_configured)(const LaunchConfig* config, Handle function, void** parameters, void** extra);
 

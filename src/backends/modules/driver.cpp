@@ -137,4 +137,19 @@ std::function<bool()> ModuleDriver::fence() {
   return [this, event] { return api_.query_event(event.get()) != not_ready; };
 }
 
+bool ModuleDriver::is_foreign_stream(void* stream) const {
+  // The handles up to 2 name each device's own default streams.
+  if (reinterpret_cast<std::uintptr_t>(stream) <= 2 || api_.stream_context == nullptr) return false;
+  Handle callers = nullptr;
+  Handle streams = nullptr;
+  int owner = 0;
+  api_.check(api_.get_context(&callers), "get the current context");
+  api_.check(api_.stream_context(stream, &streams), "find a stream's device");
+  if (streams != callers) api_.check(api_.set_context(streams), "find a stream's device");
+  const Result result = api_.context_device(&owner);
+  if (streams != callers) api_.set_context(callers);
+  api_.check(result, "find a stream's device");
+  return owner != device_;
+}
+
 }  // namespace warploom::backends::modules

@@ -42,6 +42,7 @@ class ModuleDriver : public runtime::Driver {
   void synchronize() final;
   std::function<bool()> fence() final;
 
+  bool is_foreign_stream(void* stream) const final;
   void* exchange_stream(void* stream) final { return queue_.exchange_stream(stream); }
   void* current_stream() final { return Queue::Turn(queue_).stream(); }
   void order_before(void* stream) final { queue_.order_before(stream); }

@@ -245,8 +245,8 @@ HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, Misalig
   const int preferred = chosen.plan.loop.tile.rows * 1000 + chosen.plan.loop.tile.columns;
   const int tile = runtime::choose("matmul.tile", preferred, tile_names(operands));
   if (tile != preferred) chosen = best_sharing(problem, tile);
-  const auto sharing =
-      static_cast<Sharing>(runtime::choose("matmul.sharing", static_cast<int>(chosen.plan.sharing), {0, 1, 2}));
+  const Sharing best = product.device().info().max_cluster_size >= 2 ? chosen.plan.sharing : Sharing::none;
+  const auto sharing = static_cast<Sharing>(runtime::choose("matmul.sharing", static_cast<int>(best), {0, 1, 2}));
   if (sharing != chosen.plan.sharing) chosen = best_parts(problem, make_plan(problem.operands, tile, sharing));
 
   sizes.parts = choose_parts(ceil_div(sizes.k, chosen.plan.loop.tile.depth), chosen.parts);

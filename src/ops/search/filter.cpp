@@ -175,7 +175,7 @@ void run_hopper(const Filtering& filtering) {
   sm90::LoopPlan loop{.dtype = sketch.rows.dtype(), .tile = {query_count <= 64 ? 64 : 128, columns, 64}, .stages = 0};
   loop.stages = std::min((device.info().max_shared_bytes - loop.shared_bytes()) / loop.stage_bytes(), 8);
   const bool pairs_up = query_count > 128 && (ceil_div(query_count, 128) % 2 == 0 || query_count > 4096);
-  loop.cluster = runtime::choose("knn.cluster", pairs_up ? 2 : 1, {1, 2});
+  loop.cluster = runtime::choose("knn.cluster", pairs_up ? std::min(device.info().max_cluster_size, 2) : 1, {1, 2});
   const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, plan_cell(scan));
   const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping, sketch.measures.defined())};
 
