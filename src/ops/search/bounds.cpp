@@ -1,7 +1,8 @@
 #include "ops/search/bounds.hpp"
 
+#include <bit>
+
 #include "blocks/math/floats.hpp"
-#include "ops/search/score.hpp"
 #include "ops/search/sketch.hpp"
 
 namespace warploom::ops::search {
@@ -45,6 +46,19 @@ Bounds::Group Bounds::load(const Expr& group, const Expr& block) const {
   };
   return {unless_masked(best, select(all_tie, 0, best)), bound(best), bound(rest & -most_cells),
           rest & (most_cells - 1)};
+}
+
+void Groups::append(Arguments& arguments, const Grouping& grouping) {
+  for (const int power : {grouping.lanes, grouping.run, grouping.cell, grouping.group})
+    arguments.emplace_back(std::countr_zero(static_cast<unsigned>(power)));
+}
+
+Entry as_bound(const Entry& bar, const ScoreSpec& spec) {
+  const Expr score = cast(score_of_key(bar.key, spec.metric, spec.dtype == int32), float32);
+  const Expr bound = is_distance(spec.metric) ? to_ordered(score) : -to_ordered(score);
+  const Expr is_open = bar.key == greatest(bar.key.dtype());
+  return {select(is_open, masked_bound, select(bar.key == nan_key(bar.key.dtype()), nan_key(int32), bound)),
+          select(is_open, -1, bar.index)};
 }
 
 }  // namespace warploom::ops::search

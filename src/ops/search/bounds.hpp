@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/search/rows.hpp"
+#include "ops/search/score.hpp"
 #include "ops/search/summary.hpp"
 
 // The exact pass's view of the summaries.
@@ -19,6 +19,7 @@ class Bounds {
   explicit Bounds(bool masked);
   static void append(Arguments& arguments, const Summaries& summaries);
 
+  const Expr& group_count() const { return group_count_; }
   /// Loads the query's terms.
   void start(const Expr& query);
 
@@ -36,5 +37,23 @@ class Bounds {
   Expr group_count_, first_word_;
   Exprs terms_;
 };
+
+/// A Grouping inside a kernel, as logarithms. It declares the parameters that `append` fills.
+struct Groups {
+  Expr lanes = scalar("log_lanes", int32);
+  Expr run = scalar("log_run", int32);
+  Expr cell = scalar("log_cell", int32);
+  Expr size = scalar("log_group", int32);
+
+  static void append(Arguments& arguments, const Grouping& grouping);
+  static Expr low_bits(const Expr& x, const Expr& count) { return x - ((x >> count) << count); }
+  Expr row(const Expr& group, const Expr& member) const {
+    return ((group >> lanes) << (lanes + size)) + ((member >> run) << (lanes + run)) + (low_bits(group, lanes) << run) +
+           low_bits(member, run);
+  }
+};
+
+/// A list's bar, in the terms of the summaries' bounds.
+Entry as_bound(const Entry& bar, const ScoreSpec& spec);
 
 }  // namespace warploom::ops::search

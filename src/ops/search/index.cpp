@@ -81,7 +81,7 @@ void Index::State::append(const Array& rows) {
   std::int64_t copy_bytes = 0;
   for (Chunk& chunk : grown) {
     if (!sketches_in_place(chunk.rows)) copy_bytes += 2 * chunk.rows.size();
-    chunk.keeps_sketch = device.info().memory_bytes == 0 || copy_bytes <= device.info().memory_bytes / 8;
+    chunk.keeps_sketch = is_floating(dtype) && (device.info().memory_bytes == 0 || copy_bytes <= device.info().memory_bytes / 8);
   }
   chunks = std::move(grown);
   size += rows.shape(0);
@@ -119,11 +119,12 @@ Neighbors Index::search(const Array& queries, std::int64_t k, const SearchOption
   const auto check = [&] {
     require_vectors(op, "queries", queries, true);
     require_dimension(op, "queries", queries, dimension());
-    require_request(op, queries, k, options.mask, state_->size);
+    require_k(op, k, state_->size);
+    require_mask(op, queries, options.mask, state_->size);
     const Device given = ops::common_device(op, {queries, options.mask});
     require(given == device(), "{}: the index is on {}, but the queries are on {}; move them with to()", op, device(),
             given);
-    ops::require_arithmetic(op, device(), queries.dtype());
+    require_comparable(op, device(), state_->metric, queries.dtype(), dtype(), dimension());
   };
   const std::lock_guard lock(state_->mutex);
   check_together(state_->group, op, check,

@@ -14,9 +14,10 @@ Neighbors knn(const Array& queries, const Array& base, std::int64_t k, const Knn
   require_vectors("knn", "queries", queries, true);
   require_vectors("knn", "base", base, false);
   require_dimension("knn", "queries", queries, base.shape(1));
-  require_request("knn", queries, k, options.mask, base.shape(0));
+  require_k("knn", k, base.shape(0));
+  require_mask("knn", queries, options.mask, base.shape(0));
   const Device device = ops::common_device("knn", {queries, base, options.mask});
-  ops::require_arithmetic("knn", device, score_dtype(queries.dtype(), base.dtype()));
+  require_comparable("knn", device, metric, queries.dtype(), base.dtype(), base.shape(1));
 
   Search search(queries, k, metric, options.mask, base.dtype());
   for (Chunk& chunk : split_into_chunks(base, 0, device.info())) search.visit(chunk);
@@ -39,7 +40,9 @@ StreamingSearch::StreamingSearch(const Array& queries, std::int64_t k, const Knn
   require_vectors("knn", "queries", queries, true);
   require(k >= 0, "knn: k must not be negative; got {}", k);
   if (options.mask.defined()) {
-    require_request("knn", queries, k, options.mask, options.mask.ndim() > 0 ? options.mask.shape(-1) : k);
+    const std::int64_t rows = options.mask.ndim() > 0 ? options.mask.shape(-1) : k;
+    require_k("knn", k, rows);
+    require_mask("knn", queries, options.mask, rows);
   }
 }
 
@@ -49,7 +52,7 @@ void StreamingSearch::feed(const Array& rows) {
   require_vectors("knn", "base", rows, false);
   require_dimension("knn", "queries", state.queries, rows.shape(1));
   const Device device = ops::common_device("knn", {state.queries, rows});
-  ops::require_arithmetic("knn", device, score_dtype(state.queries.dtype(), rows.dtype()));
+  require_comparable("knn", device, state.metric, state.queries.dtype(), rows.dtype(), rows.shape(1));
   require(!state.search || rows.dtype() == state.dtype, "knn: the base began as {}; got rows of {}", state.dtype,
           rows.dtype());
   const std::int64_t total = state.rows + rows.shape(0);
@@ -66,7 +69,8 @@ void StreamingSearch::feed(const Array& rows) {
 
 Neighbors StreamingSearch::result() const {
   const State& state = *state_;
-  require_request("knn", state.queries, state.k, state.mask, state.rows);
+  require_k("knn", state.k, state.rows);
+  require_mask("knn", state.queries, state.mask, state.rows);
   return state.search ? state.search->result() : Search(state.queries, 0, state.metric, {}, state.dtype).result();
 }
 

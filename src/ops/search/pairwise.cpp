@@ -54,7 +54,8 @@ Array pairwise(const Array& queries, const Array& base, const PairwiseOptions& o
   require_dimension("pairwise", "queries", queries, base.shape(1));
   const Device device = ops::common_device("pairwise", {queries, base});
   const DType dtype = score_dtype(queries.dtype(), base.dtype());
-  ops::require_arithmetic("pairwise", device, dtype);
+  require_comparable("pairwise", device, metric, metric == Metric::hamming ? queries.dtype() : dtype, base.dtype(),
+                     base.shape(1));
   const std::int64_t rows = base.shape(0);
   const Shape shape = queries.ndim() == 1 ? Shape{rows} : Shape{queries.shape(0), rows};
   const ops::Output result("pairwise", options.out, shape, dtype, device, {queries, base},
@@ -65,16 +66,22 @@ Array pairwise(const Array& queries, const Array& base, const PairwiseOptions& o
     return result.finish();
   }
 
-  const auto readable = [](const Array& x) { return x.shape(1) > 1 && x.stride(1) != 1 ? copy(x) : x; };
+  // float16 holds every 8-bit integer.
+  const auto readable = [&](const Array& x) {
+    if (metric == Metric::hamming) return unpack_bits(x, float16);
+    const Array floats = is_floating(x.dtype()) ? x : x.astype(float16);
+    return floats.shape(1) > 1 && floats.stride(1) != 1 ? copy(floats) : floats;
+  };
   const auto reach = [&](const Array& x) {
-    return rows_within_reach(device.info(), 2 * std::max(std::abs(row_stride(x)), round_up(x.shape(1), 8)), dtype);
+    const std::int64_t columns = metric == Metric::hamming ? 8 * x.shape(1) : round_up(x.shape(1), 8);
+    return rows_within_reach(device.info(), 2 * std::max(std::abs(row_stride(x)), columns), dtype);
   };
   const Array all_queries = as_matrix(queries), out = as_matrix(result.array());
   const std::int64_t height = std::min(reach(all_queries), reach(out)), width = reach(base);
   for (std::int64_t column = 0; column < rows; column += width) {
     const Array some_rows = readable(base.slice(0, column, column + width));
     for (std::int64_t row = 0; row < out.shape(0); row += height) {
-      fill_block(metric, readable(all_queries.slice(0, row, row + height)), some_rows,
+      fill_block(metric == Metric::hamming ? Metric::sqeuclidean : metric, readable(all_queries.slice(0, row, row + height)), some_rows,
                  out.slice(0, row, row + height).slice(1, column, column + width));
     }
   }

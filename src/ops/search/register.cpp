@@ -39,7 +39,7 @@ void register_search(runtime::OpTable& table) {
   table.add(
       {.name = "search.knn",
        .signature = "queries: array, base: array, k: int, metric: str = 'l2', *, mask: array = None -> scores, indices",
-       .summary = "Each query's k nearest rows of the base, exactly, by l2, sqeuclidean, dot or cosine.",
+       .summary = "Each query's k nearest rows of the base, exactly, by l2, sqeuclidean, dot, cosine or hamming.",
        .run = run_knn,
        .example = "queries=256x384 base=65536x384 k=10",
        .bound = registry::Bound::compute,

@@ -5,8 +5,10 @@
 
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/elementwise/map.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/creation.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::search {
@@ -15,15 +17,16 @@ Metric parse_metric(std::string_view op, std::string_view name) {
   if (name == "l2") return Metric::l2;
   if (name == "sqeuclidean") return Metric::sqeuclidean;
   if (name == "dot") return Metric::dot;
-  require(name == "cosine", "{}: metric must be 'l2', 'sqeuclidean', 'dot' or 'cosine'; got '{}'", op, name);
+  if (name == "hamming") return Metric::hamming;
+  require(name == "cosine", "{}: metric must be 'l2', 'sqeuclidean', 'dot', 'cosine' or 'hamming'; got '{}'", op, name);
   return Metric::cosine;
 }
 
 void require_vectors(std::string_view op, std::string_view name, const Array& x, bool or_vector) {
   require(x.ndim() == 2 || (or_vector && x.ndim() == 1), "{}: {} must be [rows, dimension]{}; got the shape {}", op,
           name, or_vector ? " or [dimension]" : "", x.shape());
-  require(is_floating(x.dtype()),
-          "{}: {} must be float16, bfloat16, float32 or float64; got {}, which astype can convert", op, name,
+  require(is_floating(x.dtype()) || x.dtype() == int8 || x.dtype() == uint8,
+          "{}: {} must be float16, bfloat16, float32, float64, int8 or uint8; got {}, which astype can convert", op, name,
           x.dtype());
 }
 
@@ -35,6 +38,32 @@ void require_dimension(std::string_view op, std::string_view name, const Array& 
   const std::int64_t most = iterations == 0 ? 1 << 28 : iterations / 4;
   require<Unsupported>(dimension <= most, "{}: the dimension may be up to {} on {}; got {}", op, most, device,
                        dimension);
+}
+
+void require_comparable(std::string_view op, Device device, Metric metric, DType queries, DType base,
+                        std::int64_t dimension) {
+  require(metric != Metric::hamming || (queries == uint8 && base == uint8),
+          "{}: 'hamming' compares bits that are packed in uint8, as by numpy.packbits; got {}", op,
+          base == uint8 ? queries : base);
+  require_arithmetic(op, device, score_dtype(queries, base));
+  if (sum_dtype(metric, queries, base) != int32) return;
+  const std::int64_t most = metric == Metric::hamming ? 1 << 20 : queries == base ? 1 << 15 : 1 << 13;
+  require<Unsupported>(dimension <= most, "{}: exact sums of {} and {} take a dimension of up to {}; got {}", op,
+                       queries, base, most, dimension);
+}
+
+DType sum_dtype(Metric metric, DType queries, DType base) {
+  return is_floating(queries) || is_floating(base) || metric == Metric::cosine ? score_dtype(queries, base) : int32;
+}
+
+Array unpack_bits(const Array& packed, DType dtype) {
+  static const ElementFunction bit_at("unpack_bits", [](std::span<const Expr> x) {
+    return Exprs{cast((cast(x[0], int32) >> x[1]) & 1, uint8)};
+  });
+  const std::int64_t rows = packed.shape(0), bytes = packed.shape(1);
+  const Array bits = empty({rows, bytes, 8}, {dtype, packed.device()});
+  map(bit_at, {expand_dims(packed, 2), arange(8, {int32, packed.device()})}, bits);
+  return reshape(bits, {rows, 8 * bytes});
 }
 
 DType score_dtype(DType queries, DType base) { return queries == float64 || base == float64 ? float64 : float32; }

@@ -11,17 +11,24 @@ namespace warploom::ops::search {
 
 using namespace kernel;
 
-enum class Metric : std::uint8_t { l2, sqeuclidean, dot, cosine };
+enum class Metric : std::uint8_t { l2, sqeuclidean, dot, cosine, hamming };
 
 Metric parse_metric(std::string_view op, std::string_view name);
-constexpr bool is_distance(Metric metric) { return metric == Metric::l2 || metric == Metric::sqeuclidean; }
-/// Both distances rank alike, and so share their kernels.
-constexpr Metric ranking_of(Metric metric) { return is_distance(metric) ? Metric::sqeuclidean : metric; }
+constexpr bool is_distance(Metric metric) { return metric != Metric::dot && metric != Metric::cosine; }
+/// Both Euclidean distances rank alike, and so share their kernels.
+constexpr Metric ranking_of(Metric metric) { return metric == Metric::l2 ? Metric::sqeuclidean : metric; }
 
-/// Refuses what is not a matrix of real numbers, or with `or_vector` one vector, that the device can search.
+/// Refuses what is not a matrix of floats or 8-bit integers, or with `or_vector` one vector, that the device can search.
 void require_vectors(std::string_view op, std::string_view name, const Array& x, bool or_vector);
 void require_dimension(std::string_view op, std::string_view name, const Array& x, std::int64_t dimension);
+/// Refuses dtypes that this metric cannot compare exactly at this dimension, or that the device cannot compute with.
+void require_comparable(std::string_view op, Device device, Metric metric, DType queries, DType base,
+                        std::int64_t dimension);
 DType score_dtype(DType queries, DType base);
+/// What the terms of a score are added up in: int32, which is exact, if both sides are integers.
+DType sum_dtype(Metric metric, DType queries, DType base);
+/// Packed bits, [rows, bytes], as [rows, 8 * bytes] zeros and ones, whose squared distances are the Hamming distances.
+Array unpack_bits(const Array& packed, DType dtype);
 /// A vector as a matrix of one row.
 Array as_matrix(const Array& x);
 

@@ -1,12 +1,11 @@
 #include "ops/search/scan.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/search/bounds.hpp"
-#include "ops/search/score.hpp"
+#include "ops/search/per_query.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
 
@@ -127,29 +126,6 @@ void score_all_kernel(const ScanSpec& spec) {
       });
 }
 
-/// A Grouping inside a kernel, as logarithms.
-struct Groups {
-  Expr lanes = scalar("log_lanes", int32);
-  Expr run = scalar("log_run", int32);
-  Expr cell = scalar("log_cell", int32);
-  Expr size = scalar("log_group", int32);
-
-  static Expr low_bits(const Expr& x, const Expr& count) { return x - ((x >> count) << count); }
-  Expr row(const Expr& group, const Expr& member) const {
-    return ((group >> lanes) << (lanes + size)) + ((member >> run) << (lanes + run)) + (low_bits(group, lanes) << run) +
-           low_bits(member, run);
-  }
-};
-
-/// A list's bar, in the terms of the summaries' bounds.
-Entry as_bound(const Entry& bar, Metric metric) {
-  const Expr score = cast(score_of_key(bar.key, metric), float32);
-  const Expr bound = is_distance(metric) ? to_ordered(score) : -to_ordered(score);
-  const Expr is_open = bar.key == greatest(bar.key.dtype());
-  return {select(is_open, masked_bound, select(bar.key == nan_key(bar.key.dtype()), nan_key(int32), bound)),
-          select(is_open, -1, bar.index)};
-}
-
 /// First the best cells of the k most promising groups are scored, which sets a bar near the final one. Then come all
 /// other cells and groups whose bounds pass that bar.
 void scan_survivors_kernel(const ScanSpec& spec) {
@@ -209,7 +185,7 @@ void scan_survivors_kernel(const ScanSpec& spec) {
   for_rounds(worker.first - offers, worker.last, offers, [&](const Expr& first) {
     const Expr seeding = first < worker.first;
     when(!seeding, [&] {
-      const Entry bar = as_bound(list.bar(), spec.score.metric);
+      const Entry bar = as_bound(list.bar(), spec.score);
       for (const Summary& summary : load_summaries(first)) {
         const auto enqueue = [&](int queue, const Expr& bound, const Expr& condition) {
           when(summary.present & condition & precedes({bound, groups.row(summary.group, constant(0, int32))}, bar),
@@ -244,12 +220,6 @@ void scan_survivors_kernel(const ScanSpec& spec) {
     barrier();
   });
   worker.finish();
-}
-
-ScoreSpec score_spec(const Scan& scan, int threads) {
-  RowWalk walk = RowWalk::of(scan.base);
-  walk.threads = threads;
-  return {ranking_of(scan.metric), scan.queries.dtype(), walk, scan.mask.defined()};
 }
 
 /// A query's work is a chain of short steps, so where queries are many, narrow workgroups keep more of them under way.
@@ -323,6 +293,12 @@ void score_and_select(const Scan& scan) {
 
 }  // namespace
 
+ScoreSpec score_spec(const Scan& scan, int threads) {
+  RowWalk walk = RowWalk::of(scan.base);
+  walk.threads = threads;
+  return {ranking_of(scan.metric), scan.queries.dtype(), walk, scan.mask.defined()};
+}
+
 Scan Scan::batch(std::int64_t first, std::int64_t count) const {
   if (first == 0 && count >= queries.shape(0)) return *this;
   const Array own_mask = mask.defined() && mask.shape(0) > 1 ? mask.slice(0, first, first + count) : mask;
@@ -365,6 +341,10 @@ void scan_all(const Scan& scan) {
 }
 
 void scan_survivors(const Scan& scan, const Summaries& summaries) {
+  if (best_first_accepts(scan, summaries) &&
+      runtime::choose("knn.best_first", best_first_suits(scan, summaries), {0, 1}) != 0) {
+    return scan_best_first(scan, summaries);
+  }
   const DeviceInfo& device = scan.base.device().info();
   const std::int64_t queries = scan.queries.shape(0), groups = summaries.words.shape(2), k = scan.best.keys.shape(1);
   const int threads = threads_for(scan, std::min(device.max_workgroup_size, 1024));
@@ -376,14 +356,12 @@ void scan_survivors(const Scan& scan, const Summaries& summaries) {
   const std::int64_t parts = std::max<std::int64_t>(std::max(512 / threads, 1) * device.compute_units / queries, 1);
   const std::int64_t part_length = std::min(std::max(ceil_div(groups, parts), 16 * k),
                                             std::max<std::int64_t>(most_rows(scan, spec) / grouping.group, 1));
-  const auto log = [](int power) { return std::countr_zero(static_cast<unsigned>(power)); };
   const std::int64_t batch =
       std::max<std::int64_t>(scratch_budget(device) / (16 * k * ceil_div(groups, part_length)), 1);
   for (std::int64_t first = 0; first < queries; first += batch) {
     Arguments arguments;
     Bounds::append(arguments, batch < queries ? summaries.batch(first, batch) : summaries);
-    arguments.insert(arguments.end(),
-                     {log(grouping.lanes), log(grouping.run), log(grouping.cell), log(grouping.group)});
+    Groups::append(arguments, grouping);
     run_parts(Kernel("knn_scan_survivors", scan_survivors_kernel), spec, scan.batch(first, batch), groups, part_length,
               ceil_div(groups, part_length), arguments);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/search/rows.hpp"
+#include "ops/search/score.hpp"
 #include "ops/search/select.hpp"
 #include "ops/search/summary.hpp"
 
@@ -10,7 +10,7 @@ namespace warploom::ops::search {
 /// A batch of queries against one stretch of the base. Each array is within reach of int32 offsets.
 struct Scan {
   Metric metric;
-  /// In the dtype of scores. Both are `walkable` with the base's vector.
+  /// In their `sum_dtype`. Both are `walkable` with the base's vector.
   Array queries;
   Array base;
   /// Undefined, [1, rows] or [queries, rows], and dense along the rows.
@@ -22,6 +22,9 @@ struct Scan {
 
   Scan batch(std::int64_t first, std::int64_t count) const;
 };
+
+/// For a workgroup of this many threads.
+ScoreSpec score_spec(const Scan& scan, int threads);
 
 /// Whether `scan_all` can score a row for up to four queries as it reads it.
 bool scans_several_queries(const Scan& scan);

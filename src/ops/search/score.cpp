@@ -32,8 +32,23 @@ Expr pinned(const Expr& x) { return target().capabilities.exact_fma ? x : opaque
 Expr add_product(const Expr& a, const Expr& b, const Expr& sum) {
   return target().capabilities.exact_fma ? fma(a, b, sum) : opaque(opaque(a * b) + sum);
 }
-Expr add_sums(const Expr& a, const Expr& b) { return pinned(a + b); }
+Expr add_sums(const Expr& a, const Expr& b) { return a.dtype() == int32 ? a + b : pinned(a + b); }
 Expr root(const Expr& x) { return intrinsic(Intrinsic::sqrt, pinned(x)); }
+
+Expr count_ones(const Expr& word) {
+  const Expr pairs = word - ((word >> 1) & 0x55555555);
+  const Expr nibbles = (pairs & 0x33333333) + ((pairs >> 2) & 0x33333333);
+  return (((nibbles + (nibbles >> 4)) & 0x0f0f0f0f) * 0x01010101) >> 24;
+}
+
+/// Adds what one element of the query and one of the row give to their score.
+Expr add_term(Metric metric, const Expr& query, const Expr& x, const Expr& sum) {
+  if (metric == Metric::hamming) return sum + cast(count_ones(bitcast(query ^ x, uint32)), int32);
+  if (sum.dtype() == int32) return sum + (is_distance(metric) ? (query - x) * (query - x) : query * x);
+  if (!is_distance(metric)) return add_product(query, x, sum);
+  const Expr difference = opaque(query - x);
+  return add_product(difference, difference, sum);
+}
 
 Expr similarity_key(const Expr& score) {
   return select(math::is_nan(score), nan_key(key_dtype(score.dtype())), -to_ordered(score));
@@ -62,12 +77,15 @@ Expr distance_key(const Expr& sum, const Expr& dimension, const std::function<Ex
   return key;
 }
 
-Expr score_of_key(const Expr& key, Metric metric) {
+Expr score_of_key(const Expr& key, Metric metric, bool integers) {
   const DType dtype = key.dtype() == int64 ? float64 : float32;
   const Expr zero = constant(0, dtype);
   const Format& format = math::format_of(zero);
   Expr bits;
-  if (is_distance(metric)) {
+  if (integers) {
+    const Expr sum = cast(is_distance(metric) ? key : -key, float32);
+    bits = bitcast(metric == Metric::l2 ? root(sum) : sum, int32);
+  } else if (is_distance(metric)) {
     const SafeRange range(format);
     const Expr low = key < format.bits(range.low) - range.exponent_shift;
     const Expr high = key >= format.bits(range.high) - range.exponent_shift;
@@ -107,37 +125,56 @@ void Scorer::append(Arguments& arguments, const Array& queries, const Array& bas
   if (mask.defined()) arguments.insert(arguments.end(), {mask, row_stride(mask)});
 }
 
-/// For each query and this thread's own row: the sum, and for a cosine also the squares of the row and of the query.
-std::vector<Exprs> Scorer::sums(const Exprs& query_starts, const Exprs& row_starts) const {
+/// For each row, its sum with each query and for a cosine its squares. For a cosine, the queries' squares follow.
+Exprs Scorer::partial_sums(const Exprs& query_starts, const Exprs& row_starts, Loop columns) const {
   const RowWalk& walk = spec_.walk;
-  const int queries = static_cast<int>(query_starts.size());
+  const int queries = static_cast<int>(query_starts.size()), row_count = static_cast<int>(row_starts.size());
   const bool with_squares = spec_.metric == Metric::cosine;
-  const int per_row = queries + (with_squares ? 1 : 0), query_squares = walk.rows * per_row;
+  const int per_row = sums_per_row(queries), query_squares = row_count * per_row;
   const Vars sums = make_vars(query_squares + (with_squares ? queries : 0), constant(0, spec_.dtype), "sum");
-  const auto add_products = [&](int position, const Exprs& a, const Exprs& b) {
-    for (int i = 0; i < walk.vector; ++i) sums[position] = add_product(a[i], b[i], sums[position]);
+  const auto add_terms = [&](int position, const Exprs& a, const Exprs& b) {
+    Expr sum = sums[position];
+    for (int i = 0; i < walk.vector; ++i) sum = add_term(spec_.metric, a[i], b[i], sum);
+    sums[position] = sum;
   };
-  for (auto column : walk.columns(dimension_)) {
+  for (auto column : columns) {
     std::vector<Exprs> rows;
     for (const Expr& start : row_starts) rows.push_back(walk.load(base_, start + column, spec_.dtype));
     for (int q = 0; q < queries; ++q) {
       const Exprs query = walk.load(queries_, query_starts[q] + column, spec_.dtype);
-      if (with_squares) add_products(query_squares + q, query, query);
-      for (int r = 0; r < walk.rows; ++r) {
-        Exprs row = rows[r];
-        for (int i = 0; is_distance(spec_.metric) && i < walk.vector; ++i) row[i] = opaque(query[i] - row[i]);
-        add_products(r * per_row + q, is_distance(spec_.metric) ? row : query, row);
-      }
+      if (with_squares) add_terms(query_squares + q, query, query);
+      for (int r = 0; r < row_count; ++r) add_terms(r * per_row + q, query, rows[r]);
     }
-    for (int r = 0; with_squares && r < walk.rows; ++r) add_products(r * per_row + queries, rows[r], rows[r]);
+    for (int r = 0; with_squares && r < row_count; ++r) add_terms(r * per_row + queries, rows[r], rows[r]);
   }
-  const Exprs totals = team_reduce_each({walk.team}, read(sums), add_sums);
-  std::vector<Exprs> own;
-  for (int q = 0; q < queries; ++q) {
-    own.push_back({walk.own(totals, per_row, q)});
-    if (with_squares) own[q].insert(own[q].end(), {walk.own(totals, per_row, queries), totals[query_squares + q]});
+  return read(sums);
+}
+
+Exprs Scorer::sums_alone(const Exprs& query_starts, const Exprs& row_starts, int first_member, int members) const {
+  const RowWalk& walk = spec_.walk;
+  if (members == 1) {
+    return partial_sums(query_starts, row_starts,
+                        loop(first_member * walk.vector, dimension_, walk.team * walk.vector, {.unroll = 1}));
   }
-  return own;
+  Exprs sums = sums_alone(query_starts, row_starts, first_member, members / 2);
+  const Exprs others = sums_alone(query_starts, row_starts, first_member + members / 2, members / 2);
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = add_sums(sums[i], others[i]);
+  return sums;
+}
+
+Expr Scorer::is_wanted(const Expr& query, const Expr& row) const {
+  const Expr inside = row < row_count_;
+  return spec_.masked ? inside & mask_[query * mask_stride_ + min(row, row_count_ - 1)] : inside;
+}
+
+/// `sums` has the sum, and for a cosine also the squares of the row and of the query.
+Expr Scorer::key(const Exprs& sums, const Expr& query_start, const Expr& row_start) const {
+  if (spec_.dtype == int32) return is_distance(spec_.metric) ? sums[0] : -sums[0];
+  if (spec_.metric == Metric::dot) return similarity_key(sums[0]);
+  if (spec_.metric == Metric::cosine) return cosine(sums, query_start, row_start);
+  return distance_key(sums[0], dimension_, [&](const Expr& column) {
+    return queries_[query_start + column] - cast(widen(base_[row_start + column]), spec_.dtype);
+  });
 }
 
 Expr Scorer::cosine(const Exprs& sums, const Expr& query_start, const Expr& row_start) const {
@@ -176,29 +213,42 @@ void Scorer::score(const Expr& first_query, int queries, const RowAt& row_at, co
   Exprs rows, row_starts, query_starts;
   for (int i = 0; i < walk.rows; ++i) {
     const Expr row = row_at(team.index() * walk.rows + i);
-    Expr wanted = row < row_count_;
-    if (spec_.masked) wanted = wanted & mask_[first_query * mask_stride_ + min(row, row_count_ - 1)];
+    const Expr wanted = is_wanted(first_query, row);
     rows.push_back(select(wanted, row, -1));
     // The first row stands in for the others, and stays in the cache.
     row_starts.push_back(select(wanted, row, 0) * row_stride_);
   }
   for (int q = 0; q < queries; ++q) query_starts.push_back(min(first_query + q, query_count_ - 1) * query_stride_);
-  const std::vector<Exprs> own_sums = sums(query_starts, row_starts);
+  const Exprs totals = team_reduce_each(team, partial_sums(query_starts, row_starts, walk.columns(dimension_)), add_sums);
   const Expr row = walk.own(rows);
-  const Expr row_start = row * row_stride_;
+  const int per_row = sums_per_row(queries);
 
   for (int q = 0; q < queries; ++q) {
+    Exprs own{walk.own(totals, per_row, q)};
+    if (per_row > queries) own.insert(own.end(), {walk.own(totals, per_row, queries), totals[walk.rows * per_row + q]});
     prepare(q);
-    when((team.member() < walk.rows) & (row >= 0), [&] {
-      const auto difference = [&](const Expr& column) {
-        return queries_[query_starts[q] + column] - cast(widen(base_[row_start + column]), spec_.dtype);
-      };
-      const Expr key = spec_.metric == Metric::dot      ? similarity_key(own_sums[q][0])
-                       : spec_.metric == Metric::cosine ? cosine(own_sums[q], query_starts[q], row_start)
-                                                        : distance_key(own_sums[q][0], dimension_, difference);
-      take(q, {key, row});
-    });
+    when((team.member() < walk.rows) & (row >= 0),
+         [&] { take(q, {key(own, query_starts[q], row * row_stride_), row}); });
   }
+}
+
+std::vector<Entry> Scorer::score_each(const Expr& query, const Exprs& rows, bool alone) const {
+  const RowWalk& walk = spec_.walk;
+  const Expr start = query * query_stride_;
+  Exprs row_starts;
+  for (const Expr& row : rows) row_starts.push_back(min(row, row_count_ - 1) * row_stride_);
+  const Exprs totals =
+      alone ? sums_alone({start}, row_starts, 0, walk.team)
+            : team_reduce_each({walk.team}, partial_sums({start}, row_starts, walk.columns(dimension_)), add_sums);
+  const std::size_t per_row = sums_per_row(1);
+  const Entry none = no_entry(key_dtype(spec_.dtype), int32);
+  std::vector<Entry> entries;
+  for (std::size_t r = 0; r < rows.size(); ++r) {
+    const Exprs own{totals[r * per_row], totals[r * per_row + per_row - 1], totals.back()};
+    const Expr wanted = is_wanted(query, rows[r]);
+    entries.push_back({select(wanted, key(own, start, row_starts[r]), none.key), select(wanted, rows[r], none.index)});
+  }
+  return entries;
 }
 
 void Scorer::offer(std::span<const Shortlist> lists, const Expr& first_query, const RowAt& row_at) const {

@@ -16,7 +16,8 @@ std::int64_t nan_key(DType key_dtype);
 /// Where `sum` may have overflowed or underflowed, this thread sums the scaled differences again.
 Expr distance_key(const Expr& sum, const Expr& dimension, const std::function<Expr(const Expr& column)>& difference);
 
-Expr score_of_key(const Expr& key, Metric metric);
+/// The key of a sum of `integers` is that sum, or its negation.
+Expr score_of_key(const Expr& key, Metric metric, bool integers = false);
 
 enum class Masking : std::uint8_t { none, by_row, by_pair };
 /// Of a mask that is undefined, [1, rows] or [queries, rows].
@@ -49,8 +50,17 @@ class Scorer {
   /// Scores them into a list for each query.
   void offer(std::span<const Shortlist> lists, const Expr& first_query, const RowAt& row_at) const;
 
+  /// For kernels whose teams each have a query of their own. Every member gets the entries of all these rows, or
+  /// `no_entry` for those that are past the end or masked. A thread that works `alone` adds up each member's share of
+  /// the terms in turn, which gives the same bits where teams meet by shuffles.
+  std::vector<Entry> score_each(const Expr& query, const Exprs& rows, bool alone) const;
+
  private:
-  std::vector<Exprs> sums(const Exprs& query_starts, const Exprs& row_starts) const;
+  int sums_per_row(int queries) const { return queries + (spec_.metric == Metric::cosine ? 1 : 0); }
+  Exprs partial_sums(const Exprs& query_starts, const Exprs& row_starts, Loop columns) const;
+  Exprs sums_alone(const Exprs& query_starts, const Exprs& row_starts, int first_member, int members) const;
+  Expr is_wanted(const Expr& query, const Expr& row) const;
+  Expr key(const Exprs& sums, const Expr& query_start, const Expr& row_start) const;
   Expr cosine(const Exprs& sums, const Expr& query_start, const Expr& row_start) const;
 
   ScoreSpec spec_;

@@ -7,16 +7,21 @@
 #include "ops/common/arrays.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/search/filter.hpp"
-#include "ops/search/score.hpp"
+#include "ops/search/per_query.hpp"
 #include "ops/search/streamed.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/recording.hpp"
+#include "runtime/view.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/elementwise.hpp"
 #include "warploom/manipulation.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::search {
 namespace {
+
+/// The filter takes no packed bits.
+bool can_filter(const Scan& scan) { return scan.metric != Metric::hamming && filter_accepts(scan); }
 
 struct Visit {
   const Scan& scan;
@@ -28,13 +33,18 @@ struct Visit {
 };
 
 constexpr runtime::Variant<Visit> variants[] = {
+    {"per_query", [](const Visit& visit, const DeviceInfo&) { return per_query_accepts(visit.scan); },
+     [](const Visit& visit) { scan_per_query(visit.scan); },
+     [](const Visit& visit, const DeviceInfo&) {
+       return per_query_suits(visit.scan, can_filter(visit.scan) && filter_suits(visit.scan, visit.sketched()));
+     }},
     {"in_place", [](const Visit& visit, const DeviceInfo&) { return in_place_accepts(visit.scan); },
      [](const Visit& visit) { filter_in_place_and_scan(visit.scan); },
      [](const Visit& visit, const DeviceInfo&) { return !visit.sketched() && suits_one_pass(visit.scan); }},
-    {"streamed", [](const Visit& visit, const DeviceInfo&) { return streamed_accepts(visit.scan); },
+    {"streamed", [](const Visit& visit, const DeviceInfo&) { return is_floating(visit.scan.base.dtype()) && streamed_accepts(visit.scan); },
      [](const Visit& visit) { stream_and_scan(visit.scan); },
      [](const Visit& visit, const DeviceInfo&) { return !visit.sketched() && streamed_suits(visit.scan); }},
-    {"filtered", [](const Visit& visit, const DeviceInfo&) { return filter_accepts(visit.scan); },
+    {"filtered", [](const Visit& visit, const DeviceInfo&) { return can_filter(visit.scan); },
      [](const Visit& visit) {
        if (!visit.sketch) {
          // What later searches will use must be right whether or not a recording is replayed.
@@ -47,20 +57,43 @@ constexpr runtime::Variant<Visit> variants[] = {
      [](const Visit& visit, const DeviceInfo&) { return filter_suits(visit.scan, visit.sketched()); }},
     {"direct", [](const Visit&, const DeviceInfo&) { return true; }, [](const Visit& visit) { scan_all(visit.scan); }}};
 
-template <Metric metric>
+template <Metric metric, bool integers>
 const ElementFunction& decoder() {
   static const ElementFunction function("knn_results", [](std::span<const Expr> entry) {
-    return Exprs{score_of_key(entry[0], metric), select(entry[0] == greatest(entry[0].dtype()), -1, entry[1])};
+    return Exprs{score_of_key(entry[0], metric, integers),
+                 select(entry[0] == greatest(entry[0].dtype()), -1, entry[1])};
   });
   return function;
 }
 
+template <bool integers>
 const ElementFunction& decoder(Metric metric) {
-  if (!is_distance(metric)) return decoder<Metric::dot>();
-  return metric == Metric::l2 ? decoder<Metric::l2>() : decoder<Metric::sqeuclidean>();
+  if (!is_distance(metric)) return decoder<Metric::dot, integers>();
+  return metric == Metric::l2 ? decoder<Metric::l2, integers>() : decoder<Metric::sqeuclidean, integers>();
+}
+
+/// Packed bits in the widest elements that their rows divide into.
+Array as_words(const Array& packed) {
+  if (packed.shape(1) % 4 != 0) return packed;
+  const Array dense = walkable(packed, 4);
+  return runtime::reinterpret(dense, int32, {dense.shape(0), dense.shape(1) / 4}, {row_stride(dense) / 4, 1});
+}
+
+/// The columns of the caller's mask that belong to the chunk, less the rows that have been removed.
+Array mask_of(const Chunk& chunk, const Array& mask) {
+  const Array present = chunk.present.defined() ? expand_dims(chunk.present) : Array();
+  if (!mask.defined()) return present;
+  const Array own = chunk.indices.defined() ? take(mask, chunk.indices, {.axis = 1})
+                                            : mask.slice(1, chunk.first_index, chunk.first_index + chunk.rows.shape(0));
+  return walkable(present.defined() ? logical_and(own, present) : own.to(chunk.rows.device()), 1);
 }
 
 }  // namespace
+
+Chunk Chunk::slice(std::int64_t first, std::int64_t last) const {
+  const auto part = [&](const Array& x) { return x.defined() ? x.slice(0, first, last) : x; };
+  return {part(rows), first_index + first, part(indices), part(present)};
+}
 
 std::vector<Chunk> split_into_chunks(const Array& rows, std::int64_t first_index, const DeviceInfo& device) {
   // Rows that take no memory can be more than any search would finish.
@@ -70,7 +103,7 @@ std::vector<Chunk> split_into_chunks(const Array& rows, std::int64_t first_index
           most_repeats, rows.shape());
   // A row takes no less room than in a sketch, or than its entries do while they are sorted.
   const std::int64_t pitch = std::max({std::abs(row_stride(rows)), round_up(rows.shape(1), 8), std::int64_t{16}});
-  const int most = static_cast<int>(rows_within_reach(device, pitch, rows.dtype()));
+  const int most = static_cast<int>(rows_within_reach(device, pitch, is_floating(rows.dtype()) ? rows.dtype() : float16));
   const std::int64_t length = runtime::choose("knn.chunk_rows", most, {most, std::min(most, 1000)});
   std::vector<Chunk> chunks;
   for (std::int64_t first = 0; first < rows.shape(0); first += length) {
@@ -79,8 +112,11 @@ std::vector<Chunk> split_into_chunks(const Array& rows, std::int64_t first_index
   return chunks;
 }
 
-void require_request(std::string_view op, const Array& queries, std::int64_t k, const Array& mask, std::int64_t rows) {
+void require_k(std::string_view op, std::int64_t k, std::int64_t rows) {
   require(k >= 0 && k <= rows, "{}: k must be from 0 to the number of rows in the base, {}; got {}", op, rows, k);
+}
+
+void require_mask(std::string_view op, const Array& queries, const Array& mask, std::int64_t rows) {
   if (!mask.defined()) return;
   require(mask.dtype() == bool_, "{}: mask must be bool; got {}", op, mask.dtype());
   const Shape by_pair{as_matrix(queries).shape(0), rows};
@@ -89,16 +125,18 @@ void require_request(std::string_view op, const Array& queries, std::int64_t k, 
 }
 
 Search::Search(const Array& queries, std::int64_t k, Metric metric, const Array& mask, DType base_dtype)
-    : queries_(as_matrix(queries).astype(score_dtype(queries.dtype(), base_dtype))),
+    : queries_(as_matrix(queries)),
+      sums_(sum_dtype(metric, queries.dtype(), base_dtype)),
       one_query_(queries.ndim() == 1),
       k_(k),
       metric_(metric),
       mask_(mask.defined() ? as_matrix(mask) : mask) {
+  if (metric != Metric::hamming) queries_ = queries_.astype(sums_);
   if (masking_of(mask_) == Masking::by_row) mask_ = mask_.slice(0, 0, 1);
 }
 
 Ranking Search::allocate() const {
-  return Ranking::allocate({queries_.shape(0), k_}, key_dtype(queries_.dtype()), int64, queries_.device());
+  return Ranking::allocate({queries_.shape(0), k_}, key_dtype(sums_), int64, queries_.device());
 }
 
 Ranking Search::best() const {
@@ -108,28 +146,54 @@ Ranking Search::best() const {
 }
 
 void Search::visit(Chunk& chunk) {
-  const std::int64_t query_count = queries_.shape(0), rows = chunk.rows.shape(0);
-  if (query_count == 0 || k_ == 0) return;
-  const Device device = queries_.device();
+  if (queries_.shape(0) == 0 || k_ == 0) return;
+  metric_ == Metric::hamming ? visit_bits(chunk) : visit_rows(chunk, metric_, queries_);
+}
+
+void Search::visit_bits(const Chunk& chunk) {
+  const DeviceInfo& device = queries_.device().info();
+  const std::int64_t rows = chunk.rows.shape(0), bits = 8 * chunk.rows.shape(1);
+  // With enough queries, the matrix units repay the unpacking.
+  const bool suits = device.capabilities.warp_mma && queries_.shape(0) >= 64 && rows >= 4096 && rows >= 32 * k_ &&
+                     k_ <= Shortlist::longest(device) && bits <= 1 << 14;
+  if (runtime::choose("knn.unpack", suits, {0, 1}) == 0) {
+    Chunk words = chunk.slice(0, rows);
+    words.rows = as_words(chunk.rows);
+    Array queries = as_words(queries_).astype(int32);
+    return visit_rows(words, Metric::hamming, queries);
+  }
+  Array queries = unpack_bits(queries_, int32);
+  const std::int64_t length = rows_within_reach(device, 4 * std::max<std::int64_t>(bits, 16), uint8);
+  for (std::int64_t first = 0; first < rows; first += length) {
+    Chunk piece = chunk.slice(first, first + length);
+    piece.rows = unpack_bits(piece.rows, uint8);
+    visit_rows(piece, Metric::sqeuclidean, queries);
+  }
+}
+
+void Search::visit_rows(Chunk& chunk, Metric metric, Array& queries) {
+  const std::int64_t rows = chunk.rows.shape(0);
+  const Device device = queries.device();
   const int vector = RowWalk::of(chunk.rows).vector;
   const Array base = walkable(chunk.rows, vector);
-  queries_ = walkable(queries_, vector);
+  queries = walkable(queries, vector);
   std::optional<Sketch> passing_sketch;
   std::optional<Sketch>& sketch = chunk.keeps_sketch ? chunk.sketch : passing_sketch;
 
-  const Array mask = mask_.defined() ? mask_.slice(1, chunk.first_index, chunk.first_index + rows) : mask_;
-  const std::int64_t batch = std::min(
-      {rows_within_reach(device.info(), row_stride(queries_), queries_.dtype()),
-       rows_within_reach(device.info(), 2 * k_, int64),
-       rows_within_reach(device.info(),
-                         masking_of(mask) == Masking::by_pair ? std::max(std::abs(mask.stride(0)), rows) : 1, bool_)});
+  const bool by_pair = masking_of(mask_) == Masking::by_pair;
+  const std::int64_t batch =
+      std::min({rows_within_reach(device.info(), row_stride(queries), queries.dtype()),
+                rows_within_reach(device.info(), 2 * k_, int64),
+                rows_within_reach(device.info(), by_pair ? std::max(std::abs(mask_.stride(0)), rows) : 1, bool_)});
   const Ranking earlier = best_;
   const Ranking merged = allocate();
   const Ranking found = earlier.keys.defined() ? allocate() : merged;
-  for (std::int64_t first = 0; first < query_count; first += batch) {
-    Scan scan = Scan{metric_, queries_, base, mask, chunk.first_index, found}.batch(first, batch);
-    if (mask.defined()) scan.mask = walkable(scan.mask.to(device), 1);
+  for (std::int64_t first = 0; first < queries.shape(0); first += batch) {
+    Scan scan = Scan{metric, queries, base, {}, chunk.indices.defined() ? 0 : chunk.first_index, found}.batch(first, batch);
+    scan.mask = mask_of(chunk, by_pair ? mask_.slice(0, first, first + batch) : mask_);
     runtime::dispatch("knn", device, variants, Visit{scan, chunk, sketch});
+    // Entries that only fill the list may have any index.
+    if (chunk.indices.defined()) take(chunk.indices, clip(scan.best.indices, 0, rows - 1), {.out = scan.best.indices});
     if (!earlier.keys.defined()) continue;
     const Ranking own = earlier.rows(first, batch);
     merge_runs({stack({own.keys, scan.best.keys}, {1}), stack({own.indices, scan.best.indices}, {1})},
@@ -151,7 +215,8 @@ warploom::search::Neighbors Search::result() const {
   const Ranking entries = best();
   const auto shaped = [&](const Array& x) { return one_query_ ? x.select(0, 0) : x; };
   const Operand operands[] = {shaped(entries.keys), shaped(entries.indices)};
-  const std::vector<Array> results = map_all("knn", decoder(metric_).traced(queries_.device(), operands), operands);
+  const ElementFunction& decode = sums_ == int32 ? decoder<true>(metric_) : decoder<false>(metric_);
+  const std::vector<Array> results = map_all("knn", decode.traced(queries_.device(), operands), operands);
   return {results[0], results[1]};
 }
 

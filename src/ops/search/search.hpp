@@ -14,16 +14,24 @@ namespace warploom::ops::search {
 struct Chunk {
   Array rows;
   std::int64_t first_index = 0;
+  /// int64, ascending: the rows' indices, where they do not simply count up from `first_index`.
+  Array indices{};
+  /// bool: false for the rows that have been removed. Undefined if none has.
+  Array present{};
   /// For later searches.
   bool keeps_sketch = false;
   std::optional<Sketch> sketch{};
+
+  /// These rows, without the sketch.
+  Chunk slice(std::int64_t first, std::int64_t last) const;
 };
 
 /// Slices of `rows` that are short enough to be chunks on `device`. The first row has the index `first_index`.
 std::vector<Chunk> split_into_chunks(const Array& rows, std::int64_t first_index, const DeviceInfo& device);
 
-/// Refuses a k or a mask that does not fit these queries and this many rows.
-void require_request(std::string_view op, const Array& queries, std::int64_t k, const Array& mask, std::int64_t rows);
+void require_k(std::string_view op, std::int64_t k, std::int64_t rows);
+/// Refuses a mask that does not fit these queries and this many rows.
+void require_mask(std::string_view op, const Array& queries, const Array& mask, std::int64_t rows);
 
 class Search {
  public:
@@ -39,8 +47,12 @@ class Search {
  private:
   Ranking allocate() const;
   Ranking best() const;
+  void visit_bits(const Chunk& chunk);
+  void visit_rows(Chunk& chunk, Metric metric, Array& queries);
 
+  /// In their `sum_dtype`. For 'hamming' they stay packed.
   Array queries_;
+  DType sums_;
   bool one_query_;
   std::int64_t k_;
   Metric metric_;

@@ -6,6 +6,7 @@
 #include "blocks/math/floats.hpp"
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
+#include "runtime/choice.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom::ops::search {
@@ -42,7 +43,7 @@ constexpr int frame_samples = 32;
 
 /// One workgroup looks at a few evenly spaced rows.
 void frame_kernel(const FrameSpec& spec) {
-  const DType dtype = compute_dtype(spec.dtype);
+  const DType dtype = score_dtype(spec.dtype, spec.dtype);
   const Buffer rows = input("rows", spec.dtype);
   const Buffer frame = output("frame", dtype);
   const Expr samples = scalar("samples", int32);
@@ -55,7 +56,7 @@ void frame_kernel(const FrameSpec& spec) {
   for (auto column : loop(local_id(), dimension, workgroup_size(), {.unroll = 1})) {
     Exprs values;
     for (int i = 0; i < frame_samples; ++i) {
-      const Expr value = widen(rows[min(i, samples - 1) * stride + column]);
+      const Expr value = cast(widen(rows[min(i, samples - 1) * stride + column]), dtype);
       values.push_back(select(reaches(value, 0x1p100), 0, value));
     }
     const Expr centre = spec.centred ? tree_reduce(values, std::plus<>()) * (1.0 / frame_samples) : constant(0, dtype);
@@ -102,7 +103,7 @@ Measures measure(const RowsSpec& spec, const Expr& squares, const Expr& lost_squ
 void rows_kernel(const RowsSpec& spec) {
   set_workgroup_size(spec.walk.threads);
   const RowWalk& walk = spec.walk;
-  const DType dtype = compute_dtype(walk.dtype);
+  const DType dtype = score_dtype(walk.dtype, walk.dtype);
   const bool copies = spec.planes > 0;
   const Buffer rows = input("rows", walk.dtype, {.streaming = true});
   const Buffer frame = copies ? input("frame", dtype) : Buffer();
@@ -185,13 +186,12 @@ Sketch make_sketch(const Array& rows, Metric metric, const Array& frame, int pla
 }
 
 struct QueriesSpec {
-  DType dtype;
+  RowWalk walk;
   DType sketch_dtype;
   bool framed;
   DType frame_dtype;
   Metric metric;
   int fragment_run;
-  int threads;
   auto operator<=>(const QueriesSpec&) const = default;
 };
 
@@ -203,52 +203,63 @@ Expr fragment_place(const Expr& query, const Expr& column, const Expr& pitch, in
   return query / 16 * 16 * pitch + (slice * 32 + lane) * 8 + (in_run & 2) * 2 + query / 8 % 2 * 2 + in_run % 2;
 }
 
-/// A workgroup for each query, which has a scale of its own.
+/// A team for each query, which has a scale of its own.
 void queries_kernel(const QueriesSpec& spec) {
-  set_workgroup_size(spec.threads);
-  const Buffer queries = input("queries", spec.dtype);
+  const RowWalk& walk = spec.walk;
+  set_workgroup_size(walk.threads);
+  const DType dtype = score_dtype(walk.dtype, walk.dtype);
+  const Buffer queries = input("queries", walk.dtype);
   const Buffer frame = spec.framed ? input("frame", spec.frame_dtype) : Buffer();
   const Buffer copy = output("copy", spec.sketch_dtype);
   const Buffer terms = output("terms", float32);
+  const Expr count = scalar("count", int32);
   const Expr stride = scalar("stride", int32);
   const Expr dimension = scalar("dimension", int32);
   const Expr pitch = scalar("pitch", int32);
   const Expr gamma = scalar("gamma", float32);
   sm90::await_earlier_kernels();
 
+  const Team team{walk.team};
+  const Expr place = group_id() * walk.rows_per_pass() + team.index();
+  const Expr query = min(place, count - 1);
   const bool distance = is_distance(spec.metric);
   const Expr frame_scale = spec.framed ? cast(frame.load(dimension), float32) : constant(1, float32);
-  const auto element = [&](const Expr& column) -> Expr {
-    const Expr value = queries[group_id() * stride + column];
-    if (!distance || !spec.framed) return value;
-    return opaque(value - cast(frame.load(column), spec.dtype)) * cast(frame_scale, spec.dtype);
+  const auto elements = [&](const Expr& column) {
+    Exprs values = walk.load(queries, query * stride + column, dtype);
+    if (!distance || !spec.framed) return values;
+    const Exprs centre = walk.load(frame, column, dtype);
+    for (int i = 0; i < walk.vector; ++i) values[i] = opaque(values[i] - centre[i]) * cast(frame_scale, dtype);
+    return values;
   };
   const Var own_peak(constant(0, int32), "peak");
-  for (auto column : loop(local_id(), dimension, workgroup_size())) {
-    const Expr value = element(column);
-    own_peak = max(own_peak, magnitude_bits(cast(value, float32)) | cast(value != 0, int32));
+  for (auto column : walk.columns(dimension)) {
+    for (const Expr& value : elements(column))
+      own_peak = max(own_peak, magnitude_bits(cast(value, float32)) | cast(value != 0, int32));
   }
-  const Expr peak = workgroup_reduce(own_peak, greater_of);
+  const Expr peak = team_reduce(team, own_peak, greater_of);
   const Expr too_large = peak >= std::bit_cast<std::int32_t>(0x1p60F);
   const Expr scale = scale_to(peak, 7, 60);
 
-  const auto place = [&](const Expr& column) {
-    return spec.fragment_run > 0 ? fragment_place(group_id(), column, pitch, spec.fragment_run)
-                                 : group_id() * pitch + column;
+  const auto offset = [&](const Expr& column) {
+    return spec.fragment_run > 0 ? fragment_place(query, column, pitch, spec.fragment_run) : query * pitch + column;
   };
   if (spec.fragment_run > 0)
-    when(dimension + local_id() < pitch, [&] { copy.store(place(dimension + local_id()), 0); });
+    when(dimension + local_id() < pitch, [&] { copy.store(offset(dimension + local_id()), 0); });
   const Vars sums = make_vars(2, 0.0f, "sum");
-  for (auto column : loop(local_id(), dimension, workgroup_size())) {
-    const Expr value = select(too_large, 0, opaque(cast(opaque(element(column)) * cast(scale, spec.dtype), float32)));
-    const Expr kept = rounded(value, spec.sketch_dtype);
-    copy.store(place(column), kept);
-    sums[0] += value * value;
-    sums[1] += (value - kept) * (value - kept);
+  for (auto column : walk.columns(dimension)) {
+    Exprs kept;
+    for (const Expr& element : elements(column)) {
+      const Expr value = select(too_large, 0, opaque(cast(opaque(element) * cast(scale, dtype), float32)));
+      kept.push_back(rounded(value, spec.sketch_dtype));
+      sums[0] += value * value;
+      sums[1] += (value - kept.back()) * (value - kept.back());
+    }
+    when(place < count,
+         [&] { walk.vector == 1 ? copy.store(offset(column), kept[0]) : copy.store_vector(offset(column), kept); });
   }
-  const Exprs totals = team_reduce_each({workgroup_size()}, read(sums), std::plus<>());
+  const Exprs totals = team_reduce_each(team, read(sums), std::plus<>());
 
-  when(local_id() == 0, [&] {
+  when((team.member() == 0) & (place < count), [&] {
     const Expr length = root(totals[0]);
     const Expr loss = root(totals[1]) + least_length;
     const Expr most = (length + least_length + loss) * (1 + gamma);
@@ -270,14 +281,27 @@ void queries_kernel(const QueriesSpec& spec) {
     Expr kind = select(unmeasured, constant(int{Term::unmeasured}, float32), int{Term::measured});
     if (!distance) kind = select(peak == 0, int{Term::all_zero}, kind);
     values[Term::kind] = select(peak > 0x7f800001, int{Term::all_nan}, kind);
-    terms.store_vector(group_id() * int{Term::count}, values);
+    terms.store_vector(query * int{Term::count}, values);
   });
+}
+
+/// Few queries get a workgroup each, to be done soonest. Many are read as the rows are, which wastes fewer threads.
+RowWalk walk_of_queries(const Array& queries, int fragment_run) {
+  const DeviceInfo& device = queries.device().info();
+  const int threads = queries.shape(1) <= 256 && device.subgroup_width >= 32 ? 32 : 128;
+  const bool many = queries.shape(0) >= 32 * device.compute_units || device.vector_bytes == 0;
+  if (fragment_run > 0 || runtime::choose("knn.query_teams", many, {0, 1}) == 0)
+    return {.dtype = queries.dtype(), .team = threads, .threads = threads};
+  RowWalk walk = RowWalk::of(queries);
+  walk.team = std::min(walk.team, 8);
+  walk.rows = 1;
+  return walk;
 }
 
 }  // namespace
 
 Array fit_frame(const Array& rows, Metric metric, int exponent) {
-  const Array frame = empty({rows.shape(1) + 1}, {compute_dtype(rows.dtype()), rows.device()});
+  const Array frame = empty({rows.shape(1) + 1}, {score_dtype(rows.dtype(), rows.dtype()), rows.device()});
   const std::int64_t samples = std::min<std::int64_t>(rows.shape(0), frame_samples);
   Kernel("search_fit_frame", frame_kernel)
       .launch(rows.device(), {rows.dtype(), is_distance(metric)}, 1,
@@ -327,15 +351,14 @@ QuerySketch sketch_queries(const Array& queries, const Sketch& base, Metric metr
   Arguments arguments{queries};
   if (framed) arguments.emplace_back(base.frame);
   arguments.insert(arguments.end(),
-                   {sketch.rows, sketch.terms, row_stride(queries), dimension, sketch.rows.stride(0), gamma});
-  const QueriesSpec spec{queries.dtype(),
+                   {sketch.rows, sketch.terms, count, row_stride(queries), dimension, sketch.rows.stride(0), gamma});
+  const QueriesSpec spec{walk_of_queries(queries, base.fragment_run),
                          sketch.rows.dtype(),
                          framed,
                          framed ? base.frame.dtype() : float32,
                          ranking_of(metric),
-                         base.fragment_run,
-                         dimension <= 256 && device.info().subgroup_width >= 32 ? 32 : 128};
-  Kernel("search_sketch_queries", queries_kernel).launch(device, spec, count, arguments);
+                         base.fragment_run};
+  Kernel("search_sketch_queries", queries_kernel).launch(device, spec, ceil_div(count, spec.walk.rows_per_pass()), arguments);
   return sketch;
 }
 
