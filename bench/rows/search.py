@@ -45,17 +45,65 @@ def knn(machine: Machine, shape: tuple[int, int, int], dtype: torch.dtype, k: in
         found = exact.gather(1, torch.from_numpy(result[1][:8].numpy()).to(exact.device))
         torch.testing.assert_close(found, exact.topk(k, largest=metric != "l2").values, rtol=2e-6, atol=0)
 
+    blas, challengers = "cuBLAS", {"FlashLib": lambda: flashlib_knn(queries, base, k)} if k <= 128 else {}
+    if machine.backend == "cpu":
+        blas, challengers = "PyTorch", {"FAISS": lambda: faiss_knn(queries, base, k)}
     return Race(
         (lambda: index.search(our_queries, k))
         if kind == "Index"
         else lambda: wl.search.knn(our_queries, our_base, k, metric),
-        {"cuBLAS + topk": lambda: scores(queries, base, metric).topk(k, largest=metric != "l2")},
+        {f"{blas} + topk": lambda: scores(queries, base, metric).topk(k, largest=metric != "l2")},
         check=check,
         bytes=base.nbytes,
         flops=2 * count * rows * dimension if count > 16 else 0,
         weighs_memory=True,
-        challengers={"FlashLib": lambda: flashlib_knn(queries, base, k)} if k <= 128 else {},
+        challengers=challengers,
     )
+
+
+def few_rows(machine: Machine, shape: tuple[int, int, int], k: int) -> Race:
+    """Many queries of few rows, against our own two steps and, on cpu, against NumPy."""
+    tensors = machine.randn((shape[0], shape[2])), machine.randn(shape[1:])
+    queries, base = map(machine.share, tensors)
+    peers: dict[str, Callable[[], Any]] = {
+        "our pairwise + topk": lambda: wl.topk(wl.search.pairwise(queries, base), k, largest=False)[0]
+    }
+    race = Race(lambda: wl.search.knn(queries, base, k)[0], peers, reference=peers["our pairwise + topk"])
+    if machine.backend == "cpu":
+        q, x = (tensor.numpy() for tensor in tensors)
+        race.peers = {"NumPy": lambda: ((q * q).sum(1)[:, None] - 2 * q @ x.T + (x * x).sum(1)).argmin(1)}
+        race.challengers = {"FAISS": lambda: faiss_knn(*tensors, k)}
+    return race
+
+
+def faiss_knn(queries: torch.Tensor, base: torch.Tensor, k: int) -> Callable[[], Any]:
+    import faiss
+
+    index = faiss.IndexFlatL2(base.shape[1])
+    index.add(base.numpy())
+    nearest = torch.cdist(queries[:8], base).topk(k, largest=False).values
+    require_close(index.search(queries[:8].numpy(), k)[0] ** 0.5, nearest, 1e-4)
+    return lambda: index.search(queries.numpy(), k)
+
+
+def compact(machine: Machine, shape: tuple[int, int, int], metric: str) -> Race:
+    """int8 rows or packed bits. PyTorch has neither search, and so is given the same values in float16."""
+    count, rows, width = shape
+    tensors = [torch.randint(256, (n, width), dtype=torch.uint8, device=machine.torch_device) for n in (count, rows)]
+    if metric == "hamming":
+        shifts = torch.arange(8, dtype=torch.uint8, device=machine.torch_device)
+        q, x = (((t[:, :, None] >> shifts) & 1).flatten(1).half() * 2 - 1 for t in tensors)
+    else:
+        tensors = [t.view(torch.int8) for t in tensors]
+        q, x = (t.half() / 128 for t in tensors)
+    queries, index = machine.share(tensors[0]), wl.search.Index(machine.share(tensors[1]), metric)
+
+    def check(result: tuple[wl.Array, wl.Array]) -> bool:
+        exact = (q[:8].double() @ x.double().T).sort(descending=True, stable=True).indices[:, :10]
+        return bool(exact.tolist() == result[1][:8].tolist())
+
+    peers = {"cuBLAS f16 + topk": lambda: (q @ x.T).topk(10)}
+    return Race(lambda: index.search(queries, 10), peers, check=check, bytes=rows * width if count == 1 else 0)
 
 
 def pairwise(machine: Machine, shape: tuple[int, int, int], to_itself: bool) -> Race:
@@ -110,6 +158,21 @@ def rows() -> Iterator[Row]:
     for count in (1, 64):
         yield knn_row((count, million, 384), torch.float32, k=1024)
     yield knn_row((100_000, 256, 64), torch.float32, k=1, metric="l2")
+    for many, k in [
+        ((1 << 20, 64, 16), 1),
+        ((1 << 20, 64, 16), 10),
+        ((1 << 20, 64, 128), 1),
+        ((1 << 18, 1024, 128), 4),
+    ]:
+        yield Row(f"knn l2 f32 {'x'.join(map(str, many))} top {k}, few rows", few_rows, (many, k), floor=0.83)
+    for count in (1, 1024):
+        yield Row(f"knn dot int8 {count}x1000000x384 top 10", compact, ((count, million, 384), "dot"))
+        yield Row(f"knn hamming {count}x1000000x256 bits top 10", compact, ((count, million, 32), "hamming"))
+    cpu = ("cpu",)
+    yield Row("knn l2 f32 10000x64x16 top 1, few rows", few_rows, ((10000, 64, 16), 1), 0.7, 2, cpu)
+    yield Row("knn l2 f32 10000x64x128 top 1, few rows", few_rows, ((10000, 64, 128), 1), backends=cpu)
+    for count in (1, 256):
+        yield knn_row((count, 100_000, 128), torch.float32, metric="l2", kind="Index", backends=cpu)
     yield Row("pairwise l2 f32 8191x8193x127", pairwise, ((8191, 8193, 127), False))
     yield Row("pairwise l2 f32 8192x8192x128 to itself", pairwise, ((8192, 8192, 128), True))
     yield Row("pairwise l2 f32 8192x8192x16", pairwise, ((8192, 8192, 16), False))

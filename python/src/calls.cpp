@@ -243,13 +243,15 @@ class Arguments {
 
 }  // namespace
 
-nb::handle result_class(const Op& op) {
+nb::handle result_class(const Op& op) { return result_class(op.name(), op.result_names()); }
+
+nb::handle result_class(const std::string& op, const std::vector<std::string>& field_names) {
   static const nb::handle classes = nb::dict().release();
-  const nb::str key(op.name().c_str());
+  const nb::str key(op.c_str());
   if (PyObject* known = PyDict_GetItem(classes.ptr(), key.ptr())) return known;
   nb::list fields;
-  for (const std::string& name : op.result_names()) fields.append(name.c_str());
-  const std::string name = op.name().substr(op.name().rfind('.') + 1) + "_result";
+  for (const std::string& name : field_names) fields.append(name.c_str());
+  const std::string name = op.substr(op.rfind('.') + 1) + "_result";
   const nb::object made = nb::module_::import_("collections").attr("namedtuple")(name.c_str(), fields);
   // No module has the class under its name, so it is pickled as a plain tuple.
   const auto reduce = [](nb::handle self) {

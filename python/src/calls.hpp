@@ -11,6 +11,7 @@ nb::object call_op(const registry::Op& op, PyObject* const* arguments, std::size
 
 /// The named tuple of an op with several results, as in PyTorch: `topk(x, 3).indices`.
 nb::handle result_class(const registry::Op& op);
+nb::handle result_class(const std::string& op, const std::vector<std::string>& field_names);
 
 /// Whether an operator should try this as its other operand, rather than leave it to that object's own type.
 bool is_operand(nb::handle object);

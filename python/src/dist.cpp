@@ -1,4 +1,4 @@
-#include "warploom/dist.hpp"
+#include "dist.hpp"
 
 #include <nanobind/stl/string.h>
 
@@ -8,23 +8,6 @@ namespace warploom::python {
 namespace {
 
 using dist::Group;
-
-/// Runs `convert`. If it throws, the other ranks hear of it, since they are about to wait for this one.
-template <class Convert>
-auto converted(const Group& group, std::string_view op, const Convert& convert) {
-  try {
-    return convert();
-  } catch (const std::exception& error) {
-    try {
-      without_gil([&, reason = std::string(error.what())] {
-        group.require_agreement(op, [&]() -> std::string { throw Error(reason); });
-      });
-    } catch (const Error&) {
-      // The first exception says more.
-    }
-    throw;
-  }
-}
 
 /// One array or several, to be written where they lie.
 std::vector<Array> shared_arrays(nb::handle arrays) {

@@ -1,11 +1,13 @@
-"""What each rank runs for test_sharded_search.py: `search_ranks.py DEVICE`."""
+"""What each rank runs for test_sharded_search.py: `search_ranks.py DEVICE FOLDER`."""
 
 import os
 import sys
 
 import numpy as np
+import pytest
 
 import warploom as wl
+from harness.index_model import Model
 
 # NCCL lets ranks share a GPU only if it takes them for different machines.
 os.environ["NCCL_HOSTID"] = "rank" + os.environ["OMPI_COMM_WORLD_RANK"]
@@ -36,11 +38,34 @@ before = wl.memory_stats().in_use
 share = wl.search.Index(np.ones((4096, 256), "float32"), group=group)
 assert wl.memory_stats().in_use - before < 0.7 * (4 << 20)
 
-for k in (1 + group.rank, 1 if group.rank == 0 else 5000):
-    try:
-        index.search(queries, k)
-    except wl.Error:
-        continue
-    raise AssertionError("ranks that disagree must all raise")
+# The last rank's arrays differ from the others' in one element.
+odd = group.rank == group.size - 1
+own_queries, own_base, own_mask = queries.copy(), base.copy(), np.ones(2000, bool)
+own_queries[-1, -1] += odd
+own_base[-1, -1] += odd
+own_mask[5] = odd
+for call, message in [
+    (lambda: index.search(own_queries, 3), "queries with values"),
+    (lambda: index.search(queries, 3, mask=own_mask), "mask with values"),
+    (lambda: index.search(queries, 3, mask=own_mask if odd else None), "no mask"),
+    (lambda: wl.search.Index(own_base, group=group), "without local=True. with values"),
+    (lambda: index.add(own_base), "without local=True. with values"),
+    (lambda: index.search(queries, 1 + odd), "k = 1"),
+    (lambda: index.search(queries, 5000 if odd else 1), "k must be from 0"),
+    (lambda: index.search(object() if odd else queries, 1), None),
+    (lambda: index.range_search(queries, 1 + odd), "radius = 1"),
+    (lambda: index.add(base[0], ids=5000 + odd), "ids with values"),
+    (lambda: index.add(base[0], ids=7), "the id 7 is already in the index"),
+    (lambda: index.remove(int(odd)), "ids with values"),
+    (lambda: index.reconstruct(int(odd)), "ids with values"),
+    (lambda: wl.search.Index(base[:1], group=group, local=True, ids=[3]), "the id 3 is repeated"),
+    (lambda: index.save(f"{sys.argv[2]}/absent/index"), "absent"),
+]:
+    with pytest.raises((wl.Error, TypeError), match=message):
+        call()
 assert_as_alone(index, 3)
+
+
+for local in (False, True):
+    Model(local, "dot", "float32", f"{sys.argv[2]}/index", group, local).wander(30)
 print("passed")

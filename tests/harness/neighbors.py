@@ -13,6 +13,8 @@ def _unit(x):
 
 
 def pairwise(queries, base, metric="l2"):
+    if metric == "hamming":
+        return pairwise(*(np.unpackbits(x.astype("uint8"), -1).astype(float) for x in (queries, base)), "sqeuclidean")
     if metric == "dot":
         return queries @ base.T
     if metric == "cosine":
@@ -31,7 +33,7 @@ def term_sizes(queries, base, metric="l2"):
 
 def knn(queries, base, k, metric="l2", mask=None):
     scores = pairwise(queries, base, metric)
-    sign = 1 if metric in ("l2", "sqeuclidean") else -1
+    sign = -1 if metric in ("dot", "cosine") else 1
     allowed = np.broadcast_to(True if mask is None else np.asarray(mask, bool), scores.shape)
     order = np.lexsort((sign * scores, ~allowed), axis=-1)[..., :k]
     found = np.take_along_axis(allowed, order, -1)

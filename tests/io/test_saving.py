@@ -19,6 +19,7 @@ SAVES = {
     "save": "wl.save('x', x)",
     "save_dict": "wl.save_dict('x', {'x': x})",
     "checkpoint": "wl.optim.SGD([x]).save('x')",
+    "index": "wl.search.Index(x.reshape(-1, 100)).save('x')",
 }
 EARLIER = b"the earlier file"
 

@@ -33,7 +33,8 @@ def assert_filter_changes_nothing(queries, base, k, metric, mask=None, plan=None
     half = base.dtype in (wl.float16, wl.bfloat16)
     streams = can.warp_mma and not (half and base.shape[1] % 2)
     in_place = can.warpgroup_mma and half and metric == "dot" and base.shape[1] % 8 == 0 and base.shape[0] >= 256
-    for variant in ["filtered"] + ["streamed"] * streams + ["in_place"] * in_place:
+    per_query = k <= 32 and (not base.device.info.max_loop_iterations or base.size < 30000)
+    for variant in ["filtered"] + ["streamed"] * streams + ["in_place"] * in_place + ["per_query"] * per_query:
         with wl.forced_plan({"knn": variant} | (plan or {})):
             assert_same(wl.search.knn(queries, base, k, metric, mask=on_device), direct)
     return direct
@@ -126,8 +127,8 @@ def test_hard_data_on_each_main_loop(device, metric, dtype, loop):
         assert_exact([x[:4] for x in direct], queries[:4], base, 10, metric)
         with wl.forced_plan(plan):
             choices = wl.observe_plan(partial(wl.search.knn, queries, base, 10, metric)).choices
-        offered = [int(tiles) for choice in choices if choice.name == "knn.tiles" for tiles in choice.candidates]
-        for tiles in (1, min(4, max(offered, default=4))):
+        counts = [int(tiles) for choice in choices if choice.name == "knn.tiles" for tiles in choice.candidates]
+        for tiles in (1, min(4, max(counts, default=4))):
             with wl.forced_plan(plan | {"knn.tiles": tiles}):
                 assert_same(wl.search.knn(queries, base, 10, metric), direct)
 
@@ -205,6 +206,100 @@ def test_chunks_and_batches(device):
         for k in (7, 1100):
             assert_exact(wl.search.knn(queries, base, k, "dot", mask=wl.asarray(mask)), queries, base, k, "dot", mask)
     assert_filter_changes_nothing(queries, base, 7, "dot", mask, {"knn.chunk_rows": 1000, "search.scratch_kib": 16})
+
+
+def offered(choice, call):
+    return next((c.candidates for c in wl.observe_plan(call).choices if c.name == choice), [])
+
+
+def assert_plans_for_many_queries_change_nothing(queries, base, k, metric, mask=None):
+    search = partial(wl.search.knn, queries, base, k, metric, mask=None if mask is None else wl.asarray(mask))
+    with wl.forced_plan(DIRECT):
+        direct = search()
+    for variant, choice in [({"knn": "per_query"}, "knn.alone"), (FILTERED | {"knn.query_teams": 1}, "knn.best_first")]:
+        with wl.forced_plan(variant):
+            for plan in [{choice: value} for value in offered(choice, search)] or [{}]:
+                with wl.forced_plan(plan):
+                    assert_same(search(), direct)
+    return direct
+
+
+@pytest.mark.parametrize(("metric", "k"), [("l2", 1), ("dot", 3), ("cosine", 1)])
+@pytest.mark.parametrize("make", [near_duplicates, ties, zeros_and_nans, infinities])
+def test_many_queries_of_hard_data(device, make, metric, k):
+    queries, base = arrays(*make(normal(11, 24), normal(730, 24)))
+    assert_plans_for_many_queries_change_nothing(queries, base, k, metric)
+
+
+@pytest.mark.parametrize(("dimension", "k", "dtype"), [(1, 2, "float32"), (67, 13, "float32"), (128, 1, "float16")])
+def test_many_queries_of_few_rows(device, dimension, k, dtype):
+    queries, base = arrays(normal(70, dimension), normal(37, dimension), dtype=dtype)
+    mask = np.random.default_rng(0).random((70, 37)) < 0.3
+    found = assert_plans_for_many_queries_change_nothing(queries, base, k, "l2", mask)
+    assert_exact(found, queries, base, k, "l2", mask)
+
+
+@pytest.mark.gpu
+@pytest.mark.full
+@pytest.mark.parametrize(("rows", "dimension", "k"), [(64, 16, 10), (1024, 128, 1), (3000, 100, 4), (10, 784, 1)])
+def test_many_queries_on_the_plans_that_they_get(device, rows, dimension, k):
+    queries, base = arrays(normal(50_001, dimension), normal(rows, dimension))
+    assert_same(wl.search.knn(queries, base, k), assert_plans_for_many_queries_change_nothing(queries, base, k, "l2"))
+
+
+def assert_integers_rank_exactly(queries, base, k, metric, plans):
+    scores, indices = neighbors.knn(queries.astype(float), base.astype(float), k, metric)
+    for plan in plans:
+        with wl.forced_plan(plan):
+            got = wl.search.knn(wl.asarray(queries), wl.asarray(base), k, metric)
+        np.testing.assert_array_equal(got.indices.numpy(), indices)
+        np.testing.assert_allclose(got.scores.numpy(), scores.astype("float32"), rtol=2e-7 * (metric == "l2"))
+
+
+@pytest.mark.parametrize(("dtype", "metric"), [("uint8", "sqeuclidean"), ("int8", "dot"), ("int8", "l2")])
+def test_integers_rank_exactly_past_float32(device, dtype, metric):
+    """The scores are about 2^26, and neighbours' differ by 1."""
+    limits, rng = np.iinfo(dtype), np.random.default_rng(0)
+    queries = np.full((2, 4096), limits.min, dtype)
+    base = np.full((12, 4096), limits.min if metric == "dot" else limits.max, dtype)
+    queries[:, :8], base[:, :8] = rng.integers(0, 2, (2, 8)), rng.integers(0, 2, (12, 8))
+    assert_integers_rank_exactly(queries, base, 12, metric, [DIRECT, FILTERED])
+
+
+@pytest.mark.parametrize(("query_dtype", "dtype", "dimension"), [("int8", "int8", 48), ("int8", "uint8", 7)])
+@pytest.mark.parametrize("metric", ["sqeuclidean", "dot"])
+def test_integers(device, metric, query_dtype, dtype, dimension):
+    rng = np.random.default_rng(0)
+    queries = rng.integers(0, 256, (5, dimension)).astype(query_dtype)
+    base = rng.integers(0, 256, (600, dimension)).astype(dtype)
+    assert_integers_rank_exactly(queries, base, 7, metric, [DIRECT, FILTERED, {"knn": "per_query"}])
+    got = wl.search.pairwise(wl.asarray(queries), wl.asarray(base), metric).numpy()
+    np.testing.assert_allclose(got, neighbors.pairwise(queries.astype(float), base.astype(float), metric), rtol=6e-6)
+
+
+@pytest.mark.parametrize(("query_dtype", "metric"), [("float32", "l2"), ("int8", "cosine")])
+def test_integers_that_are_summed_as_floats(device, query_dtype, metric):
+    queries, base = (
+        wl.asarray((30 * normal(5, 24)).astype(query_dtype)),
+        wl.asarray((30 * normal(600, 24)).astype("int8")),
+    )
+    with wl.forced_plan(FILTERED):
+        assert_exact(wl.search.knn(queries, base, 7, metric), queries, base, 7, metric)
+
+
+@pytest.mark.parametrize("width", [3, 32])
+def test_hamming(device, width):
+    queries, base = (np.random.default_rng(n).integers(0, 256, (n, width), "uint8") for n in (5, 600))
+    plans = [{"knn.unpack": 0}, {"knn.unpack": 0, "knn": "per_query"}, FILTERED | {"knn.unpack": 1}]
+    assert_integers_rank_exactly(queries, base, 7, "hamming", plans)
+    got = wl.search.pairwise(wl.asarray(queries), wl.asarray(base), "hamming").numpy()
+    np.testing.assert_array_equal(got, neighbors.pairwise(queries, base, "hamming"))
+
+
+def test_integer_sums_that_could_overflow_are_refused():
+    x = wl.zeros((1, 2**15 + 1), dtype="uint8")
+    with pytest.raises(wl.Unsupported, match="dimension of up to 32768"):
+        wl.search.knn(x, x, 1)
 
 
 def test_an_index_grows(device):
@@ -371,7 +466,8 @@ def test_random_problems(device, seed):
         (lambda q, b: wl.search.knn(q[:, :3], b, 1), "must have the same dimension; got 3 and 4"),
         (lambda q, b: wl.search.pairwise(q, b[:, :3]), "pairwise: queries and the base must have the same dimension"),
         (lambda q, b: wl.search.knn(q, b[0], 1), r"base must be \[rows, dimension\]; got the shape \[4\]"),
-        (lambda q, b: wl.search.knn(q, b.astype("uint8"), 1), "got uint8, which astype can convert"),
+        (lambda q, b: wl.search.knn(q, b.astype("int32"), 1), "got int32, which astype can convert"),
+        (lambda q, b: wl.search.knn(q, b.astype("uint8"), 1, "hamming"), "packed in uint8.*got float32"),
         (lambda q, b: wl.search.knn(q, b, 1, "l1"), "metric must be .*; got 'l1'"),
         (lambda q, b: wl.search.knn(q, b, 1, mask=wl.ones(5)), "mask must be bool"),
         (lambda q, b: wl.search.knn(q, b, 1, mask=wl.ones(4, dtype="bool")), r"\[5\] or \[2, 5\]; got \[4\]"),

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "io/safetensors.hpp"
+#include "io/sealed.hpp"
 #include "warploom/optim.hpp"
 
 // The checkpoint format, which docs/optimizers.md describes.
@@ -25,7 +25,7 @@ class Checkpoint {
 
  private:
   std::string path_;
-  io::SafetensorsReader file_;
+  io::SealedFile file_;
   StateDict header_;
 };
 

@@ -81,7 +81,8 @@ Array pairwise(const Array& queries, const Array& base, const PairwiseOptions& o
   for (std::int64_t column = 0; column < rows; column += width) {
     const Array some_rows = readable(base.slice(0, column, column + width));
     for (std::int64_t row = 0; row < out.shape(0); row += height) {
-      fill_block(metric == Metric::hamming ? Metric::sqeuclidean : metric, readable(all_queries.slice(0, row, row + height)), some_rows,
+      fill_block(metric == Metric::hamming ? Metric::sqeuclidean : metric,
+                 readable(all_queries.slice(0, row, row + height)), some_rows,
                  out.slice(0, row, row + height).slice(1, column, column + width));
     }
   }

@@ -115,7 +115,9 @@ void per_query_kernel(const PerQuerySpec& spec) {
 struct Task {
   Expr code;
 
-  static Expr encode(const Expr& group, bool rest, const Expr& cell) { return (2 * group + int{rest}) * most_cells + cell; }
+  static Expr encode(const Expr& group, bool rest, const Expr& cell) {
+    return (2 * group + int{rest}) * most_cells + cell;
+  }
   Expr group() const { return code / (2 * most_cells); }
   Expr is_rest() const { return (code & most_cells) != 0; }
   Expr cell() const { return code & (most_cells - 1); }
@@ -158,26 +160,28 @@ void best_first_kernel(const PerQuerySpec& spec) {
     const RegisterList list(worker.keys.dtype(), spec.slots);
     const Var<int> last_bound(unknown_bound, "last_bound");
     const Var<int> last_code(-1, "last_task");
-    loop_while([] { return constant(true, bool_); },
-               [&] {
-                 const Entry next = next_task(team, bounds, groups, {last_bound, last_code}, as_bound(list.last(), spec.score));
-                 last_bound = next.key;
-                 last_code = next.index;
-                 const Task task{next.index};
-                 const Expr length = select(task.code == INT32_MAX, 0, 1 << select(task.is_rest(), groups.size, groups.cell));
-                 // Teams that shuffle must keep in step with each other.
-                 const Expr longest = team.size == 1 ? length : assume_uniform(workgroup_reduce(length, longer));
-                 break_if(longest == 0);
-                 for (auto pass : loop(0, longest, spec.rows, {.unroll = 1})) {
-                   Exprs rows;
-                   for (int r = 0; r < spec.rows; ++r) {
-                     const Expr member = select(task.is_rest(), 0, task.cell() << groups.cell) + pass + r;
-                     const Expr wanted = (pass + r < length) & (task.is_rest() != ((member >> groups.cell) == task.cell()));
-                     rows.push_back(select(wanted, groups.row(select(wanted, task.group(), 0), member), INT32_MAX));
-                   }
-                   for (const Entry& entry : worker.scorer.score_each(query, rows, false)) list.insert(entry, false);
-                 }
-               });
+    loop_while(
+        [] { return constant(true, bool_); },
+        [&] {
+          const Entry next =
+              next_task(team, bounds, groups, {last_bound, last_code}, as_bound(list.last(), spec.score));
+          last_bound = next.key;
+          last_code = next.index;
+          const Task task{next.index};
+          const Expr length = select(task.code == INT32_MAX, 0, 1 << select(task.is_rest(), groups.size, groups.cell));
+          // Teams that shuffle must keep in step with each other.
+          const Expr longest = team.size == 1 ? length : assume_uniform(workgroup_reduce(length, longer));
+          break_if(longest == 0);
+          for (auto pass : loop(0, longest, spec.rows, {.unroll = 1})) {
+            Exprs rows;
+            for (int r = 0; r < spec.rows; ++r) {
+              const Expr member = select(task.is_rest(), 0, task.cell() << groups.cell) + pass + r;
+              const Expr wanted = (pass + r < length) & (task.is_rest() != ((member >> groups.cell) == task.cell()));
+              rows.push_back(select(wanted, groups.row(select(wanted, task.group(), 0), member), INT32_MAX));
+            }
+            for (const Entry& entry : worker.scorer.score_each(query, rows, false)) list.insert(entry, false);
+          }
+        });
     worker.store(place, list);
   }
 }
@@ -217,8 +221,7 @@ void scan_per_query(const Scan& scan) {
   const ScoreSpec score = score_spec(scan, on_host ? 256 : 128);
   // Threads that work alone read their queries far apart, which long queries make slow.
   const bool suits_alone = score.walk.team <= 8 && scan.queries.shape(0) >= 256 * device.compute_units;
-  const bool alone =
-      on_host || (meets_by_shuffles(device) && runtime::choose("knn.alone", suits_alone, {0, 1}) != 0);
+  const bool alone = on_host || (meets_by_shuffles(device) && runtime::choose("knn.alone", suits_alone, {0, 1}) != 0);
   const int rows = runtime::choose("knn.rows", on_host ? 16 : alone ? 8 : score.walk.rows, {1, 2, 4, 8});
   const PerQuerySpec spec{score, slots_for(scan.best.keys.shape(1)), rows, alone};
   Kernel("knn_per_query", per_query_kernel)
@@ -239,11 +242,13 @@ bool best_first_suits(const Scan& scan, const Summaries& summaries) {
 void scan_best_first(const Scan& scan, const Summaries& summaries) {
   const DeviceInfo& device = scan.base.device().info();
   const ScoreSpec score = score_spec(scan, device.vector_bytes == 0 ? 64 : device.subgroup_width);
-  const PerQuerySpec spec{score, static_cast<int>(scan.best.keys.shape(1)), std::min(summaries.grouping.cell, 4), false};
+  const PerQuerySpec spec{score, static_cast<int>(scan.best.keys.shape(1)), std::min(summaries.grouping.cell, 4),
+                          false};
   Arguments arguments = Worker::arguments(scan);
   Bounds::append(arguments, summaries);
   Groups::append(arguments, summaries.grouping);
-  const std::int64_t workgroups = std::min<std::int64_t>(ceil_div(scan.queries.shape(0), spec.queries()), 128 * device.compute_units);
+  const std::int64_t workgroups =
+      std::min<std::int64_t>(ceil_div(scan.queries.shape(0), spec.queries()), 128 * device.compute_units);
   Kernel("knn_best_first", best_first_kernel).launch(scan.base.device(), spec, workgroups, arguments);
 }
 

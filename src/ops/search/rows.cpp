@@ -26,8 +26,8 @@ void require_vectors(std::string_view op, std::string_view name, const Array& x,
   require(x.ndim() == 2 || (or_vector && x.ndim() == 1), "{}: {} must be [rows, dimension]{}; got the shape {}", op,
           name, or_vector ? " or [dimension]" : "", x.shape());
   require(is_floating(x.dtype()) || x.dtype() == int8 || x.dtype() == uint8,
-          "{}: {} must be float16, bfloat16, float32, float64, int8 or uint8; got {}, which astype can convert", op, name,
-          x.dtype());
+          "{}: {} must be float16, bfloat16, float32, float64, int8 or uint8; got {}, which astype can convert", op,
+          name, x.dtype());
 }
 
 void require_dimension(std::string_view op, std::string_view name, const Array& x, std::int64_t dimension) {
@@ -57,9 +57,8 @@ DType sum_dtype(Metric metric, DType queries, DType base) {
 }
 
 Array unpack_bits(const Array& packed, DType dtype) {
-  static const ElementFunction bit_at("unpack_bits", [](std::span<const Expr> x) {
-    return Exprs{cast((cast(x[0], int32) >> x[1]) & 1, uint8)};
-  });
+  static const ElementFunction bit_at(
+      "unpack_bits", [](std::span<const Expr> x) { return Exprs{cast((cast(x[0], int32) >> x[1]) & 1, uint8)}; });
   const std::int64_t rows = packed.shape(0), bytes = packed.shape(1);
   const Array bits = empty({rows, bytes, 8}, {dtype, packed.device()});
   map(bit_at, {expand_dims(packed, 2), arange(8, {int32, packed.device()})}, bits);

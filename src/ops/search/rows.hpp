@@ -18,7 +18,8 @@ constexpr bool is_distance(Metric metric) { return metric != Metric::dot && metr
 /// Both Euclidean distances rank alike, and so share their kernels.
 constexpr Metric ranking_of(Metric metric) { return metric == Metric::l2 ? Metric::sqeuclidean : metric; }
 
-/// Refuses what is not a matrix of floats or 8-bit integers, or with `or_vector` one vector, that the device can search.
+/// Refuses what is not a matrix of floats or 8-bit integers, or with `or_vector` one vector, that the device can
+/// search.
 void require_vectors(std::string_view op, std::string_view name, const Array& x, bool or_vector);
 void require_dimension(std::string_view op, std::string_view name, const Array& x, std::int64_t dimension);
 /// Refuses dtypes that this metric cannot compare exactly at this dimension, or that the device cannot compute with.

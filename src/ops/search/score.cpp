@@ -219,7 +219,8 @@ void Scorer::score(const Expr& first_query, int queries, const RowAt& row_at, co
     row_starts.push_back(select(wanted, row, 0) * row_stride_);
   }
   for (int q = 0; q < queries; ++q) query_starts.push_back(min(first_query + q, query_count_ - 1) * query_stride_);
-  const Exprs totals = team_reduce_each(team, partial_sums(query_starts, row_starts, walk.columns(dimension_)), add_sums);
+  const Exprs totals =
+      team_reduce_each(team, partial_sums(query_starts, row_starts, walk.columns(dimension_)), add_sums);
   const Expr row = walk.own(rows);
   const int per_row = sums_per_row(queries);
 

@@ -41,7 +41,10 @@ constexpr runtime::Variant<Visit> variants[] = {
     {"in_place", [](const Visit& visit, const DeviceInfo&) { return in_place_accepts(visit.scan); },
      [](const Visit& visit) { filter_in_place_and_scan(visit.scan); },
      [](const Visit& visit, const DeviceInfo&) { return !visit.sketched() && suits_one_pass(visit.scan); }},
-    {"streamed", [](const Visit& visit, const DeviceInfo&) { return is_floating(visit.scan.base.dtype()) && streamed_accepts(visit.scan); },
+    {"streamed",
+     [](const Visit& visit, const DeviceInfo&) {
+       return is_floating(visit.scan.base.dtype()) && streamed_accepts(visit.scan);
+     },
      [](const Visit& visit) { stream_and_scan(visit.scan); },
      [](const Visit& visit, const DeviceInfo&) { return !visit.sketched() && streamed_suits(visit.scan); }},
     {"filtered", [](const Visit& visit, const DeviceInfo&) { return can_filter(visit.scan); },
@@ -103,7 +106,8 @@ std::vector<Chunk> split_into_chunks(const Array& rows, std::int64_t first_index
           most_repeats, rows.shape());
   // A row takes no less room than in a sketch, or than its entries do while they are sorted.
   const std::int64_t pitch = std::max({std::abs(row_stride(rows)), round_up(rows.shape(1), 8), std::int64_t{16}});
-  const int most = static_cast<int>(rows_within_reach(device, pitch, is_floating(rows.dtype()) ? rows.dtype() : float16));
+  const int most =
+      static_cast<int>(rows_within_reach(device, pitch, is_floating(rows.dtype()) ? rows.dtype() : float16));
   const std::int64_t length = runtime::choose("knn.chunk_rows", most, {most, std::min(most, 1000)});
   std::vector<Chunk> chunks;
   for (std::int64_t first = 0; first < rows.shape(0); first += length) {
@@ -189,7 +193,8 @@ void Search::visit_rows(Chunk& chunk, Metric metric, Array& queries) {
   const Ranking merged = allocate();
   const Ranking found = earlier.keys.defined() ? allocate() : merged;
   for (std::int64_t first = 0; first < queries.shape(0); first += batch) {
-    Scan scan = Scan{metric, queries, base, {}, chunk.indices.defined() ? 0 : chunk.first_index, found}.batch(first, batch);
+    Scan scan =
+        Scan{metric, queries, base, {}, chunk.indices.defined() ? 0 : chunk.first_index, found}.batch(first, batch);
     scan.mask = mask_of(chunk, by_pair ? mask_.slice(0, first, first + batch) : mask_);
     runtime::dispatch("knn", device, variants, Visit{scan, chunk, sketch});
     // Entries that only fill the list may have any index.

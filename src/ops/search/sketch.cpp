@@ -352,13 +352,10 @@ QuerySketch sketch_queries(const Array& queries, const Sketch& base, Metric metr
   if (framed) arguments.emplace_back(base.frame);
   arguments.insert(arguments.end(),
                    {sketch.rows, sketch.terms, count, row_stride(queries), dimension, sketch.rows.stride(0), gamma});
-  const QueriesSpec spec{walk_of_queries(queries, base.fragment_run),
-                         sketch.rows.dtype(),
-                         framed,
-                         framed ? base.frame.dtype() : float32,
-                         ranking_of(metric),
-                         base.fragment_run};
-  Kernel("search_sketch_queries", queries_kernel).launch(device, spec, ceil_div(count, spec.walk.rows_per_pass()), arguments);
+  const QueriesSpec spec{walk_of_queries(queries, base.fragment_run), sketch.rows.dtype(), framed,
+                         framed ? base.frame.dtype() : float32,       ranking_of(metric),  base.fragment_run};
+  Kernel("search_sketch_queries", queries_kernel)
+      .launch(device, spec, ceil_div(count, spec.walk.rows_per_pass()), arguments);
   return sketch;
 }
 
