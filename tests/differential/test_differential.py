@@ -12,14 +12,14 @@ import warploom as wl
 from harness import assert_close, integers, run_case
 from harness.devices import SIMULATORS, chosen_devices, default_device
 from harness.draws import FAMILIES, Draw
-from harness.sample import is_software_opencl
+from harness.sample import is_software
 
 
 def usual_draws(place):
     """The slower a compiler, the fewer."""
     if place in ("cpu", *SIMULATORS):
         return 360 if place == "cpu" else 96
-    return 24 if is_software_opencl(place) else 48
+    return 24 if is_software(("opencl", "vulkan"), place) else 48
 
 
 def pytest_generate_tests(metafunc):
