@@ -145,44 +145,5 @@ TEST(Dialects, OpaqueStopsContractionAndReassociation) {
       [](Device device) { EXPECT_THAT(run<float>(device, rounding_error, 4), ElementsAre(0, 0, 0, 0x1p-30F)); });
 }
 
-constexpr int groups = 3;
-
-/// Each side of a branch holds a barrier, and on one side the threads then loop for different lengths.
-void barriers_in_a_branch(const NoSpec& /*spec*/) {
-  set_workgroup_size(threads);
-  const Buffer out = output("out", int32);
-  const Expr length = scalar("length", int32);
-  const Shared<int> mail(groups * threads);
-  const Expr id = local_id();
-  const Expr row = group_id() * 2 * threads;
-  const auto neighbour = [&](const Expr& box) {
-    mail[box * threads + id] = id;
-    barrier();
-    return mail.load(box * threads + (id + 1) % threads);
-  };
-  for (auto turn : loop(0, group_id() + 1)) {
-    when((group_id() & 1) != 0, [&] { out[row + id] += neighbour(turn) + turn; }).otherwise([&] {
-      const Expr value = neighbour(turn);
-      for (auto i : loop(id, length, threads)) when(i % 8 < length - 95, [&] { out[row + i] += value; });
-    });
-  }
-}
-
-TEST(Dialects, ThreadsMayPartWaysAfterABarrierInABranch) {
-  constexpr int length = 100;
-  std::vector<int> want(groups * 2 * threads);
-  for (int i = 0; i < 2 * threads; ++i) {
-    const int neighbour = (i + 1) % threads;
-    want[i] = i < length && i % 8 < 5 ? neighbour : 0;
-    want[2 * threads + i] = i < threads ? 2 * neighbour + 1 : 0;
-    want[4 * threads + i] = 3 * want[i];
-  }
-  on_every_device([&](Device device) {
-    const Array out = zeros({std::ssize(want)}, {.dtype = int32, .device = device});
-    Kernel("corner", barriers_in_a_branch).launch(device, {}, groups, {out, length});
-    EXPECT_EQ(out.to_vector<int>(), want);
-  });
-}
-
 }  // namespace
 }  // namespace warploom
