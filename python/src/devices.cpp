@@ -34,6 +34,19 @@ void bind_info(nb::module_& module) {
       .def_ro("warp_mma", &Capabilities::warp_mma)
       .def_ro("warpgroup_mma", &Capabilities::warpgroup_mma)
       .def_ro("host_memory", &Capabilities::host_memory)
+      .def_ro("fences", &Capabilities::fences)
+      .def_ro("matrix_loads", &Capabilities::matrix_loads)
+      .def_ro("async_copies", &Capabilities::async_copies)
+      .def_ro("tensor_maps", &Capabilities::tensor_maps)
+      .def_ro("early_launch", &Capabilities::early_launch)
+      .def("__repr__", describe_fields);
+  nb::class_<MatrixUnit>(module, "MatrixUnit", "A tensor core or its like, which multiplies one block at a time.")
+      .def_prop_ro(
+          "shape", [](const MatrixUnit& self) { return Shape{self.rows, self.columns, self.depth}; },
+          "A block's rows, its columns, and the length of its sums.")
+      .def_ro("operand_dtype", &MatrixUnit::operand_dtype, "float32 stands for tf32.")
+      .def_ro("sum_dtype", &MatrixUnit::sum_dtype)
+      .def_ro("threads", &MatrixUnit::threads)
       .def("__repr__", describe_fields);
   nb::class_<DeviceInfo>(module, "DeviceInfo", "A device's name, memory, limits and capabilities.")
       .def_ro("name", &DeviceInfo::name)
@@ -54,6 +67,7 @@ void bind_info(nb::module_& module) {
       .def_ro("max_loop_iterations", &DeviceInfo::max_loop_iterations)
       .def_ro("pci_address", &DeviceInfo::pci_address)
       .def_ro("capabilities", &DeviceInfo::capabilities)
+      .def_ro("matrix_units", &DeviceInfo::matrix_units)
       .def("__repr__", describe_fields);
   nb::class_<MemoryStats>(module, "MemoryStats", "Bytes in a device's memory pool.")
       .def_ro("in_use", &MemoryStats::in_use)

@@ -127,8 +127,9 @@ TargetMetadata summarize(const registry::Specialization& kernels, std::string_vi
       summary.kernels.push_back(launch.kernel);
       summary.workgroup_size = std::max(summary.workgroup_size, launch.workgroup_size);
       summary.shared_bytes = std::max(summary.shared_bytes, launch.shared_bytes);
-      summary.uses_tensor_cores |=
-          launch.source.find("mma.sync") != std::string::npos || launch.source.find("wgmma.") != std::string::npos;
+      for (const char* instruction : {"mma.sync", "wgmma.", "_mfma_", "_wmma_", "CooperativeMatrixMulAdd", " mma @"}) {
+        summary.uses_tensor_cores |= launch.source.find(instruction) != std::string::npos;
+      }
     }
   } catch (const Unsupported& error) {
     summary.unsupported = error.what();

@@ -19,7 +19,12 @@ std::vector<std::string> capability_names(const Capabilities& has) {
                                               {"inline_ptx", has.inline_ptx},
                                               {"warp_mma", has.warp_mma},
                                               {"warpgroup_mma", has.warpgroup_mma},
-                                              {"host_memory", has.host_memory}};
+                                              {"host_memory", has.host_memory},
+                                              {"fences", has.fences},
+                                              {"matrix_loads", has.matrix_loads},
+                                              {"async_copies", has.async_copies},
+                                              {"tensor_maps", has.tensor_maps},
+                                              {"early_launch", has.early_launch}};
   std::vector<std::string> names;
   for (const auto& [name, present] : all) {
     if (present) names.emplace_back(name);
@@ -46,6 +51,14 @@ OptionalDevice same_card(Device device, const std::vector<Device>& all) {
   return {};
 }
 
+std::vector<std::string> unit_names(const DeviceInfo& info) {
+  std::vector<std::string> names;
+  for (const MatrixUnit& unit : info.matrix_units) {
+    names.push_back(fmt::format("{} {}x{}x{}", to_string(unit.operand_dtype), unit.rows, unit.columns, unit.depth));
+  }
+  return names;
+}
+
 Json to_json(Device device, OptionalDevice same) {
   const DeviceInfo& info = device.info();
   return {{"device", device.str()},
@@ -64,6 +77,7 @@ Json to_json(Device device, OptionalDevice same) {
           {"max_shared_bytes", info.max_shared_bytes},
           {"subgroup_width", info.subgroup_width},
           {"max_cluster_size", info.max_cluster_size},
+          {"matrix_units", unit_names(info)},
           {"capabilities", capability_names(info.capabilities)}};
 }
 

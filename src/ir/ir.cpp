@@ -105,6 +105,17 @@ std::string to_string(const Kernel& kernel) {
     for (const Id variable : snippet.updated) text += fmt::format(" @{}", variable);
     text += '\n';
   }
+  for (std::size_t i = 0; i < kernel.products.size(); ++i) {
+    const Product& product = kernel.products[i];
+    text += fmt::format("product @{} unit {}, {} blocks down:", i, product.unit, product.row_blocks);
+    for (const Id variable : product.sums) text += fmt::format(" @{}", variable);
+    for (const SharedMatrix& matrix : {product.a, product.b}) {
+      if (matrix.memory == none) continue;
+      text +=
+          fmt::format(", memory @{} stride {}{}", matrix.memory, matrix.stride, matrix.transposed ? " transposed" : "");
+    }
+    text += '\n';
+  }
   list_block(kernel, 0, 0, text);
   return text;
 }

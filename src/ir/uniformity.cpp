@@ -56,6 +56,8 @@ class UniformitySolver {
         limit(found_.variables, instruction.target, operands && (together || instruction.op == Op::declare));
       } else if (instruction.op == Op::native) {
         for (const Id variable : kernel_.snippets[instruction.target].updated) limit(found_.variables, variable, false);
+      } else if (instruction.op == Op::mma || instruction.op == Op::load_sums) {
+        for (const Id variable : kernel_.products[instruction.target].sums) limit(found_.variables, variable, false);
       } else if (instruction.op == Op::break_if) {
         limit(found_.blocks, loop_body, operands && !diverged);
       }

@@ -97,7 +97,7 @@ bool is_well_typed(const Kernel& kernel, const Instruction& instruction, std::sp
       return !in.empty() && access_is_well_typed(kernel.memories[target], t, in.subspan(1));
     case Op::atomic:
       return is_index(t) && (result == int32 || result == uint32) && kernel.memories[target].dtype == result &&
-             is({t, result}, {result});
+             (is({t, result}, {result}) || is({t, result, result}, {result}));
     case Op::shuffle:
       return t != bool_ && is({t, int32}, {t});
     case Op::subgroup_any:
@@ -109,6 +109,12 @@ bool is_well_typed(const Kernel& kernel, const Instruction& instruction, std::sp
       return is({bool_}, {});
     case Op::for_range:
       return is_integer(t) && is({t, t, t}, {t});
+    case Op::load_matrices:
+      return is({int32}, {uint32, uint32, uint32, uint32});
+    case Op::load_sums:
+    case Op::store_sums:
+      return is({int32}, {});
+    case Op::mma:
     case Op::native:
       return std::count(in.begin(), in.end(), bool_) + std::count(out.begin(), out.end(), bool_) == 0;
     default:
@@ -159,6 +165,8 @@ class Verifier {
     const Op op = instruction.op;
     need(has.pointers || (op != Op::bind_address && op != Op::address), "pointers");
     need(has.inline_ptx || op != Op::native, "inline PTX");
+    need(has.fences || op != Op::fence, "fences between workgroups");
+    need(has.matrix_loads || op != Op::load_matrices, "matrix loads");
     need(device_.subgroup_width > 0 || op < Op::shuffle || op > Op::subgroup_any, "subgroups");
     need(has.accurate_math || op != Op::intrinsic || static_cast<Intrinsic>(instruction.bits) <= Intrinsic::is_nan,
          "accurate intrinsics; use the functions of warploom/math.hpp");

@@ -46,6 +46,20 @@ Id writable_id(const Memory& memory, Location where) {
   return id;
 }
 
+Expr append_atomic(const Memory& memory, Atomic operation, const Index& index, const Exprs& values) {
+  Trace& trace = Trace::current();
+  const Id id = writable_id(memory, index.where);
+  if (trace.kernel().memories[id].space == ir::Space::local)
+    fail("{}: local memory has no atomics", trace.place(index.where));
+  ir::Instruction instruction{.op = Op::atomic,
+                              .operands = {lang::lower(position_of(index))},
+                              .target = id,
+                              .bits = static_cast<std::uint64_t>(operation),
+                              .where = index.where};
+  for (const Expr& value : values) instruction.operands.push_back(lang::lower(value, memory.dtype()));
+  return Access::make(memory.dtype(), trace.append(instruction, {memory.dtype()})[0]);
+}
+
 Buffer buffer_parameter(std::string_view name, DType dtype, bool writable, BufferOptions options) {
   Trace& trace = Trace::current();
   const Id id = trace.add_memory({.space = ir::Space::buffer,
@@ -110,16 +124,11 @@ void Memory::store_vector(const Index& index, std::span<const Expr> values) cons
 }
 
 Expr Memory::atomic(Atomic operation, const Index& index, const Expr& value) const {
-  Trace& trace = Trace::current();
-  const Id id = writable_id(*this, index.where);
-  if (trace.kernel().memories[id].space == ir::Space::local)
-    fail("{}: local memory has no atomics", trace.place(index.where));
-  const ir::Instruction instruction{.op = Op::atomic,
-                                    .operands = {lang::lower(position_of(index)), lang::lower(value, dtype_)},
-                                    .target = id,
-                                    .bits = static_cast<std::uint64_t>(operation),
-                                    .where = index.where};
-  return Access::make(dtype_, trace.append(instruction, {dtype_})[0]);
+  return append_atomic(*this, operation, index, {value});
+}
+
+Expr Memory::compare_and_swap(const Index& index, const Expr& expected, const Expr& value) const {
+  return append_atomic(*this, Atomic::exchange, index, {value, expected});
 }
 
 Expr Memory::address() const {
@@ -155,8 +164,8 @@ Expr scalar(std::string_view name, DType dtype) {
 
 Expr tensor_map(std::string_view name) {
   Trace& trace = Trace::current();
-  require<Unsupported>(trace.device().capabilities.warpgroup_mma, "{}: {} does not have tensor maps",
-                       trace.kernel().name, trace.device().name);
+  require<Unsupported>(trace.device().capabilities.tensor_maps, "{}: {} does not have tensor maps", trace.kernel().name,
+                       trace.device().name);
   const Id parameter = trace.add_parameter({ir::Parameter::Kind::descriptor, int64, std::string(name)});
   return Access::make(int64, trace.pure(Op::parameter, int64, {}, 0, parameter));
 }

@@ -61,6 +61,8 @@ Expr global_id(DType index_dtype) {
 
 void barrier(Location where) { Trace::current().append({.op = Op::barrier, .where = where}); }
 
+void fence(Location where) { Trace::current().append({.op = Op::fence, .where = where}); }
+
 Expr assume_uniform(const Expr& x, Location where) {
   return lang::map_parts(x, [&](Id part) {
     Trace& trace = Trace::current();

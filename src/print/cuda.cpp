@@ -1,6 +1,7 @@
 #include "print/cuda.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "core/require.hpp"
 #include "core/text.hpp"
@@ -24,6 +25,21 @@ char asm_constraint(DType dtype) {
       return 'l';
     default:
       return 'r';
+  }
+}
+
+std::string_view ptx_type(DType dtype) {
+  switch (dtype) {
+    case int8:
+      return "s8";
+    case int32:
+      return "s32";
+    case float16:
+      return "f16";
+    case bfloat16:
+      return "bf16";
+    default:
+      return dtype == float32 ? "f32" : "f64";
   }
 }
 
@@ -78,7 +94,7 @@ int dynamic_shared_bytes(const ir::Kernel& kernel) {
 // On an H100 an early start saves about 1 us of the host's time and 2 of the device's. It costs `__restrict__`, without
 // which FFTs that read their tables between barriers lose up to 6%.
 bool starts_early(const ir::Kernel& kernel, const DeviceInfo& device) {
-  if (!device.capabilities.warpgroup_mma || kernel.hand_written) return false;
+  if (!device.capabilities.early_launch || kernel.hand_written) return false;
   return awaits_by_itself(kernel) || !ir::loads_input_late(kernel);
 }
 
@@ -301,10 +317,45 @@ std::string CudaPrinter::write(const Access& access, const std::string& value) {
   return fmt::format("__stcs(({}*)&{}, {})", access.type, access.element, value);
 }
 
-void CudaPrinter::native(const ir::Instruction& instruction) {
-  const ir::Snippet& snippet = kernel().snippets[instruction.target];
+void CudaPrinter::mma(const ir::Instruction& instruction) {
+  const ir::Product& product = kernel().products[instruction.target];
+  const MatrixUnit& unit = device().matrix_units[product.unit];
+  int next = 0;
+  const auto registers = [&](const FragmentLayout& layout, DType element) {
+    std::vector<std::string> names(layout.slots() * std::min(itemsize(element), 4) / 4);
+    for (std::string& name : names) name = fmt::format("%{}", next++);
+    return "{" + joined(names) + "}";
+  };
+  const std::string sums = registers(unit.sums, unit.sum_dtype);
+  const std::string a = registers(unit.a, unit.operand_dtype);
+  const std::string b = registers(unit.b, unit.operand_dtype);
+  const std::string_view operand = unit.operand_dtype == float32 ? "tf32" : ptx_type(unit.operand_dtype);
+  native(instruction,
+         {.text = fmt::format("mma.sync.aligned.m{0}n{1}k{2}.row.col.{3}.{4}.{4}.{3} {5}, {6}, {7}, {5};", unit.rows,
+                              unit.columns, unit.depth, ptx_type(unit.sum_dtype), operand, sums, a, b),
+          .updated = product.sums,
+          .touches_memory = false});
+}
+
+void CudaPrinter::load_matrices(const ir::Instruction& instruction) {
+  const Id index = instruction.operands[0];
+  const std::string address = fmt::format("(unsigned)__cvta_generic_to_shared({}) + 4u * (unsigned){}",
+                                          memory_name(instruction.target), operand(index));
+  native(instruction,
+         {.text = fmt::format("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {{%0, %1, %2, %3}}, [%4];",
+                              instruction.bits != 0 ? ".trans" : "")},
+         {fmt::format("\"r\"({})", address)});
+}
+
+std::string CudaPrinter::device_fence() {
+  // Pascal has only the stronger, sequentially consistent fence.
+  const bool is_pascal = std::stoi(device().architecture.substr(3)) < 70;
+  return is_pascal ? "__threadfence();" : R"(asm volatile("fence.acq_rel.gpu;" ::: "memory");)";
+}
+
+void CudaPrinter::native(const ir::Instruction& instruction, const ir::Snippet& snippet,
+                         std::vector<std::string> inputs) {
   std::vector<std::string> outputs;
-  std::vector<std::string> inputs;
   for (const Id result : instruction.results) {
     const std::string name = temporary();
     line(fmt::format("{} {};", type_name(dtype(result)), name));
@@ -315,7 +366,7 @@ void CudaPrinter::native(const ir::Instruction& instruction) {
     outputs.push_back(
         fmt::format("\"+{}\"({})", asm_constraint(kernel().variables[variable].dtype), variable_name(variable)));
   }
-  for (const Id input : instruction.operands)
+  for (const Id input : std::span(instruction.operands).subspan(inputs.size()))
     inputs.push_back(fmt::format("\"{}\"({})", asm_constraint(dtype(input)), bare(input)));
   line(fmt::format("asm{}({} : {} : {}{});", snippet.pure ? "" : " volatile", string_literal(snippet.text),
                    joined(outputs), joined(inputs), snippet.touches_memory && !snippet.pure ? " : \"memory\"" : ""));
@@ -328,15 +379,23 @@ void CudaPrinter::statement(const ir::Instruction& instruction) {
     case Op::store:
       return store(instruction);
     case Op::native:
-      return native(instruction);
+      return native(instruction, kernel().snippets[instruction.target]);
+    case Op::mma:
+      return mma(instruction);
+    case Op::load_matrices:
+      return load_matrices(instruction);
+    case Op::fence:
+      return line(device_fence());
     case Op::barrier:
       return line("__syncthreads();");
     case Op::atomic: {
       constexpr std::string_view names[] = {"Add", "Min", "Max", "And", "Or", "Exch"};
       const std::string index = bare(instruction.operands[0]);
+      const bool compares = instruction.operands.size() == 3;
+      const std::string expected = compares ? bare(instruction.operands[2]) + ", " : "";
       return define(instruction.results[0],
-                    fmt::format("atomic{}(&{}[{}], {})", names[instruction.bits], memory_name(instruction.target),
-                                index, bare(instruction.operands[1])));
+                    fmt::format("atomic{}(&{}[{}], {}{})", compares ? "CAS" : names[instruction.bits],
+                                memory_name(instruction.target), index, expected, bare(instruction.operands[1])));
     }
     default: {
       // Without the conversion the compiler emits generic accesses, which it may not reorder with shared ones.

@@ -33,12 +33,16 @@ class CudaPrinter : public CPrinter {
   virtual int least_occupancy() { return kernel().resident_workgroups; }
   /// Whether loads and stores can ask caches not to keep their data.
   virtual bool has_streaming_access() { return true; }
+  virtual void mma(const ir::Instruction& instruction);
+  virtual std::string device_fence();
 
  private:
   void declare_arrays();
   Text intrinsic(const ir::Instruction& instruction);
   Text bitcast(const ir::Instruction& instruction);
-  void native(const ir::Instruction& instruction);
+  void load_matrices(const ir::Instruction& instruction);
+  /// `inputs` stand for the instruction's first operands.
+  void native(const ir::Instruction& instruction, const ir::Snippet& snippet, std::vector<std::string> inputs = {});
 
   std::vector<bool> hidden_;
 };

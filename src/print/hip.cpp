@@ -1,6 +1,7 @@
 #include "print/hip.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "core/require.hpp"
 #include "print/cuda.hpp"
@@ -36,6 +37,61 @@ class HipPrinter final : public CudaPrinter {
     return helper("unpack_f16", R"(__device__ __forceinline__ float unpack_f16(unsigned word) {
   return __builtin_bit_cast(_Float16, (unsigned short)word);
 })");
+  }
+
+  std::string device_fence() override { return "__threadfence();"; }
+
+  std::string vector_of(std::string_view element, std::size_t count) {
+    const std::string name = fmt::format("{}_x{}", element == "_Float16" ? "half" : element, count);
+    return helper(name, fmt::format("typedef {} {} __attribute__((ext_vector_type({})));", element, name, count));
+  }
+
+  /// Words as the type in which the builtins take them.
+  std::string matrix_operand(std::span<const ir::Id> words, const MatrixUnit& unit) {
+    std::vector<std::string> parts;
+    for (const ir::Id word : words) parts.push_back(bare(word));
+    if (words.size() == 1) return fmt::format("(int)({})", parts[0]);
+    const std::string packed = fmt::format("({}{{{}}})", vector_of("unsigned", words.size()), joined(parts));
+    const std::string type = unit.operand_dtype == float16         ? vector_of("_Float16", 2 * words.size())
+                             : unit.operand_dtype == bfloat16      ? vector_of("short", 2 * words.size())
+                             : unit.kind == MatrixUnit::Kind::mfma ? "long long"
+                                                                   : vector_of("int", words.size());
+    return fmt::format("__builtin_bit_cast({}, {})", type, packed);
+  }
+
+  /// The instructions get b first, and so give the transpose: a thread's sums then lie along a row, to be stored.
+  void mma(const ir::Instruction& instruction) override {
+    const ir::Product& product = kernel().products[instruction.target];
+    const MatrixUnit& unit = device().matrix_units[product.unit];
+    const std::span words(instruction.operands);
+    const std::string a = matrix_operand(words.first(words.size() / 2), unit);
+    const std::string b = matrix_operand(words.last(words.size() / 2), unit);
+    std::vector<std::string> sums;
+    for (const ir::Id variable : product.sums) sums.push_back(variable_name(variable));
+    const std::string type = vector_of(type_name(unit.sum_dtype), sums.size());
+    const std::string before = fmt::format("{}{{{}}}", type, joined(sums));
+
+    const bool is_integral = unit.operand_dtype == int8;
+    const std::string form =
+        fmt::format("{}_{}x{}x{}", is_integral ? "i32" : "f32", unit.rows, unit.columns, unit.depth);
+    std::string product_call;
+    if (unit.kind == MatrixUnit::Kind::mfma) {
+      const char* suffix = unit.operand_dtype == float16 ? "f16"
+                           : !is_integral                ? "bf16_1k"
+                           : unit.depth == 32            ? "_i8"
+                                                         : "i8";
+      product_call = fmt::format("mfma_{}{}({}, {}, {}, 0, 0, 0)", form, suffix, b, a, before);
+    } else {
+      // RDNA 4 no longer wants a copy of the operands in each half of the wave.
+      const char* generation = unit.a.slots() < unit.depth ? "_gfx12" : "";
+      product_call =
+          is_integral ? fmt::format("wmma_{}_iu8_w32{}(true, {}, true, {}, {}, false)", form, generation, b, a, before)
+                      : fmt::format("wmma_{}_{}_w32{}({}, {}, {})", form,
+                                    unit.operand_dtype == float16 ? "f16" : "bf16", generation, b, a, before);
+    }
+    const std::string after = temporary();
+    line(fmt::format("const {} {} = __builtin_amdgcn_{};", type, after, product_call));
+    for (std::size_t i = 0; i < sums.size(); ++i) line(fmt::format("{} = {}[{}];", sums[i], after, i));
   }
 
   Text expression(const ir::Instruction& instruction) override {

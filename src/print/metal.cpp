@@ -115,6 +115,17 @@ class MetalPrinter final : public ShaderPrinter {
     const ir::Memory& memory = kernel().memories[instruction.target];
     const std::string pointer =
         fmt::format("({}atomic_{}*)&{}", qualifier(memory.space), type_name(memory.dtype), element(instruction));
+    if (instruction.operands.size() == 3) {
+      // Metal has only the weak form, which may fail though the values are equal.
+      const std::string value = named(instruction.operands[1]), expected = named(instruction.operands[2]);
+      const std::string seen = temporary();
+      line(fmt::format("{} {} = {};", type_name(memory.dtype), seen, expected));
+      line(
+          fmt::format("while (!atomic_compare_exchange_weak_explicit({0}, &{1}, {2}, memory_order_relaxed, "
+                      "memory_order_relaxed) && {1} == {3}) {{}}",
+                      pointer, seen, value, expected));
+      return alias(instruction.results[0], {seen});
+    }
     define(instruction.results[0], fmt::format("atomic_{}_explicit({}, {}, memory_order_relaxed)",
                                                names[instruction.bits], pointer, bare(instruction.operands[1])));
   }

@@ -150,8 +150,10 @@ class OpenClPrinter final : public ShaderPrinter {
     ensure(instruction.op == Op::atomic, "OpenCL has neither pointers nor native snippets");
     constexpr std::string_view names[] = {"add", "min", "max", "and", "or", "xchg"};
     const std::string place = element(instruction);
-    define(instruction.results[0],
-           fmt::format("atomic_{}(&{}, {})", names[instruction.bits], place, bare(instruction.operands[1])));
+    const bool compares = instruction.operands.size() == 3;
+    const std::string expected = compares ? bare(instruction.operands[2]) + ", " : "";
+    define(instruction.results[0], fmt::format("atomic_{}(&{}, {}{})", compares ? "cmpxchg" : names[instruction.bits],
+                                               place, expected, bare(instruction.operands[1])));
   }
 };
 

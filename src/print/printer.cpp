@@ -144,8 +144,11 @@ void Printer::block(Id id) {
   for (const ir::Instruction& instruction : kernel_.blocks[id]) {
     switch (instruction.op) {
       case Op::native:
-        if (!kernel_.snippets[instruction.target].updated.empty()) settle();
+      case Op::mma:
+        if (instruction.op == Op::mma || !kernel_.snippets[instruction.target].updated.empty()) settle();
         [[fallthrough]];
+      case Op::load_matrices:
+      case Op::fence:
       case Op::load:
       case Op::store:
       case Op::atomic:

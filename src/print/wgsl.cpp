@@ -349,12 +349,26 @@ class WgslPrinter final : public WgslValuePrinter {
     return {let(fmt::format("workgroupUniformLoad(&{})", slot))};
   }
 
+  /// WGSL has only the weak form, which may fail though the values are equal.
+  void compare_and_swap(const ir::Instruction& instruction, const std::string& place) {
+    const std::string value = named(instruction.operands[1]), expected = named(instruction.operands[2]);
+    const std::string seen = temporary();
+    line(fmt::format("var {} = {};", seen, expected));
+    open("loop");
+    line(fmt::format("let attempt = atomicCompareExchangeWeak(&{}, {}, {});", place, expected, value));
+    line(fmt::format("{} = attempt.old_value;", seen));
+    line(fmt::format("if (attempt.exchanged || {} != {}) {{ break; }}", seen, expected));
+    close();
+    alias(instruction.results[0], {seen});
+  }
+
   void statement(const ir::Instruction& instruction) override {
     if (instruction.op == Op::load) return load(instruction);
     if (instruction.op == Op::store) return store(instruction);
     if (instruction.op == Op::atomic) {
       constexpr std::string_view names[] = {"Add", "Min", "Max", "And", "Or", "Exchange"};
       const std::string place = word(begin_access(instruction, 1), 0);
+      if (instruction.operands.size() == 3) return compare_and_swap(instruction, place);
       return define(instruction.results[0],
                     fmt::format("atomic{}(&{}, {})", names[instruction.bits], place, bare(instruction.operands[1])));
     }

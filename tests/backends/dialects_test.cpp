@@ -45,6 +45,18 @@ void atomics(const NoSpec& /*spec*/) {
   when(id == 0, [&] { out.store_vector(4, flags.load_vector(0, 4)); });
 }
 
+void swaps(const NoSpec& /*spec*/) {
+  set_workgroup_size(threads);
+  const Buffer out = output("out", int32);
+  // Exactly one thread finds the 0, and none finds a 7.
+  when(out.compare_and_swap(0, 0, -5) == 0, [&] { out.atomic(Atomic::add, 1, 1); });
+  out.atomic(Atomic::add, 3, out.compare_and_swap(2, 7, 9));
+}
+
+TEST(Dialects, CompareAndSwapStoresOnlyWhatWasExpected) {
+  on_every_device([](Device device) { EXPECT_THAT(run<int>(device, swaps, 4), ElementsAre(-5, 1, 0, 0)); });
+}
+
 TEST(Dialects, AtomicsShareMemoryWithVectors) {
   on_every_device([](Device device) {
     EXPECT_THAT(run<int>(device, atomics, 8), ElementsAre(2016, -63, 60, 7, 126, 0xffc0, 9, 0));

@@ -1,11 +1,14 @@
 #include "backends/cpu/cpu.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <new>
 
 #include "backends/cpu/allocations.hpp"
+#include "backends/cpu/matrix_instructions.hpp"
 #include "backends/cpu/program.hpp"
 #include "backends/cpu/thread_pool.hpp"
+#include "backends/matrix_units.hpp"
 #include "core/require.hpp"
 #include "core/switches.hpp"
 
@@ -43,7 +46,10 @@ class Interpreter final : public runtime::Driver {
   std::unique_ptr<runtime::Program> compile(const ir::Kernel& kernel) override {
     require<Unsupported>(kernel.workgroup_size <= max_lanes, "kernel {}: a workgroup has {} threads; cpu allows {}",
                          kernel.name, kernel.workgroup_size, max_lanes);
-    return std::make_unique<Program>(lower(kernel, info_, checking_));
+    if (kernel.products.empty() && !info_.capabilities.matrix_loads) {
+      return std::make_unique<Program>(lower(kernel, info_, checking_));
+    }
+    return std::make_unique<Program>(lower(expand_matrix_instructions(kernel, info_), info_, checking_));
   }
 
   void launch(runtime::Program& compiled, std::int64_t workgroups,
@@ -77,8 +83,23 @@ DeviceInfo describe_host() {
           .max_workgroup_size = max_lanes,
           .max_shared_bytes = 256 << 10,
           .vector_bytes = 0,
-          .capabilities = {.float64 = true, .pointers = true, .exact_fma = true, .host_memory = true}};
+          .capabilities = {.float64 = true, .pointers = true, .exact_fma = true, .host_memory = true, .fences = true}};
 }
+
+/// Its blocks are not square, so that rows cannot pass for columns.
+std::vector<MatrixUnit> opaque_units() {
+  const auto unit = [](DType dtype, int depth) {
+    return MatrixUnit{MatrixUnit::Kind::opaque, 16, 8, depth, dtype, compute_dtype(dtype), 32, 8};
+  };
+  return {unit(float16, 16), unit(bfloat16, 16), unit(int8, 32)};
+}
+
+struct SimulatedGpu {
+  std::string_view name;
+  int shared_kib;
+  int subgroup_width;
+  std::vector<MatrixUnit> matrix_units{};
+};
 
 DeviceInfo describe_simulator(std::string_view profile) {
   const DeviceInfo host = describe_host();
@@ -95,14 +116,28 @@ DeviceInfo describe_simulator(std::string_view profile) {
     info.max_workgroup_size = 96;
     return info;
   }
-  require<Unsupported>(profile == "wide32" || profile == "wide64",
-                       "cpu: there is no simulator \"{}\"; there are wide32, wide64, narrow and small", profile);
+  const SimulatedGpu gpus[] = {{"wide32", 227, 32},
+                               {"wide64", 64, 64},
+                               {"turing", 64, 32, nvidia_matrix_units(75)},
+                               {"ampere", 163, 32, nvidia_matrix_units(80)},
+                               {"cdna3", 64, 64, amd_matrix_units("gfx942")},
+                               {"rdna3", 64, 32, amd_matrix_units("gfx1100")},
+                               {"opaque", 48, 32, opaque_units()}};
+  const auto* gpu =
+      std::find_if(std::begin(gpus), std::end(gpus), [&](const auto& each) { return each.name == profile; });
+  require<Unsupported>(gpu != std::end(gpus), "cpu: there is no simulator \"{}\"", profile);
   info.max_buffer_bytes = host.max_buffer_bytes;
   info.max_buffers = host.max_buffers;
   info.max_workgroup_size = max_lanes;
-  info.max_shared_bytes = profile == "wide32" ? 227 << 10 : 64 << 10;
-  info.subgroup_width = profile == "wide32" ? 32 : 64;
-  info.capabilities = {.float64 = true, .pointers = true, .exact_fma = true};
+  info.max_shared_bytes = gpu->shared_kib << 10;
+  info.subgroup_width = gpu->subgroup_width;
+  info.capabilities = {.float64 = true,
+                       .pointers = true,
+                       .exact_fma = true,
+                       .fences = true,
+                       .matrix_loads = profile == "turing" || profile == "ampere",
+                       .async_copies = profile == "ampere"};
+  info.matrix_units = gpu->matrix_units;
   return info;
 }
 

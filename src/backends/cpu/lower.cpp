@@ -3,6 +3,7 @@
 
 #include "backends/cpu/checker.hpp"
 #include "backends/cpu/lower_memory.hpp"
+#include "backends/cpu/matrix_instructions.hpp"
 #include "backends/cpu/program.hpp"
 #include "backends/cpu/steps.hpp"
 #include "backends/cpu/values.hpp"
@@ -83,6 +84,11 @@ class Lowering {
       case Op::shuffle_xor:
       case Op::subgroup_any:
         return subgroup_operation(instruction);
+      case Op::load_matrices:
+      case Op::mma:
+        return lower_matrix_instruction(kernel_, device_, instruction, values_, listing_);
+      case Op::fence:
+        return listing_.append({.run = steps::fence});
       case Op::barrier:
         if (checking_) listing_.append({.run = Checker::barrier});
         return listing_.mark(Role::barrier);

@@ -250,6 +250,24 @@ const Step* subgroup_any(const Step& step, Frame& frame) {
   return step.next();
 }
 
+const Step* compare_and_swap(const Step& step, Frame& frame) {
+  const auto lanes = [&](Register id) { return frame.slots[id].array<std::uint32_t>(); };
+  frame.for_each_active([&](int lane) {
+    const std::int64_t index = frame.slots[step.in[1]].array<std::int64_t>()[lane];
+    const Slot element{frame.slots[step.in[0]].bits + index * sizeof(std::uint32_t)};
+    std::uint32_t seen = lanes(step.in[3])[lane];
+    std::atomic_ref(*element.array<std::uint32_t>())
+        .compare_exchange_strong(seen, lanes(step.in[2])[lane], std::memory_order_relaxed);
+    lanes(step.result)[lane] = seen;
+  });
+  return step.next();
+}
+
+const Step* fence(const Step& step, Frame& /*frame*/) {
+  std::atomic_thread_fence(std::memory_order_acq_rel);
+  return step.next();
+}
+
 const Step* atomic(const Step& step, Frame& frame) {
   (frame.slots[step.in[3]].bits != 0 ? update_lanes<std::int32_t> : update_lanes<std::uint32_t>)(step, frame);
   return step.next();

@@ -40,5 +40,8 @@ const Step* shuffle(const Step& step, Frame& frame);
 const Step* subgroup_any(const Step& step, Frame& frame);
 /// (address, int64 indices, values, scalar bool for signed values), with the Atomic in `detail`.
 const Step* atomic(const Step& step, Frame& frame);
+/// (address, int64 indices, values, expected values)
+const Step* compare_and_swap(const Step& step, Frame& frame);
+const Step* fence(const Step& step, Frame& frame);
 
 }  // namespace warploom::backends::cpu::steps

@@ -7,6 +7,7 @@
 #include "backends/cuda/clusters.hpp"
 #include "backends/cuda/graph.hpp"
 #include "backends/cuda/nvrtc.hpp"
+#include "backends/matrix_units.hpp"
 #include "backends/modules/driver.hpp"
 #include "core/require.hpp"
 #include "print/cuda.hpp"
@@ -36,7 +37,13 @@ DeviceInfo describe_capability(int capability) {
                        .exact_fma = true,
                        .inline_ptx = true,
                        .warp_mma = capability >= 80,
-                       .warpgroup_mma = capability == 90};
+                       .warpgroup_mma = capability == 90,
+                       .fences = true,
+                       .matrix_loads = capability >= 75,
+                       .async_copies = capability >= 80,
+                       .tensor_maps = capability >= 90,
+                       .early_launch = capability >= 90};
+  info.matrix_units = nvidia_matrix_units(capability);
   return info;
 }
 
@@ -112,7 +119,7 @@ class CudaDriver final : public modules::ModuleDriver, public runtime::GraphBuil
   }
 
   runtime::Descriptor encode_tensor_map(const Array& array, const kernel::TensorMapOptions& options) override {
-    if (!info_.capabilities.warpgroup_mma) return Driver::encode_tensor_map(array, options);
+    if (!info_.capabilities.tensor_maps) return Driver::encode_tensor_map(array, options);
     const MapLayout layout(array, options.swizzle_bytes, options.round_to_tf32);
     const int rank = array.ndim();
     std::uint32_t box[5];

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "backends/hip/api.hpp"
+#include "backends/matrix_units.hpp"
 #include "backends/modules/driver.hpp"
 #include "core/require.hpp"
 #include "print/hip.hpp"
@@ -128,7 +129,8 @@ DeviceInfo describe(std::string_view architecture) {
           .max_workgroup_size = 1024,
           .max_shared_bytes = 64 << 10,
           .subgroup_width = is_rdna ? 32 : 64,
-          .capabilities = {.float64 = true, .pointers = true, .accurate_math = true, .exact_fma = true}};
+          .capabilities = {.float64 = true, .pointers = true, .accurate_math = true, .exact_fma = true, .fences = true},
+          .matrix_units = amd_matrix_units(name)};
 }
 
 std::string compile_offline(const std::string& source, const DeviceInfo& device) {

@@ -48,7 +48,7 @@ std::string wgmma_form(DType dtype, std::size_t sums) {
 }  // namespace
 
 void await_earlier_kernels() {
-  if (target().capabilities.warpgroup_mma) native({.text = "griddepcontrol.wait; griddepcontrol.launch_dependents;"});
+  if (target().capabilities.early_launch) native({.text = "griddepcontrol.wait; griddepcontrol.launch_dependents;"});
 }
 
 Expr elect_one() {

@@ -41,7 +41,7 @@ void TableTile::in_own_form(const std::function<void(const Form&)>& body) const 
 }
 
 void TableTile::prefetch() const {
-  if (!target().capabilities.warpgroup_mma) return;
+  if (!target().capabilities.tensor_maps) return;
   when(present & is_whole(), [&] {
     in_own_form([&](const Form& form) {
       for (int stream = 0; stream < stream_count; ++stream) {
