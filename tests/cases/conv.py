@@ -1,4 +1,5 @@
 from harness import FLOATS, LAYOUTS, Case, Tolerance, normal, uniform, windows
+from harness.devices import has_matrix_units
 
 PASSES = ("", "_backward_input", "_backward_weight")
 LAST = "channels_last"
@@ -86,7 +87,7 @@ def every_portable_variant():
 
 
 def every_tensor_core_variant():
-    for variant, needs in (("hopper", "warpgroup_mma"), ("ampere", "warp_mma")):
+    for variant, needs in (("hopper", "warpgroup_mma"), ("mma", has_matrix_units)):
         third = "float32" if variant == "hopper" else "float64"
         for suffix in PASSES:
             common = {"variant": variant, "needs": needs}
@@ -102,6 +103,7 @@ def every_tensor_core_variant():
             yield case(suffix, (3, 32, 700), 48, 9, "float32", LAST, padding=4, precision="tf32", **common)
             if variant == "hopper":  # Tensor cores truncate, which shows in sums of one sign.
                 yield case(suffix, (6, 64, 20, 20), 64, 3, third, LAST, draw=uniform, **common)
+    yield case("", (2, 16, 9, 11), 24, 3, "float16", LAST, variant="ampere", needs="warp_mma")
     # Transposed filters that are padded to whole steps.
     common = {"variant": "hopper", "needs": "warpgroup_mma", "full": True}
     yield case(PASSES[1], (8, 64, 40, 40), 24, 3, "float16", LAST, **common)

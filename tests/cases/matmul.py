@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from harness import COMPLEX, FLOATS, Case, Tolerance, normal
+from harness.devices import has_matrix_units
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -14,6 +15,7 @@ ACTIVATIONS = {
     "gelu": lambda x: x * special.ndtr(x),
     "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
 }
+NEEDS = {"hopper": "warpgroup_mma", "ampere": "warp_mma", "mma": has_matrix_units}
 # How each operand's last two axes lie in memory.
 TRANSPOSITIONS = list(itertools.product(("contiguous", "transposed"), repeat=2))
 
@@ -53,7 +55,7 @@ VECDOT = Tolerance(6, scale=lambda a, b, axis=-1: vecdot(abs(a), abs(b), axis), 
 def product(m, n, k, dtype, layouts=("contiguous", "transposed"), variant=None, *, tf32=False, full=False, **choices):
     a, b = normal((m, k), dtype, layout=layouts[0]), normal((k, n), dtype, layout=layouts[1])
     plan = ({"matmul": variant} if variant else {}) | {f"matmul.{name}": value for name, value in choices.items()}
-    needs = {"hopper": "warpgroup_mma", "ampere": "warp_mma"}.get(variant, ())
+    needs = NEEDS.get(variant, ())
     kwargs = {"precision": "tf32"} if tf32 else {}
     return Case("matmul", [a, b], matmul, kwargs, TF32 if tf32 else SUM, plan=plan, needs=needs, full=full)
 
@@ -61,7 +63,7 @@ def product(m, n, k, dtype, layouts=("contiguous", "transposed"), variant=None, 
 def fused(m, n, k, dtype, variant=None, *, full=False, **choices):
     """Every part of the epilogue."""
     plan = ({"matmul": variant} if variant else {}) | {f"matmul.{name}": value for name, value in choices.items()}
-    needs = {"hopper": "warpgroup_mma", "ampere": "warp_mma"}.get(variant, ())
+    needs = NEEDS.get(variant, ())
     kwargs = {"c": normal((m, n), dtype), "alpha": 0.25, "beta": -2, "bias": normal(n, dtype)}
     kwargs |= {"alpha": 0.25 - 1j} if dtype in COMPLEX else {"activation": "relu"}
     operands = [normal((m, k), dtype), normal((k, n), dtype)]
@@ -141,31 +143,31 @@ def portable_and_thin():
 
 
 def tensor_cores():
-    for variant in ("hopper", "ampere"):
+    for variant, whole_chunks in (("hopper", (200, 328, 264)), ("mma", (72, 136, 264))):
         for layouts in TRANSPOSITIONS:
             full = layouts[0] == layouts[1]
-            yield product(200, 328, 264, "bfloat16", layouts, variant, full=full)
+            yield product(*whole_chunks, "bfloat16", layouts, variant, full=full)
             yield product(131, 77, 99, "float16", layouts, variant, full=True)
             yield product(136, 200, 72, "float32", layouts, variant, tf32=True, full=layouts != TRANSPOSITIONS[1])
         yield product(131, 77, 99, "bfloat16", ("offset", "strided"), variant)
         yield product(70, 90, 50, "complex64", variant=variant, tf32=True, full=True)
-        yield fused(200, 328, 264, "float16", variant)
+        yield fused(*whole_chunks, "float16", variant)
         yield fused(131, 77, 999, "bfloat16", variant, parts=3, full=True)
         batches = normal((2, 1, 72, 40), "float16"), normal((3, 40, 136), "float16")
-        yield Case("matmul", batches, matmul, tolerance=SUM, plan={"matmul": variant}, needs="warp_mma", full=True)
+        yield Case("matmul", batches, matmul, tolerance=SUM, plan={"matmul": variant}, needs=NEEDS[variant], full=True)
 
     for layouts in TRANSPOSITIONS:
         full = layouts != TRANSPOSITIONS[1]
         yield product(200, 328, 264, "float32", layouts, "hopper", full=full)
         yield product(131, 77, 99, "complex64", layouts, "hopper", full=full)
-        for variant in ("hopper", "ampere"):
+        for variant in ("hopper", "mma"):
             yield product(131, 77, 99, "float64", layouts, variant, full=full)
             yield product(70, 90, 50, "complex128", layouts, variant, full=full)
         for sharing in (1, 2):
             yield product(328, 584, 200, "bfloat16", layouts, "hopper", tile=128256, sharing=sharing, full=True)
     yield fused(131, 77, 99, "float32", "hopper", full=True)
     yield fused(131, 77, 99, "complex64", "hopper", parts=2, full=True)
-    yield fused(131, 77, 99, "complex128", "ampere", full=True)
+    yield fused(131, 77, 99, "complex128", "mma", full=True)
     yield fused(131, 77, 99, "complex128", "hopper", parts=2, full=True)
     for dtype, tile in itertools.product(("float64", "complex128"), (128048, 128016, 64128, 64032)):
         yield product(131, 77, 99, dtype, ("transposed", "contiguous"), "hopper", tile=tile, full=True)
@@ -192,10 +194,32 @@ def tensor_cores():
     yield product(3080, 520, 520, "bfloat16", variant="hopper", full=True)
     yield product(200, 328, 2100, "float32", variant="hopper", parts=1, full=True)
     yield product(24, 456, 136, "float32", variant="hopper", full=True)
-    for tile in (128128, 128256, 64064, 64128):
-        yield product(300, 456, 136, "float16", variant="ampere", tile=tile, full=True)
+
+
+def matrix_units():
+    """What the tile layer's kernel has beside the cases that it shares with Hopper's."""
+    yield product(70, 90, 72, "float16", variant="ampere")
+    for tile in (128128, 128256, 64128, 128064):
+        yield product(136, 264, 136, "float16", variant="mma", tile=tile, full=True)
+    for pipeline, layouts in itertools.product((321, 322, 641), TRANSPOSITIONS[1:3]):
+        yield product(70, 72, 200, "float16", layouts, "mma", tile=64064, pipeline=pipeline, full=True)
+    # Aligned rows that end inside a chunk.
+    for layouts in [("padded", "padded"), TRANSPOSITIONS[2]]:
+        yield product(67, 61, 77, "float16", layouts, "mma", full=True)
+    bytes_ = normal((70, 99), "int8"), normal((99, 50), "int8")
+    wrapped = lambda a, b: (a @ b).astype(np.int8)
+    yield Case("matmul", bytes_, wrapped, dtype="int8", plan={"matmul": "mma"}, needs=has_matrix_units)
+    # float32, split into three bfloat16.
+    for layouts in TRANSPOSITIONS[1:3]:
+        yield product(70, 90, 200, "float32", layouts, "mma", full=layouts != TRANSPOSITIONS[1])
+    yield fused(70, 45, 99, "complex64", "mma", parts=2, full=True)
+    for a, b in [((2, 3, 40, 72), (3, 72, 24)), ((3, 1, 40, 72), (1, 2, 72, 24))]:
+        plan = {"matmul": "mma"}
+        yield Case(
+            "matmul", [normal(a), normal(b)], matmul, tolerance=SUM, plan=plan, needs=has_matrix_units, full=True
+        )
 
 
 def cases():
-    for group in (shapes_and_batches, epilogues, vectors, portable_and_thin, tensor_cores):
+    for group in (shapes_and_batches, epilogues, vectors, portable_and_thin, tensor_cores, matrix_units):
         yield from group()

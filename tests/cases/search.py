@@ -45,7 +45,7 @@ def knn_cases():
     for metric in METRICS:
         yield knn_case((24,), 700, 5, metric)
         for dtype in FLOATS:
-            for loop in ("hopper", "ampere", "host", "portable"):
+            for loop in ("hopper", "ampere", "mma", "host", "portable"):
                 plan = {"knn": "filtered", "knn.filter": loop}
                 sampled = (metric, dtype) in [("l2", "float32"), ("dot", "float16"), ("cosine", "float64")]
                 yield knn_case((9, 24), 1100, 5, metric, dtype, plan=plan, full=not sampled)

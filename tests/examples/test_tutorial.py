@@ -1,5 +1,6 @@
 import pytest
 
+from harness.devices import MATRIX_SIMULATORS
 from harness.programs import BUILD, run
 
 OUTPUTS = {
@@ -8,9 +9,15 @@ OUTPUTS = {
     "3_collective": "0.20 1.40 -1.00 1.00 0.20 1.40 -1.00 1.00",
     "4_tiles": "3 3 3 5",
     "5_register": "-2 Metal leaky_relu",
+    "6_matrix_units": "2.718 0.000 2.718 9.488",
 }
 
 
 @pytest.mark.parametrize("step", OUTPUTS)
 def test_each_step_prints_its_result(device, step):
     assert run(BUILD / f"bin/tutorial_{step}", WARPLOOM_DEVICE=str(device)).stdout.split() == OUTPUTS[step].split()
+
+
+@pytest.mark.parametrize("device", MATRIX_SIMULATORS)
+def test_the_last_step_runs_on_each_kind_of_matrix_unit(device):
+    test_each_step_prints_its_result(device, "6_matrix_units")

@@ -9,6 +9,8 @@ from . import browser, metal, vulkan
 
 # The cpu device with a GPU's limits, so that plans shaped for GPUs are interpreted and checked.
 SIMULATORS = ("cpu:wide32", "cpu:wide64", "cpu:narrow")
+# These differ from the first two only in their matrix units, so they get only the cases that use those.
+MATRIX_SIMULATORS = ("cpu:turing", "cpu:ampere", "cpu:cdna3", "cpu:rdna3", "cpu:opaque")
 TARGETS = ("cuda:sm_90a", "cuda:sm_80", "cuda:sm_75", "hip:gfx90a", "hip:gfx942", "hip:gfx1100", "metal")
 TARGETS += ("vulkan:typical", "vulkan:baseline", "wgsl")
 
@@ -31,6 +33,10 @@ def chosen_targets(config):
     # A Vulkan driver does not check what it is given, so spirv-val is needed even beside one.
     present = {device.backend for device in wl.devices()} - {"vulkan"}
     return [target for target in TARGETS if target.split(":")[0] not in present and missing_compiler(target) is None]
+
+
+def has_matrix_units(info):
+    return bool(info.matrix_units)
 
 
 def missing_device(name):

@@ -5,7 +5,7 @@ import os
 
 import warploom as wl
 
-from .devices import TARGETS
+from .devices import MATRIX_SIMULATORS, TARGETS
 from .inputs import map_inputs
 
 # A simulator that gets the case table alone, to show every op with few threads in a workgroup.
@@ -40,8 +40,19 @@ def walk(case):
     return frozenset(layout for layout, _ in found), any(is_large for _, is_large in found)
 
 
+def on_matrix_units(table):
+    return [(family, case) for family, case in table if "mma" in case.plan.values()]
+
+
 def sample(table, place):
     """The (family, case) pairs for a device or an offline target."""
+    if place in MATRIX_SIMULATORS:
+        # Each gets the cases that cover every op, and its share of the rest. Ampere's alone has every dtype.
+        turn, count = MATRIX_SIMULATORS.index(place), len(MATRIX_SIMULATORS)
+        dealt = lambda n, case: (
+            place == "cpu:ampere" if {"float64", "complex128"} & set(case.dtypes) else n % count == turn
+        )
+        return [row for n, row in enumerate(on_matrix_units(table)) if not row[1].full or dealt(n, row[1])]
     table = [(family, case) for family, case in table if not case.slow and (place in ("cpu", "wgsl") or not case.full)]
     for targets in (AMD_TARGETS, VULKAN_TARGETS):
         if place in targets:

@@ -5,7 +5,7 @@ import pytest
 import warploom as wl
 from harness import run_case
 from harness.case import compile_together, load_table
-from harness.devices import chosen_devices, chosen_targets, default_device
+from harness.devices import MATRIX_SIMULATORS, chosen_devices, chosen_targets, default_device
 from harness.sample import SMALL_WORKGROUPS, sample
 
 BATCH = 32
@@ -15,7 +15,7 @@ def pytest_generate_tests(metafunc):
     config = metafunc.config
     places = chosen_devices(config) if metafunc.function is test_case else chosen_targets(config)
     if metafunc.function is test_case and not config.getoption("device") and not config.getoption("target"):
-        places.append(SMALL_WORKGROUPS)
+        places += [SMALL_WORKGROUPS, *MATRIX_SIMULATORS]
     table = load_table(config.getoption("family")) if places else []
     rows = []
     for place in places:

@@ -15,7 +15,7 @@ VARIANTS = (
     "halo",
     "bundled",
     "hopper",
-    "ampere",
+    "mma",
     "portable",
 )
 

@@ -17,7 +17,7 @@ from harness import (
 )
 from harness.devices import default_device, missing_compiler
 
-VARIANTS = ("blas", "thin", "hopper", "ampere", "portable")
+VARIANTS = ("blas", "thin", "hopper", "mma", "portable")
 
 
 def each_variant(call):

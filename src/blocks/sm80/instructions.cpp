@@ -2,7 +2,10 @@
 
 #include <string>
 
+#include "lang/matrix.hpp"
+#include "warploom/kernel/tiles/unit.hpp"
 #include "warploom/kernel/workgroup.hpp"
+#include "warploom/math.hpp"
 
 namespace warploom::kernel::sm80 {
 
@@ -19,9 +22,13 @@ void copy_async(const Expr& shared_address, const Expr& global_address, const Ex
           .inputs = {shared_address, global_address, bytes}});
 }
 
-void commit_copies() { native({.text = "cp.async.commit_group;"}); }
+void commit_copies() {
+  if (has_cp_async(target())) native({.text = "cp.async.commit_group;"});
+}
 
-void wait_for_copies(int pending) { native({.text = "cp.async.wait_group " + std::to_string(pending) + ";"}); }
+void wait_for_copies(int pending) {
+  if (has_cp_async(target())) native({.text = "cp.async.wait_group " + std::to_string(pending) + ";"});
+}
 
 Expr load_shared(const Expr& address, DType dtype) {
   const char* text = dtype == float64 ? "ld.shared.f64 %0, [%1];" : "ld.shared.f32 %0, [%1];";
@@ -40,6 +47,8 @@ Exprs load_matrices(const Expr& row_address, bool transposed) {
 }
 
 Expr round_to_tf32(const Expr& x) {
+  // The matrix unit drops the 13 lowest bits, so adding half of them rounds.
+  if (!target().capabilities.inline_ptx) return bitcast(x, uint32) + select(isfinite(x), constant(0x1000, uint32), 0);
   return native({.text = "cvt.rna.tf32.f32 %0, %1;",
                  .results = {uint32},
                  .inputs = {x},
@@ -47,27 +56,8 @@ Expr round_to_tf32(const Expr& x) {
                  .touches_memory = false})[0];
 }
 
-int mma_depth(DType dtype) { return is_half(dtype) ? 16 : 8; }
-
 void mma(DType dtype, std::span<const Var<>> sums, std::span<const Expr> a, std::span<const Expr> b) {
-  if (dtype == float64 && !target().capabilities.warpgroup_mma) {
-    // Before Hopper the only shape for float64 is 8 by 8 by 4.
-    for (int i = 0; i < 4; ++i) {
-      native({.text = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};",
-              .updated = {&sums[i % 2 * 2], &sums[i % 2 * 2 + 1]},
-              .inputs = {a[i], b[i / 2]},
-              .touches_memory = false});
-    }
-    return;
-  }
-  const std::string form = dtype == float64   ? "m16n8k8.row.col.f64.f64.f64.f64"
-                           : dtype == float32 ? "m16n8k8.row.col.f32.tf32.tf32.f32"
-                           : dtype == float16 ? "m16n8k16.row.col.f32.f16.f16.f32"
-                                              : "m16n8k16.row.col.f32.bf16.bf16.f32";
-  native({.text = "mma.sync.aligned." + form + " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};",
-          .updated = {&sums[0], &sums[1], &sums[2], &sums[3]},
-          .inputs = {a[0], a[1], a[2], a[3], b[0], b[1]},
-          .touches_memory = false});
+  lang::mma(tiles::Unit::best(target(), dtype, true).index, sums, a, b);
 }
 
 matrix::Accumulators accumulators_of(const Exprs& sums, const Exprs& first_rows, const Expr& first_column) {

@@ -18,6 +18,10 @@ void sync_warp();
 /// `offset` bytes past an address in shared memory.
 Expr advance(const Expr& address, const Expr& offset);
 
+/// A simulator has `async_copies` without the instruction. There `commit_copies` and `wait_for_copies` do nothing.
+inline bool has_cp_async(const DeviceInfo& device) {
+  return device.capabilities.async_copies && device.capabilities.inline_ptx;
+}
 /// Starts copying `bytes`, from 0 to 16, and fills the rest of the 16 with zeros. Both addresses are multiples of 16.
 void copy_async(const Expr& shared_address, const Expr& global_address, const Expr& bytes);
 void commit_copies();
@@ -33,10 +37,8 @@ Exprs load_matrices(const Expr& row_address, bool transposed);
 /// The bits of a float32, rounded to tf32.
 Expr round_to_tf32(const Expr& x);
 
-/// The stretch of k that one `mma` covers.
-int mma_depth(DType dtype);
-/// sums += a * b on a 16 by 8 block, with fragments laid out as PTX's mma.sync has them: four values of a, two of b and
-/// four sums. float32 means tf32.
+/// sums += a * b on a 16 by 8 block, for kernels that fill the registers themselves: four of a, two of b and four sums.
+/// float64 needs sm_90.
 void mma(DType dtype, std::span<const Var<>> sums, std::span<const Expr> a, std::span<const Expr> b);
 
 /// Names the sums of a warp's blocks of 16 by 8, which come in rows of blocks that start at `first_rows`.

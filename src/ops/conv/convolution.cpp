@@ -29,7 +29,8 @@ constexpr runtime::Variant<Convolution> variants[] = {
     {"strips", strips_accepts, run_strips},
     {"halo", halo_accepts, run_halo, halo_suits},
     {"hopper", hopper_accepts, run_hopper, hopper_suits},
-    {"ampere", ampere_accepts, run_ampere, ampere_suits},
+    {"ampere", ampere_accepts, run_mma, mma_suits},
+    {"mma", mma_accepts, run_mma, mma_suits},
     {"portable", always, run_portable},
 };
 
@@ -41,7 +42,8 @@ constexpr runtime::Variant<Convolution> weight_variants[] = {
     {"strips", strips_accepts, run_strips_weights},
     {"bundled", bundled_accepts, run_bundled_weights, bundled_suits},
     {"hopper", hopper_accepts, run_hopper_weights, hopper_weights_suits},
-    {"ampere", ampere_accepts, run_ampere_weights, ampere_suits},
+    {"ampere", ampere_accepts, run_mma_weights, mma_suits},
+    {"mma", mma_accepts, run_mma_weights, mma_suits},
     {"portable", always, run_portable_weights},
 };
 

@@ -128,11 +128,12 @@ void run_hopper_weights(const Convolution& problem);
 bool hopper_phases_accepts(const Convolution& problem, const DeviceInfo& device);
 void run_hopper_phases(const Convolution& problem);
 
-/// mma.sync and cp.async.
+/// Any matrix unit, through the tile layer. From sm_80 on it also has the name "ampere".
+bool mma_accepts(const Convolution& problem, const DeviceInfo& device);
 bool ampere_accepts(const Convolution& problem, const DeviceInfo& device);
-bool ampere_suits(const Convolution& problem, const DeviceInfo& device);
-void run_ampere(const Convolution& problem);
-void run_ampere_weights(const Convolution& problem);
+bool mma_suits(const Convolution& problem, const DeviceInfo& device);
+void run_mma(const Convolution& problem);
+void run_mma_weights(const Convolution& problem);
 
 void run_portable(const Convolution& problem);
 /// If the int32 in `alarm` is not 0, computes the elements of y that are not finite again, with plain multiply-adds.

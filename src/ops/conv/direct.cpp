@@ -225,7 +225,7 @@ bool direct_suits(const Convolution& problem, const DeviceInfo& device) {
   const std::int64_t channels = problem.channels();
   const std::int64_t filters = problem.filters();
   if (!device.is_gpu) return channels * filters <= 4;
-  if (is_half(problem.dtype()) && device.capabilities.warp_mma) {
+  if (is_half(problem.dtype()) && mma_accepts(problem, device)) {
     return problem.groups() > 1 ? channels * filters <= 64 : channels == 1 || channels * filters <= 32;
   }
   return problem.terms() <= 36 || (filters <= 8 && channels <= 64);

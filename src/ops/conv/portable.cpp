@@ -3,7 +3,6 @@
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/unfolding.hpp"
-#include "runtime/choice.hpp"
 #include "warploom/creation.hpp"
 #include "warploom/kernel/matrix/portable_loop.hpp"
 #include "warploom/views.hpp"
@@ -86,12 +85,9 @@ void launch_portable(const Convolution& problem, const Array& alarm) {
   if (!mending) {
     const std::int64_t steps = ceil_div(sizes.k, plan.tile.depth);
     const std::int64_t room = std::int64_t{device.compute_units} * (device.is_gpu ? 512 / plan.threads() : 1);
-    // A long sum in one accumulator loses accuracy, and some drivers cut long loops short.
+    // A long sum in one accumulator loses accuracy.
     const std::int64_t wanted = std::min(std::max(room / sizes.tile_count(plan.tile), sizes.k / 8192), possible_parts);
-    const std::int64_t fewest = device.max_loop_iterations == 0 ? 1 : ceil_div(steps, device.max_loop_iterations / 2);
-    const int preferred = usable_parts(steps, wanted);
-    const int chosen = runtime::choose("conv.parts", preferred, {preferred, 1, 2, 3});
-    sizes.parts = usable_parts(steps, std::max<std::int64_t>(chosen, fewest));
+    sizes.parts = choose_parts(device, steps, wanted);
   }
 
   run_in_parts(problem, sizes.parts, [&](const Convolution& part) {

@@ -4,7 +4,9 @@
 #include <cstdlib>
 
 #include "core/shape.hpp"
+#include "runtime/choice.hpp"
 #include "runtime/view.hpp"
+#include "warploom/kernel/tiles/main_loop.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::conv {
@@ -186,6 +188,13 @@ std::int64_t most_parts(const Convolution& problem, std::int64_t least_terms) {
   const std::int64_t room = std::min(problem.operand_bytes() / 2, problem.device().info().max_buffer_bytes);
   return std::max<std::int64_t>(
       std::min(problem.terms() / least_terms, room / (problem.y.size() * itemsize(problem.sum_dtype()))), 1);
+}
+
+int choose_parts(const DeviceInfo& device, std::int64_t steps, std::int64_t wanted) {
+  using kernel::matrix::usable_parts;
+  const int preferred = usable_parts(steps, wanted);
+  const int chosen = runtime::choose("conv.parts", preferred, {preferred, 1, 2, 3});
+  return usable_parts(steps, std::max<std::int64_t>(chosen, kernel::tiles::fewest_parts(device, steps)));
 }
 
 void run_in_parts(const Convolution& problem, int parts, const std::function<void(const Convolution&)>& launch) {

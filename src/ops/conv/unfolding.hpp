@@ -131,6 +131,8 @@ class Unfolding {
 
 /// The most parts into which the terms may be split, with `least_terms` in each and no more memory than the operands.
 std::int64_t most_parts(const Convolution& problem, std::int64_t least_terms);
+/// A count of parts that is near `wanted`, unless another is forced, and keeps loops within the device's limit.
+int choose_parts(const DeviceInfo& device, std::int64_t steps, std::int64_t wanted);
 /// For a kernel that splits the terms. `launch` gets the problem to compute: with several parts, its y has a group for
 /// each (see TileGrid::destination) and there is no bias; they are then added up in a fixed order.
 void run_in_parts(const Convolution& problem, int parts, const std::function<void(const Convolution&)>& launch);

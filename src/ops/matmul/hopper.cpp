@@ -4,9 +4,8 @@
 #include "blocks/sm90/tile_store.hpp"
 #include "blocks/sm90/tma_operand.hpp"
 #include "ops/matmul/hopper_plan.hpp"
-#include "ops/matmul/product.hpp"
+#include "ops/matmul/unsplit.hpp"
 #include "runtime/choice.hpp"
-#include "warploom/kernel/collectives.hpp"
 
 // Hopper's main loop: 16-bit, tf32 and float64 products, and float32 ones on operands split into three bfloat16 each.
 namespace warploom::ops::products {
@@ -25,59 +24,6 @@ struct HopperSpec {
   auto operator<=>(const HopperSpec&) const = default;
 };
 
-/// The operands as they were before they were split.
-struct Originals {
-  Matrix a;
-  Matrix b;
-};
-
-/// Splitting turns infinities into NaN, and the small products may overflow with the wrong sign. So wherever a sum is
-/// not finite, its thread computes it again with plain multiply-adds, and gets what they would.
-Accumulators redo_where_not_finite(const Originals& originals, const Tile& tile, int depth, Accumulators sums) {
-  const auto& [a, b] = originals;
-  constexpr int columns_at_once = 8;
-  for (int first = 0; first < sums.column_count(); first += columns_at_once) {
-    const Accumulators slice = sums.column_slice(first, std::min(columns_at_once, sums.column_count() - first));
-    Vars values;
-    for (const Expr& value : slice.values) values.emplace_back(value, "checked");
-    const Expr total = tree_reduce(slice.values, std::plus<>());
-
-    const auto redo = [&] {
-      for (const Var<>& value : values) value = constant(0, total.dtype());
-      const Expr last_k = min((tile.first_step + tile.steps) * depth, a.columns());
-      for (auto k : loop(tile.first_step * depth, last_k, 1, {.unroll = 1})) {
-        const auto load = [&](const Matrix& x, const Expr& line) {
-          return x.load(x.batch_offset(tile.batch) + x.row_offset(min(line, x.rows() - 1)) + x.column_offset(k), 1)[0];
-        };
-        Exprs b_values;
-        for (const Expr& column : slice.columns) b_values.push_back(load(b, tile.column + column));
-        for (int i = 0; i < slice.row_count(); ++i) {
-          const Expr a_value = load(a, tile.row + slice.rows[i]);
-          for (int j = 0; j < slice.column_count(); ++j) {
-            const Var<>& value = values[i * slice.column_count() + j];
-            value = multiply_add(a_value, b_values[j], value);
-          }
-        }
-      }
-    };
-    when(!isfinite(total), [&] {
-      // Past an edge, a sum may be anything.
-      Exprs inside;
-      for (int i = 0; i < slice.row_count(); ++i) {
-        for (int j = 0; j < slice.column_count(); ++j) {
-          const Expr counts = (tile.row + slice.rows[i] < a.rows()) & (tile.column + slice.columns[j] < b.rows());
-          inside.push_back(select(counts, slice.at(i, j), constant(0, total.dtype())));
-        }
-      }
-      when(!isfinite(tree_reduce(inside, std::plus<>())), redo);
-    });
-    for (int i = 0; i < slice.row_count(); ++i) {
-      for (int j = 0; j < slice.column_count(); ++j) sums.at(i, first + j) = values[i * slice.column_count() + j];
-    }
-  }
-  return sums;
-}
-
 void hopper_kernel(const HopperSpec& spec) {
   const sm90::LoopPlan& plan = spec.plan.loop;
   const sm90::MainLoop main_loop(plan);
@@ -86,11 +32,7 @@ void hopper_kernel(const HopperSpec& spec) {
   const sm90::TileStore out("out", spec.store, plan);
   const Epilogue epilogue(spec.epilogue, spec.sum_dtype, spec.index_dtype);
   const TileGrid grid(spec.plan.walked_tile());
-  Originals originals;
-  if (plan.planes > 1) {
-    originals.a = Matrix::input("original_a", {.dtype = spec.sum_dtype}, spec.index_dtype);
-    originals.b = Matrix::input("original_b", {.dtype = spec.sum_dtype}, spec.index_dtype);
-  }
+  const Unsplit unsplit = plan.planes > 1 ? Unsplit(spec.sum_dtype, spec.index_dtype) : Unsplit();
   when(local_id() == 0, [&] {
     a.prefetch_map();
     b.prefetch_map();
@@ -125,17 +67,13 @@ void hopper_kernel(const HopperSpec& spec) {
           sums = sums.as_complex();
           tile.column = tile.column >> 1;
         }
-        if (plan.planes > 1) sums = redo_where_not_finite(originals, tile, plan.tile.depth / (complex ? 2 : 1), sums);
+        if (plan.planes > 1) sums = unsplit.redo_where_not_finite(tile, plan.tile.depth / (complex ? 2 : 1), sums);
         out.put(consumer, grid.destination(tile), sums, [&](const Accumulators& some) { return epilogue(tile, some); });
       });
     }
     out.finish(consumer);
   };
   main_loop.run(produce, consume);
-}
-
-bool splits(const Product& product) {
-  return real_dtype(product.dtype()) == float32 && product.precision == Precision::highest;
 }
 
 void launch(const Product& product, const Array& a, const Array& b, const HopperPlan& plan, const GridSizes& sizes) {
@@ -164,10 +102,7 @@ void launch(const Product& product, const Array& a, const Array& b, const Hopper
   GridSizes walked = sizes;
   if (plan.walks_across()) std::swap(walked.rows, walked.columns);
   TileGrid::append(arguments, walked, plan.walked_tile());
-  if (loop.planes > 1) {
-    Matrix::append(arguments, product.a);
-    Matrix::append(arguments, product.b);
-  }
+  if (loop.planes > 1) Unsplit::append(arguments, product);
   const std::int64_t workgroups = sm90::resident_workgroups(loop, device, sizes.tile_count(plan.cluster_tile()));
   Kernel("matmul_hopper", hopper_kernel).launch(product.device(), spec, workgroups, arguments);
 }
@@ -237,11 +172,7 @@ bool hopper_suits(const Product& product, const DeviceInfo& /*device*/) {
   const GridSizes sizes = product.grid_sizes(true);
   if (real_dtype(product.dtype()) == float64)
     return sizes.k >= 8 && (is_complex(product.dtype()) || std::max(sizes.rows, sizes.columns) > 64);
-  if (!splits(product)) return sizes.k >= 8;
-  // Splitting b takes a pass over it and a launch, and a short plain sum is more accurate.
-  const double products =
-      static_cast<double>(product.batches() * sizes.rows * sizes.columns) * static_cast<double>(sizes.k);
-  return sizes.k >= 64 && std::max(product.m(), product.n()) >= 128 && products >= 1e8;
+  return splits(product) ? repays_split(product) : sizes.k >= 8;
 }
 
 void run_hopper(const Product& product) {

@@ -3,7 +3,7 @@
 #include "core/shape.hpp"
 #include "ops/matmul/product.hpp"
 #include "warploom/kernel/matrix/portable_loop.hpp"
-#include "warploom/kernel/workgroup.hpp"
+#include "warploom/kernel/tiles/main_loop.hpp"
 
 namespace warploom::ops::products {
 namespace {
@@ -72,8 +72,8 @@ void run_portable(const Product& product) {
   const int resident_threads = block * (plan.groups_terms ? 2 : 1) > 64 ? 256 : 512;
   const std::int64_t room =
       std::int64_t{device.compute_units} * (device.is_gpu ? std::max(resident_threads / plan.threads(), 1) : 1);
-  const std::int64_t fewest = device.max_loop_iterations == 0 ? 1 : ceil_div(steps, device.max_loop_iterations / 2);
-  sizes.parts = choose_parts(steps, std::min(room / sizes.tile_count(plan.tile), possible_parts), fewest);
+  sizes.parts = choose_parts(steps, std::min(room / sizes.tile_count(plan.tile), possible_parts),
+                             tiles::fewest_parts(device, steps));
 
   run_in_parts(product, sizes.parts, [&](const Product& part) {
     const int vector = device.vector_bytes / itemsize(plan.dtype);

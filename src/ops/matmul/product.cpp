@@ -17,8 +17,11 @@ namespace {
 constexpr std::int64_t longest = std::int64_t{1} << 29;
 
 constexpr runtime::Variant<Product> variants[] = {
-    {"blas", blas_accepts, run_blas, blas_suits},         {"thin", thin_accepts, run_thin, thin_suits},
-    {"hopper", hopper_accepts, run_hopper, hopper_suits}, {"ampere", ampere_accepts, run_ampere, ampere_suits},
+    {"blas", blas_accepts, run_blas, blas_suits},
+    {"thin", thin_accepts, run_thin, thin_suits},
+    {"hopper", hopper_accepts, run_hopper, hopper_suits},
+    {"ampere", ampere_accepts, run_mma, mma_suits},
+    {"mma", mma_accepts, run_mma, mma_suits},
     {"portable", portable_accepts, run_portable},
 };
 

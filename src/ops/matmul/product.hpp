@@ -68,10 +68,11 @@ bool hopper_accepts(const Product& product, const DeviceInfo& device);
 bool hopper_suits(const Product& product, const DeviceInfo& device);
 void run_hopper(const Product& product);
 
-/// mma.sync and cp.async.
+/// Any matrix unit, through the tile layer. From sm_80 on it also has the name "ampere".
+bool mma_accepts(const Product& product, const DeviceInfo& device);
 bool ampere_accepts(const Product& product, const DeviceInfo& device);
-bool ampere_suits(const Product& product, const DeviceInfo& device);
-void run_ampere(const Product& product);
+bool mma_suits(const Product& product, const DeviceInfo& device);
+void run_mma(const Product& product);
 
 bool portable_accepts(const Product& product, const DeviceInfo& device);
 void run_portable(const Product& product);

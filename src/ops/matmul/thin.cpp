@@ -199,7 +199,7 @@ bool thin_suits(const Product& product, const DeviceInfo& device) {
   const std::int64_t shorter = std::min(product.m(), product.n());
   if (shorter == 1 || product.m() * product.n() <= 64) return true;
   // Tensor cores stream 16-bit operands as fast, and have time for more columns.
-  const bool tensor_cores = is_half(product.dtype()) && device.capabilities.warp_mma && product.k() >= 64;
+  const bool tensor_cores = is_half(product.dtype()) && mma_accepts(product, device) && product.k() >= 64;
   // Past 16 bytes of columns, multiply-adds do not keep up with an H100's memory.
   const bool wide =
       shorter * itemsize(product.dtype()) > 16 && std::max(product.m(), product.n()) >= 128 && product.k() >= 64;

@@ -4,12 +4,12 @@
 #include <bit>
 #include <cmath>
 
-#include "blocks/sm80/main_loop.hpp"
 #include "blocks/sm90/tma_operand.hpp"
 #include "core/shape.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/kernel/matrix/portable_loop.hpp"
+#include "warploom/kernel/tiles.hpp"
 #include "warploom/matmul.hpp"
 #include "warploom/views.hpp"
 
@@ -193,66 +193,72 @@ void run_hopper(const Filtering& filtering) {
 }
 
 /// For the main loops that give a workgroup one block.
-template <class Plan>
-struct BlockSpec {
-  Plan loop;
+void summarize_block(const Summarizer& summarizer, TileShape tile, const Expr& query_count, const Expr& dimension,
+                     int thread_rows, const std::function<Accumulators(const Tile&)>& multiply) {
+  const Expr query_tiles = (query_count + (tile.rows - 1)) / tile.rows;
+  const Expr first_query = group_id() % query_tiles * tile.rows;
+  const Expr steps = (dimension + (tile.depth - 1)) / tile.depth;
+  summarizer.summarize(first_query, group_id() / query_tiles, thread_rows, [&](const Expr& column) {
+    return multiply({.row = first_query, .column = column, .steps = steps});
+  });
+}
+
+struct MmaSpec {
+  tiles::LoopPlan loop;
   SummarySpec summary;
-  MatrixSpec operands;
-  auto operator<=>(const BlockSpec&) const = default;
+  tiles::PackedOperand::Spec queries, base;
+  auto operator<=>(const MmaSpec&) const = default;
 };
 
-template <class Plan>
-void summarize_block(const BlockSpec<Plan>& spec, int thread_rows,
-                     const std::function<Accumulators(const Tile&, const Matrix&, const Matrix&)>& multiply) {
+void mma_kernel(const MmaSpec& spec) {
+  const tiles::MainLoop main_loop(spec.loop);
+  const Summarizer summarizer(spec.summary);
+  const tiles::PackedOperand queries("queries", spec.queries);
+  const tiles::PackedOperand base("base", spec.base);
+  summarize_block(summarizer, spec.loop.tile(), queries.lines(), queries.depth(), spec.loop.sums.share(target()).rows,
+                  [&](const Tile& tile) { return main_loop.multiply(tile, queries.tile(), base.tile()); });
+}
+
+bool mma_accepts(const Filtering& filtering, const DeviceInfo& device) {
+  return tiles::Unit::best(device, filtering.sketch.rows.dtype()).is_hardware();
+}
+
+void run_mma(const Filtering& filtering) {
+  const Scan& scan = filtering.scan;
+  const DeviceInfo& device = scan.base.device().info();
+  const tiles::Unit unit = tiles::Unit::best(device, filtering.sketch.rows.dtype());
+  // Each subgroup takes whole rows of the tile, so that few threads share a query.
+  const int rows = scan.queries.shape(0) <= 64 || !device.is_gpu ? 64 : 128;
+  const int columns = largest_group(scan) < 32 || !device.is_gpu ? 64 : 128;
+  const tiles::LoopPlan loop = tiles::plan_main_loop("knn", device, {unit}, {unit, rows, columns, 4, 1});
+  const tiles::Partition::ThreadShare share = loop.sums.share(device);
+  const Grouping grouping = plan_groups(scan, loop.tile(), share.columns, share.run, plan_cell(scan));
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    Arguments arguments = batch.arguments;
+    const MmaSpec spec{loop, summary_spec(scan, loop.tile(), grouping),
+                       tiles::PackedOperand::append(arguments, as_batch(batch.queries), Along::k),
+                       tiles::PackedOperand::append(arguments, as_batch(filtering.sketch.rows), Along::k)};
+    Kernel("knn_filter_mma", mma_kernel)
+        .launch(scan.base.device(), spec, ceil_div(batch.queries.shape(0), rows) * batch.blocks, arguments);
+  });
+}
+
+struct PortableSpec {
+  PortablePlan loop;
+  SummarySpec summary;
+  MatrixSpec operands;
+  auto operator<=>(const PortableSpec&) const = default;
+};
+
+void portable_kernel(const PortableSpec& spec) {
+  const PortableLoop main_loop(spec.loop);
   const Summarizer summarizer(spec.summary);
   const Matrix queries = Matrix::input("queries", spec.operands, int32);
   const Matrix base = Matrix::input("base", spec.operands, int32);
-  const TileShape& tile = spec.loop.tile;
-  const Expr query_tiles = (queries.rows() + (tile.rows - 1)) / tile.rows;
-  const Expr first_query = group_id() % query_tiles * tile.rows;
-  const Expr steps = (queries.columns() + (tile.depth - 1)) / tile.depth;
-  summarizer.summarize(first_query, group_id() / query_tiles, thread_rows, [&](const Expr& column) {
-    return multiply({.row = first_query, .column = column, .steps = steps}, queries, base);
-  });
-}
-
-template <class Plan>
-void run_blocks(const Kernel<BlockSpec<Plan>>& kernel, const Filtering& filtering, const Plan& loop,
-                const Grouping& grouping, int vector) {
-  const Array base = as_batch(filtering.sketch.rows);
-  const BlockSpec<Plan> spec{loop,
-                             summary_spec(filtering.scan, loop.tile, grouping),
-                             {.dtype = base.dtype(), .dense = true, .vector = vector}};
-  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
-    const Array queries = as_batch(batch.queries);
-    Arguments arguments = batch.arguments;
-    Matrix::append(arguments, queries);
-    Matrix::append(arguments, base);
-    kernel.launch(base.device(), spec, ceil_div(queries.shape(2), loop.tile.rows) * batch.blocks, arguments);
-  });
-}
-
-void ampere_kernel(const BlockSpec<sm80::LoopPlan>& spec) {
-  const sm80::MainLoop main_loop(spec.loop);
-  summarize_block(spec, spec.loop.tile.rows / spec.loop.warps_down / 8,
-                  [&](const Tile& tile, const Matrix& a, const Matrix& b) {
-                    return main_loop.multiply(tile, sm80::strided_loader(a, {}), sm80::strided_loader(b, {}));
+  summarize_block(summarizer, spec.loop.tile, queries.rows(), queries.columns(), spec.loop.thread_rows,
+                  [&](const Tile& tile) {
+                    return main_loop.multiply(tile, strided_loader(queries, {}), strided_loader(base, {}));
                   });
-}
-
-void run_ampere(const Filtering& filtering) {
-  const Scan& scan = filtering.scan;
-  const TileShape tile{scan.queries.shape(0) <= 64 ? 64 : 128, largest_group(scan) < 32 ? 64 : 128, 64};
-  const sm80::LoopPlan loop{.dtype = filtering.sketch.rows.dtype(), .tile = tile, .warps_down = 4, .warps_across = 1};
-  const Grouping grouping = plan_groups(scan, tile, tile.columns / 4, 2, plan_cell(scan));
-  run_blocks(Kernel("knn_filter_ampere", ampere_kernel), filtering, loop, grouping, 1);
-}
-
-void portable_kernel(const BlockSpec<PortablePlan>& spec) {
-  const PortableLoop main_loop(spec.loop);
-  summarize_block(spec, spec.loop.thread_rows, [&](const Tile& tile, const Matrix& a, const Matrix& b) {
-    return main_loop.multiply(tile, strided_loader(a, {}), strided_loader(b, {}));
-  });
 }
 
 void run_portable(const Filtering& filtering) {
@@ -261,7 +267,16 @@ void run_portable(const Filtering& filtering) {
   const PortablePlan loop = plan_portable_loop("knn", device, float32, scan.queries.shape(0), scan.base.shape(0));
   const Grouping grouping = plan_groups(scan, loop.tile, loop.thread_columns, loop.run(device), loop.thread_columns);
   const int vector = device.vector_bytes > 0 && scan.base.shape(1) % 4 == 0 ? 4 : 1;
-  run_blocks(Kernel("knn_filter_portable", portable_kernel), filtering, loop, grouping, vector);
+  const Array base = as_batch(filtering.sketch.rows);
+  const PortableSpec spec{
+      loop, summary_spec(scan, loop.tile, grouping), {.dtype = base.dtype(), .dense = true, .vector = vector}};
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    Arguments arguments = batch.arguments;
+    Matrix::append(arguments, as_batch(batch.queries));
+    Matrix::append(arguments, base);
+    Kernel("knn_filter_portable", portable_kernel)
+        .launch(base.device(), spec, ceil_div(batch.queries.shape(0), loop.tile.rows) * batch.blocks, arguments);
+  });
 }
 
 constexpr TileShape host_tile{256, 32, 1};
@@ -324,7 +339,7 @@ bool filter_accepts(const Scan& scan) {
 bool filter_suits(const Scan& scan, bool sketched) {
   const std::int64_t queries = scan.queries.shape(0), rows = scan.base.shape(0);
   // Below this many queries, reading the base for each is quicker than sketching it, or than a tile's spare rows.
-  const bool matrix_units = scan.base.device().info().capabilities.warp_mma;
+  const bool matrix_units = tiles::Unit::best(scan.base.device().info(), float16).is_hardware();
   const std::int64_t passes = !matrix_units ? 4 : sketched ? 0 : sketches_in_place(scan.base) ? 1 : 2;
   const std::int64_t fewest = std::max<std::int64_t>(passes * (scans_several_queries(scan) ? 4 : 1) + 1, 2);
   return queries >= fewest && rows >= 32 * scan.best.keys.shape(1) && queries * rows >= (1 << 17);
@@ -346,7 +361,8 @@ void filter_and_scan(const Scan& scan, const Sketch& sketch) {
   static constexpr runtime::Variant<Filtering> variants[] = {
       {"hopper", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warpgroup_mma; },
        run_hopper},
-      {"ampere", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warp_mma; }, run_ampere},
+      {"ampere", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warp_mma; }, run_mma},
+      {"mma", mma_accepts, run_mma},
       {"host", [](const Filtering&, const DeviceInfo& device) { return device.vector_bytes == 0; }, run_host},
       {"portable", [](const Filtering&, const DeviceInfo&) { return true; }, run_portable}};
   runtime::dispatch("knn.filter", scan.base.device(), variants, Filtering{scan, sketch});

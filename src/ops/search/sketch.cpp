@@ -20,7 +20,12 @@ constexpr double largest_half = 65504;
 
 Expr root(const Expr& x) { return intrinsic(Intrinsic::sqrt, x); }
 Expr greater_of(const Expr& a, const Expr& b) { return max(a, b); }
-Expr rounded(const Expr& x, DType dtype) { return unpack_half(pack_halves(x, x, dtype), 0, dtype); }
+/// Matrix units other than NVIDIA's may take a subnormal for zero, so there it becomes one here, and counts as a loss.
+Expr rounded(const Expr& x, DType dtype) {
+  const Expr kept = unpack_half(pack_halves(x, x, dtype), 0, dtype);
+  if (target().matrix_units.empty() || target().capabilities.inline_ptx) return kept;
+  return select(intrinsic(Intrinsic::abs, kept) < 0x1p-14, 0, kept);
+}
 Expr magnitude_bits(const Expr& x) { return bitcast(x, int32) & INT32_MAX; }
 
 /// The power of two, with an exponent of at most `limit` in size, that brings a float32 with these bits to 2^`goal`.

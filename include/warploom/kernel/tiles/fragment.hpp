@@ -1,0 +1,101 @@
+#pragma once
+
+#include <optional>
+
+#include "warploom/kernel/collectives.hpp"
+#include "warploom/kernel/tiles/shared_tile.hpp"
+
+// Tiles that are spread over threads' registers. The whole workgroup calls everything here together.
+namespace warploom::kernel::tiles {
+
+/// One thread's values of a tile, each with its row and its column. Index it with `at(i, j)`.
+struct Fragment : matrix::Accumulators {
+  /// The threads that hold the same rows.
+  Team row_team;
+};
+
+/// Replaces each value by `function(value, row, column)`. Positions count from the tile's corner.
+Fragment map(Fragment fragment,
+             const std::function<Expr(const Expr& value, const Expr& row, const Expr& column)>& function);
+/// For each of the thread's rows, its subgroup's values in that row, combined.
+Exprs reduce_rows(const Fragment& fragment, const Combine& combine);
+/// Rounds the values into a tile, whose rows in memory are the fragment's: element (row, column) is (line, k) of a tile
+/// that lies along k. A `barrier` must come before it is read.
+void store(const SharedTile& destination, const Fragment& fragment);
+
+/// How a tile of sums is dealt out to the workgroup's subgroups, each of which takes one rectangle.
+struct Partition {
+  Unit unit;
+  int rows = 0;
+  int columns = 0;
+  int subgroups_down = 1;
+  int subgroups_across = 1;
+  auto operator<=>(const Partition&) const = default;
+
+  int threads(const DeviceInfo& device) const { return subgroups_down * subgroups_across * unit.on(device).threads; }
+  /// What a thread's Fragment will be like: its rows, its columns, and the neighbours in a run of those.
+  struct ThreadShare {
+    int rows, columns, run;
+  };
+  ThreadShare share(const DeviceInfo& device) const;
+  /// The least shared memory through which an opaque unit's sums can pass; 0 for other units.
+  int staging_bytes(const DeviceInfo& device) const;
+};
+
+/// A subgroup's lines of a or of b, over one instruction's depth: in registers, or for an opaque unit still in place.
+class Operand {
+ private:
+  friend class Sums;
+  /// For each block: its registers, or its index in `tile_`.
+  std::vector<Exprs> blocks_;
+  SharedTile tile_;
+};
+
+/// A tile of sums, in the registers where a matrix unit wants them. They start as zeros.
+class Sums {
+ public:
+  /// Shared memory of 4-byte elements, which `values` and `assign` use on an opaque unit.
+  struct Staging {
+    Memory memory;
+    int bytes;
+  };
+  /// Takes its own staging memory, if it needs some and is given none.
+  explicit Sums(const Partition& partition, std::optional<Staging> staging = {});
+
+  /// Adds the product of two tiles of one depth.
+  void mma(const SharedTile& a, const SharedTile& b) const;
+  /// The same, where a is the result of an earlier product that gave each subgroup whole rows. It is rounded to the
+  /// unit's dtype, and stays in registers where the layouts allow that.
+  void mma(const Fragment& a, const SharedTile& b) const;
+
+  // The same in steps, for a kernel that uses an operand twice. `k` is a multiple of the unit's depth.
+  Operand load_a(const SharedTile& a, int k) const;
+  Operand load_b(const SharedTile& b, int k) const;
+  void mma(const Operand& a, const Operand& b) const;
+
+  /// This thread's sums, in no stated order: enough for work that needs no position, on any unit.
+  const Vars& slots() const { return slots_; }
+  /// The sums with their positions. An opaque unit's go through shared memory.
+  Fragment values() const;
+  /// Takes a fragment with the rows and columns that `values` gives.
+  void assign(const Fragment& fragment) const;
+
+ private:
+  Operand load(const SharedTile& tile, bool is_a, int k) const;
+  /// For each of the slots, as `values` sees them, its place in the fragment.
+  Fragment positions(std::vector<int>& places) const;
+  /// Passes the blocks through the staging memory, as many at a time as fit.
+  void stage(const std::function<void(int block, const Expr& index)>& write,
+             const std::function<void(int block, const Expr& index)>& read) const;
+
+  Partition partition_;
+  const MatrixUnit& unit_;
+  /// The unit's, or for an opaque one the layout in which its sums are read from the staging memory.
+  FragmentLayout layout_;
+  int row_blocks_, column_blocks_;
+  Expr subgroup_, first_row_, first_column_;
+  Staging staging_{};
+  Vars slots_;
+};
+
+}  // namespace warploom::kernel::tiles

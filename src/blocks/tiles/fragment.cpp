@@ -1,0 +1,307 @@
+#include "warploom/kernel/tiles/fragment.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "blocks/tiles/layouts.hpp"
+#include "core/require.hpp"
+#include "lang/matrix.hpp"
+
+namespace warploom::kernel::tiles {
+namespace {
+
+using Kind = MatrixUnit::Kind;
+
+bool is_opaque(const MatrixUnit& unit) { return unit.kind == Kind::opaque; }
+
+/// An opaque unit's sums are read back in runs of up to four, by threads that go through the block in row-major order.
+FragmentLayout visible_layout(const MatrixUnit& unit) {
+  if (!is_opaque(unit)) return unit.sums;
+  const int run = std::min({4, unit.rows * unit.columns / unit.threads, unit.columns});
+  FragmentLayout layout;
+  for (int n = 1; n < unit.rows * unit.columns; n *= 2) {
+    (n >= run && n < run * unit.threads ? layout.thread_bits : layout.slot_bits)
+        .push_back({n / unit.columns, n % unit.columns});
+  }
+  return layout;
+}
+
+/// The different values, in rising order, that one coordinate takes over a thread's slots in `blocks` blocks.
+std::vector<int> offsets_of(const FragmentLayout& layout, int Step::* coordinate, int blocks, int block_length) {
+  std::vector<int> offsets;
+  for (int block = 0; block < blocks; ++block) {
+    for (int slot = 0; slot < layout.slots(); ++slot) {
+      offsets.push_back(block * block_length + position_of(layout.slot_bits, slot).*coordinate);
+    }
+  }
+  std::sort(offsets.begin(), offsets.end());
+  offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
+  return offsets;
+}
+
+int place_in(const std::vector<int>& offsets, int offset) {
+  return static_cast<int>(std::find(offsets.begin(), offsets.end(), offset) - offsets.begin());
+}
+
+/// In every layout of sums, the bits of a lane that move across a row are neighbours.
+Team row_team_of(const FragmentLayout& layout) {
+  Team team;
+  for (const Step& step : layout.thread_bits) {
+    if (step.column != 0) team.size *= 2;
+    if (team.size == 1) team.stride *= 2;
+  }
+  return team;
+}
+
+/// One block without a matrix unit. The thread has its own lines of a and of b, each with all of its k.
+void multiply_add_block(const MatrixUnit& unit, lang::Sums sums, const Exprs& a, const Exprs& b) {
+  const int per_word = elements_per_word(unit.operand_dtype);
+  const auto element = [&](const Exprs& words, int slot) {
+    return unpack_word(words[slot / per_word], slot % per_word, unit.operand_dtype);
+  };
+  for (int k = 0; k < unit.depth; ++k) {
+    for (int j = 0; j < std::ssize(sums); ++j)
+      sums[j] = matrix::multiply_add(element(a, k), element(b, j * unit.depth + k), sums[j]);
+  }
+}
+
+}  // namespace
+
+Fragment map(Fragment fragment, const std::function<Expr(const Expr&, const Expr&, const Expr&)>& function) {
+  for (int i = 0; i < fragment.row_count(); ++i) {
+    for (int j = 0; j < fragment.column_count(); ++j)
+      fragment.at(i, j) = function(fragment.at(i, j), fragment.rows[i], fragment.columns[j]);
+  }
+  return fragment;
+}
+
+Exprs reduce_rows(const Fragment& fragment, const Combine& combine) {
+  Exprs own;
+  for (int i = 0; i < fragment.row_count(); ++i) {
+    own.push_back(tree_reduce(Exprs(&fragment.at(i, 0), &fragment.at(i, 0) + fragment.column_count()), combine));
+  }
+  return team_reduce_each(fragment.row_team, own, combine);
+}
+
+void store(const SharedTile& destination, const Fragment& fragment) {
+  const SharedTile tile = destination.layout.along == Along::k ? destination : destination.transposed();
+  const DType dtype = tile.layout.dtype;
+  const int per_word = elements_per_word(dtype), run = std::min(fragment.run, 16 / itemsize(dtype));
+  require<Unsupported>(run >= per_word, "tiles: a fragment with runs of {} cannot be stored as {}", run, dtype);
+  for (int i = 0; i < fragment.row_count(); ++i) {
+    for (int j = 0; j < fragment.column_count(); j += run) {
+      Exprs words;
+      for (int n = 0; n < run; n += per_word)
+        words.push_back(pack_word(std::span(&fragment.at(i, j + n), per_word), dtype));
+      tile.memory.store_vector(tile.word_index(fragment.rows[i], fragment.columns[j]), words);
+    }
+  }
+}
+
+Partition::ThreadShare Partition::share(const DeviceInfo& device) const {
+  const MatrixUnit& hardware = unit.on(device);
+  const FragmentLayout layout = visible_layout(hardware);
+  const auto count = [&](int Step::* coordinate) {
+    return static_cast<int>(offsets_of(layout, coordinate, 1, 0).size());
+  };
+  return {rows / subgroups_down / hardware.rows * count(&Step::row),
+          columns / subgroups_across / hardware.columns * count(&Step::column), run_of(layout)};
+}
+
+int Partition::staging_bytes(const DeviceInfo& device) const {
+  const MatrixUnit& hardware = unit.on(device);
+  return is_opaque(hardware) ? subgroups_down * subgroups_across * hardware.rows * hardware.columns * 4 : 0;
+}
+
+Sums::Sums(const Partition& partition, std::optional<Staging> staging)
+    : partition_(partition),
+      unit_(partition.unit.on(target())),
+      layout_(visible_layout(unit_)),
+      row_blocks_(partition.rows / std::max(partition.subgroups_down * unit_.rows, 1)),
+      column_blocks_(partition.columns / std::max(partition.subgroups_across * unit_.columns, 1)) {
+  require(row_blocks_ > 0 && column_blocks_ > 0 &&
+              row_blocks_ * partition.subgroups_down * unit_.rows == partition.rows &&
+              column_blocks_ * partition.subgroups_across * unit_.columns == partition.columns,
+          "tiles: {} by {} sums do not divide among {} by {} subgroups in blocks of {} by {}", partition.rows,
+          partition.columns, partition.subgroups_down, partition.subgroups_across, unit_.rows, unit_.columns);
+  require(workgroup_size() == partition.threads(target()), "tiles: these sums need a workgroup of {} threads, not {}",
+          partition.threads(target()), workgroup_size());
+  subgroup_ = local_id() >> std::countr_zero(static_cast<unsigned>(unit_.threads));
+  first_row_ = subgroup_ / partition.subgroups_across * (row_blocks_ * unit_.rows);
+  first_column_ = subgroup_ % partition.subgroups_across * (column_blocks_ * unit_.columns);
+  slots_ = make_vars(row_blocks_ * column_blocks_ * layout_.slots(), constant(0, unit_.sum_dtype), "sum");
+  const int least = partition.staging_bytes(target());
+  if (least == 0) return;
+  staging_ = staging ? *staging : Staging{shared_memory(uint32, least / 4, {.name = "staging"}), least};
+  require(staging_.bytes >= least, "tiles: these sums need {} bytes of staging memory; got {}", least, staging_.bytes);
+}
+
+Operand Sums::load(const SharedTile& tile, bool is_a, int k) const {
+  const TileLayout& layout = tile.layout;
+  const int lines = is_a ? partition_.rows : partition_.columns;
+  require(layout.dtype == unit_.operand_dtype && layout.lines == lines && k % unit_.depth == 0 &&
+              k + unit_.depth <= layout.depth,
+          "tiles: {} must have {} lines of {}, and a depth that is a multiple of {}; got {} lines of {}, {} deep",
+          is_a ? "a" : "b", lines, unit_.operand_dtype, unit_.depth, layout.lines, layout.dtype, layout.depth);
+  const Expr& first_line = is_a ? first_row_ : first_column_;
+  const int block_lines = is_a ? unit_.rows : unit_.columns, count = is_a ? row_blocks_ : column_blocks_;
+  Operand operand;
+  operand.tile_ = tile;
+  if (!is_opaque(unit_)) {
+    operand.blocks_ = load_blocks(unit_, is_a ? unit_.a : unit_.b, tile, first_line, block_lines, count, k);
+    return operand;
+  }
+  require(!layout.swizzled, "tiles: an opaque unit cannot read a swizzled tile; use TileLayout::for_unit");
+  for (int block = 0; block < count; ++block)
+    operand.blocks_.push_back({tile.word_index(first_line, 0, block * block_lines, k)});
+  return operand;
+}
+
+Operand Sums::load_a(const SharedTile& a, int k) const { return load(a, true, k); }
+Operand Sums::load_b(const SharedTile& b, int k) const { return load(b, false, k); }
+
+void Sums::mma(const Operand& a, const Operand& b) const {
+  if (is_opaque(unit_)) {
+    const auto in_place = [](const Operand& x) {
+      lang::SharedBlocks blocks{x.tile_.memory,
+                                {},
+                                x.tile_.layout.pitch_bytes() / itemsize(x.tile_.memory.dtype()),
+                                x.tile_.layout.along == Along::lines};
+      for (const Exprs& block : x.blocks_) blocks.indices.push_back(block[0]);
+      return blocks;
+    };
+    return lang::mma(partition_.unit.index, slots_, in_place(a), in_place(b));
+  }
+  for (int i = 0; i < row_blocks_; ++i) {
+    for (int j = 0; j < column_blocks_; ++j) {
+      const auto sums = std::span(slots_).subspan((i * column_blocks_ + j) * layout_.slots(), layout_.slots());
+      if (partition_.unit.is_hardware()) {
+        lang::mma(partition_.unit.index, sums, a.blocks_[i], b.blocks_[j]);
+      } else {
+        multiply_add_block(unit_, sums, a.blocks_[i], b.blocks_[j]);
+      }
+    }
+  }
+}
+
+void Sums::mma(const SharedTile& a, const SharedTile& b) const {
+  require(a.layout.depth == b.layout.depth, "tiles: a is {} deep and b {}; they must be equal", a.layout.depth,
+          b.layout.depth);
+  for (int k = 0; k < a.layout.depth; k += unit_.depth) {
+    const Operand b_blocks = load_b(b, k);
+    mma(load_a(a, k), b_blocks);
+  }
+}
+
+void Sums::mma(const Fragment& a, const SharedTile& b) const {
+  const int depth = b.layout.depth;
+  const std::vector<int> rows = offsets_of(layout_, &Step::row, row_blocks_, unit_.rows);
+  const std::vector<int> columns = offsets_of(layout_, &Step::column, depth / unit_.columns, unit_.columns);
+  require(partition_.subgroups_across == 1 && a.rows.size() == rows.size() && a.columns.size() == columns.size(),
+          "tiles: a fragment to multiply must come from {} by {} sums, with one subgroup across in both products",
+          partition_.rows, depth);
+  if (is_opaque(unit_) || unit_.a.thread_bits != layout_.thread_bits) {
+    const SharedTile staged = SharedTile::allocate(TileLayout::for_unit(unit_, partition_.rows, depth), "operand");
+    store(staged, a);
+    barrier();
+    mma(staged, b);
+    return barrier();
+  }
+  for (int k = 0; k < depth; k += unit_.depth) {
+    Operand held;
+    for (int block = 0; block < row_blocks_; ++block) {
+      Exprs& registers = held.blocks_.emplace_back();
+      Exprs elements;
+      for (int slot = 0; slot < unit_.a.slots(); ++slot) {
+        const Step at = position_of(unit_.a.slot_bits, slot);
+        elements.push_back(a.at(place_in(rows, block * unit_.rows + at.row), place_in(columns, k + at.column)));
+        if (std::ssize(elements) < elements_per_word(unit_.operand_dtype)) continue;
+        registers.push_back(as_register(unit_, pack_word(elements, unit_.operand_dtype)));
+        elements.clear();
+      }
+    }
+    mma(held, load_b(b, k));
+  }
+}
+
+Fragment Sums::positions(std::vector<int>& places) const {
+  const std::vector<int> rows = offsets_of(layout_, &Step::row, row_blocks_, unit_.rows);
+  const std::vector<int> columns = offsets_of(layout_, &Step::column, column_blocks_, unit_.columns);
+  const Position own = position_of(layout_.thread_bits, local_id());
+  Fragment fragment{{.run = run_of(layout_), .values = Exprs(slots_.size())}, row_team_of(layout_)};
+  for (const int row : rows) fragment.rows.push_back(first_row_ + own.row + row);
+  for (const int column : columns) fragment.columns.push_back(first_column_ + own.column + column);
+  for (int n = 0; n < std::ssize(slots_); ++n) {
+    const int block = n / layout_.slots();
+    const Step at = position_of(layout_.slot_bits, n % layout_.slots());
+    places.push_back(place_in(rows, block / column_blocks_ * unit_.rows + at.row) * fragment.column_count() +
+                     place_in(columns, block % column_blocks_ * unit_.columns + at.column));
+  }
+  return fragment;
+}
+
+void Sums::stage(const std::function<void(int, const Expr&)>& write,
+                 const std::function<void(int, const Expr&)>& read) const {
+  const int blocks = row_blocks_ * column_blocks_, block_size = unit_.rows * unit_.columns;
+  const int at_once = std::min(staging_.bytes / partition_.staging_bytes(target()), blocks);
+  for (int first = 0; first < blocks; first += at_once) {
+    for (const auto* half : {&write, &read}) {
+      for (int i = 0; i < at_once && first + i < blocks; ++i)
+        (*half)(first + i, subgroup_ * (at_once * block_size) + i * block_size);
+      barrier();
+    }
+  }
+}
+
+Fragment Sums::values() const {
+  std::vector<int> places;
+  Fragment fragment = positions(places);
+  const int slots = layout_.slots(), run = fragment.run;
+  if (!is_opaque(unit_)) {
+    for (std::size_t n = 0; n < slots_.size(); ++n) fragment.values[places[n]] = slots_[n];
+    return fragment;
+  }
+  const Expr own = (local_id() & (unit_.threads - 1)) * run;
+  stage(
+      [&](int block, const Expr& index) {
+        lang::store_sums(partition_.unit.index, std::span(slots_).subspan(block * slots, slots),
+                         {staging_.memory, {index}, unit_.columns});
+      },
+      [&](int block, const Expr& index) {
+        for (int slot = 0; slot < slots; slot += run) {
+          const Exprs words = staging_.memory.load_vector(index + own + slot * unit_.threads, run);
+          for (int i = 0; i < run; ++i)
+            fragment.values[places[block * slots + slot + i]] = bitcast(words[i], unit_.sum_dtype);
+        }
+      });
+  return fragment;
+}
+
+void Sums::assign(const Fragment& fragment) const {
+  require(fragment.values.size() == slots_.size(), "tiles: a thread has {} sums, but was assigned {}", slots_.size(),
+          fragment.values.size());
+  std::vector<int> places;
+  const int slots = layout_.slots(), run = positions(places).run;
+  if (!is_opaque(unit_)) {
+    for (std::size_t n = 0; n < slots_.size(); ++n) slots_[n] = fragment.values[places[n]];
+    return;
+  }
+  const Expr own = (local_id() & (unit_.threads - 1)) * run;
+  stage(
+      [&](int block, const Expr& index) {
+        for (int slot = 0; slot < slots; slot += run) {
+          Exprs words;
+          for (int i = 0; i < run; ++i) {
+            words.push_back(bitcast(cast(fragment.values[places[block * slots + slot + i]], unit_.sum_dtype),
+                                    staging_.memory.dtype()));
+          }
+          staging_.memory.store_vector(index + own + slot * unit_.threads, words);
+        }
+      },
+      [&](int block, const Expr& index) {
+        lang::load_sums(partition_.unit.index, std::span(slots_).subspan(block * slots, slots),
+                        {staging_.memory, {index}, unit_.columns});
+      });
+}
+
+}  // namespace warploom::kernel::tiles

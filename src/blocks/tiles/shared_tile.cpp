@@ -1,0 +1,67 @@
+#include "warploom/kernel/tiles/shared_tile.hpp"
+
+#include <bit>
+
+#include "core/require.hpp"
+
+namespace warploom::kernel::tiles {
+
+TileLayout TileLayout::for_unit(const MatrixUnit& unit, int lines, int depth, Along along) {
+  TileLayout layout{unit.operand_dtype, lines, depth, along};
+  require(std::has_single_bit(static_cast<unsigned>(lines)) && std::has_single_bit(static_cast<unsigned>(depth)) &&
+              layout.row_bytes() >= 16,
+          "tiles: a tile's sides are powers of two, and its rows have at least 16 bytes; got {} by {} of {}", lines,
+          depth, layout.dtype);
+  // An opaque unit is told only a stride.
+  layout.swizzled =
+      unit.kind != MatrixUnit::Kind::opaque && layout.row_bytes() >= (itemsize(layout.dtype) < 4 ? 64 : 128);
+  return layout;
+}
+
+SharedTile SharedTile::allocate(const TileLayout& layout, std::string_view name) {
+  const DType word = word_dtype(layout.dtype);
+  return {layout, shared_memory(word, layout.bytes() / itemsize(word), {.name = name, .alignment = 128})};
+}
+
+SharedTile SharedTile::transposed() const {
+  SharedTile view = *this;
+  std::swap(view.layout.lines, view.layout.depth);
+  view.layout.along = layout.along == Along::k ? Along::lines : Along::k;
+  return view;
+}
+
+Expr SharedTile::word_index(const Expr& line, const Expr& k, int more_lines, int more_k) const {
+  const bool along_k = layout.along == Along::k;
+  const int word_bytes = itemsize(word_dtype(layout.dtype));
+  const int per_word = elements_per_word(layout.dtype);
+  const int pitch = layout.pitch_bytes() / word_bytes;
+  const int more_rows = along_k ? more_lines : more_k;
+  const int more_words = (along_k ? more_k : more_lines) / per_word;
+  const Expr row = along_k ? line : k;
+  const Expr word = (along_k ? k : line) >> std::countr_zero(static_cast<unsigned>(per_word));
+  if (!layout.swizzled) return first_word + (row * pitch + word) + (more_rows * pitch + more_words);
+
+  // The threads that load together cover one chunk of 8 rows or, if elements are wide, two chunks of 4 rows. Rows of 64
+  // bytes share the 128 bytes of the banks in pairs.
+  const int banks = 128 / word_bytes;
+  const int period = per_word > 1 || (layout.dtype == float32 && along_k) ? 8 : 4;
+  const Expr near_row = row + more_rows % period;
+  const Expr shift = pitch < banks ? (near_row & 6) * (banks / 16) : (near_row & (period - 1)) * (banks / period);
+  const int rest = (more_rows - more_rows % period) * pitch + more_words - more_words % banks;
+  return first_word + (near_row * pitch + ((word + more_words % banks) ^ shift)) + rest;
+}
+
+Expr pack_word(std::span<const Expr> elements, DType dtype) {
+  if (is_half(dtype)) return pack_halves(cast(elements[0], float32), cast(elements[1], float32), dtype);
+  if (dtype != int8) return cast(elements[0], dtype);
+  Expr word = constant(0, uint32);
+  for (int i = 0; i < 4; ++i) word = word | (bitcast(cast(elements[i], int32), uint32) & 0xff) << 8 * i;
+  return word;
+}
+
+Expr unpack_word(const Expr& word, int position, DType dtype) {
+  if (is_half(dtype)) return unpack_half(word, position, dtype);
+  return dtype == int8 ? bitcast(word << 8 * (3 - position), int32) >> 24 : word;
+}
+
+}  // namespace warploom::kernel::tiles

@@ -1,0 +1,176 @@
+// Small kernels that use all of the tile layer, on every kind of matrix unit.
+#include "warploom/kernel/tiles.hpp"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "warploom/warploom.hpp"
+
+namespace warploom::kernel::tiles {
+namespace {
+
+using matrix::Matrix;
+using matrix::MatrixSpec;
+
+constexpr int queries = 64;
+constexpr int head = 32;
+
+std::vector<std::string> device_names() {
+  std::vector<std::string> names{"cpu:turing", "cpu:ampere", "cpu:cdna3", "cpu:rdna3", "cpu:opaque"};
+  for (const Device device : devices()) {
+    // Without matrix units a software driver would only repeat what cpu shows, and slowly.
+    const DeviceInfo& info = device.info();
+    if (info.is_gpu || info.backend == "cpu" || !info.matrix_units.empty()) names.push_back(device.str());
+  }
+  return names;
+}
+
+Array as_batch(const Array& x) { return expand_dims(expand_dims(x)); }
+Array draw(std::int64_t rows, std::uint32_t seed) {
+  return random::normal({rows, head}, {.seed = seed, .std = 0.5, .dtype = float16, .device = "cpu"});
+}
+
+/// The weights are rounded to float16 before the second product, which costs up to 2^-11 of each term.
+void expect_close(const Array& got, const Array& want) {
+  const double error = max(abs(reshape(got.to("cpu"), want.shape()) - want)).item<double>();
+  EXPECT_LT(error, 1e-3 * max(abs(want)).item<double>());
+}
+
+Partition whole_rows(int columns) { return {Unit::best(target(), float16), queries, columns, 4, 1}; }
+TileLayout layout(int lines, int depth, Along along = Along::k) {
+  return TileLayout::for_unit(whole_rows(head).unit.on(target()), lines, depth, along);
+}
+Matrix result(std::string_view name) { return Matrix::output(name, {.dense = true}, int32); }
+
+/// Starts to copy a matrix of any strides into shared memory.
+SharedTile load(std::string_view name) {
+  SharedTile tile = SharedTile::allocate(layout(queries, head), name);
+  copy(tile, {GlobalTile::strided(Matrix::input(name, {.dtype = float16}, int32))});
+  return tile;
+}
+
+struct ForwardSpec {
+  PackedOperand::Spec keys, values;
+  auto operator<=>(const ForwardSpec&) const = default;
+};
+
+/// Attention with an online softmax, over blocks of keys.
+void attention(const ForwardSpec& spec) {
+  constexpr int block = 32;
+  set_workgroup_size(whole_rows(head).threads(target()));
+  const SharedTile q = load("q");
+  // Both are given transposed, so that the pipeline walks through the keys.
+  const PackedOperand keys("keys", spec.keys), values("values", spec.values);
+  const Pipeline pipeline({layout(head, block, Along::lines), layout(head, block, Along::lines)},
+                          target().capabilities.async_copies ? 3 : 2);
+  const Sums out(whole_rows(head));
+  const int rows = whole_rows(head).share(target()).rows;
+  const Vars peak = make_vars(rows, -1e30f), total = make_vars(rows, 0.0f);
+  const auto scale_rows = [](Fragment x, const Exprs& factors) {
+    for (int i = 0; i < x.row_count(); ++i) {
+      for (int j = 0; j < x.column_count(); ++j) x.at(i, j) = x.at(i, j) * factors[i];
+    }
+    return x;
+  };
+
+  pipeline.run((keys.depth() + block - 1) / block, {{keys.tile()}, {values.tile()}},
+               [&](const Expr& step, Stage& stage) {
+                 const Sums scores(whole_rows(block));
+                 scores.mma(q, stage[0].transposed());
+                 stage.prefetch();
+                 Fragment p = map(scores.values(), [&](const Expr& score, const Expr&, const Expr& key) {
+                   return select(step * block + key < keys.depth(), score, -1e30f);
+                 });
+                 const Exprs greatest = reduce_rows(p, [](const Expr& a, const Expr& b) { return max(a, b); });
+                 Exprs fade;
+                 for (int i = 0; i < rows; ++i) {
+                   fade.push_back(exp(peak[i] - max(peak[i], greatest[i])));
+                   peak[i] = max(peak[i], greatest[i]);
+                   for (int j = 0; j < p.column_count(); ++j) p.at(i, j) = exp(p.at(i, j) - peak[i]);
+                 }
+                 const Exprs sums = reduce_rows(p, std::plus<>());
+                 for (int i = 0; i < rows; ++i) total[i] = total[i] * fade[i] + sums[i];
+                 out.assign(scale_rows(out.values(), fade));
+                 out.mma(p, stage[1]);
+               });
+  Exprs reciprocals;
+  for (const Expr& sum : read(total)) reciprocals.push_back(1 / sum);
+  result("out").store({.row = 0, .column = 0}, scale_rows(out.values(), reciprocals));
+}
+
+/// Its gradients for one block of keys, which need transposed views, and fragments as shared operands.
+void attention_backward(const NoSpec& /*spec*/) {
+  set_workgroup_size(whole_rows(head).threads(target()));
+  const SharedTile q = load("q"), k = load("k"), v = load("v"), grad = load("grad");
+  const Buffer lse = input("lse", float32);
+  barrier();
+  const auto product = [](int columns, const auto& a, const SharedTile& b) {
+    const Sums sums(whole_rows(columns));
+    sums.mma(a, b);
+    return sums.values();
+  };
+  const Fragment p = map(product(queries, q, k),
+                         [&](const Expr& score, const Expr& row, const Expr&) { return exp(score - lse[row]); });
+  Fragment ds = product(queries, grad, v);
+  for (std::size_t n = 0; n < ds.values.size(); ++n) ds.values[n] = ds.values[n] * p.values[n];
+  const Exprs delta = reduce_rows(ds, std::plus<>());
+  for (int i = 0; i < ds.row_count(); ++i) {
+    for (int j = 0; j < ds.column_count(); ++j) ds.at(i, j) = ds.at(i, j) - p.at(i, j) * delta[i];
+  }
+
+  const Matrix out = result("gradients");
+  out.store({.row = 0, .column = 0}, product(head, ds, k.transposed()));
+  const SharedTile weights = SharedTile::allocate(layout(queries, queries));
+  const auto store_transposed_product = [&](int row, const Fragment& a, const SharedTile& b) {
+    store(weights, a);
+    barrier();
+    out.store({.row = row, .column = 0}, product(head, weights.transposed(), b.transposed()));
+    barrier();
+  };
+  store_transposed_product(queries, ds, q);
+  store_transposed_product(2 * queries, p, grad);
+}
+
+TEST(Tiles, AttentionFeedsOneProductToTheNext) {
+  const Array q = draw(queries, 1), k = draw(100, 2), v = draw(100, 3);
+  const Array want = matmul(softmax(matmul(q.astype(float64), k.astype(float64).T())), v.astype(float64));
+  for (const Device device : device_names()) {
+    SCOPED_TRACE(device.str());
+    Arguments arguments;
+    Matrix::append(arguments, as_batch(q.to(device)));
+    const ForwardSpec spec{PackedOperand::append(arguments, as_batch(k.to(device).T()), Along::lines),
+                           PackedOperand::append(arguments, as_batch(v.to(device).T()), Along::lines)};
+    const Array out = empty({1, 1, queries, head}, {float32, device});
+    Matrix::append(arguments, out);
+    Kernel("attention", attention).launch(device, spec, 1, arguments);
+    expect_close(out, want);
+  }
+}
+
+TEST(Tiles, AttentionsGradientsUseTransposedTiles) {
+  const std::vector<Array> inputs{draw(queries, 1), draw(queries, 2), draw(queries, 3), draw(queries, 4)};
+  const auto wide = [&](int i) { return inputs[i].astype(float64); };
+  const Array scores = matmul(wide(0), wide(1).T()), p = softmax(scores), dp = matmul(wide(3), wide(2).T());
+  const Array ds = p * (dp - sum(p * dp, {.axis = 1, .keepdims = true}));
+  const Array want = concat({matmul(ds, wide(1)), matmul(ds.T(), wide(0)), matmul(p.T(), wide(3))});
+  for (const Device device : device_names()) {
+    if (device.info().max_shared_bytes < 48 << 10) continue;
+    SCOPED_TRACE(device.str());
+    Arguments arguments;
+    for (const Array& x : inputs) Matrix::append(arguments, as_batch(x.to(device)));
+    arguments.emplace_back(logsumexp(scores, {.axis = 1}).astype(float32).to(device));
+    const Array out = empty({1, 1, 3 * queries, head}, {float32, device});
+    Matrix::append(arguments, out);
+    Kernel("attention_backward", attention_backward).launch(device, {}, 1, arguments);
+    expect_close(out, want);
+  }
+}
+
+TEST(Tiles, SumsThatDoNotDivideAreRefused) {
+  const auto uneven = [](const NoSpec&) { Sums({Unit::best(target(), float16), 48, 64, 2, 4}); };
+  EXPECT_THAT([&] { Kernel<NoSpec>("uneven", uneven).launch("cpu:ampere", {}, 1, {}); },
+              testing::ThrowsMessage<InvalidArgument>(testing::HasSubstr("48 by 64 sums do not divide")));
+}
+
+}  // namespace
+}  // namespace warploom::kernel::tiles
