@@ -19,7 +19,9 @@ def usual_draws(place):
     """The slower a compiler, the fewer."""
     if place in ("cpu", *SIMULATORS):
         return 360 if place == "cpu" else 96
-    return 24 if is_software(("opencl", "vulkan"), place) else 48
+    if is_software(("opencl", "vulkan"), place):
+        return len(FAMILIES)
+    return 24 if is_software("webgpu", place) else 48
 
 
 def pytest_generate_tests(metafunc):
