@@ -99,13 +99,15 @@ def test_an_old_card_with_only_nvrtc_13_says_what_to_install(play, cards):
     play(refuse_the_old_card, cards, ["13"], len(cards) - 1)
 
 
-def take_softmax_in_clusters():
+def use_hoppers_instructions():
+    half = wl.empty((256, 256), "float16")
+    assert launches(wl.matmul, half, half)[0].kernel == "matmul_hopper"
     for dtype in ("float32", "float64"):
         assert launches(wl.softmax, wl.empty((256, 65536), dtype))[-1].cluster_size > 1
 
 
-def test_the_first_nvrtc_12_compiles_a_clustered_softmax(play):
-    play(take_softmax_in_clusters, [H100], ["12.0"])
+def test_the_first_nvrtc_12_compiles_for_hopper(play):
+    play(use_hoppers_instructions, [H100], ["12.0"])
 
 
 def keep_to_clusters_of(largest):
