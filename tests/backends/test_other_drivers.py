@@ -1,5 +1,6 @@
 """OpenCL and WebGPU drivers that we lack, played by the software ones with other limits or in disguise."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 import warploom as wl
 from harness import browser, workloads
-from harness.devices import missing_compiler, missing_device
+from harness.devices import default_device, missing_compiler, missing_device
 from harness.programs import ROOT, call_apart, shared_library
 
 HERE = Path(__file__).parent
@@ -28,6 +29,13 @@ def check_families(names, threads):
         workloads.run(name, np.random.default_rng(0), lambda: 40)
     x = np.random.default_rng(0).permutation(5000).astype("float32")
     assert wl.topk(wl.asarray(x), 1500).values.tolist() == list(range(4999, 3499, -1))
+
+
+@pytest.mark.parametrize("name", workloads.FAMILIES)
+def test_a_limit_on_threads_that_is_no_power_of_two(name):
+    lengths = itertools.cycle([21, 13] if name == "conv" else [130, 97])
+    with default_device(wl.Device("cpu:small")):
+        workloads.run(name, np.random.default_rng(0), lambda: next(lengths))
 
 
 def test_opencl_with_128_threads_a_workgroup(pocl):

@@ -212,9 +212,10 @@ void choose_tile(TiledSpec& spec, const MapProblem& problem, int axis) {
   spec.edge_width = shape[axis] % spec.width == 0 && shape.back() % spec.width == 0 ? spec.width : 1;
   const int threads =
       runtime::choose("transpose.threads", device.vector_bytes == 0 ? 1024 : 256, {128, 256, 512, 1024});
+  // The threads must divide the tile.
+  const auto most = static_cast<int>(std::bit_floor(static_cast<unsigned>(device.max_workgroup_size)));
   // A few small runs each would leave too few bytes in flight.
-  spec.threads = std::min(
-      {threads, device.max_workgroup_size, side * side / (device.is_gpu ? std::max(8, 2 * spec.width) : spec.width)});
+  spec.threads = std::min({threads, most, side * side / (device.is_gpu ? std::max(8, 2 * spec.width) : spec.width)});
 }
 
 }  // namespace
