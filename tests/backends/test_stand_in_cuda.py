@@ -128,13 +128,14 @@ def test_a_partition_gets_no_cluster_that_it_cannot_hold(play, card, largest, en
     play(keep_to_clusters_of, [card], ["12.8"], largest, **environment)
 
 
-def test_the_chained_fft_orders_its_tiles_by_ticket():
-    """A tile waits for those before it, which must therefore have started. A workgroup's number does not show that."""
+def test_the_chained_fft_waits_a_bounded_time():
+    """A tile waits for others, which need not have started. tests/ops/test_fft.py runs it with no patience at all."""
     x = wl.empty((64, 512, 512), "complex64", wl.offline_device("cuda:sm_90a"))
-    chain = launches(wl.fft.fft2, x)[-1]
-    assert chain.kernel == "fft_chain"
-    assert "atomicAdd" in chain.source
-    assert "group_id" not in chain.source.replace("group_id = blockIdx.x", "")
+    chain, late_tiles = launches(wl.fft.fft2, x)[-2:]
+    assert chain.kernel == late_tiles.kernel == "fft_chain"
+    assert "< patience_;" in chain.source
+    assert "while (true)" not in chain.source and " bra " not in chain.source
+    assert "ld.acquire" not in late_tiles.source
 
 
 def use_streams_of_two_cards():

@@ -124,7 +124,7 @@ def test_random_planes_agree_with_numpy(device, request):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("lag", [0, 13])
+@pytest.mark.parametrize(("lag", "patience"), [(0, 8192), (13, 8192), (13, 0)])
 @pytest.mark.parametrize(
     ("name", "shape"),
     [
@@ -139,12 +139,12 @@ def test_random_planes_agree_with_numpy(device, request):
         ("fftn", (3, 70, 64, 64)),
     ],
 )
-def test_passes_in_one_kernel(device, name, shape, lag):
+def test_passes_in_one_kernel(device, name, shape, lag, patience):
     skip_unless(device, lambda info: info.capabilities.inline_ptx)
     host = noise(np.random.default_rng(0), shape, "float32" if name.startswith("r") else "complex64")
     options = {"axes": (1, 2, 3)} if name == "fftn" else {}
     x, want = wl.asarray(host), getattr(np.fft, name)(host + np.float64(0), **options)
-    with wl.forced_plan({"fft.chain": 1, "fft.chain_lag_mib": lag}):
+    with wl.forced_plan({"fft.chain": 1, "fft.chain_lag_mib": lag, "fft.chain_patience": patience}):
         plan = wl.observe_plan(lambda: getattr(wl.fft, name)(x, **options))
         assert plan.launches[-1].kernel == "fft_chain"
         for _ in range(3):

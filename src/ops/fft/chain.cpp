@@ -12,8 +12,9 @@
 
 // Two passes in one kernel. The signals are cut into slabs, and the grid into turns. Turn t has the first pass's tiles
 // of slab t, and then the second's of slab t - lag, which wait until all of the first's have been counted. So a
-// workgroup only ever waits for tiles with lower numbers. It draws its own number as a ticket when it starts, so those
-// are under way, in whatever order the GPU starts workgroups. The measurements are from an H100.
+// workgroup only ever waits for those with lower numbers, which GPUs start first. CUDA does not promise that, so the
+// wait is bounded: a tile that runs out of patience goes on a list, which a second launch works off. That costs less
+// than numbering the workgroups by ticket, which took up to 10% longer. The measurements are from an H100.
 namespace warploom::ops::fft {
 namespace {
 
@@ -25,17 +26,17 @@ red.release.gpu.global.add.s32 [%0], 1;
 #else
 membar.gl; red.global.add.s32 [%0], 1;
 #endif)";
-constexpr const char* await_tiles = R"({ .reg .s32 seen; .reg .pred early; RETRY:
-#if __CUDA_ARCH__ >= 700
-ld.acquire.gpu.global.s32 seen, [%0];
+constexpr const char* read_count = R"(#if __CUDA_ARCH__ >= 700
+ld.acquire.gpu.global.s32 %0, [%1];
 #else
-ld.volatile.global.s32 seen, [%0]; membar.gl;
-#endif
-setp.lt.s32 early, seen, %1; @early bra RETRY; })";
+ld.volatile.global.s32 %0, [%1]; membar.gl;
+#endif)";
 
 struct ChainSpec {
   PassSpec first, second;
   int resident_workgroups = 0;
+  /// The second launch.
+  bool takes_late_tiles = false;
   auto operator<=>(const ChainSpec&) const = default;
 
   int threads() const { return std::max(first.tile.workgroup_size(), second.tile.workgroup_size()); }
@@ -65,21 +66,31 @@ struct Role {
   Expr slab_sequences, tiles;
 };
 
-/// How many workgroups have started before this one, counted in `counters[place]`.
-Expr draw_ticket(const Buffer& counters, const Expr& place) {
-  const Shared<std::int32_t> ticket(1, {.name = "ticket"});
-  when(local_id() == 0, [&] { ticket[0] = counters.atomic(Atomic::add, place, 1); });
+/// Whether the counter at `address` reaches `wanted` within `patience` looks. If so, the workgroup sees what was stored
+/// before it did.
+Expr await_count(const Expr& address, const Expr& wanted, const Expr& patience) {
+  const Shared<std::int32_t> outcome(1, {.name = "outcome"});
+  when(local_id() == 0, [&] {
+    const Var<int> seen(0, "seen");
+    for ([[maybe_unused]] const Expr look : loop(0, patience, 1, {.unroll = 1})) {
+      seen = native({.text = read_count, .results = {int32}, .inputs = {address}})[0];
+      break_if(seen >= wanted);
+    }
+    outcome[0] = seen;
+  });
   barrier();
-  return assume_uniform(ticket.load(0));
+  return assume_uniform(outcome.load(0)) >= wanted;
 }
 
 void chain_kernel(const ChainSpec& spec) {
-  set_workgroup_size(spec.threads());
-  set_resident_workgroups(spec.resident_workgroups);
+  set_workgroup_size(spec.takes_late_tiles ? spec.second.tile.workgroup_size() : spec.threads());
+  set_resident_workgroups(spec.takes_late_tiles ? 1 : spec.resident_workgroups);
   const Role first(spec.first, "first_");
   const Role second(spec.second, "second_");
-  // For each slab, the first pass's tiles that are done; and then the tickets drawn.
+  // For each slab, the first pass's tiles that are done; and then the length of `late`.
   const Buffer finished = output("finished", int32);
+  const Buffer late = output("late", int32);
+  const Expr patience = scalar("patience", int32);
   const Expr slabs = scalar("slabs", int32);
   const Expr lag = scalar("lag", int32);
   const Divisor turn_tiles("turn_tiles", int32);
@@ -87,7 +98,16 @@ void chain_kernel(const ChainSpec& spec) {
   const int bytes = std::max(shared_bytes(spec.first.tile, target()), shared_bytes(spec.second.tile, target()));
   const Memory shared = shared_memory(dtype, bytes / itemsize(dtype), {.name = "tile"});
 
-  const Divisor::Result place = turn_tiles.divide(draw_ticket(finished, slabs));
+  if (spec.takes_late_tiles) {
+    for (const Expr i : loop(group_id(), assume_uniform(finished.load(slabs)), group_count(), {.unroll = 1})) {
+      const Divisor::Result place = turn_tiles.divide(assume_uniform(late.load(i)));
+      second.run(shared, place.quotient - lag, place.remainder - first.tiles);
+      barrier();
+    }
+    return;
+  }
+
+  const Divisor::Result place = turn_tiles.divide(group_id());
   const Expr turn = place.quotient, tile = place.remainder;
   const auto counter = [&](const Expr& slab) { return finished.address() + cast(slab, int64) * 4; };
   when((tile < first.tiles) & (turn < slabs), [&] {
@@ -98,9 +118,11 @@ void chain_kernel(const ChainSpec& spec) {
   });
   when((tile >= first.tiles) & (turn >= lag), [&] {
     second.dismiss_spare_threads();
-    when(local_id() == 0, [&] { native({.text = await_tiles, .inputs = {counter(turn - lag), first.tiles}}); });
-    barrier();
-    second.run(shared, turn - lag, tile - first.tiles);
+    when(await_count(counter(turn - lag), first.tiles, patience), [&] {
+      second.run(shared, turn - lag, tile - first.tiles);
+    }).otherwise([&] {
+      when(local_id() == 0, [&] { late.store(finished.atomic(Atomic::add, slabs, 1), group_id()); });
+    });
   });
 }
 
@@ -134,7 +156,7 @@ void launch_together(Pass first, Pass second, std::int64_t signals, std::int64_t
   const Device device = first.output.array.device();
   const int longest = std::max(first.length, second.length);
   const PlannedPass passes[] = {plan_for_chain(std::move(first), longest), plan_for_chain(std::move(second), longest)};
-  const ChainSpec spec = join(passes[0].spec(), passes[1].spec(), device.info());
+  ChainSpec spec = join(passes[0].spec(), passes[1].spec(), device.info());
 
   const std::int64_t slab_signals = std::min(ceil_div(512 << 10, bytes), signals);
   const std::int64_t slabs = ceil_div(signals, slab_signals);
@@ -150,9 +172,14 @@ void launch_together(Pass first, Pass second, std::int64_t signals, std::int64_t
     arguments.insert(arguments.end(), {sequences, tiles});
     turn_tiles += tiles;
   }
-  arguments.insert(arguments.end(), {fill(empty({slabs + 1}, {int32, device}), 0), slabs, lag});
+  // Each look goes to the L2 cache, so these are some milliseconds.
+  const int patience = runtime::choose("fft.chain_patience", 8192, {0, 8192});
+  arguments.insert(arguments.end(), {fill(empty({slabs + 1}, {int32, device}), 0),
+                                     empty({slabs * turn_tiles}, {int32, device}), patience, slabs, lag});
   Divisor::append(arguments, turn_tiles, int32);
   Kernel("fft_chain", chain_kernel).launch(device, spec, (slabs + lag) * turn_tiles, arguments);
+  spec.takes_late_tiles = true;
+  Kernel("fft_chain", chain_kernel).launch(device, spec, device.info().compute_units, arguments);
 }
 
 }  // namespace
