@@ -15,13 +15,15 @@ struct SourceKernelOptions {
   int workgroup_size = 256;
   /// The element type that the source was written for. It binds only the elementwise call.
   DType dtype = float32;
+  /// In which real numbers are passed: float32, or float64 as `double` in CUDA, HIP and OpenCL.
+  DType scalar_dtype = float32;
 };
 
 /// A kernel written by hand, for any of "cuda", "hip" (which falls back on "cuda"), "opencl", "wgsl" and "metal".
 ///
 /// Its entry point has the kernel's name. It takes a pointer for each input, one for each output, and then the numbers:
-/// integers as int, and reals as float. In WGSL the arrays are bindings 1, 2, ... of group 0, `read` and `read_write`,
-/// and the numbers are the fields of a uniform struct at binding 0.
+/// integers as int, and reals as float or double. In WGSL the arrays are bindings 1, 2, ... of group 0, `read` and
+/// `read_write`, and the numbers are the fields of a uniform struct at binding 0.
 class SourceKernel {
  public:
   using Sources = std::map<std::string, std::string, std::less<>>;

@@ -72,14 +72,16 @@ std::vector<Array> to_arrays(const nb::sequence& objects, const AsArrayOptions& 
 void bind_source_kernel(nb::module_& module) {
   nb::class_<SourceKernel>(module, "SourceKernel",
                            "A kernel written by hand. Its entry point has its name, and takes a pointer for each input "
-                           "and each output, and then the numbers as int or float.")
+                           "and each output, and then the numbers: integers as int, and reals in `scalar_dtype`.")
       .def(
           "__init__",
           [](SourceKernel* self, std::string name, const std::map<std::string, std::string>& sources,
-             int workgroup_size, DType dtype) {
-            new (self) SourceKernel(std::move(name), {sources.begin(), sources.end()}, {workgroup_size, dtype});
+             int workgroup_size, DType dtype, DType scalar_dtype) {
+            new (self)
+                SourceKernel(std::move(name), {sources.begin(), sources.end()}, {workgroup_size, dtype, scalar_dtype});
           },
-          "name"_a, "sources"_a, "workgroup_size"_a = SourceKernelOptions().workgroup_size, "dtype"_a = "float32")
+          "name"_a, "sources"_a, "workgroup_size"_a = SourceKernelOptions().workgroup_size, "dtype"_a = "float32",
+          "scalar_dtype"_a = "float32")
       .def_prop_ro("name", &SourceKernel::name)
       .def(
           "supports",

@@ -104,7 +104,11 @@ SourceKernel::SourceKernel(std::string name, Sources sources, const SourceKernel
       "SourceKernel: the name must be that of the entry point; got '{}'", name);
   require(!sources.empty(), "{}: there is no source", name);
   require(options.workgroup_size > 0, "{}: workgroup_size must be positive; got {}", name, options.workgroup_size);
+  require(options.scalar_dtype == float32 || options.scalar_dtype == float64,
+          "{}: scalar_dtype must be float32 or float64; got {}", name, options.scalar_dtype);
   for (const auto& [target, text] : sources) {
+    require(options.scalar_dtype == float32 || (target != "wgsl" && target != "metal"),
+            "{}: {} source cannot take float64 numbers", name, target);
     require(std::count(std::begin(api::targets), std::end(api::targets), target) == 1,
             "{}: '{}' is not a target; those are cuda, hip, opencl, wgsl and metal", name, target);
     require(text.find(name) != std::string::npos, "{0}: the {1} source has no entry point named {0}", name, target);
@@ -133,7 +137,7 @@ void SourceKernel::launch(std::int64_t workgroups, const std::vector<Array>& inp
   for (const Array& x : outputs) arguments.emplace_back(can_bind(x) ? x : copy(x));
   for (const Scalar number : numbers) {
     require(number.kind() != Scalar::Kind::complex, "{}: pass a complex number as its two parts", name());
-    spec.numbers.push_back(number.kind() == Scalar::Kind::real ? float32 : int32);
+    spec.numbers.push_back(number.kind() == Scalar::Kind::real ? options().scalar_dtype : int32);
     arguments.emplace_back(number);
   }
   kernel::Kernel(name(), declare).launch(device, spec, workgroups, arguments);

@@ -54,6 +54,15 @@ def variant(op, function, **options):
         wl.registry.remove_variant(op, "mine")
 
 
+def test_reals_may_be_passed_as_double(device):
+    sources = {target: LEAKY[target].replace("float", "double") for target in ("cuda", "opencl")}
+    precise = wl.SourceKernel("leaky", sources, dtype="float64", scalar_dtype="float64")
+    with pytest.raises(wl.InvalidArgument, match="wgsl source cannot take float64"):
+        wl.SourceKernel("leaky", LEAKY, scalar_dtype="float64")
+    if precise.supports(device) and device.info.capabilities.float64:
+        assert precise(wl.asarray([-1, 2], dtype="float64"), 0.1).tolist() == [-0.1, 2]
+
+
 def test_the_elementwise_call_takes_any_view(compiler):
     x = wl.asarray(X)
     for view in (lambda a: a, lambda a: a.T, lambda a: a[7:], lambda a: a[::-2, 1::3], lambda a: a[:0]):
