@@ -3,9 +3,11 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/require.hpp"
 #include "host_numbers.hpp"
+#include "kernel.hpp"
 #include "ops/elementwise/number_limits.hpp"
 #include "warploom/math.hpp"
 #include "warploom/registry.hpp"
@@ -27,6 +29,17 @@ constexpr const char* operator_ufuncs[] = {
 
 nb::handle expr_class;
 nb::handle reduced_class;
+nb::handle variable_class;
+
+template <class T>
+const T* if_instance(nb::handle object, nb::handle type) noexcept {
+  return object.type().is(type) && nb::inst_ready(object) ? nb::inst_ptr<T>(object) : nullptr;
+}
+
+[[noreturn]] void refuse_at_caller(std::string_view advice) {
+  const kernel::Location where = caller();
+  fail<ArgumentTypeError>("{}:{}: {}", where.file, where.line, advice);
+}
 
 bool is_among(std::span<const char* const> names, std::string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();
@@ -142,20 +155,21 @@ nb::object array_ufunc(nb::handle /*self*/, nb::handle ufunc, nb::handle /*metho
 template <class T>
 void def_refusals(nb::class_<T>& traced) {
   traced.def("__bool__", [](const T&) -> bool {
-    fail<ArgumentTypeError>(
+    refuse_at_caller(
         "a traced function cannot branch on a traced value, which is known only on the device. Write "
         "wl.where(condition, a, b) for `if`; &, | and ~ for `and`, `or` and `not`; and wl.maximum or wl.minimum for "
-        "max or min");
+        "max or min. In a kernel, `with k.when(condition):` is `if`, and k.loop_while is `while`");
   });
   for (const char* conversion : {"__float__", "__int__", "__index__", "__complex__"}) {
     traced.def(conversion, [](const T&) -> nb::object {
-      fail<ArgumentTypeError>(
+      refuse_at_caller(
           "a traced value is no Python number, as the math module, float(), int() and range() need. Write wl.exp(x) "
-          "for math.exp(x), and so on, and x.astype(dtype) to convert");
+          "for math.exp(x), and so on, and x.astype(dtype) to convert. In a kernel, k.loop is range, and only an "
+          "array takes a traced index");
     });
   }
   traced.def("__getitem__", [](const T&, nb::handle) -> nb::object {
-    fail<ArgumentTypeError>("a traced value is one element, and cannot be indexed; slice the array before the call");
+    refuse_at_caller("a traced value is one element, and cannot be indexed; slice the array before the call");
   });
   traced.def("__array__", [](const T&, const nb::args&, const nb::kwargs&) -> nb::object { refuse_numpy("asarray"); });
   traced.def("__array_function__", [](const T&, nb::handle function, const nb::args&) -> nb::object {
@@ -191,21 +205,32 @@ void def_methods(nb::class_<T>& traced) {
 
 nb::object wrap(const Expr& x) { return nb::cast(x, nb::rv_policy::copy); }
 
-const Expr* if_expr(nb::handle object) noexcept {
-  return object.type().is(expr_class) && nb::inst_ready(object) ? nb::inst_ptr<Expr>(object) : nullptr;
-}
+const Expr* if_expr(nb::handle object) noexcept { return if_instance<Expr>(object, expr_class); }
 
-const Reduced* if_reduced(nb::handle object) noexcept {
-  return object.type().is(reduced_class) && nb::inst_ready(object) ? nb::inst_ptr<Reduced>(object) : nullptr;
-}
+const Reduced* if_reduced(nb::handle object) noexcept { return if_instance<Reduced>(object, reduced_class); }
 
 Expr to_expr(std::string_view op, nb::handle object) {
   if (const Expr* x = if_expr(object)) return *x;
   if (const Reduced* reduced = if_reduced(object)) return *reduced;
+  if (const auto* variable = if_instance<kernel::Variable>(object, variable_class)) return *variable;
   if (const std::optional<Scalar> number = if_scalar(object)) return *number;
   require<ArgumentTypeError>(!nb::hasattr(object, "__dlpack__"),
                              "{}: a traced function cannot use an array from outside; pass it as an argument", op);
   fail<ArgumentTypeError>("{}: expected a traced value or a number, not {}", op, nb::inst_name(object).c_str());
+}
+
+kernel::Location caller() {
+  // The IR keeps a plain pointer to each name.
+  static auto& files = *new std::set<std::string>;
+  const nb::handle frame(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  if (!frame) return {};
+  const nb::bytes file(frame.attr("f_code").attr("co_filename").attr("encode")("utf-8", "backslashreplace"));
+  return {files.emplace(file.c_str()).first->c_str(), PyFrame_GetLineNumber(PyEval_GetFrame())};
+}
+
+void serve_as_expr(nb::class_<kernel::Variable>& variable) {
+  def_methods(variable);
+  variable_class = variable;
 }
 
 void bind_expr(nb::module_& module) {
@@ -220,7 +245,10 @@ void bind_expr(nb::module_& module) {
 
   expr_class = expr;
   reduced_class = reduced;
-  traced_calls = {[](nb::handle object) { return if_expr(object) != nullptr || if_reduced(object) != nullptr; },
+  traced_calls = {[](nb::handle object) {
+                    const nb::handle type = object.type();
+                    return type.is(expr_class) || type.is(reduced_class) || type.is(variable_class);
+                  },
                   trace_call};
 }
 

@@ -126,7 +126,7 @@ nb::object call(Self self, const nb::args& positional, nb::handle out, const nb:
   const nb::tuple arguments = arguments_of(self, positional, keywords);
   // Inside another traced function, it is simply part of that one.
   for (const nb::handle argument : arguments) {
-    if (if_expr(argument) != nullptr || if_reduced(argument) != nullptr) return self.h.attr("__wrapped__")(*arguments);
+    if (traced_calls.is_traced(argument)) return self.h.attr("__wrapped__")(*arguments);
   }
   std::vector<Array> outputs;
   if (!out.is_none()) {

@@ -1,6 +1,7 @@
 #include "module.hpp"
 
 #include "capture.hpp"
+#include "kernel.hpp"
 
 NB_MODULE(_core, module) {
   using namespace warploom::python;
@@ -22,6 +23,7 @@ NB_MODULE(_core, module) {
   bind_ops(module);
   bind_io(module);
   bind_fuse(module);
+  bind_kernel(module);
   bind_optim(module);
   bind_dist(module);
   bind_search(module);

@@ -127,7 +127,7 @@ Id Trace::add_counter(DType dtype) {
 
 void Trace::check_innermost(Id block) const {
   if (open_blocks_.back() == block) return;
-  fail("{}: this loop was left by a C++ break or return, which act while tracing; use break_if",
+  fail("{}: this loop was left by a break or return, which act while tracing; use break_if",
        place(scopes_[open_blocks_.back()].where));
 }
 

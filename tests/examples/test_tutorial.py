@@ -1,7 +1,9 @@
+import sys
+
 import pytest
 
 from harness.devices import MATRIX_SIMULATORS
-from harness.programs import BUILD, run
+from harness.programs import BUILD, ROOT, run
 
 OUTPUTS = {
     "1_fuse": "2.625 4.625",
@@ -19,5 +21,7 @@ def test_each_step_prints_its_result(device, step):
 
 
 @pytest.mark.parametrize("device", MATRIX_SIMULATORS)
-def test_the_last_step_runs_on_each_kind_of_matrix_unit(device):
-    test_each_step_prints_its_result(device, "6_matrix_units")
+@pytest.mark.parametrize(("step", "output"), [("1_stencil", "9 6 0 6 4 0 0 0 0 1"), ("2_histogram", "1000 0 50")])
+def test_each_python_step_prints_its_result(device, step, output):
+    script = ROOT / f"examples/tutorial/{step}.py"
+    assert run(sys.executable, script, WARPLOOM_DEVICE=str(device)).stdout.split() == output.split()

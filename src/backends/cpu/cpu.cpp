@@ -11,9 +11,17 @@
 #include "backends/matrix_units.hpp"
 #include "core/require.hpp"
 #include "core/switches.hpp"
+#include "runtime/checking.hpp"
 
 namespace warploom::backends::cpu {
 namespace {
+
+struct Compiled final : runtime::Program {
+  Compiled(const ir::Kernel& kernel, const DeviceInfo& device, bool checking)
+      : program(lower(kernel, device, checking)), is_checked(checking) {}
+  cpu::Program program;
+  bool is_checked;
+};
 
 class Interpreter final : public runtime::Driver {
  public:
@@ -46,18 +54,17 @@ class Interpreter final : public runtime::Driver {
   std::unique_ptr<runtime::Program> compile(const ir::Kernel& kernel) override {
     require<Unsupported>(kernel.workgroup_size <= max_lanes, "kernel {}: a workgroup has {} threads; cpu allows {}",
                          kernel.name, kernel.workgroup_size, max_lanes);
-    if (kernel.products.empty() && !info_.capabilities.matrix_loads) {
-      return std::make_unique<Program>(lower(kernel, info_, checking_));
-    }
-    return std::make_unique<Program>(lower(expand_matrix_instructions(kernel, info_), info_, checking_));
+    const bool checking = checking_ || runtime::CheckedKernels::are_wanted();
+    if (kernel.products.empty() && !info_.capabilities.matrix_loads) return std::make_unique<Compiled>(kernel, info_, checking);
+    return std::make_unique<Compiled>(expand_matrix_instructions(kernel, info_), info_, checking);
   }
 
   void launch(runtime::Program& compiled, std::int64_t workgroups,
               std::span<const runtime::BoundArgument> arguments) override {
-    const auto& program = static_cast<const Program&>(compiled);
+    const auto& [program, is_checked] = static_cast<const Compiled&>(compiled);
     const CheckOptions checks{&allocations_, &info_};
     try {
-      run(program, workgroups, arguments, checking_ ? &checks : nullptr);
+      run(program, workgroups, arguments, is_checked ? &checks : nullptr);
     } catch (const std::bad_alloc&) {
       fail<OutOfMemory>("kernel {}: cannot allocate {} bytes for a workgroup's values", program.interface.name,
                         program.scratch_bytes);

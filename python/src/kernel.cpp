@@ -1,0 +1,275 @@
+// Tracing a Python function into a kernel, and launching it.
+#include "kernel.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/require.hpp"
+#include "exchange.hpp"
+#include "ir/wrapping.hpp"
+#include "lang/trace.hpp"
+#include "runtime/checking.hpp"
+#include "runtime/choice.hpp"
+#include "runtime/context.hpp"
+#include "warploom/copy.hpp"
+#include "warploom/kernel/language.hpp"
+#include "warploom/plan.hpp"
+
+namespace warploom::python {
+namespace {
+
+using namespace nb::literals;
+
+struct ArgumentType {
+  DType dtype = float32;
+  /// -1 for a number.
+  int ndim = -1;
+  /// Of an array's lengths.
+  DType index = int32;
+  auto operator<=>(const ArgumentType&) const = default;
+};
+
+/// One trace. It holds nothing of Python's, so the kernel cache can keep it.
+struct Form {
+  lang::TracedKernel traced;
+  /// For each argument.
+  std::vector<bool> is_written;
+  /// The argument and axis of each parameter after the arguments' own.
+  std::vector<std::pair<int, int>> lengths;
+};
+
+struct Spec {
+  std::shared_ptr<const Form> form;
+  auto operator<=>(const Spec&) const = default;
+};
+
+void replay(const Spec& spec) {
+  lang::Trace::current().kernel() = spec.form->traced.code;
+  lang::Trace::current().imaginary_parameters = spec.form->traced.imaginary_parameters;
+}
+
+/// The Python function itself is the instance's `__wrapped__`, where the garbage collector sees it.
+struct UserKernel {
+  std::string name;
+  int workgroup_size;
+  bool is_checked;
+  std::map<std::tuple<const runtime::Context*, std::vector<ArgumentType>, std::size_t>, std::shared_ptr<const Form>>
+      forms{};
+};
+using Self = nb::pointer_and_handle<UserKernel>;
+
+bool needs_int64(std::int64_t n) { return n != static_cast<std::int32_t>(n); }
+
+ArgumentType type_of(const Operand& operand, bool any_double) {
+  if (operand.is_array()) {
+    const Array& x = operand.array();
+    return {x.dtype(), x.ndim(), needs_int64(x.size()) ? int64 : int32};
+  }
+  const DType dtype = operand.number().default_dtype();
+  if (is_integer(dtype)) return {needs_int64(operand.number().integer()) ? int64 : int32};
+  if (!any_double || dtype == bool_) return {dtype};
+  return {is_complex(dtype) ? complex128 : float64};
+}
+
+std::vector<ArgumentType> types_of(std::span<const Operand> operands) {
+  const bool any_double = std::ranges::any_of(
+      operands, [](const Operand& x) { return x.is_array() && real_dtype(x.array().dtype()) == float64; });
+  std::vector<ArgumentType> types;
+  for (const Operand& operand : operands) types.push_back(type_of(operand, any_double));
+  return types;
+}
+
+/// Inputs let the driver cache them, and their elements may bound a loop that holds a barrier.
+void mark_inputs(ir::Kernel& code) {
+  for (ir::Memory& memory : code.memories) memory.writable = memory.space != ir::Space::buffer;
+  ir::for_each_instruction(code, [&](const ir::Instruction& instruction) {
+    if (instruction.op == ir::Op::store || instruction.op == ir::Op::atomic)
+      code.memories[instruction.target].writable = true;
+  });
+}
+
+std::shared_ptr<const Form> trace(Self self, Device device, const std::vector<ArgumentType>& types,
+                                  const nb::dict& settings) {
+  const nb::object function = self.h.attr("__wrapped__");
+  const auto names = nb::cast<std::vector<std::string>>(
+      nb::module_::import_("warploom._source").attr("parameter_names")(function, types.size()));
+  const auto constants = nb::borrow<nb::dict>(settings.attr("copy")());
+  int workgroup_size = 0;
+  require<ArgumentTypeError>(
+      nb::try_cast(constants.attr("pop")("workgroup_size", self.p->workgroup_size), workgroup_size),
+      "{}: workgroup_size must be an integer", self.p->name);
+  const auto form = std::make_shared<Form>();
+  form->traced = lang::trace_kernel(self.p->name, device.info(), [&] {
+    kernel::set_workgroup_size(workgroup_size);
+    nb::list arguments;
+    for (int i = 0; i < std::ssize(types); ++i) {
+      const auto [dtype, ndim, index] = types[i];
+      if (ndim < 0) {
+        arguments.append(wrap(kernel::scalar(names[i], dtype)));
+        continue;
+      }
+      const auto length = [form, i, index = index, name = names[i],
+                           known = std::make_shared<kernel::Exprs>(ndim)](int axis) {
+        if ((*known)[axis].defined()) return (*known)[axis];
+        (*known)[axis] = kernel::scalar(fmt::format("{}_length{}", name, axis), index);
+        form->lengths.emplace_back(i, axis);
+        return (*known)[axis];
+      };
+      arguments.append(KernelMemory{kernel::output(names[i], dtype), ndim, length});
+    }
+    require<ArgumentTypeError>(function(*arguments, **constants).is_none(),
+                               "{}: a kernel returns nothing; store its results in an array argument", self.p->name);
+    mark_inputs(lang::Trace::current().kernel());
+    ir::expect_overflow(lang::Trace::current().kernel());
+  });
+  // The arguments' buffers are the first memories.
+  auto memory = form->traced.code.memories.begin();
+  for (const ArgumentType& type : types) form->is_written.push_back(type.ndim >= 0 && memory++->writable);
+  return form;
+}
+
+/// A number for each different set of keywords. They are kept in the instance, since they may refer to it.
+std::size_t identify(Self self, const nb::kwargs& constants) {
+  if (constants.empty()) return 0;
+  nb::list parts;
+  for (const auto [name, value] : constants) {
+    require<ArgumentTypeError>(
+        if_array(value) == nullptr && !value.attr("__hash__").is_none() && !nb::hasattr(value, "__dlpack__"),
+        "{}: a keyword is a constant of the trace, but {} is a {}; pass arrays by position, and a "
+        "list as a tuple",
+        self.p->name, nb::str(name).c_str(), nb::inst_name(value).c_str());
+    parts.append(nb::make_tuple(name, value.type(), value));
+  }
+  const nb::object known = self.h.attr("_constants");
+  return nb::cast<std::size_t>(known.attr("setdefault")(nb::tuple(parts), nb::len(known) + 1));
+}
+
+std::shared_ptr<const Form> find_or_trace(Self self, Device device, std::vector<ArgumentType> types,
+                                          const nb::kwargs& constants) {
+  std::tuple key(&std::as_const(device.context()), std::move(types), identify(self, constants));
+  if (const auto found = self.p->forms.find(key); found != self.p->forms.end()) return found->second;
+  const std::shared_ptr<const Form> form = trace(self, device, std::get<1>(key), constants);
+  return self.p->forms.try_emplace(std::move(key), form).first->second;
+}
+
+bool is_host_data(nb::handle object) {
+  return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object) ||
+         nb::hasattr(object, "__array_interface__");
+}
+
+/// Host data goes to the device of the other arrays.
+std::vector<Operand> to_operands(const std::string& name, const nb::args& arguments, OptionalDevice& device) {
+  std::vector<Operand> operands(arguments.size(), 0);
+  for (const bool from_host : {false, true}) {
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const nb::handle argument = arguments[i];
+      const Array* array = if_array(argument);
+      if (const std::optional<Scalar> number = array == nullptr ? if_scalar(argument) : std::nullopt) {
+        operands[i] = *number;
+      } else if (from_host == (array == nullptr && is_host_data(argument))) {
+        require<ArgumentTypeError>(array != nullptr || is_array_like(argument),
+                                   "{}: a kernel takes arrays and numbers, not {}; pass a constant by keyword", name,
+                                   nb::inst_name(argument).c_str());
+        operands[i] = array != nullptr ? *array : asarray(argument, {.device = from_host ? device : OptionalDevice()});
+        if (!device) device = operands[i].array().device();
+      }
+    }
+  }
+  return operands;
+}
+
+void launch(Self self, std::int64_t workgroups, const nb::args& arguments, const nb::kwargs& constants) {
+  const std::string& name = self.p->name;
+  OptionalDevice device;
+  std::vector<Operand> operands = to_operands(name, arguments, device);
+  require(device.has_value(), "{}: a launch takes the number of workgroups, then at least one array", name);
+  require(workgroups >= 0, "{}: workgroups cannot be negative; got {}", name, workgroups);
+  const std::shared_ptr<const Form> form = find_or_trace(self, *device, types_of(operands), constants);
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (form->is_written[i] && if_array(arguments[i]) == nullptr) operands[i] = asarray(arguments[i], {.copy = false});
+  }
+  without_gil([&] {
+    kernel::Arguments bound;
+    for (const Operand& x : operands) {
+      x.is_array() ? bound.emplace_back(x.array().is_contiguous() ? x.array() : copy(x.array()))
+                   : bound.emplace_back(x.number());
+    }
+    for (const auto& [argument, axis] : form->lengths) bound.emplace_back(operands[argument].array().shape(axis));
+    const runtime::CheckedKernels checked(self.p->is_checked);
+    kernel::Kernel(name, replay).launch(*device, {form}, workgroups, bound);
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (form->is_written[i] && !operands[i].array().is_contiguous()) operands[i].array().assign(bound[i].array);
+    }
+  });
+}
+
+std::string source(Self self, const std::string& target, const nb::args& arguments, const nb::kwargs& constants) {
+  const Device device = offline_device(target);
+  nb::list examples;
+  for (const nb::handle argument : arguments) {
+    const std::optional<DType> dtype = if_dtype(argument);
+    examples.append(dtype ? wrap(empty({1}, {*dtype, device})) : nb::borrow(argument));
+  }
+  OptionalDevice theirs;
+  const std::vector<Operand> operands = to_operands(self.p->name, nb::borrow<nb::args>(nb::tuple(examples)), theirs);
+  return device.context().driver().source(find_or_trace(self, device, types_of(operands), constants)->traced.code);
+}
+
+nb::object make_kernel(const nb::callable& function, int workgroup_size, bool check) {
+  const std::string name = nb::str(nb::getattr(function, "__name__", nb::str("kernel"))).c_str();
+  const nb::object made = nb::cast(UserKernel{name == "<lambda>" ? "kernel" : name, workgroup_size, check});
+  nb::module_::import_("functools").attr("update_wrapper")(made, function);
+  made.attr("_constants") = nb::dict();
+  return made;
+}
+
+}  // namespace
+
+void bind_kernel(nb::module_& module) {
+  nb::module_ kernel = module.def_submodule("kernel", "The kernel language: write a kernel once, for every device.");
+  nb::class_<UserKernel>(kernel, "Kernel", "What `kernel` makes of a function.", nb::dynamic_attr())
+      .def("launch", launch, "workgroups"_a, "args"_a, "constants"_a,
+           "Queues the kernel on its arrays' device. Arrays and numbers go by position. Keywords are constants, for "
+           "which the function is traced anew; `workgroup_size` is the kernel's own.")
+      .def("source", source, "target"_a, "args"_a, "constants"_a,
+           "The kernel's source for a target such as \"cuda\" or \"wgsl\". It takes a launch's arguments, of which an "
+           "array with one axis may be given as its dtype.")
+      .def_ro("workgroup_size", &UserKernel::workgroup_size)
+      .def("__call__",
+           [](const UserKernel& self, const nb::args&, const nb::kwargs&) {
+             fail<ArgumentTypeError>(
+                 "{0}: write {0}.launch(workgroups, ...). A helper that kernels call is a plain function", self.name);
+           })
+      .def("__repr__", [](const UserKernel& self) { return fmt::format("<kernel {}>", self.name); })
+      // By name, as functions are.
+      .def("__reduce__", [](nb::handle self) { return nb::getattr(self, "__qualname__", nb::str("<kernel>")); });
+  kernel.def("kernel", make_kernel, "function"_a, nb::kw_only(), "workgroup_size"_a = 256, "check"_a = true,
+             "Makes a kernel of a function of arrays and numbers. It is traced once for each device, and each list of "
+             "the arguments' dtypes and numbers of axes. With `check`, the cpu device reports an index out of range or "
+             "a race.");
+  kernel.def(
+      "kernel",
+      [](int workgroup_size, bool check) {
+        return nb::cpp_function(
+            [=](const nb::callable& function) { return make_kernel(function, workgroup_size, check); });
+      },
+      nb::kw_only(), "workgroup_size"_a = 256, "check"_a = true,
+      nb::sig("def kernel(*, workgroup_size: int = 256, check: bool = True) -> "
+              "collections.abc.Callable[[collections.abc.Callable[..., None]], warploom.kernel.Kernel]"));
+  kernel.def(
+      "choose",
+      [](const std::string& name, int preferred, const std::vector<int>& candidates) {
+        return runtime::choose(name, preferred, candidates);
+      },
+      "name"_a, "preferred"_a, "candidates"_a,
+      "On the host, before a launch: a number that affects only speed. It is `preferred`, unless `wl.forced_plan` or "
+      "`wl.tune` has chosen another of the candidates.");
+  bind_kernel_values(kernel);
+  bind_kernel_control(kernel);
+  bind_kernel_memory(kernel);
+}
+
+}  // namespace warploom::python

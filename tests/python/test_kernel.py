@@ -1,0 +1,257 @@
+"""The kernel language in Python."""
+
+import gc
+import inspect
+import weakref
+
+import numpy as np
+import pytest
+
+import warploom as wl
+from harness import skip_unless
+from harness.scripts import run_script
+from warploom import kernel as k
+
+
+@k.kernel(workgroup_size=64)
+def scale(out, x, factor):
+    with k.when(k.global_id() < x.size):
+        out[k.global_id()] = x[k.global_id()] * factor
+
+
+def test_a_kernel_is_traced_once_for_its_dtypes_and_constants(device):
+    seen = []
+
+    @k.kernel(workgroup_size=4)
+    def shift(out, x, by, *, times=1):
+        seen.append((str(x.dtype), str(by.dtype), times, k.workgroup_size()))
+        out[k.local_id()] = x[k.local_id()] + by * times
+
+    x, out = wl.arange(4, dtype="int32"), wl.zeros(4)
+    for by, constants, want in [(1, {}, 4), (2, {}, 5), (0.5, {"times": 3}, 4.5), (2**40, {"workgroup_size": 2}, 4.5)]:
+        shift.launch(1, out, x, by, **constants)
+        assert out[3].item() == want
+    assert seen == [("int32", "int32", 1, 4), ("int32", "float32", 3, 4), ("int32", "int64", 1, 2)]
+
+
+def test_branches_loops_and_variables(device):
+    @k.kernel(workgroup_size=4)
+    def collatz(steps, odd_sums, starts):
+        i = k.local_id()
+        x, count, total = k.Var(starts[i]), k.Var(0), k.Var(0, "float32")
+        for _ in k.loop_while(lambda: x > 1):  # noqa: B023
+            with k.when(x % 2):
+                x.value = 3 * x + 1
+            with k.otherwise():
+                x //= 2
+            count += 1
+        for j in k.loop(1, 100, 2):
+            k.break_if(j > starts[i])
+            total += j
+        steps[i], odd_sums[i] = count, wl.sqrt(total)
+
+    steps, roots = wl.empty(4, dtype="int32"), wl.empty(4, dtype="float16")
+    collatz.launch(1, steps, roots, wl.asarray([1, 6, 7, 27], dtype="int32"))
+    assert (steps.tolist(), roots.tolist()) == ([0, 8, 16, 111], [1, 3, 4, 14])
+
+
+def test_every_array_is_seen_row_major(device):
+    @k.kernel(workgroup_size=6)
+    def transpose(out, x):
+        row, column = k.local_id() // x.shape[1], k.local_id() % x.shape[1]
+        tile = k.Shared((3, 2), "int32")
+        tile[column, row] = x[row, column]
+        k.barrier()
+        out[k.local_id()] = tile[k.local_id()]
+
+    data = np.arange(6, dtype=np.int32).reshape(3, 2)
+    out = wl.zeros((3, 4), dtype="int32")
+    transpose.launch(1, out[:, ::2], wl.asarray(data).T)
+    assert (out[:, ::2].tolist(), out[:, 1::2].any().item()) == (data.tolist(), False)
+
+
+def test_collectives_and_scans(device):
+    @k.kernel(workgroup_size=8)
+    def gather(out, x):
+        i = k.local_id()
+        best = k.workgroup_reduce((x[i], i), lambda a, b: (k.max(a[0], b[0]), k.select(a[0] > b[0], a[1], b[1])))
+        before, total = k.workgroup_exclusive_scan(x[i], 0, wl.maximum)
+        for row, value in enumerate([best[1], k.team_sum(k.Team(4), x[i]), before, total, k.workgroup_sum(1)]):
+            out[row, i] = value
+
+    out = wl.empty((5, 8), dtype="int32")
+    gather.launch(1, out, wl.asarray([3, 1, 4, 2, 9, 5, 6, 0], dtype="int32"))
+    assert out.tolist() == [[4] * 8, [10] * 4 + [20] * 4, [0, 3, 3, 4, 4, 9, 9, 9], [9] * 8, [8] * 8]
+
+
+def test_integers_wrap_and_numbers_follow_float64(device):
+    skip_unless(device, "float64")
+
+    @k.kernel(workgroup_size=1)
+    def mix(out, n, tenth):
+        out.store_vector(0, [n * n % 7, tenth])
+
+    out = wl.empty(2, dtype="float64")
+    mix.launch(1, out, 46350, 0.1)
+    assert out.tolist() == [(46350**2 - 2**32) % 7, 0.1]
+
+
+def test_a_kernel_is_captured_and_tuned(device):
+    def doubled(x):
+        threads, out = k.choose("doubled.threads", 64, [32, 64]), wl.empty_like(x)
+        scale.launch(-(-x.size // threads), out, x, 2, workgroup_size=threads)
+        return out
+
+    x = wl.ones(100)
+    graph = wl.capture(lambda: doubled(x))
+    x += 2
+    assert graph().tolist() == [6] * 100
+    with wl.forced_plan({"doubled.threads": 32}):
+        assert [launch.workgroups for launch in wl.observe_plan(lambda: doubled(x)).launches] == [4]
+
+
+@pytest.mark.parametrize("target", ["cuda", "hip", "opencl", "wgsl", "metal"])
+def test_source_for_any_target(target):
+    source = scale.source(target, "float32", wl.float16, 2.0)
+    assert "scale" in source
+    assert "factor" in source
+
+
+def test_a_host_array_is_written_in_place_or_refused(device):
+    out = np.zeros(3, np.float32)
+    if device.info.capabilities.host_memory:
+        scale.launch(1, out, wl.ones(3), 2)
+        assert out.tolist() == [2, 2, 2]
+    else:
+        with pytest.raises(wl.InvalidArgument):
+            scale.launch(1, out, wl.ones(3), 2)
+
+
+def test_a_cycle_through_a_kernel_is_collected():
+    def function(x, *, own):
+        x[0] = 1
+
+    function.kernel = k.kernel(function)
+    function.kernel.source("wgsl", "float32", own=function)
+    alive = weakref.ref(function)
+    del function
+    gc.collect()
+    assert alive() is None
+
+
+def python_if(x):
+    if x[0] > 0:  # here
+        x[0] = 0
+
+
+def python_range(x):
+    for i in range(x.size):  # here
+        x[i] = 0
+
+
+def early_return(x):
+    with k.when(k.global_id() > 3):
+        return  # here
+    x[0] = 1
+
+
+def python_break(x):
+    for i in k.loop(4):  # here
+        x[i] = 1
+        break
+
+
+def rebinding(x):
+    total = k.Var(0.0)
+    for i in k.loop(4):  # here
+        total = total + x[i]
+    x[0] = total
+
+
+def narrowing(x):
+    count = k.Var(0)
+    count += x[0]  # here
+
+
+def divergent_barrier(x):
+    with k.when(k.local_id() == 0):
+        k.barrier()  # here
+
+
+def lone_otherwise(x):
+    x[0] = 1
+    with k.otherwise():  # here
+        x[0] = 2
+
+
+def from_the_end(x):
+    x[-1] = 0  # here
+
+
+def two_indices(x):
+    x[0, 0] = 0  # here
+
+
+def real_index(x):
+    x[k.global_id() / 2] = 0  # here
+
+
+def python_for(x):
+    for _ in x:  # here
+        pass
+
+
+def out_of_range(x):
+    x[k.global_id()] = 0  # here
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (python_if, r"with k\.when"),
+        (python_range, r"k\.loop"),
+        (early_return, "`return` acts while tracing"),
+        (python_break, "break_if"),
+        (rebinding, "carry it out in a Var"),
+        (narrowing, "int32 Var cannot take a value of float32"),
+        (divergent_barrier, "barrier"),
+        (lone_otherwise, "must follow its when"),
+        (from_the_end, r"x\.size - 1"),
+        (two_indices, "has 1 axes, but there are 2 indices"),
+        (real_index, "must be an integer"),
+        (python_for, r"k\.loop\(x\.size\)"),
+        (out_of_range, r"writes x\[4\], out of range"),
+    ],
+)
+def test_mistakes_name_their_line_and_say_what_to_write(function, advice):
+    lines, first = inspect.getsourcelines(function)
+    line = first + next(i for i, text in enumerate(lines) if "# here" in text)
+    with pytest.raises(wl.Error, match=rf"test_kernel\.py:{line}\b.*{advice}"):
+        k.kernel(function).launch(1, wl.zeros(4, device="cpu"))
+
+
+def test_cpu_checks_a_kernel_that_nobody_asked_it_to():
+    script = """
+try:
+    wl.kernel.kernel(lambda x: x.__setitem__(9, 0)).launch(1, wl.zeros(4, device="cpu"))
+except wl.DeviceError as error:
+    print(error)
+"""
+    assert "writes x[9], out of range [0, 4)" in run_script(script, WARPLOOM_CHECK="0").stdout
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: scale(x, x, 2), r"write scale\.launch"),
+        (lambda x: scale.launch(1, x, x, "two"), "pass a constant by keyword"),
+        (lambda x: scale.launch(1, x, x, factor=x), "pass arrays by position"),
+        (lambda x: scale.launch(-1, x, x, 2), "cannot be negative"),
+        (lambda x: scale.launch(1, 2), "at least one array"),
+        (lambda x: k.kernel(lambda x: x[0]).launch(1, x), "returns nothing"),
+        (lambda x: k.global_id(), "outside the kernel"),
+    ],
+)
+def test_bad_launches_are_named(call, message):
+    with pytest.raises(wl.InvalidArgument, match=message):
+        call(wl.zeros(4, device="cpu"))
