@@ -25,8 +25,6 @@ constexpr int kept_registers = 32;
 constexpr int max_thread_cost = 4096;
 /// Left to the collectives.
 constexpr int reserved_shared_bytes = 1024;
-/// Every device with clusters runs them this large.
-constexpr int portable_cluster = 8;
 
 /// A problem, and what follows from it for every variant.
 struct Shaped {
@@ -166,19 +164,21 @@ void run_in_shared(const Shaped& rows) {
   RowSpec spec = rows.spec(Keep::shared);
   // Measured on an H100: large workgroups gain 1%, but lose up to 7% where the kernel needs many registers.
   const bool is_light = !rows.tiling.peeled && !rows.program->uses_positions;
-  spec.cluster =
-      choose_power_of_two(names.cluster, std::min(cluster_for(rows, is_light ? 65536 : 49152), portable_cluster),
-                          cluster_for(rows, usable_shared_bytes(rows.info())), largest_cluster(rows));
+  spec.cluster = choose_power_of_two(names.cluster, cluster_for(rows, is_light ? 65536 : 49152),
+                                     cluster_for(rows, usable_shared_bytes(rows.info())), largest_cluster(rows));
   const std::int64_t stretch = round_up(ceil_div(rows.units, spec.cluster), 8);
   int most_threads = max_stashing_threads(rows);
   const auto stash_bytes = [&](int span) { return round_up(stretch, span) * kept_unit_bytes(rows); };
   const int room = rows.info().max_shared_bytes / 8 * 7;
   while (most_threads > 64 && stash_bytes(most_threads) > room) most_threads /= 2;
-  const int threads = choose_power_of_two(names.threads, stash_bytes(1) > 49152 ? 512 : 256, 64, most_threads);
+  // In a cluster of 16, narrow workgroups with deep loads gain 4%.
+  const bool is_deep = is_light && spec.cluster > 8;
+  const int threads =
+      choose_power_of_two(names.threads, stash_bytes(1) > 49152 && !is_deep ? 512 : 256, 64, most_threads);
   spec.tiling.threads = spec.tiling.height = threads;
   const int most = power_of_two_below(rows.info().max_shared_bytes / (4 * threads * kept_unit_bytes(rows)), 16);
-  spec.unroll =
-      choose_power_of_two(names.unroll, power_of_two_below(rows.max_unroll, 64 / rows.tiling.unit_bytes()), 1, most);
+  spec.unroll = choose_power_of_two(
+      names.unroll, power_of_two_below(rows.max_unroll, (is_deep ? 128 : 64) / rows.tiling.unit_bytes()), 1, most);
   spec.turns = static_cast<int>(ceil_div(stretch, threads * spec.unroll));
   launch(rows, rows.walk, spec, spec.cluster, stretch);
 }
