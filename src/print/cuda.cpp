@@ -78,10 +78,19 @@ std::vector<bool> find_hidden(const ir::Kernel& kernel) {
   return hidden;
 }
 
+/// NVRTC takes up to a tenth of a second over each sine that it inlines. A kernel with more than these calls them.
+constexpr int most_inlined_routines = 256;
+
+bool is_long_routine(const ir::Instruction& instruction) {
+  return instruction.op == Op::intrinsic && static_cast<ir::Intrinsic>(instruction.bits) > ir::Intrinsic::exp2;
+}
+
 }  // namespace
 
 CudaPrinter::CudaPrinter(const ir::Kernel& kernel, const DeviceInfo& device)
-    : CPrinter(kernel, device), hidden_(find_hidden(kernel)) {}
+    : CPrinter(kernel, device), hidden_(find_hidden(kernel)) {
+  ir::for_each_instruction(kernel, [&](const ir::Instruction& each) { long_routines_ += is_long_routine(each); });
+}
 
 int dynamic_shared_bytes(const ir::Kernel& kernel) {
   const int bytes = ir::shared_layout(kernel).bytes;
@@ -231,7 +240,14 @@ Printer::Text CudaPrinter::intrinsic(const ir::Instruction& instruction) {
   std::string name(ir::to_string(function));
   if (function == ir::Intrinsic::abs) name = "fabs";
   if (function == ir::Intrinsic::round) name = "rint";
-  return call(type == float32 ? name + "f" : name, instruction);
+  if (type == float32) name += "f";
+  if (!is_long_routine(instruction) || long_routines_ <= most_inlined_routines) return call(name, instruction);
+  const bool is_binary = instruction.operands.size() == 2;
+  const std::string wrapper = "call_" + name;
+  return call(helper(wrapper, fmt::format("__device__ __noinline__ {0} {1}({0} a{2}) {{ return {3}(a{4}); }}",
+                                          type_name(type), wrapper, is_binary ? ", " + type_name(type) + " b" : "",
+                                          name, is_binary ? ", b" : "")),
+              instruction);
 }
 
 Printer::Text CudaPrinter::bitcast(const ir::Instruction& instruction) {

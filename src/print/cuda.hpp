@@ -45,6 +45,7 @@ class CudaPrinter : public CPrinter {
   void native(const ir::Instruction& instruction, const ir::Snippet& snippet, std::vector<std::string> inputs = {});
 
   std::vector<bool> hidden_;
+  int long_routines_ = 0;
 };
 
 std::string cuda_source(const ir::Kernel& kernel, const DeviceInfo& device);

@@ -1,3 +1,4 @@
+import functools
 import gc
 import math
 import weakref
@@ -154,3 +155,20 @@ def test_a_number_that_does_not_fit_is_refused_as_in_a_separate_call(device):
 def test_nan_is_not_ordered_with_itself(device):
     results = wl.fuse(lambda x: (x <= x, x >= x, x == x))(wl.asarray([math.nan, 1]))
     assert [y.tolist() for y in results] == [[False, True]] * 3
+
+
+def chain(step, count):
+    return wl.fuse(lambda x: functools.reduce(lambda y, _: step(y) + x, range(count), x))
+
+
+def test_ten_thousand_operations_are_traced_into_one_copy():
+    halving = chain(lambda y: y * 0.5, 5000)
+    assert halving(wl.ones((3, 5), device="cpu").T).tolist() == [[2] * 3] * 5
+    x = wl.empty((1000,), device=wl.offline_device("cuda"))
+    assert wl.observe_plan(lambda: halving(x)).launches[0].source.count("0.5f") == 5000
+    assert wl.observe_plan(lambda: chain(wl.sin, 5000)(x)).launches[0].source.count(" sinf(") == 1
+
+
+def test_a_function_too_long_to_compile_is_refused():
+    with pytest.raises(wl.Unsupported, match=r"comes to \d+ instructions.*the limit is 262144"):
+        chain(wl.sin, 5000)(wl.ones((2,), device="cpu"))

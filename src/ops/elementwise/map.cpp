@@ -56,11 +56,12 @@ bool tiles_pay(const MapProblem& problem, const DeviceInfo& /*device*/) {
   const std::int64_t rows = problem.layout.shape[transposed_axis(problem)];
   const std::int64_t columns = problem.layout.shape.back();
   // Without tiles, short output rows and small matrices are still read through the cache at full speed.
-  return rows >= 4 && columns >= 16 && rows * columns >= 512;
+  return rows >= 4 && columns >= 16 && rows * columns >= 512 && !is_long(problem.function);
 }
 
 constexpr runtime::Variant<MapProblem> variants[] = {
-    {"slabs", fits_slabs, launch_slabs},
+    {"slabs", fits_slabs, launch_slabs,
+     [](const MapProblem& problem, const DeviceInfo&) { return !is_long(problem.function); }},
     {"tiled", fits_tiles, launch_tiled, tiles_pay},
     {"streaming", [](const MapProblem&, const DeviceInfo&) { return true; }, launch_streaming},
 };

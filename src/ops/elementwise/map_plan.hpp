@@ -53,6 +53,9 @@ bool is_still(const Strides& strides);
 /// Whether `width` elements along `axis` of an array can always be moved in one access.
 bool allows_vectors(const MapProblem& problem, int array, int axis, int width);
 
+/// Whether compilers would take seconds over several copies of it, so that a kernel should have just one.
+inline bool is_long(const kernel::Function& function) { return function.instruction_count() > 1000; }
+
 void launch_streaming(const MapProblem& problem);
 
 /// How the streaming kernel covers its elements: whole tiles first, and then one element for each thread.

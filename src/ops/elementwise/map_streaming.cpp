@@ -54,6 +54,11 @@ class StreamingKernel {
 
   void trace() {
     set_workgroup_size(spec_.threads);
+    if (is_long(spec_.function)) {
+      const Expr position = global_id(spec_.index_dtype);
+      when(position < length_, [&] { apply({position}, 1); });
+      return;
+    }
     const Expr group = group_id();
     const int step = spec_.threads * spec_.width;
     const auto index = [&](const Expr& x) { return cast(x, spec_.index_dtype); };
@@ -135,6 +140,10 @@ void choose_tile(StreamingSpec& spec, const DeviceInfo& device) {
   if (device.vector_bytes == 0) {
     // The interpreter pays for each instruction of each workgroup.
     spec.threads = std::min(device.max_workgroup_size, 1024);
+    return;
+  }
+  if (is_long(spec.function)) {
+    spec.width = 1;
     return;
   }
   // On an H100, one 16-byte access for each thread and array is fastest (3,014 GB/s, against 2,977 with four), so only

@@ -24,7 +24,9 @@ class Planner {
     const int max_threads = power_of_two_below(scratch_bytes / cost_.state_bytes, device_.max_workgroup_size);
     const int threads = choose("reduce.threads", preferred_threads(), std::min(64, max_threads), max_threads);
     const int max_lines = power_of_two_below(scratch_bytes / (cost_.state_bytes * threads), 8);
-    tiling_ = vectorize(walk_, device_, walk_.by_columns() ? max_lines : 16);
+    // Compilers take seconds over many copies of a long function.
+    const int max_vector = cost_.instructions > 1000 ? 1 : walk_.by_columns() ? max_lines : 16;
+    tiling_ = vectorize(walk_, device_, max_vector);
     tiling_.threads = threads;
     // A function's inputs may be broadcast, and so worth caching.
     tiling_.streaming = over_ != PassOver::results && cost_.instructions == 0;
