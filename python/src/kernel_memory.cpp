@@ -86,7 +86,14 @@ void bind_kernel_memory(nb::module_& kernel) {
           [](Self self, const Traced& index, const nb::sequence& values) {
             self.memory.store_vector(index_of(self, index), to_exprs(values));
           },
-          "index"_a, "values"_a, "The reverse of `load_vector`.");
+          "index"_a, "values"_a, "The reverse of `load_vector`.")
+      .def(
+          "compare_and_swap",
+          [](Self self, const Traced& index, const Traced& expected, const Traced& value) {
+            return self.memory.compare_and_swap(index_of(self, index), expected, value);
+          },
+          "index"_a, "expected"_a, "value"_a,
+          "Atomically stores `value` if the element is `expected`. Gives what it was.");
   for (const auto& [name, operation] : {std::pair{"atomic_add", Atomic::add},
                                         {"atomic_min", Atomic::min},
                                         {"atomic_max", Atomic::max},

@@ -47,6 +47,9 @@ void bind_threads(nb::module_& module) {
       "barrier", [] { kernel::barrier(caller()); },
       "Waits for the whole workgroup, whose earlier stores it then sees. Every thread must reach it.");
   module.def(
+      "fence", [] { kernel::fence(caller()); },
+      "Orders this thread's accesses to arrays for the whole device. Needs the capability `fences`.");
+  module.def(
       "assume_uniform", [](const Traced& x) { return kernel::assume_uniform(x, caller()); }, "x"_a,
       "Promises that every thread of the workgroup holds the same value, so that it may guard a barrier.");
   module.def("shuffle", taking_traced(kernel::shuffle), "value"_a, "lane"_a,

@@ -96,7 +96,8 @@ bool is_well_typed(const Kernel& kernel, const Instruction& instruction, std::sp
     case Op::store:
       return !in.empty() && access_is_well_typed(kernel.memories[target], t, in.subspan(1));
     case Op::atomic:
-      return is_index(t) && (result == int32 || result == uint32) && kernel.memories[target].dtype == result &&
+      return is_index(t) && (result == int32 || result == uint32 || result == float32) &&
+             kernel.memories[target].dtype == result &&
              (is({t, result}, {result}) || is({t, result, result}, {result}));
     case Op::shuffle:
       return t != bool_ && is({t, int32}, {t});

@@ -51,6 +51,11 @@ Expr append_atomic(const Memory& memory, Atomic operation, const Index& index, c
   const Id id = writable_id(memory, index.where);
   if (trace.kernel().memories[id].space == ir::Space::local)
     fail("{}: local memory has no atomics", trace.place(index.where));
+  const DType dtype = memory.dtype();
+  if (dtype != int32 && dtype != uint32 && (dtype != float32 || operation != Atomic::add)) {
+    fail("{}: atomics take int32 or uint32, and add takes float32 too; '{}' is {}", trace.place(index.where),
+         trace.kernel().memories[id].name, dtype);
+  }
   ir::Instruction instruction{.op = Op::atomic,
                               .operands = {lang::lower(position_of(index))},
                               .target = id,

@@ -8,6 +8,7 @@
 #include "core/element.hpp"
 #include "core/require.hpp"
 #include "ir/coarsen.hpp"
+#include "ir/float_atomics.hpp"
 #include "ir/passes.hpp"
 #include "lang/fold.hpp"
 
@@ -166,6 +167,7 @@ ir::Kernel Trace::finish(std::span<Id> outputs) {
 TracedKernel trace_kernel(std::string_view name, const DeviceInfo& device, const std::function<void()>& definition) {
   Trace trace(name, device);
   definition();
+  if (!device.capabilities.inline_ptx && !device.capabilities.host_memory) ir::lower_float_atomics(trace.kernel());
   TracedKernel traced{trace.finish(), trace.imaginary_parameters};
   ir::Kernel& code = traced.code;
   // Any kernel may count on a workgroup of the default size.

@@ -17,7 +17,7 @@ void check_reinterpretation(const std::string& kernel, const CompiledKernel::Slo
   const DType declared = slot.parameter.dtype;
   if (declared == uint8 || declared == uint32 || (declared == int16 && itemsize(given) <= 2)) return;
   if (is_integer(declared) && itemsize(declared) == itemsize(given)) {
-    // Reals have no atomics of their own. Without those, uint32 is the way to ask for 32 bits.
+    // Reals have no atomic but add. Without atomics, uint32 is the way to ask for 32 bits.
     if (declared != int32 || is_integer(given) || slot.has_atomics) return;
   }
   const std::string message = fmt::format(

@@ -84,6 +84,26 @@ def test_collectives_and_scans(device):
     assert out.tolist() == [[4] * 8, [10] * 4 + [20] * 4, [0, 3, 3, 4, 4, 9, 9, 9], [9] * 8, [8] * 8]
 
 
+def test_floats_add_atomically_in_shared_memory_and_arrays(device):
+    @k.kernel(workgroup_size=64)
+    def tally(sums, earlier, x):
+        own = k.Shared(2)
+        with k.when(k.local_id() < 2):
+            own[k.local_id()] = 0.5
+        k.barrier()
+        own.atomic_add(k.local_id() & 1, x[k.global_id()])
+        earlier[k.global_id()] = sums.atomic_add(2, 1)
+        k.barrier()
+        with k.when(k.local_id() < 2):
+            sums.atomic_add(k.local_id(), own[k.local_id()])
+
+    x = np.arange(192, dtype=np.float32) / 4
+    sums, earlier = wl.asarray([wl.nan, 10, 0]), wl.empty(192)
+    tally.launch(3, sums, earlier, x)
+    np.testing.assert_array_equal(sums.numpy(), [np.nan, 11.5 + x[1::2].sum(), 192])
+    assert sorted(earlier.tolist()) == list(range(192))
+
+
 def test_integers_wrap_and_numbers_follow_float64(device):
     skip_unless(device, "float64")
 
@@ -196,6 +216,10 @@ def real_index(x):
     x[k.global_id() / 2] = 0  # here
 
 
+def float_maximum(x):
+    x.atomic_max(0, 1)  # here
+
+
 def python_for(x):
     for _ in x:  # here
         pass
@@ -219,6 +243,7 @@ def out_of_range(x):
         (from_the_end, r"x\.size - 1"),
         (two_indices, "has 1 axes, but there are 2 indices"),
         (real_index, "must be an integer"),
+        (float_maximum, "add takes float32 too; 'x' is float32"),
         (python_for, r"k\.loop\(x\.size\)"),
         (out_of_range, r"writes x\[4\], out of range"),
     ],

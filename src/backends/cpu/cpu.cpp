@@ -55,7 +55,8 @@ class Interpreter final : public runtime::Driver {
     require<Unsupported>(kernel.workgroup_size <= max_lanes, "kernel {}: a workgroup has {} threads; cpu allows {}",
                          kernel.name, kernel.workgroup_size, max_lanes);
     const bool checking = checking_ || runtime::CheckedKernels::are_wanted();
-    if (kernel.products.empty() && !info_.capabilities.matrix_loads) return std::make_unique<Compiled>(kernel, info_, checking);
+    if (kernel.products.empty() && !info_.capabilities.matrix_loads)
+      return std::make_unique<Compiled>(kernel, info_, checking);
     return std::make_unique<Compiled>(expand_matrix_instructions(kernel, info_), info_, checking);
   }
 

@@ -141,11 +141,12 @@ void MemoryLowering::atomic(const ir::Instruction& instruction) {
   const auto [address, index, dtype] = element(instruction, 0);
   const Register indices = listing_.as_lanes(values_.convert(index, dtype, int64).whole, int64);
   const bool compares = instruction.operands.size() == 3;
-  const Step step{.run = compares ? steps::compare_and_swap : steps::atomic,
-                  .result = listing_.add({.bytes = 4}),
-                  .in = {address, indices, values_.operand_lanes(instruction, 1),
-                         compares ? values_.operand_lanes(instruction, 2) : listing_.constant(memory.dtype == int32)},
-                  .detail = static_cast<int>(instruction.bits)};
+  const Step step{
+      .run = compares ? steps::compare_and_swap : steps::atomic,
+      .result = listing_.add({.bytes = 4}),
+      .in = {address, indices, values_.operand_lanes(instruction, 1),
+             compares ? values_.operand_lanes(instruction, 2) : listing_.constant(static_cast<int>(memory.dtype))},
+      .detail = static_cast<int>(instruction.bits)};
   listing_.body.push_back({.role = Role::atomic, .step = step, .space = memory.space});
   values_.set_result(instruction, step.result);
 }

@@ -121,6 +121,10 @@ T update(ir::Atomic operation, T& element, T value) {
   return before;
 }
 
+float update(ir::Atomic /*add*/, float& element, float value) {
+  return std::atomic_ref<float>(element).fetch_add(value, std::memory_order_relaxed);
+}
+
 template <class T>
 void update_lanes(const Step& step, Frame& frame) {
   T* memory = frame.slots[step.in[0]].array<T>();
@@ -269,7 +273,10 @@ const Step* fence(const Step& step, Frame& /*frame*/) {
 }
 
 const Step* atomic(const Step& step, Frame& frame) {
-  (frame.slots[step.in[3]].bits != 0 ? update_lanes<std::int32_t> : update_lanes<std::uint32_t>)(step, frame);
+  const auto dtype = static_cast<DType>(frame.slots[step.in[3]].bits);
+  (dtype == float32 ? update_lanes<float>
+   : dtype == int32 ? update_lanes<std::int32_t>
+                    : update_lanes<std::uint32_t>)(step, frame);
   return step.next();
 }
 

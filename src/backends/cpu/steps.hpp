@@ -38,7 +38,7 @@ const Step* first_active(const Step& step, Frame& frame);
 const Step* shuffle(const Step& step, Frame& frame);
 /// (bools), in subgroups of `detail` lanes.
 const Step* subgroup_any(const Step& step, Frame& frame);
-/// (address, int64 indices, values, scalar bool for signed values), with the Atomic in `detail`.
+/// (address, int64 indices, values, their DType as a scalar), with the Atomic in `detail`.
 const Step* atomic(const Step& step, Frame& frame);
 /// (address, int64 indices, values, expected values)
 const Step* compare_and_swap(const Step& step, Frame& frame);
