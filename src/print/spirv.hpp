@@ -11,7 +11,7 @@
 // variables.cpp spell instructions, and module.cpp encodes them.
 namespace warploom::print {
 
-/// The execution modes that a device has for floats of one width.
+/// The execution modes to ask for, for floats of one width.
 struct FloatControls {
   bool keeps_special_values = false;
   bool keeps_subnormals = false;

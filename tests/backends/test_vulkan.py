@@ -1,6 +1,7 @@
 """The vulkan back end's host code, watched through stand_in_vulkan.c, and its kernels under the validation layers."""
 
 import json
+import os
 import re
 import sys
 import textwrap
@@ -28,14 +29,17 @@ def count(work, *names):
 """
 
 
-@pytest.fixture(scope="module")
-def stand_in(tmp_path_factory):
-    """The environment in which the stand-in is our loader."""
-    folder = tmp_path_factory.mktemp("loader")
-    source = Path(__file__).with_name("stand_in_vulkan.c")
+def loader_from(name, folder):
+    """The environment in which a stand-in is our loader."""
+    source = Path(__file__).with_name(name)
     real = ["-Wl,--no-as-needed", vulkan.tool("lib/libvulkan.so.1"), f"-Wl,-rpath,{vulkan.tool('lib')}"]
     run("cc", "-shared", "-fPIC", "-I", vulkan.tool("include"), source, *real, "-o", folder / "libvulkan.so.1")
-    return vulkan.recent_lavapipe() | {"WARPLOOM_DRIVER_PATH": str(folder), "WARPLOOM_POISON": "0"}
+    return {"WARPLOOM_DRIVER_PATH": str(folder), "WARPLOOM_POISON": "0"}
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    return vulkan.recent_lavapipe() | loader_from("stand_in_vulkan.c", tmp_path_factory.mktemp("loader"))
 
 
 @pytest.fixture
@@ -203,3 +207,36 @@ def test_the_validation_layers_find_nothing(baseline, extent, tmp_path):
     environment = vulkan.recent_lavapipe() | vulkan.validation(tmp_path) | {"WARPLOOM_VULKAN_BASELINE": baseline}
     output = run(sys.executable, "-m", "pytest", *options, "tests/ops/test_cases.py", *BENEATH_THE_OPS, **environment)
     assert "Validation" not in output.stdout, output.stdout
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["x @ x.T", "wl.conv2d(images, filters, padding=1)", "wl.search.knn(base[:1024], base, 10, 'dot')"],
+    ids=["matmul", "conv", "search"],
+)
+def test_amds_compiler_uses_its_matrix_cores_and_spills_nothing(call, tmp_path):
+    """RADV compiles for a Radeon RX 7900 that is not there. RADV_MANIFEST names another copy than the system's."""
+    manifests = [
+        *Path("/usr/share/vulkan/icd.d").glob("radeon_icd*.json"),
+        *filter(None, [os.environ.get("RADV_MANIFEST")]),
+    ]
+    if not manifests or json.loads(Path(manifests[-1]).read_text())["ICD"]["api_version"] < "1.3.267":
+        pytest.skip("needs RADV from Mesa 23.3 or later")
+    script = f"""
+        def empty(*shape):
+            return wl.empty(shape, dtype="float16")
+        x, base = empty(4096, 4096), empty(1_000_000, 384)
+        images, filters = (wl.moveaxis(empty(128, side, side, 128), -1, 1) for side in (28, 3))
+        # A capture that fails has compiled its kernels, but records no command, which this device could not take.
+        with pytest.raises(ZeroDivisionError):
+            wl.capture(lambda: ({call}, 1 / 0))
+    """
+    radv = {
+        "VK_DRIVER_FILES": str(manifests[-1]),
+        "RADV_FORCE_FAMILY": "navi31",
+        "RADV_DEBUG": "shaders,shaderstats,nocache",
+    }
+    environment = loader_from("stand_in_radeon.c", tmp_path) | radv | {"WARPLOOM_CACHE_DIR": "off"}
+    listing = run(sys.executable, "-c", PRELUDE + textwrap.dedent(script), **environment).stderr
+    assert "v_wmma_f32_16x16x16_f16" in listing
+    assert set(re.findall(r"(?:Spilled [SV]GPRs|Scratch size): (\d+)", listing)) == {"0"}

@@ -69,7 +69,8 @@ def _flushes_subnormals(device):
     # WGSL, OpenCL C and Vulkan allow it. Nothing else may, so nothing else is asked.
     if device.backend not in ("webgpu", "opencl", "vulkan") or device.info.offline:
         return False
-    return (wl.asarray([2.0**-126], device=device) * 0.5).item() == 0
+    # Each instruction may choose for itself.
+    return not (wl.asarray([2.0**-126], device=device) * 0.5 > 0).item()
 
 
 def flushes_subnormals():

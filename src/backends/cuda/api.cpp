@@ -16,6 +16,7 @@ const Api& load_api() {
     library.bind(api.device_count, "cuDeviceGetCount");
     library.bind(api.device_get, "cuDeviceGet");
     library.bind(api.device_name, "cuDeviceGetName");
+    if (library.find("cuDeviceGetPCIBusId") != nullptr) library.bind(api.device_pci_address, "cuDeviceGetPCIBusId");
     library.bind(api.device_memory, "cuDeviceTotalMem_v2");
     library.bind(api.device_attribute, "cuDeviceGetAttribute");
     library.bind(api.retain_primary_context, "cuDevicePrimaryCtxRetain");

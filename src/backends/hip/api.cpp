@@ -79,6 +79,7 @@ const Api& load_api() {
     library.bind(api.device_count, "hipGetDeviceCount");
     library.bind(api.device_get, "hipDeviceGet");
     library.bind(api.device_name, "hipDeviceGetName");
+    if (library.find("hipDeviceGetPCIBusId") != nullptr) library.bind(api.device_pci_address, "hipDeviceGetPCIBusId");
     library.bind(api.device_memory, "hipDeviceTotalMem");
     library.bind(api.device_attribute, "hipDeviceGetAttribute");
     library.bind(api.device_properties, "hipGetDevicePropertiesR0000");

@@ -42,6 +42,8 @@ struct Api {
   Result (*device_count)(int* count);
   Result (*device_get)(int* device, int ordinal);
   Result (*device_name)(char* name, int length, int device);
+  /// Null if the driver lacks it.
+  Result (*device_pci_address)(char* text, int length, int device);
   Result (*device_memory)(std::size_t* bytes, int device);
   Result (*device_attribute)(int* value, int attribute, int device);
   Result (*retain_primary_context)(Handle* context, int device);

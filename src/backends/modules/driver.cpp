@@ -1,8 +1,10 @@
 #include "backends/modules/driver.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/require.hpp"
+#include "core/text.hpp"
 #include "print/cuda.hpp"
 
 namespace warploom::backends::modules {
@@ -84,6 +86,10 @@ void ModuleDriver::set_info(DeviceInfo info) {
   api_.check(api_.device_memory(&memory, device_), "measure a device's memory");
   info_ = std::move(info);
   info_.name = name;
+  char slot[32] = {};
+  if (api_.device_pci_address != nullptr) api_.device_pci_address(slot, sizeof(slot) - 1, device_);
+  // It ends with the function's number: "0000:3B:00.0".
+  info_.pci_address = lower_case(std::string_view(slot, std::strcspn(slot, ".")));
   info_.memory_bytes = static_cast<std::int64_t>(memory);
 }
 

@@ -174,6 +174,11 @@ void choose_features(Adapter& adapter) {
                               floats.shader_denorm_preserve_float64 != 0, floats.shader_rounding_mode_rte_float64 != 0},
               .push_constant_bytes = static_cast<int>(std::min(limits.max_push_constants_size, 4096U))};
 
+  // Only conversions to float16 need to be told how to round. Told for float32 too, NVIDIA's driver keeps subnormals in
+  // some instructions and flushes them in others.
+  features.controls_32.rounds_to_even &= floats.rounding_mode_independence == shader_float_controls_independence_none;
+  features.controls_64.rounds_to_even &= floats.rounding_mode_independence != shader_float_controls_independence_all;
+
   DeviceInfo& info = adapter.info;
   info.max_shared_bytes = static_cast<int>(limits.max_compute_shared_memory_size);
   info.max_workgroup_size =

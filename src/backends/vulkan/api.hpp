@@ -44,6 +44,8 @@ enum Constants : u32 {
   subgroup_feature_basic = 0x1,
   subgroup_feature_vote = 0x2,
   subgroup_feature_shuffle = 0x10,
+  shader_float_controls_independence_all = 1,
+  shader_float_controls_independence_none = 2,
   scope_subgroup = 3,
   component_type_float16 = 0,
   component_type_float32 = 1,
@@ -169,7 +171,7 @@ struct PhysicalDeviceSubgroupSizeControlProperties {
 };
 struct PhysicalDeviceFloatControlsProperties {
   Head<1000197000> head;
-  u32 unused[2];
+  u32 unused, rounding_mode_independence;
   u32 shader_signed_zero_inf_nan_preserve_float16, shader_signed_zero_inf_nan_preserve_float32;
   u32 shader_signed_zero_inf_nan_preserve_float64;
   u32 shader_denorm_preserve_float16, shader_denorm_preserve_float32, shader_denorm_preserve_float64, unused_2[3];

@@ -207,8 +207,8 @@ std::string vulkan_source(const ir::Kernel& kernel, const DeviceInfo& device) {
                                   .explicit_shared_layout = true,
                                   .full_subgroups = true,
                                   .controls_16 = all,
-                                  .controls_32 = {.keeps_special_values = true, .rounds_to_even = true},
-                                  .controls_64 = {.keeps_special_values = true, .rounds_to_even = true}};
+                                  .controls_32 = {.keeps_special_values = true},
+                                  .controls_64 = {.keeps_special_values = true}};
   return spirv_assembly(kernel, device, device.architecture.empty() ? typical : SpirvFeatures{});
 }
 
