@@ -10,6 +10,7 @@ import pytest
 import warploom as wl
 from harness import neighbors
 from harness.index_model import Model, small_integers
+from harness.programs import ROOT
 
 
 @pytest.mark.parametrize(("seed", "metric", "dtype"), [(0, "sqeuclidean", "float32"), (1, "hamming", "uint8")])
@@ -147,6 +148,15 @@ def test_a_saved_index_opens_on_another_device(device, tmp_path, dtype):
     assert (
         loaded.search(values[:3], 5).indices.tolist() == (3 * neighbors.knn(values[:3], values, 5, "dot")[1]).tolist()
     )
+
+
+@pytest.mark.parametrize("name", ["index.safetensors", "index.pickle"])
+def test_what_release_0_2_stored(name):
+    path = ROOT / "tests/io/stored/0.2" / name
+    index = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else wl.search.Index.load(path, "cpu")
+    assert (index.metric, index.dtype, index.added) == ("dot", wl.float16, 4)
+    assert index.reconstruct([2**40, 9, 3]).tolist() == [[1, 0], [3, 3], [-1, 0.5]]
+    assert index.search([1.0, 1.0], 3, mask=[True, True, False, True]).indices.tolist() == [2**40, 3, -1]
 
 
 def test_copies_are_independent():

@@ -210,6 +210,9 @@ bool per_query_suits(const Scan& scan, bool filters) {
   const std::int64_t rows = scan.base.shape(0), dimension = scan.base.shape(1), k = scan.best.keys.shape(1);
   if (!has_many_queries(scan)) return false;
   if (!filters) return rows <= 4096;
+  // Measured on two cores of an EPYC: BLAS wins from a few hundred rows, unless they are short.
+  if (scan.base.device().info().vector_bytes == 0)
+    return rows * std::max<std::int64_t>(dimension - 16, 1) <= 256 * std::min<std::int64_t>(k, 8) * dimension;
   // In instructions for each query. The filter's cost hardly depends on the number of rows, while those are few.
   const std::int64_t direct = rows * (3 * dimension + 16 + 4 * k);
   return direct <= (k <= most_best_first_slots ? (k + 1) * (3000 + 50 * dimension) : 80'000);
