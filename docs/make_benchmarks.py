@@ -38,7 +38,7 @@ CHART = {
         "Matrix product, bfloat16": "matmul bf16 4096x4096x4096 nt",
         "Softmax": "softmax bf16 32768x4096",
         "FFT of length 1024": "fft complex64 65536x1024",
-        "A million adaptive ODE solves": "ode dopri5 f32 2^20 Lorenz, 1e-6",
+        "A million adaptive ODE solves": "ode dopri5 f32 2^20 Lorenz, 1e-6, CUDA",
         "Small matrix product": "model matmul bf16 512x512x512 nt",
     },
     "Held to the instructions of cards before Hopper; the peers are not": {
