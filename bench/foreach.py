@@ -8,10 +8,11 @@ LR, DECAY = 1e-3, 0.01
 
 
 class ForeachOptimizer:
-    """With the settings of bench/rows/optim.py. To be compiled, it needs its `count` of steps as a tensor."""
+    """With the settings of bench/rows/optim.py. To be compiled, it needs `one` as a tensor on the device."""
 
-    def __init__(self, name: str, params: list[torch.Tensor], count: Any = 0) -> None:
-        self.params, self.count = params, count
+    def __init__(self, name: str, params: list[torch.Tensor], one: Any = 1.0) -> None:
+        self.params = params
+        self.powers = [one * 1, one * 1]  # of Adam's betas
         self.grads = [p.grad for p in params if p.grad is not None]
         self.means = [torch.zeros_like(p) for p in params if name in ("SGD", "AdamW", "LAMB")]
         self.squares = [torch.zeros_like(p) for p in params if name != "SGD"]
@@ -47,13 +48,15 @@ class ForeachOptimizer:
         """Adds the weighted squares of the gradients to their sums, and gives the denominators."""
         torch._foreach_addcmul_(self.squares, self.grads, self.grads, weight)
         roots = torch._foreach_sqrt(self.squares)
-        torch._foreach_add_(roots, eps)
+        # Without alpha, PyTorch would fetch a tensor's value to the host.
+        torch._foreach_add_(roots, eps, **({"alpha": 1.0} if isinstance(eps, torch.Tensor) else {}))
         return roots
 
     def moments(self, eps: float) -> tuple[Any, Any]:
         """Updates Adam's moments. Its direction is then `scale * means / roots`."""
-        self.count += 1
+        self.powers[0] *= 0.9
+        self.powers[1] *= 0.999
         torch._foreach_lerp_(self.means, self.grads, 0.1)
         torch._foreach_mul_(self.squares, 0.999)
-        unbias = (1 - 0.999**self.count) ** 0.5
-        return self.roots(0.001, eps * unbias), unbias / (1 - 0.9**self.count)
+        unbias = (1 - self.powers[1]) ** 0.5
+        return self.roots(0.001, eps * unbias), unbias / (1 - self.powers[0])

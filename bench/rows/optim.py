@@ -48,18 +48,29 @@ def peer(name: str, params: list[torch.Tensor]) -> tuple[str, Any]:
 
 @functools.lru_cache(maxsize=1)  # compiling takes up to a minute, and neighbouring rows race the same step
 def compiled_step(machine: Machine, name: str, shapes: Shapes) -> Callable[[], None]:
-    """The step under torch.compile, replayed as a CUDA graph so that Python and its guards cost nothing."""
     weights, grads = ([machine.randn(shape) for shape in shapes] for _ in range(2))
     params, eager = with_gradients(weights, grads), with_gradients(weights, grads)
-    step = compiled(ForeachOptimizer(name, params, count=torch.zeros((), device=machine.torch_device)).step)
+    step = compiled(ForeachOptimizer(name, params, one=torch.ones((), device=machine.torch_device)).step)
     step()
     peer(name, eager)[1].step()
     if not same_change(params, eager, weights):
         raise AssertionError("the compiled step differs from the eager one")
+    return step
+
+
+def replayed(step: Callable[[], None]) -> Callable[[], None]:
+    """As a CUDA graph, so that Python and the compiler's guards cost nothing."""
+    step()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
-    return lambda keeps_its_tensors=step: graph.replay()
+    try:
+        with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+            step()
+    except RuntimeError:
+        # A failed capture leaves PyTorch's random numbers unusable, until another one ends.
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            torch.zeros(1, device="cuda")
+        raise
+    return graph.replay
 
 
 def with_gradients(weights: list[torch.Tensor], grads: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -134,7 +145,8 @@ def race(
     traffic = (BYTES[name] + 4 * (max_grad_norm is not None)) * sum(weight.numel() for weight in weights)
     race = Race(ours, {label: theirs}, check=lambda got: same_change(got, theirs(), weights), bytes=traffic)
     if shapes is not SMALL and max_grad_norm is None:
-        race.challengers = {"torch.compile": lambda: compiled_step(machine, name, tuple(shapes))}
+        step = functools.partial(compiled_step, machine, name, tuple(shapes))
+        race.challengers = {"torch.compile": step, "torch.compile, replayed": lambda: replayed(step())}
     return race
 
 

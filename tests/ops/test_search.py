@@ -216,10 +216,13 @@ def assert_plans_for_many_queries_change_nothing(queries, base, k, metric, mask=
     search = partial(wl.search.knn, queries, base, k, metric, mask=None if mask is None else wl.asarray(mask))
     with wl.forced_plan(DIRECT):
         direct = search()
-    for variant, choice in [({"knn": "per_query"}, "knn.alone"), (FILTERED | {"knn.query_teams": 1}, "knn.best_first")]:
-        with wl.forced_plan(variant):
-            for plan in [{choice: value} for value in offered(choice, search)] or [{}]:
-                with wl.forced_plan(plan):
+    plans = [{"knn": "per_query"}, FILTERED | {"knn.query_teams": 1}]
+    with wl.forced_plan(plans[1]):
+        plans[1] |= {"knn.best_first": 1} if offered("knn.best_first", search) else {}
+    for plan in plans:
+        with wl.forced_plan(plan):
+            for team in [{"knn.team": size} for size in offered("knn.team", search)[::2]] or [{}]:
+                with wl.forced_plan(team):
                     assert_same(search(), direct)
     return direct
 

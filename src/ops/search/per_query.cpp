@@ -19,11 +19,11 @@ struct PerQuerySpec {
   int slots;
   /// Scored together, so that they share the loads of the query.
   int rows;
-  /// One thread does the work of a team.
-  bool alone;
+  /// For each query; no more than the walk's team.
+  int threads;
   auto operator<=>(const PerQuerySpec&) const = default;
 
-  Team team() const { return {alone ? 1 : score.walk.team}; }
+  Team team() const { return {threads}; }
   int queries() const { return score.walk.threads / team().size; }
 };
 
@@ -105,7 +105,7 @@ void per_query_kernel(const PerQuerySpec& spec) {
   for_rounds(0, worker.scorer.row_count(), spec.rows, [&](const Expr& first) {
     Exprs rows;
     for (int r = 0; r < spec.rows; ++r) rows.push_back(first + r);
-    for (const Entry& entry : worker.scorer.score_each(worker.query_at(place), rows, spec.alone))
+    for (const Entry& entry : worker.scorer.score_each(worker.query_at(place), rows, spec.threads))
       list.insert(entry, true);
   });
   worker.store(place, list);
@@ -128,7 +128,7 @@ Entry next_task(Team team, const Bounds& bounds, const Groups& groups, const Ent
   const Entry none = no_entry(int32, int32);
   const Var bound(none.key, "task_bound");
   const Var code(none.index, "task");
-  for (auto group : loop(team.member(), bounds.group_count(), team.size, {.unroll = 1})) {
+  for (auto group : loop(team.member(), bounds.group_count(), team.size, {.unroll = 4})) {
     const Bounds::Group found = bounds.load(group, group >> groups.lanes);
     for (const bool rest : {false, true}) {
       const Entry task{rest ? found.rest : found.best, Task::encode(group, rest, found.cell)};
@@ -179,7 +179,7 @@ void best_first_kernel(const PerQuerySpec& spec) {
               const Expr wanted = (pass + r < length) & (task.is_rest() != ((member >> groups.cell) == task.cell()));
               rows.push_back(select(wanted, groups.row(select(wanted, task.group(), 0), member), INT32_MAX));
             }
-            for (const Entry& entry : worker.scorer.score_each(query, rows, false)) list.insert(entry, false);
+            for (const Entry& entry : worker.scorer.score_each(query, rows, spec.threads)) list.insert(entry, false);
           }
         });
     worker.store(place, list);
@@ -189,13 +189,24 @@ void best_first_kernel(const PerQuerySpec& spec) {
 /// Few enough classes of k that they compile a bounded number of kernels.
 int slots_for(std::int64_t k) { return static_cast<int>(k == 1 ? 1 : round_up(k, k <= 12 ? 2 : 8)); }
 
-/// Whether a team, and so also a thread in its place, needs no barrier.
+/// Whether a team needs no barrier.
 bool meets_by_shuffles(const DeviceInfo& device) { return device.subgroup_width >= 32 || device.vector_bytes == 0; }
 
 /// Whether a team for each query keeps the device busy.
 bool has_many_queries(const Scan& scan) {
   const DeviceInfo& device = scan.base.device().info();
   return scan.queries.shape(0) >= (device.vector_bytes == 0 ? 32 : 64 * device.compute_units);
+}
+
+/// Smaller teams spend less on meeting and on their lists, but read their queries further apart. They shrink towards
+/// `fewest` threads for as long as they still fill the device.
+int threads_for_each(const Scan& scan, int fewest) {
+  const DeviceInfo& device = scan.base.device().info();
+  const int team = RowWalk::of(scan.base).team;
+  if (team == 1 || !meets_by_shuffles(device)) return team;
+  int threads = team;
+  while (threads > fewest && scan.queries.shape(0) * threads >= 2048 * device.compute_units) threads /= 2;
+  return runtime::choose("knn.team", threads, {1, 2, std::min(team, 4), std::min(team, 8), team});
 }
 
 }  // namespace
@@ -222,11 +233,9 @@ void scan_per_query(const Scan& scan) {
   const DeviceInfo& device = scan.base.device().info();
   const bool on_host = device.vector_bytes == 0;
   const ScoreSpec score = score_spec(scan, on_host ? 256 : 128);
-  // Threads that work alone read their queries far apart, which long queries make slow.
-  const bool suits_alone = score.walk.team <= 8 && scan.queries.shape(0) >= 256 * device.compute_units;
-  const bool alone = on_host || (meets_by_shuffles(device) && runtime::choose("knn.alone", suits_alone, {0, 1}) != 0);
-  const int rows = runtime::choose("knn.rows", on_host ? 16 : alone ? 8 : score.walk.rows, {1, 2, 4, 8});
-  const PerQuerySpec spec{score, slots_for(scan.best.keys.shape(1)), rows, alone};
+  const int threads = threads_for_each(scan, score.walk.team <= 8 ? 1 : 4);
+  const int rows = runtime::choose("knn.rows", on_host ? 16 : 8, {1, 2, 4, 8});
+  const PerQuerySpec spec{score, slots_for(scan.best.keys.shape(1)), rows, threads};
   Kernel("knn_per_query", per_query_kernel)
       .launch(scan.base.device(), spec, ceil_div(scan.queries.shape(0), spec.queries()), Worker::arguments(scan));
 }
@@ -245,8 +254,8 @@ bool best_first_suits(const Scan& scan, const Summaries& summaries) {
 void scan_best_first(const Scan& scan, const Summaries& summaries) {
   const DeviceInfo& device = scan.base.device().info();
   const ScoreSpec score = score_spec(scan, device.vector_bytes == 0 ? 64 : device.subgroup_width);
-  const PerQuerySpec spec{score, static_cast<int>(scan.best.keys.shape(1)), std::min(summaries.grouping.cell, 4),
-                          false};
+  const int rows = runtime::choose("knn.rows", std::min(summaries.grouping.cell, 4), {1, 2, 4, 8});
+  const PerQuerySpec spec{score, static_cast<int>(scan.best.keys.shape(1)), rows, threads_for_each(scan, 4)};
   Arguments arguments = Worker::arguments(scan);
   Bounds::append(arguments, summaries);
   Groups::append(arguments, summaries.grouping);

@@ -126,40 +126,67 @@ void Scorer::append(Arguments& arguments, const Array& queries, const Array& bas
 }
 
 /// For each row, its sum with each query and for a cosine its squares. For a cosine, the queries' squares follow.
-Exprs Scorer::partial_sums(const Exprs& query_starts, const Exprs& row_starts, Loop columns) const {
+Vars Scorer::make_sums(std::size_t queries, std::size_t rows) const {
+  const std::size_t count = spec_.metric == Metric::cosine ? rows * (queries + 1) + queries : rows * queries;
+  return make_vars(static_cast<int>(count), constant(0, spec_.dtype), "sum");
+}
+
+/// The sums with the terms of one vector of columns added.
+Exprs Scorer::with_terms(Exprs sums, const Exprs& query_starts, const Exprs& row_starts, const Expr& column) const {
   const RowWalk& walk = spec_.walk;
   const int queries = static_cast<int>(query_starts.size()), row_count = static_cast<int>(row_starts.size());
   const bool with_squares = spec_.metric == Metric::cosine;
-  const int per_row = sums_per_row(queries), query_squares = row_count * per_row;
-  const Vars sums = make_vars(query_squares + (with_squares ? queries : 0), constant(0, spec_.dtype), "sum");
+  const int per_row = sums_per_row(queries);
   const auto add_terms = [&](int position, const Exprs& a, const Exprs& b) {
-    Expr sum = sums[position];
-    for (int i = 0; i < walk.vector; ++i) sum = add_term(spec_.metric, a[i], b[i], sum);
-    sums[position] = sum;
+    for (int i = 0; i < walk.vector; ++i) sums[position] = add_term(spec_.metric, a[i], b[i], sums[position]);
   };
-  for (auto column : columns) {
-    std::vector<Exprs> rows;
-    for (const Expr& start : row_starts) rows.push_back(walk.load(base_, start + column, spec_.dtype));
-    for (int q = 0; q < queries; ++q) {
-      const Exprs query = walk.load(queries_, query_starts[q] + column, spec_.dtype);
-      if (with_squares) add_terms(query_squares + q, query, query);
-      for (int r = 0; r < row_count; ++r) add_terms(r * per_row + q, query, rows[r]);
-    }
-    for (int r = 0; with_squares && r < row_count; ++r) add_terms(r * per_row + queries, rows[r], rows[r]);
+  std::vector<Exprs> rows;
+  for (const Expr& start : row_starts) rows.push_back(walk.load(base_, start + column, spec_.dtype));
+  for (int q = 0; q < queries; ++q) {
+    const Exprs query = walk.load(queries_, query_starts[q] + column, spec_.dtype);
+    if (with_squares) add_terms(row_count * per_row + q, query, query);
+    for (int r = 0; r < row_count; ++r) add_terms(r * per_row + q, query, rows[r]);
+  }
+  for (int r = 0; with_squares && r < row_count; ++r) add_terms(r * per_row + queries, rows[r], rows[r]);
+  return sums;
+}
+
+/// This thread's, as a member of the walk's team.
+Exprs Scorer::own_sums(const Exprs& query_starts, const Exprs& row_starts) const {
+  const Vars sums = make_sums(query_starts.size(), row_starts.size());
+  for (auto column : spec_.walk.columns(dimension_)) {
+    const Exprs next = with_terms(read(sums), query_starts, row_starts, column);
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = next[i];
   }
   return read(sums);
 }
 
-Exprs Scorer::sums_alone(const Exprs& query_starts, const Exprs& row_starts, int first_member, int members) const {
+/// What these members of the walk's team would find, added up as their shuffles would. A few go through the columns
+/// together, so that their loads are under way at once.
+Exprs Scorer::sums_of_members(const Expr& query_start, const Exprs& row_starts, const Expr& first, int members) const {
   const RowWalk& walk = spec_.walk;
-  if (members == 1) {
-    return partial_sums(query_starts, row_starts,
-                        loop(first_member * walk.vector, dimension_, walk.team * walk.vector, {.unroll = 1}));
+  std::vector<Exprs> parts;
+  if (members > 4 || (members > 2 && row_starts.size() > 4)) {
+    for (const int offset : {0, members / 2})
+      parts.push_back(sums_of_members(query_start, row_starts, first + offset, members / 2));
+  } else {
+    std::vector<Vars> sums;
+    for (int m = 0; m < members; ++m) sums.push_back(make_sums(1, row_starts.size()));
+    for (auto start : loop(first * walk.vector, dimension_, walk.team * walk.vector, {.unroll = 1})) {
+      for (int m = 0; m < members; ++m) {
+        const Expr inside = m == 0 ? constant(true, bool_) : start + m * walk.vector < dimension_;
+        const Expr column = m == 0 ? start : select(inside, start + m * walk.vector, start);
+        const Exprs next = with_terms(read(sums[m]), {query_start}, row_starts, column);
+        for (std::size_t i = 0; i < next.size(); ++i)
+          sums[m][i] = m == 0 ? next[i] : select(inside, next[i], sums[m][i]);
+      }
+    }
+    for (const Vars& own : sums) parts.push_back(read(own));
   }
-  Exprs sums = sums_alone(query_starts, row_starts, first_member, members / 2);
-  const Exprs others = sums_alone(query_starts, row_starts, first_member + members / 2, members / 2);
-  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = add_sums(sums[i], others[i]);
-  return sums;
+  return tree_reduce(parts, [](Exprs a, const Exprs& b) {
+    for (std::size_t i = 0; i < a.size(); ++i) a[i] = add_sums(a[i], b[i]);
+    return a;
+  });
 }
 
 Expr Scorer::is_wanted(const Expr& query, const Expr& row) const {
@@ -219,8 +246,7 @@ void Scorer::score(const Expr& first_query, int queries, const RowAt& row_at, co
     row_starts.push_back(select(wanted, row, 0) * row_stride_);
   }
   for (int q = 0; q < queries; ++q) query_starts.push_back(min(first_query + q, query_count_ - 1) * query_stride_);
-  const Exprs totals =
-      team_reduce_each(team, partial_sums(query_starts, row_starts, walk.columns(dimension_)), add_sums);
+  const Exprs totals = team_reduce_each(team, own_sums(query_starts, row_starts), add_sums);
   const Expr row = walk.own(rows);
   const int per_row = sums_per_row(queries);
 
@@ -233,14 +259,16 @@ void Scorer::score(const Expr& first_query, int queries, const RowAt& row_at, co
   }
 }
 
-std::vector<Entry> Scorer::score_each(const Expr& query, const Exprs& rows, bool alone) const {
-  const RowWalk& walk = spec_.walk;
+std::vector<Entry> Scorer::score_each(const Expr& query, const Exprs& rows, int threads) const {
+  const Team team{threads};
+  const int members = spec_.walk.team / threads;
   const Expr start = query * query_stride_;
   Exprs row_starts;
   for (const Expr& row : rows) row_starts.push_back(min(row, row_count_ - 1) * row_stride_);
-  const Exprs totals =
-      alone ? sums_alone({start}, row_starts, 0, walk.team)
-            : team_reduce_each({walk.team}, partial_sums({start}, row_starts, walk.columns(dimension_)), add_sums);
+  const Exprs partial = members == 1 && threads > 1
+                            ? own_sums({start}, row_starts)
+                            : sums_of_members(start, row_starts, team.member() * members, members);
+  const Exprs totals = team_reduce_each(team, partial, add_sums);
   const std::size_t per_row = sums_per_row(1);
   const Entry none = no_entry(key_dtype(spec_.dtype), int32);
   std::vector<Entry> entries;

@@ -51,14 +51,16 @@ class Scorer {
   void offer(std::span<const Shortlist> lists, const Expr& first_query, const RowAt& row_at) const;
 
   /// For kernels whose teams each have a query of their own. Every member gets the entries of all these rows, or
-  /// `no_entry` for those that are past the end or masked. A thread that works `alone` adds up each member's share of
-  /// the terms in turn, which gives the same bits where teams meet by shuffles.
-  std::vector<Entry> score_each(const Expr& query, const Exprs& rows, bool alone) const;
+  /// `no_entry` for those that are past the end or masked. A team of fewer `threads` than the walk's shares out its
+  /// members' work, which gives the same bits where teams meet by shuffles.
+  std::vector<Entry> score_each(const Expr& query, const Exprs& rows, int threads) const;
 
  private:
   int sums_per_row(int queries) const { return queries + (spec_.metric == Metric::cosine ? 1 : 0); }
-  Exprs partial_sums(const Exprs& query_starts, const Exprs& row_starts, Loop columns) const;
-  Exprs sums_alone(const Exprs& query_starts, const Exprs& row_starts, int first_member, int members) const;
+  Vars make_sums(std::size_t queries, std::size_t rows) const;
+  Exprs with_terms(Exprs sums, const Exprs& query_starts, const Exprs& row_starts, const Expr& column) const;
+  Exprs own_sums(const Exprs& query_starts, const Exprs& row_starts) const;
+  Exprs sums_of_members(const Expr& query_start, const Exprs& row_starts, const Expr& first, int members) const;
   Expr is_wanted(const Expr& query, const Expr& row) const;
   Expr key(const Exprs& sums, const Expr& query_start, const Expr& row_start) const;
   Expr cosine(const Exprs& sums, const Expr& query_start, const Expr& row_start) const;
