@@ -1,6 +1,7 @@
 #include <cstring>
 #include <new>
 
+#include "core/warning.hpp"
 #include "module.hpp"
 
 namespace warploom::python {
@@ -49,6 +50,14 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   }
 }
 
+/// Stands for the category of warnings in `python_class`.
+struct Warning {};
+
+bool warn_in_python(const std::string& message) {
+  return run_with_gil(
+      [message] { nb::module_::import_("warnings").attr("warn")(text(message), python_class<Warning>); });
+}
+
 }  // namespace
 
 void raise_current_exception() noexcept {
@@ -77,6 +86,8 @@ void bind_errors(nb::module_& module) {
   add_class<FileError>(module, "FileError", both(base, PyExc_OSError), "A file cannot be read or written.");
   add_class<CompileError>(module, "CompileError", base, "A driver refused a kernel; see `log` and `source`.");
   nb::register_exception_translator(translate);
+  add_class<Warning>(module, "WarploomWarning", PyExc_UserWarning, "The category of Warploom's warnings.");
+  set_warning_handler(warn_in_python);
 }
 
 }  // namespace warploom::python

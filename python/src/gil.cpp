@@ -5,8 +5,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <exception>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace warploom::python {
 namespace {
@@ -22,6 +24,7 @@ constexpr auto longest_wait = 10s;
 
 thread_local bool is_inside = false;
 thread_local bool has_closed_gate = false;
+thread_local std::vector<std::function<void()>> waiting_for_gil;
 std::atomic<std::thread::id> exiting_thread;
 
 /// Returns whether this thread was inside before.
@@ -91,6 +94,17 @@ ReleasedGil::ReleasedGil() : state_(PyEval_SaveThread()), was_inside_(set_inside
 ReleasedGil::~ReleasedGil() noexcept(false) {
   set_inside(was_inside_);
   PyEval_RestoreThread(state_);
+  if (waiting_for_gil.empty()) return;
+  std::exception_ptr failure;
+  for (const std::function<void()>& work : std::exchange(waiting_for_gil, {})) {
+    try {
+      work();
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  // The call's own error comes first.
+  if (failure && std::uncaught_exceptions() == 0) std::rethrow_exception(failure);
 }
 
 AcquiredGil::AcquiredGil() : was_inside_(set_inside(false)) {
@@ -101,6 +115,17 @@ AcquiredGil::AcquiredGil() : was_inside_(set_inside(false)) {
 AcquiredGil::~AcquiredGil() {
   PyGILState_Release(state_);
   set_inside(was_inside_);
+}
+
+bool run_with_gil(std::function<void()> work) {
+  // Taking the GIL here could deadlock, since the caller may hold one of the library's locks.
+  if (is_inside) {
+    waiting_for_gil.push_back(std::move(work));
+    return true;
+  }
+  if (Py_IsInitialized() == 0 || PyGILState_Check() == 0) return false;
+  work();
+  return true;
 }
 
 void watch_forks_and_exit() {

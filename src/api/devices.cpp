@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "runtime/context.hpp"
 #include "runtime/offline.hpp"
+#include "core/warning.hpp"
 #include "warploom/plan.hpp"
 
 namespace warploom {
@@ -212,7 +213,7 @@ StreamGuard::~StreamGuard() {
   try {
     device_.context().driver().exchange_stream(previous_);
   } catch (const Error& error) {
-    warn(error.what());
+    warn_on_stderr(error.what());
   }
 }
 

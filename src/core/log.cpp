@@ -21,6 +21,4 @@ bool logging() {
 
 void log_line(std::string_view line) { std::fputs(fmt::format("warploom: {}\n", line).c_str(), stderr); }
 
-void warn(std::string_view line) { log_line(fmt::format("warning: {}", line)); }
-
 }  // namespace warploom

@@ -11,7 +11,5 @@ std::string environment(const char* name);
 /// Whether WARPLOOM_LOG asks for compiles and choices to be shown. Check it before formatting a line.
 bool logging();
 void log_line(std::string_view line);
-/// Shown whatever WARPLOOM_LOG says.
-void warn(std::string_view line);
 
 }  // namespace warploom

@@ -1,6 +1,7 @@
 #include "core/switches.hpp"
 
 #include "core/log.hpp"
+#include "core/warning.hpp"
 #include "core/text.hpp"
 
 namespace warploom {

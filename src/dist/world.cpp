@@ -9,6 +9,7 @@
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "runtime/choice.hpp"
+#include "core/warning.hpp"
 #include "runtime/recording.hpp"
 
 namespace warploom::dist {
@@ -52,7 +53,7 @@ void call_at_exit(World* world) {
     try {
       (target->*stop)();
     } catch (const Error& error) {
-      warn(error.what());
+      warn_on_stderr(error.what());
     }
   });
 }

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/switches.hpp"
 #include "runtime/forked.hpp"
 #include "runtime/recording.hpp"
+#include "core/warning.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom {
@@ -140,7 +140,7 @@ Storage::~Storage() {
     try {
       context_.defer(std::move(deleter_));
     } catch (const std::exception& error) {
-      warn(fmt::format("borrowed memory on {} was not released: {}", context_.name(), error.what()));
+      warn_on_stderr(fmt::format("borrowed memory on {} was not released: {}", context_.name(), error.what()));
     }
   }
 }

@@ -9,6 +9,7 @@
 #include "core/require.hpp"
 #include "core/shared_library.hpp"
 #include "runtime/choice.hpp"
+#include "core/warning.hpp"
 #include "runtime/tuning.hpp"
 
 namespace warploom {

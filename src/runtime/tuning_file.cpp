@@ -2,9 +2,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/files.hpp"
-#include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
+#include "core/warning.hpp"
 #include "runtime/tuning.hpp"
 
 namespace warploom::runtime {

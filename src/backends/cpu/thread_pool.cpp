@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "core/log.hpp"
+#include "core/warning.hpp"
 #include "core/require.hpp"
 
 namespace warploom::backends::cpu {
