@@ -244,7 +244,8 @@ void bind_array(nb::module_& module) {
   module.def(
       "asarray",
       [](nb::handle object, DTypeLike dtype, DeviceLike device, std::optional<bool> copy) {
-        return asarray(object, {to_optional_dtype("asarray", dtype), to_optional_device(device), copy});
+        return asarray(object,
+                       {to_optional_dtype("asarray", dtype), to_optional_device(device), copy, /*detaches=*/true});
       },
       "obj"_a.none(), "dtype"_a = nb::none(), "device"_a = nb::none(), "copy"_a = nb::none(),
       "An Array from a list, a NumPy array or a DLPack tensor. Host data goes to the default device, and a GPU tensor "

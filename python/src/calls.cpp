@@ -5,6 +5,7 @@
 
 #include "core/require.hpp"
 #include "exchange.hpp"
+#include "foreign.hpp"
 #include "registry.hpp"
 #include "runtime/signature.hpp"
 
@@ -122,6 +123,12 @@ class Arguments {
     return wrap(std::move(array));
   }
 
+  /// Whether autograd would have followed an argument into these results.
+  bool loses_gradient(const registry::Results& results) const {
+    return has_tracked_tensor_ && !op_.name().ends_with("_like") &&
+           std::ranges::any_of(results, [](const Array& x) { return x.defined() && is_inexact(x.dtype()); });
+  }
+
  private:
   void place(PyObject* keyword, PyObject* value) {
     const std::string_view name = nb::borrow<nb::str>(keyword).c_str();
@@ -160,6 +167,7 @@ class Arguments {
     if (!is_array_like(object) && !if_scalar(object)) refuse(parameter, object, "an array");
     if (is_written(parameter)) return to_written_array(parameter, object);
     if (nb::hasattr(object, "__dlpack__") && !nb::hasattr(object, "__array_interface__")) {
+      has_tracked_tensor_ |= is_tracked(object);
       Array tensor = from_dlpack(object);
       return tensor.device().backend() == "cpu" ? asarray(wrap(tensor), {.device = host_destination()}) : tensor;
     }
@@ -239,6 +247,7 @@ class Arguments {
   /// Kept, or each item of a list would search the whole list.
   mutable OptionalDevice host_destination_;
   mutable std::optional<bool> has_double_;
+  mutable bool has_tracked_tensor_ = false;
 };
 
 }  // namespace
@@ -252,12 +261,8 @@ nb::handle result_class(const std::string& op, const std::vector<std::string>& f
   nb::list fields;
   for (const std::string& name : field_names) fields.append(name.c_str());
   const std::string name = op.substr(op.rfind('.') + 1) + "_result";
-  const nb::object made = nb::module_::import_("collections").attr("namedtuple")(name.c_str(), fields);
-  // No module has the class under its name, so it is pickled as a plain tuple.
-  const auto reduce = [](nb::handle self) {
-    return nb::make_tuple(nb::handle(&PyTuple_Type), nb::make_tuple(nb::list(self)));
-  };
-  made.attr("__reduce__") = nb::cpp_function(reduce, nb::is_method());
+  const nb::object made =
+      nb::module_::import_("warploom._results").attr("result_class")(name.c_str(), nb::tuple(fields));
   classes[key] = made;
   return made;
 }
@@ -274,6 +279,7 @@ nb::object call_op(const Op& op, PyObject* const* arguments, std::size_t positio
     if (given[i].is_valid()) call.set(static_cast<int>(i), sorted.convert(i));
   }
   registry::Results results = without_gil([&] { return op(call); });
+  if (sorted.loses_gradient(results)) warn_of_lost_gradient(op.name());
 
   if (op.result_names().empty() && results.size() == 1) return sorted.result(std::move(results[0]));
   if (results.empty()) return nb::none();

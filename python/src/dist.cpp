@@ -11,9 +11,9 @@ using dist::Group;
 
 /// One array or several, to be written where they lie.
 std::vector<Array> shared_arrays(nb::handle arrays) {
-  if (nb::hasattr(arrays, "__dlpack__")) return {asarray(arrays, {.copy = false})};
+  if (nb::hasattr(arrays, "__dlpack__")) return {asarray(arrays, {.copy = false, .detaches = true})};
   std::vector<Array> result;
-  for (const nb::handle x : arrays) result.push_back(asarray(x, {.copy = false}));
+  for (const nb::handle x : arrays) result.push_back(asarray(x, {.copy = false, .detaches = true}));
   return result;
 }
 
@@ -43,7 +43,7 @@ void bind_dist(nb::module_& module) {
       .def(
           "all_gather",
           [](const Group& self, nb::handle x) {
-            const Array array = converted(self, "all_gather", [&] { return asarray(x); });
+            const Array array = converted(self, "all_gather", [&] { return asarray(x, {.detaches = true}); });
             return without_gil([&] { return self.all_gather(array); });
           },
           "x"_a, "Every rank's x, stacked along a new first axis.")

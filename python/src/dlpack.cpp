@@ -3,7 +3,10 @@
 
 #include "core/require.hpp"
 #include "exchange.hpp"
+#include "foreign.hpp"
+#include "runtime/access.hpp"
 #include "runtime/context.hpp"
+#include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom::python {
@@ -96,6 +99,13 @@ Array consume(nb::handle capsule) {
                       std::move(options));
 }
 
+Array consume_capsule(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), VersionedTensor::capsule) != 0) return consume<VersionedTensor>(capsule);
+  require(PyCapsule_IsValid(capsule.ptr(), LegacyTensor::capsule) != 0,
+          "from_dlpack: the capsule holds no tensor; each can be used only once");
+  return consume<LegacyTensor>(capsule);
+}
+
 nb::object request_capsule(nb::handle tensor) {
   const auto [type, index] = nb::cast<std::pair<int, int>>(tensor.attr("__dlpack_device__")());
   const Device device = our_device(type, index);
@@ -108,9 +118,8 @@ nb::object request_capsule(nb::handle tensor) {
   const nb::object is_negated = nb::getattr(tensor, "is_neg", nb::none());
   require(is_negated.is_none() || !is_negated().is(Py_True),
           "from_dlpack: the tensor's memory holds the negatives of its values; pass tensor.resolve_neg()");
-  // PyTorch exports no tensor that autograd watches, and we have no use for its graph.
-  const bool watched = nb::getattr(tensor, "requires_grad", nb::none()).is(Py_True);
-  const nb::object export_tensor = (watched ? tensor.attr("detach")() : nb::borrow(tensor)).attr("__dlpack__");
+  require_unmasked(tensor);
+  const nb::object export_tensor = tensor.attr("__dlpack__");
   try {
     return export_tensor(nb::arg("max_version") = nb::make_tuple(1, 0), **keywords);
   } catch (const nb::python_error& error) {
@@ -152,15 +161,21 @@ void release_in_python(const std::function<void()>& release) noexcept {
   release();
 }
 
+std::shared_ptr<PyObject> shared_reference(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* kept) { release_in_python([kept] { Py_DECREF(kept); }); }};
+}
+
 Array from_dlpack(nb::handle tensor) {
-  const bool is_capsule = PyCapsule_CheckExact(tensor.ptr());
-  require<ArgumentTypeError>(is_capsule || nb::hasattr(tensor, "__dlpack__"), "from_dlpack: {} has no __dlpack__",
+  if (PyCapsule_CheckExact(tensor.ptr())) return consume_capsule(tensor);
+  require<ArgumentTypeError>(nb::hasattr(tensor, "__dlpack__"), "from_dlpack: {} has no __dlpack__",
                              Py_TYPE(tensor.ptr())->tp_name);
-  const nb::object capsule = is_capsule ? nb::borrow(tensor) : request_capsule(tensor);
-  if (PyCapsule_IsValid(capsule.ptr(), VersionedTensor::capsule) != 0) return consume<VersionedTensor>(capsule);
-  require(PyCapsule_IsValid(capsule.ptr(), LegacyTensor::capsule) != 0,
-          "from_dlpack: the capsule holds no tensor; each can be used only once");
-  return consume<LegacyTensor>(capsule);
+  if (!is_tensor(tensor)) return consume_capsule(request_capsule(tensor));
+  // PyTorch's capsule keeps the tensor, which `tensor.data = other` gives another storage. An alias that only we hold
+  // keeps the storage itself, and shares the tensor's version.
+  const nb::object alias = tensor.attr("detach")();
+  Array x = consume_capsule(request_capsule(alias));
+  watch_tensor(x, alias);
+  return x;
 }
 
 bool shares_memory(Device device) {
@@ -186,6 +201,10 @@ nb::object to_dlpack(const Array& x, std::optional<std::intptr_t> stream, bool v
   }
   const bool read_only = runtime::is_read_only(x);
   if (read_only && !versioned) throw nb::buffer_error("__dlpack__: a read-only array needs max_version=(1, 0)");
+  if (const auto* recording = runtime::Recording::current();
+      recording != nullptr && recording->writes(*x.view().storage))
+    runtime::refuse_while_recording("hand another library an array whose kernels have not run");
+  runtime::note_use(*x.view().storage, false);
   without_gil([&] {
     if (on_host) {
       synchronize(device);

@@ -31,5 +31,7 @@ nb::object to_numpy(const Array& x);
 
 /// Runs `release` from any thread with the GIL held, unless the interpreter has gone, and its objects with it.
 void release_in_python(const std::function<void()>& release) noexcept;
+/// A reference that any thread may copy and drop, with or without the GIL.
+std::shared_ptr<PyObject> shared_reference(nb::handle object);
 
 }  // namespace warploom::python

@@ -7,6 +7,7 @@
 
 #include "core/require.hpp"
 #include "exchange.hpp"
+#include "foreign.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/manipulation.hpp"
 
@@ -60,6 +61,7 @@ nb::object read_numbers(nb::handle object, std::optional<DType> dtype) {
                              Py_TYPE(object.ptr())->tp_name, nb::str(held).c_str());
   require(nb::cast<int>(ndarray.attr("ndim")) <= max_ndim, "asarray: the data has {} axes; the most is {}",
           nb::cast<int>(ndarray.attr("ndim")), max_ndim);
+  require_unmasked(object);
   return ndarray;
 }
 
@@ -98,8 +100,7 @@ Array from_host(nb::handle object, const AsArrayOptions& options) {
   const bool may_share = options.copy != true && is_callers_memory && device == Device("cpu");
   if (const auto strides = may_share ? shareable_strides(ndarray, dtype) : std::nullopt) {
     const auto [address, read_only] = data_of(ndarray);
-    std::shared_ptr<PyObject> owner(ndarray.inc_ref().ptr(),
-                                    [](PyObject* kept) { release_in_python([kept] { Py_DECREF(kept); }); });
+    std::shared_ptr<PyObject> owner = shared_reference(ndarray);
     return from_pointer(reinterpret_cast<void*>(address), nb::cast<Dims>(ndarray.attr("shape")), dtype, device,
                         {.strides = strides, .deleter = [owner]() mutable { owner.reset(); }, .read_only = read_only});
   }
@@ -182,6 +183,7 @@ Array asarray(nb::handle object, const AsArrayOptions& options) {
   if (is_ndarray(object) || !(nb::hasattr(object, "__dlpack__") || PyCapsule_CheckExact(object.ptr()))) {
     return from_host(object, options);
   }
+  if (!options.detaches && is_tracked(object)) warn_of_lost_gradient("warploom");
   const Array x = from_dlpack(object);
   Device device = x.device();
   if (options.device) {

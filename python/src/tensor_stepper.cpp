@@ -11,6 +11,8 @@
 #include "exchange.hpp"
 #include "ops/optim/stepper.hpp"
 #include "optim.hpp"
+#include "runtime/access.hpp"
+#include "runtime/recording.hpp"
 #include "tensors.hpp"
 
 namespace warploom::python {
@@ -50,8 +52,9 @@ class Watch {
   std::vector<nb::object> items_;
 };
 
-Settings checked_settings(Method method, const Settings& given) {
-  return changed_settings(method, default_settings(method), given);
+/// PyTorch checks signs only when an optimizer is made, and its schedulers may end a little below 0.
+Settings checked_settings(Method method, const Settings& given, Negatives negatives = Negatives::allowed) {
+  return changed_settings(method, default_settings(method), given, negatives);
 }
 
 class TensorStepper {
@@ -90,7 +93,12 @@ class TensorStepper {
     StepRequest request{{.max_grad_norm = max_grad_norm, .skip_nonfinite = skip_nonfinite}};
     if (!grad_scale.is_none()) request.grad_scale = view_of(grad_scale, device_);
     if (!found_inf.is_none()) request.veto = view_of(found_inf, device_);
-    if (const auto addresses = plain_addresses()) {
+    // A replay uses the tensors long after this call, so the graph has to hold them.
+    const bool is_captured = runtime::Recording::current() != nullptr;
+    if (is_captured) {
+      for (const Tracked& x : tracked_) runtime::note_write(from_dlpack(x.tensor));
+    }
+    if (const auto addresses = is_captured ? std::nullopt : plain_addresses()) {
       without_gil([&] { stepper_->step(*addresses, request); });
     } else {
       without_gil([&, grads = shared_gradients()] { stepper_->step(grads, request); });
@@ -166,9 +174,16 @@ class TensorStepper {
     std::vector<Array> grads;
     for (const Tracked& p : parameters_) {
       const nb::object grad = read_.grad(p.tensor);
-      grads.push_back(grad.is_none() ? Array() : view_of(grad, device_));
+      grads.push_back(grad.is_none() ? Array() : shared_gradient(grad));
     }
     return grads;
+  }
+
+  Array shared_gradient(const nb::object& grad) const {
+    const nb::object values = grad.attr("resolve_neg")();
+    const Array view = view_of(values, device_);
+    const bool must_be_held = !values.is(grad) || runtime::Recording::current() != nullptr;
+    return must_be_held ? from_dlpack(values) : view;
   }
 
   Method method_;
@@ -199,8 +214,12 @@ std::map<std::string, double> initial_state(const std::string& name, const Setti
 
 void bind_tensor_stepper(nb::module_& module) {
   using namespace nb::literals;
-  module.def("check_settings",
-             [](const std::string& name, const Settings& given) { checked_settings(parse_method(name), given); });
+  module.def(
+      "check_settings",
+      [](const std::string& name, const Settings& given, bool is_new) {
+        checked_settings(parse_method(name), given, is_new ? Negatives::refused : Negatives::allowed);
+      },
+      "name"_a, "settings"_a, "is_new"_a);
   module.def("initial_state", initial_state);
   module.def("state_strides", [](nb::handle tensor, Device device) { return state_strides(view_of(tensor, device)); });
   nb::class_<Watch>(module, "Watch").def(nb::init<std::vector<nb::object>>()).def("unchanged", &Watch::unchanged);

@@ -24,11 +24,14 @@ std::uint64_t hash_layout(std::int64_t device, std::int64_t dtype, std::span<con
   return hash;
 }
 
+/// PyTorch negates lazily, as in z.conj().imag: the memory then holds the negatives of the values.
+bool is_negated(nb::handle tensor) { return tensor.attr("is_neg")().is(Py_True); }
+
 std::optional<TensorPlace> place_from_attributes(nb::handle tensor) {
   try {
     const std::optional<Shape> shape = if_dims(tensor.attr("shape"));
     const std::optional<Strides> strides = if_dims(tensor.attr("stride")());
-    if (!shape || !strides) return {};
+    if (!shape || !strides || is_negated(tensor)) return {};
     const auto dtype = reinterpret_cast<std::intptr_t>(tensor.attr("dtype").ptr());
     return TensorPlace{nb::cast<std::int64_t>(tensor.attr("data_ptr")()),
                        hash_layout(nb::cast<int>(tensor.attr("get_device")()), dtype, {shape->begin(), shape->end()},
@@ -44,6 +47,9 @@ std::optional<TensorPlace> place_from_attributes(nb::handle tensor) {
 Array view_of(nb::handle tensor, Device device) {
   const std::string layout = nb::repr(tensor.attr("layout")).c_str();
   require<Unsupported>(layout == "torch.strided", "warploom.torch: tensors must be dense, but one is {}", layout);
+  require<Unsupported>(
+      !is_negated(tensor),
+      "warploom.torch: a parameter's memory holds the negatives of its values; use tensor.resolve_neg()");
   const int index = nb::cast<int>(tensor.attr("get_device")());
   if (index != (device.backend() == "cpu" ? -1 : device.index()) || tensor.attr("is_meta").is(Py_True)) {
     fail("warploom.torch: a tensor is on {}, but its parameter is on {}", nb::repr(tensor.attr("device")).c_str(),
@@ -64,8 +70,10 @@ Array view_of(nb::handle tensor, Device device) {
 TensorReader::TensorReader() : grad_(nb::steal(PyUnicode_InternFromString("grad"))) {
   const nb::module_ torch = nb::module_::import_("torch");
   const SharedLibrary library({nb::str(torch.attr("_C").attr("__file__")).c_str()});
-  // The newest of them.
-  if (library.find("aoti_torch_get_layout") == nullptr) return;
+  constexpr const char* is_neg = "_ZN2at6native6is_negERKNS_6TensorE";  // at::native::is_neg(const Tensor&)
+  // Of the stable functions, this is the newest.
+  if (library.find("aoti_torch_get_layout") == nullptr || library.find(is_neg) == nullptr) return;
+  library.bind(api_.is_negated, is_neg);
   library.bind(api_.layout, "aoti_torch_get_layout");
   library.bind(api_.dtype, "aoti_torch_get_dtype");
   library.bind(api_.device_index, "aoti_torch_get_device_index");
@@ -84,14 +92,19 @@ TensorReader::TensorReader() : grad_(nb::steal(PyUnicode_InternFromString("grad"
   tensor_type_ = nb::borrow(sample.type());
 }
 
+void* TensorReader::address(nb::handle tensor) const {
+  void* address = nullptr;
+  return handle_word_ != 0 && api_.address(handle_of(tensor), &address) == 0 ? address : nullptr;
+}
+
 std::optional<TensorPlace> TensorReader::place(nb::handle tensor) const {
   if (handle_word_ == 0 || PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) == 0) {
     return place_from_attributes(tensor);
   }
-  void* const handle = reinterpret_cast<void**>(tensor.ptr()) + handle_word_;
+  void* const handle = handle_of(tensor);
   constexpr std::int32_t strided = 0;
   std::int32_t layout = strided;
-  if (api_.layout(handle, &layout) != 0 || layout != strided) return {};
+  if (api_.layout(handle, &layout) != 0 || layout != strided || api_.is_negated(handle)) return {};
   std::int32_t dtype = 0;
   std::int32_t device = 0;
   std::int64_t ndim = 0;

@@ -24,8 +24,10 @@ class TensorReader {
   TensorReader();
 
   nb::object grad(nb::handle tensor) const { return nb::getattr(tensor, grad_); }
-  /// Nothing for a tensor that has no such place, such as a sparse one.
+  /// Nothing for a tensor whose values do not lie in such a place, such as a sparse or a lazily negated one.
   std::optional<TensorPlace> place(nb::handle tensor) const;
+  /// Of a dense tensor. It needs no GIL, and is null in older releases of PyTorch.
+  void* address(nb::handle tensor) const;
 
  private:
   /// From PyTorch's stable C interface. Each takes a tensor's handle, and returns 0 or an error.
@@ -36,7 +38,11 @@ class TensorReader {
     Getter<std::int64_t> ndim;
     Getter<std::int64_t*> shape, strides;
     Getter<void*> address;
+    /// The stable interface lacks this one.
+    bool (*is_negated)(void* handle);
   };
+
+  void* handle_of(nb::handle tensor) const { return reinterpret_cast<void**>(tensor.ptr()) + handle_word_; }
 
   nb::object grad_;
   nb::object tensor_type_;

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -39,11 +40,8 @@ def _state_dtype(param: torch.Tensor) -> torch.dtype:
 def _laid_out_for(param: torch.Tensor, strides: tuple[int, ...], value: torch.Tensor | float) -> torch.Tensor:
     """The value as the kernels need it: itself if it is so already."""
     dtype = _state_dtype(param)
-    if isinstance(value, torch.Tensor) and (value.dtype, value.device, value.stride()) == (
-        dtype,
-        param.device,
-        strides,
-    ):
+    wanted = (dtype, param.device, strides, False)
+    if isinstance(value, torch.Tensor) and (value.dtype, value.device, value.stride(), value.is_neg()) == wanted:
         return value
     result = torch.empty_strided(param.shape, strides, dtype=dtype, device=param.device)
     return result.copy_(value) if isinstance(value, torch.Tensor) else result.fill_(value)
@@ -122,6 +120,8 @@ class Optimizer(torch.optim.Optimizer):
     """
 
     _name: ClassVar[str]
+    # Keys of every group that no keyword sets, and that PyTorch's other classes read.
+    _fixed: ClassVar[dict[str, Any]] = {}
     # GradScaler then leaves unscaling and skipping to the step, and never waits for the device.
     _step_supports_amp_scaling = True
 
@@ -150,8 +150,10 @@ class Optimizer(torch.optim.Optimizer):
         self.group = group
         self._keywords = (*defaults, "maximize")
         self._plan: _Plan | None = None
+        # By the id of their parameter, the step counts in state dicts that are still in use.
+        self._host_counts: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
         ignored = dict(foreach=foreach, fused=fused, capturable=capturable, differentiable=False)
-        super().__init__(params, {**defaults, "maximize": maximize, **ignored})
+        super().__init__(params, {**defaults, "maximize": maximize, **ignored, **self._fixed})
 
     def __getstate__(self) -> dict[str, Any]:
         own = ("master_weights", "stochastic_rounding", "seed", "group", "_keywords")
@@ -160,13 +162,16 @@ class Optimizer(torch.optim.Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._plan = None
+        self._host_counts = weakref.WeakValueDictionary()
+        for group in self.param_groups:
+            group.update(self._fixed)
 
     def _settings(self, group: Mapping[str, Any]) -> _Settings:
         return _to_settings({keyword: group[keyword] for keyword in self._keywords})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):
-            _optim.check_settings(self._name, self._settings({**self.defaults, **param_group}))
+            _optim.check_settings(self._name, self._settings({**self.defaults, **param_group}), is_new=True)
         super().add_param_group(param_group)
 
     def _check_shapes(self, param: torch.Tensor, state: _State, names: Iterable[str]) -> None:
@@ -206,6 +211,7 @@ class Optimizer(torch.optim.Optimizer):
             state[name] = _laid_out_for(param, strides, value if state.get(name) is None else state[name])
         return {name: state[name] for name in initial}
 
+    @torch.compiler.disable
     def step(
         self,
         closure: Callable[[], Any] | None = None,
@@ -234,12 +240,26 @@ class Optimizer(torch.optim.Optimizer):
             with _on_current_stream(device):
                 updated = stepper.step(grad_scale, found_inf, max_grad_norm, skip_nonfinite)
             torch.autograd.graph.increment_version(updated)
+            if self._host_counts:
+                self._advance_host_counts(updated, may_have_skipped=skip_nonfinite or found_inf is not None)
         return loss
+
+    def _advance_host_counts(self, updated: list[torch.Tensor], may_have_skipped: bool) -> None:
+        """As in PyTorch, a state dict holds the live state, so its counts must keep up with its moments."""
+        pairs = [(count, param) for param in updated if (count := self._host_counts.get(id(param))) is not None]
+        if not pairs:
+            return
+        counts = [count for count, _ in pairs]
+        if may_have_skipped:  # only the device knows, so this waits for it
+            steps = torch.stack([self.state[param]["step"] for _, param in pairs]).cpu()
+            torch._foreach_copy_(counts, steps.unbind())
+        else:
+            torch._foreach_add_(counts, 1)
 
     def _from_scaler(self, name: str, device: torch.device) -> torch.Tensor | None:
         """GradScaler sets these attributes for the length of a step."""
         value = getattr(self, name, None)
-        return None if value is None else torch.as_tensor(value, device=device)
+        return None if value is None else torch.as_tensor(value, device=device).resolve_neg()
 
     def _outcome(self, read: Callable[[_optim.TensorStepper], Array | None]) -> torch.Tensor | None:
         outcome = next(map(read, self._plan.steppers.values()), None) if self._plan else None
@@ -257,18 +277,31 @@ class Optimizer(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """As PyTorch's own class has it, with step counts as floats on the host."""
-        result = super().state_dict()
-        result["state"] = {key: self._exported(state) for key, state in result["state"].items()}
-        return result
 
-    def _exported(self, state: _State) -> _State:
-        if "step" not in state:
-            return state
+        # It runs ahead of the user's hooks, which may give the result any form.
+        def export(_: torch.optim.Optimizer, result: dict[str, Any]) -> None:
+            for group, saved in zip(self.param_groups, result["param_groups"]):
+                for param, key in zip(group["params"], saved["params"]):
+                    if "step" in result["state"].get(key, ()):
+                        result["state"][key] = self._exported(param, result["state"][key])
+                    elif unused := self._unused_state(param, group):
+                        result["state"][key] = unused
+
+        with self.register_state_dict_post_hook(export, prepend=True):
+            return super().state_dict()
+
+    def _unused_state(self, param: torch.Tensor, group: Mapping[str, Any]) -> _State:
+        """What PyTorch's class keeps for a parameter that has had no gradient."""
+        return {}
+
+    def _exported(self, param: torch.Tensor, state: _State) -> _State:
         count = int(state["step"])
-        exported = {
-            **state,
-            "step": torch.tensor(count, dtype=torch.float32 if count <= 2**24 else torch.float64, device="cpu"),
-        }
+        dtype = torch.float32 if count < 2**24 else torch.float64
+        on_host = self._host_counts.get(id(param))
+        if on_host is None or on_host.dtype != dtype:
+            with torch.inference_mode(False):  # later steps write to it
+                on_host = self._host_counts[id(param)] = torch.empty((), dtype=dtype, device="cpu")
+        exported = {**state, "step": on_host.fill_(count)}
         if self._name == "SGD" and count == 0:
             exported.pop("momentum_buffer", None)
         return exported
@@ -299,7 +332,7 @@ class Optimizer(torch.optim.Optimizer):
             rest = dict(loaded["state"])
             for own, group in zip(self.param_groups, groups):
                 settings = self._settings(group)
-                _optim.check_settings(self._name, settings)
+                _optim.check_settings(self._name, settings, is_new=False)
                 for param, key in zip(own["params"], group["params"]):
                     if key in rest:
                         states[param] = self._imported(param, rest.pop(key), settings)
@@ -323,6 +356,8 @@ class Adam(_keywords.Adam, Optimizer):
 class AdamW(_keywords.AdamW, Optimizer):
     """Stands in for `torch.optim.AdamW`. `Optimizer` describes the other keywords."""
 
+    _fixed = {"decoupled_weight_decay": True}
+
 
 class RMSprop(_keywords.RMSprop, Optimizer):
     """Stands in for `torch.optim.RMSprop`. `Optimizer` describes the other keywords."""
@@ -331,15 +366,17 @@ class RMSprop(_keywords.RMSprop, Optimizer):
 class Adagrad(_keywords.Adagrad, Optimizer):
     """Stands in for `torch.optim.Adagrad`. `Optimizer` describes the other keywords."""
 
-    def state_dict(self) -> dict[str, Any]:
-        """With state for every parameter, gradient or not, as PyTorch's Adagrad expects."""
-        result = super().state_dict()
-        for group, saved in zip(self.param_groups, result["param_groups"]):
-            for param, key in zip(group["params"], saved["params"]):
-                if not result["state"].get(key):
-                    total = torch.full_like(param, group["initial_accumulator_value"], dtype=_state_dtype(param))
-                    result["state"][key] = {"step": torch.tensor(0.0, device="cpu"), "sum": total}
-        return result
+    def _unused_state(self, param: torch.Tensor, group: Mapping[str, Any]) -> _State:
+        total = torch.full_like(param, group["initial_accumulator_value"], dtype=_state_dtype(param))
+        return {"step": torch.tensor(0.0, device="cpu"), "sum": total}
+
+    def share_memory(self) -> None:
+        """Moves the sums to shared memory, for processes that train one model together."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                if param.dtype in _FLOATS:
+                    self.state[param] = self.state[param] or self._unused_state(param, group)
+                    self.state[param]["sum"].share_memory_()
 
 
 class LAMB(_keywords.LAMB, Optimizer):

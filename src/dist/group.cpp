@@ -4,6 +4,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "dist/world.hpp"
+#include "runtime/access.hpp"
 #include "runtime/view.hpp"
 #include "warploom/dist.hpp"
 
@@ -39,6 +40,8 @@ std::string describe_arrays(std::string_view op, const std::vector<Array>& array
             op, *device, i, x.device());
     require(!runtime::is_read_only(x) && !runtime::overlaps_itself(x), "{}: array {} is read-only or overlaps itself",
             op, i);
+    runtime::note_read(x);
+    runtime::note_write(x);
     if (x.size() > 0) {
       const bool has_address = device->info().capabilities.pointers;
       const auto [entry, fresh] = first_elements.try_emplace(

@@ -8,8 +8,8 @@
 
 #include "core/log.hpp"
 #include "core/require.hpp"
-#include "runtime/choice.hpp"
 #include "core/warning.hpp"
+#include "runtime/choice.hpp"
 #include "runtime/recording.hpp"
 
 namespace warploom::dist {

@@ -1,9 +1,13 @@
 #include "runtime/binder.hpp"
 
+#include <utility>
+
 #include "core/element.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "runtime/access.hpp"
 #include "runtime/context.hpp"
+#include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom::runtime {
@@ -59,7 +63,17 @@ void Binder::add(const Array& array, const Descriptor* descriptor) {
   require<Unsupported>(view.end - view.begin <= limit,
                        "{}: '{}' spans {} bytes, and the limit for one array on {} is {}; work on slices of it",
                        kernel_.name, name, view.end - view.begin, device_, limit);
+  if (!slot.is_written) {
+    note_read(array);
+  } else if (view.storage->before_use || view.storage->unwritten_bytes != 0 || Recording::current() != nullptr) {
+    written_.push_back(array);
+  }
   bound_.push_back({&view.storage->allocation(), view.offset, view.begin, view.end, 0, descriptor});
+}
+
+std::vector<BoundArgument>& Binder::bound() {
+  for (const Array& array : std::exchange(written_, {})) note_write(array);
+  return bound_;
 }
 
 void Binder::add(Scalar number) {

@@ -14,7 +14,8 @@ class Binder {
 
   void add(const Array& array, const Descriptor* descriptor = nullptr);
   void add(Scalar number);
-  std::vector<BoundArgument>& bound() { return bound_; }
+  /// Once all have been added.
+  std::vector<BoundArgument>& bound();
 
  private:
   const CompiledKernel::Slot& next_slot(ir::Parameter::Kind given) const;
@@ -22,6 +23,8 @@ class Binder {
   const CompiledKernel& kernel_;
   Device device_;
   std::vector<BoundArgument> bound_;
+  /// Those whose writing has to be noted (runtime/access.hpp), which is seldom any.
+  std::vector<Array> written_;
 };
 
 }  // namespace warploom::runtime

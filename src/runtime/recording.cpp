@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/require.hpp"
+#include "runtime/access.hpp"
 #include "runtime/context.hpp"
 #include "runtime/view.hpp"
 #include "warploom/capture.hpp"
@@ -75,12 +76,41 @@ void Recording::add_upload(const Array& destination, std::span<const std::byte> 
 
 void Recording::add_fault(Device device, std::string_view message) { faults_.emplace_back(device, message); }
 
+void Recording::add_allocation(const std::shared_ptr<Storage>& storage) { allocated_.insert(storage); }
+
+void Recording::add_use(const std::shared_ptr<Storage>& storage, bool writes) {
+  if (writes) written_.push_back(&storage->allocation());
+  if (allocated_.contains(storage)) {
+    // What was uploaded to it is no longer what the function gives.
+    if (writes && storage->unwritten_bytes == 0) storage->unwritten_bytes = 1;
+  } else if (storage->before_use || !writes) {
+    used_[storage] |= writes;
+  }
+}
+
+void Recording::add_graph(const std::shared_ptr<const Recording>& graph) {
+  allocated_.insert(graph->allocated_.begin(), graph->allocated_.end());
+  written_.insert(written_.end(), graph->written_.begin(), graph->written_.end());
+  add_host_launch([graph] { graph->replay(); });
+}
+
+bool Recording::writes(const Storage& storage) const {
+  return std::ranges::find(written_, &storage.allocation()) != written_.end();
+}
+
 void Recording::keep(const Array& array) {
   if (array.defined()) keep(array.view().storage);
 }
 
 void Recording::build_steps() {
   std::sort(written_.begin(), written_.end(), std::less<>());
+  // Host code does not say what it writes.
+  const auto may_write = [&](const Storage& storage) {
+    return has_host_launch_ || std::ranges::binary_search(written_, &storage.allocation(), std::less<>());
+  };
+  for (const std::shared_ptr<Storage>& storage : allocated_) {
+    if (!may_write(*storage)) storage->unwritten_bytes = 0;
+  }
   Context* context = nullptr;
   std::vector<RecordedLaunch> run;
   const auto end_run = [&] {
@@ -92,9 +122,7 @@ void Recording::build_steps() {
       context = launch->context;
       run.push_back(std::move(launch->launch));
     } else if (auto* copy = std::get_if<Upload>(&event)) {
-      // Host code does not say what it writes.
-      const Allocation* memory = &copy->destination.view().storage->allocation();
-      if (!has_host_launch_ && !std::binary_search(written_.begin(), written_.end(), memory, std::less<>())) continue;
+      if (!may_write(*copy->destination.view().storage)) continue;
       end_run();
       steps_.emplace_back([again = std::move(*copy)] { upload(again.destination, again.bytes); });
     } else {
@@ -106,6 +134,9 @@ void Recording::build_steps() {
 }
 
 void Recording::replay() const {
+  for (const auto& [storage, is_written] : used_) note_use(*storage, is_written);
+  for (const std::shared_ptr<Storage>& storage : allocated_)
+    storage->unwritten_bytes.store(0, std::memory_order_relaxed);
   for (const Step& step : steps_) step();
   for (const auto& [device, message] : faults_) fault_flag(device, message);
 }
@@ -121,7 +152,7 @@ void refuse_while_recording(std::string_view action) {
 }  // namespace runtime
 
 void Graph::operator()() const {
-  if (runtime::Recording* outer = runtime::Recording::current()) return outer->add_host_launch(*this);
+  if (runtime::Recording* outer = runtime::Recording::current()) return outer->add_graph(recording_);
   recording_->replay();
 }
 

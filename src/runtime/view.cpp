@@ -5,6 +5,7 @@
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
+#include "runtime/access.hpp"
 #include "runtime/context.hpp"
 #include "runtime/recording.hpp"
 
@@ -48,8 +49,11 @@ std::intptr_t base_address(const View& view) {
 Array empty_strided(const Shape& shape, const Strides& strides, DType dtype, Device device) {
   std::shared_ptr<View> view = make_view(device.context(), dtype, shape, strides, 0);
   view->storage = std::make_shared<Storage>(device.context(), view->end);
-  // Handed out again, this memory could be given values that a replay would overwrite.
-  if (Recording* recording = Recording::current()) recording->keep(view->storage);
+  if (Recording* recording = Recording::current()) {
+    view->storage->unwritten_bytes = view->end;
+    // This also keeps it: handed out again, the memory could be given values that a replay would overwrite.
+    recording->add_allocation(view->storage);
+  }
   return Array(std::move(view));
 }
 
@@ -137,7 +141,9 @@ void upload(const Array& destination, std::span<const std::byte> bytes) {
   ensure(destination.is_contiguous() && std::ssize(bytes) == destination.nbytes(),
          "upload takes a whole contiguous array");
   if (bytes.empty()) return;
+  note_use(*view.storage, true);
   view.context->driver().upload(view.storage->allocation(), view.offset, bytes);
+  view.storage->unwritten_bytes = 0;
   if (Recording* recording = Recording::current()) recording->add_upload(destination, bytes);
 }
 
@@ -146,6 +152,7 @@ void download(const Array& source, std::span<std::byte> bytes) {
   ensure(source.is_contiguous() && std::ssize(bytes) == source.nbytes(), "download takes a whole contiguous array");
   if (bytes.empty()) return;
   refuse_while_recording("read an array, since its kernels have not run");
+  note_read(source);
   view.context->driver().download(view.storage->allocation(), view.offset, bytes);
   view.context->after_wait();
 }

@@ -116,3 +116,62 @@ def test_what_a_replay_could_not_repeat_is_refused():
         with pytest.raises(wl.Unsupported, match=message):
             wl.capture(call)
     assert (optimizer.lr, len(index)) == (0.5, 4)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        wl.Array.numpy,
+        wl.sum,
+        lambda y: y.__iadd__(1),
+        lambda y: y @ y,
+        lambda y: wl.put(y, [0], 1),
+        lambda y: wl.optim.SGD([wl.ones((8, 8))]).step([y]),
+        lambda y: wl.capture(lambda: y + 1)(),
+        lambda y: np.from_dlpack(y, device="cpu"),
+    ],
+)
+def test_a_result_has_no_values_before_the_first_replay(device, read):
+    x, results = wl.ones((8, 8)), []
+    graph = wl.capture(lambda: results.extend([x + x, x @ x, wl.asarray(np.ones((8, 8), "f4"), copy=True).__iadd__(x)]))
+    for y in results:
+        with pytest.raises(wl.Unsupported, match="no values until its graph is called"):
+            read(y)
+    graph()
+    assert [y[0, 0].item() for y in results] == [2, 8, 2]
+    read(results[0])
+
+
+def test_what_a_capture_made_can_be_given_values_without_it(device):
+    x, made = wl.ones(2), []
+    graph = wl.capture(lambda: made.extend([x + x, wl.empty(2), wl.asarray([5.0])]) or made[1] + 1)
+    made[0][...] = 3
+    made[1][...] = 4
+    assert [y.tolist() for y in made] == [[3, 3], [4, 4], [5]]
+    assert graph().tolist() == [5, 5]
+
+
+def test_an_optimizer_made_in_a_capture_steps_once_its_graph_has_run(device):
+    p, made = wl.ones(1), []
+    graph = wl.capture(lambda: made.append(wl.optim.Adam([p], lr=0.1)))
+    with pytest.raises(wl.Unsupported, match="call the graph first"):
+        made[0].step([wl.ones(1)])
+    graph()
+    made[0].step([wl.ones(1)])
+    assert p.item() == pytest.approx(0.9)
+
+
+def test_a_step_that_was_only_captured_leaves_the_optimizer_usable(device):
+    p, grad = wl.ones(1), wl.ones(1)
+    optimizer = wl.optim.LAMB([p], lr=0.1)
+    wl.capture(lambda: optimizer.step([grad], max_grad_norm=9))
+    optimizer.step([grad], max_grad_norm=9)
+    assert p.item() == pytest.approx(0.9)
+
+
+def test_a_capture_exports_only_what_has_its_values():
+    x = wl.ones(2, device="cpu")
+    wl.capture(lambda: assert_array_equal(np.from_dlpack(x), 1))
+    for make in (lambda: x + x, lambda: x.__iadd__(1)):
+        with pytest.raises(wl.Unsupported, match="cannot hand another library"):
+            wl.capture(lambda make=make: np.from_dlpack(make()))

@@ -372,3 +372,105 @@ def test_refusals(place):
     with pytest.raises(wl.InvalidArgument, match=r"'exp_avg' is \[4\], but its parameter is \[3\]"):
         ours.optimizer.load_state_dict(unfit)
     ours.train(range(2, 4)).assert_like(theirs.train(range(2, 4)))
+
+
+def negated(values):
+    """The same values, over memory that holds their negatives."""
+    return torch._neg_view(-values)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_lazily_negated_gradients_and_state(place, name):
+    ours, theirs = (trainer.train(range(1)) for trainer in both(name, place))
+    ours.backward(1)
+    for p in ours.params:
+        p.grad = negated(p.grad)
+    state = ours.optimizer.state[ours.params[0]]
+    state.update({key: negated(value) for key, value in state.items() if key != "step"})
+    ours.optimizer.step()
+    ours.assert_like(theirs.train(range(1, 2)))
+
+
+def test_a_lazily_negated_parameter_is_refused(place):
+    p = negated(torch.ones(2, device=place))
+    p.grad = torch.ones(2, device=place)
+    with pytest.raises(wl.Unsupported, match="resolve_neg"):
+        wl.torch.SGD([p]).step()
+
+
+def resumed(source, make, place, state):
+    target = Trainer(make, place)
+    target.model.load_state_dict(source.model.state_dict())
+    target.optimizer.load_state_dict(copy.deepcopy(state))
+    return target.train(range(5, 8))
+
+
+@pytest.mark.parametrize(("source", "target"), [("AdamW", "Adam"), ("Adam", "AdamW")])
+def test_decay_stays_decoupled_as_in_pytorch(place, source, target):
+    ours, theirs = (trainer.train(range(2)) for trainer in both(source, place, weight_decay=0.5))
+    expected = resumed(theirs, getattr(torch.optim, target), place, theirs.optimizer.state_dict())
+    for module in (wl.torch, torch.optim):
+        resumed(ours, getattr(module, target), place, ours.optimizer.state_dict()).assert_like(expected)
+
+
+@pytest.mark.parametrize("name", ["AdamW", "Adagrad"])
+def test_a_state_dict_that_is_kept_follows_later_steps(place, name):
+    ours, theirs = (trainer.train(range(1)) for trainer in both(name, place))
+    kept, expected = ours.optimizer.state_dict(), theirs.optimizer.state_dict()
+    ours.train(range(1, 3))
+    theirs.train(range(1, 4))
+    for scale in (1, np.inf):
+        ours.backward(3, lambda loss, scale=scale: loss * scale)
+        ours.optimizer.step(skip_nonfinite=True)
+    assert kept["state"][0]["step"] == 4
+    torch.testing.assert_close(kept["state"], expected["state"], rtol=1e-4, atol=1e-5)
+
+
+def test_a_finished_one_cycle_schedule_loads_and_steps(place):
+    trainers = both("AdamW", place)
+    for trainer in trainers:
+        schedule = torch.optim.lr_scheduler.OneCycleLR(trainer.optimizer, 0.1, 5, anneal_strategy="linear")
+        for step in range(5):
+            trainer.train([step])
+            schedule.step()
+        assert trainer.optimizer.param_groups[0]["lr"] < 0
+        trainer.optimizer.load_state_dict(copy.deepcopy(trainer.optimizer.state_dict()))
+        trainer.train([5])
+    trainers[0].assert_like(trainers[1])
+
+
+def test_a_step_under_torch_compile(place):
+    ours, theirs = both("AdamW", place)
+    step = torch.compile(lambda: ours.optimizer.step(), backend="eager")
+    for number in range(3):
+        ours.backward(number)
+        step()
+    ours.assert_like(theirs.train(range(3)))
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_hook_may_wrap_the_state_dict(place, name):
+    optimizer = both(name, place)[0].train(range(2)).optimizer
+    optimizer.register_state_dict_post_hook(lambda _, state: {"wrapped": state})
+    step = optimizer.state_dict()["wrapped"]["state"][0]["step"]
+    assert (step.item(), step.dtype, step.device.type) == (2, torch.float32, "cpu")
+
+
+def test_adagrad_shares_its_memory(place):
+    ours, theirs = both("Adagrad", place)
+    ours.optimizer.share_memory()
+    ours.train(range(2)).assert_like(theirs.train(range(2)))
+    assert all(ours.optimizer.state[p]["sum"].is_shared() for p in ours.params)
+
+
+def test_a_graph_holds_the_tensors_of_a_step(place):
+    p = torch.ones(100, device=place)
+    p.grad = torch.ones_like(p)
+    optimizer = wl.torch.SGD([p], lr=0.25)
+    optimizer.step()
+    graph = wl.capture(optimizer.step)
+    storage = torch.multiprocessing.reductions.StorageWeakRef(p.grad.untyped_storage())
+    optimizer.zero_grad()
+    assert not storage.expired()
+    graph()
+    assert (p == 0.5).all()

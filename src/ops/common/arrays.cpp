@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/require.hpp"
+#include "runtime/access.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 
@@ -64,6 +65,8 @@ Output::Output(std::string_view op, const Array& out, const Shape& shape, DType 
 }
 
 Array Output::finish() const {
+  // Host code and tensor maps write without saying so.
+  runtime::note_write(array_);
   return !final_.defined() || &final_.view() == &array_.view() ? array_ : copy(array_, {.out = final_});
 }
 

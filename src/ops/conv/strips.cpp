@@ -4,6 +4,7 @@
 #include "core/shape.hpp"
 #include "ops/conv/convolution.hpp"
 #include "ops/matmul/product.hpp"
+#include "runtime/access.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/views.hpp"
@@ -55,6 +56,7 @@ void for_each_strip(const Convolution& problem,
   const std::int64_t room = std::min(std::max(cache_bytes, 256 * pixel_bytes), problem.operand_bytes() / 4);
   const std::int64_t length = std::clamp<std::int64_t>(room / pixel_bytes, 1, problem.pixels());
   const Array scratch = empty({problem.groups(), 1, length, problem.terms()}, {problem.dtype(), problem.device()});
+  runtime::note_read(problem.x);
   const auto fill = size == 4 ? unfold<float> : unfold<double>;
   for (std::int64_t start = 0; start < problem.pixels(); start += length) {
     const Array strip = scratch.slice(2, 0, problem.pixels() - start);

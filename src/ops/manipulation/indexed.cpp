@@ -5,6 +5,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/common/binding.hpp"
 #include "ops/common/layout.hpp"
+#include "runtime/access.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
@@ -278,6 +279,7 @@ Array put(const Array& x, const Array& indices, const Operand& values, const Put
   if (entry) return entry.result();
   ops::common_device("put", {x, values.array()});
   ops::require_writable("put", x);
+  runtime::note_read(x);  // most of it is kept
   const int axis = options.axis ? normalize_axis("put", *options.axis, x.ndim()) : 0;
   const Array target = aligned(options.axis ? x : reshape(x, {x.size()}));
   const Shape shape = indexed_shape("put", target, axis, indices);

@@ -7,6 +7,7 @@
 #include "core/log.hpp"
 #include "core/shared_library.hpp"
 #include "ops/matmul/product.hpp"
+#include "runtime/access.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/views.hpp"
@@ -137,6 +138,8 @@ bool blas_suits(const Product& product, const DeviceInfo& /*device*/) {
 
 void run_blas(const Product& product) {
   const DType dtype = product.sum_dtype();
+  runtime::note_read(product.a);
+  runtime::note_read(product.b);
   const Operand a(product.a, dtype);
   const Operand b(product.b, dtype);
   const bool direct = product.finish.does_nothing() && product.out.dtype() == dtype && pitch(product.out) != 0;

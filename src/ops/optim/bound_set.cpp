@@ -7,6 +7,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/optim/array_set.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom::ops::optim {
@@ -208,6 +209,7 @@ class BoundSet final : public ArraySet {
 
   /// Fills an unused binding. Each has its own, since WebGPU limits how one buffer may be bound twice.
   const Array& placeholder(int binding) {
+    const runtime::PausedRecording paused;
     Array& result = placeholders_[binding];
     if (!result.defined()) result = empty({4}, {.device = device()});
     return result;

@@ -34,11 +34,12 @@ std::string keyword_list(const Settings& settings) {
   return list;
 }
 
-void check_range(std::string_view op, std::string_view keyword, double value) {
+void check_range(std::string_view op, std::string_view keyword, double value, Negatives negatives) {
+  const bool is_scheduled = keyword == "lr" || keyword == "weight_decay" || keyword == "momentum";
   require(std::isfinite(value), "{}: {} must be finite, but is {}", op, keyword, value);
   if (keyword.starts_with("beta")) {
     require(value >= 0 && value < 1, "{}: {} must be in [0, 1), but is {}", op, keyword, value);
-  } else if (keyword != "dampening") {
+  } else if (keyword != "dampening" && !(is_scheduled && negatives == Negatives::allowed)) {
     require(value >= 0, "{}: {} must not be negative, but is {}", op, keyword, value);
   }
 }
@@ -104,13 +105,13 @@ Settings default_settings(Method method) {
   return settings;
 }
 
-Settings changed_settings(Method method, Settings settings, const Settings& changes) {
+Settings changed_settings(Method method, Settings settings, const Settings& changes, Negatives negatives) {
   const std::string_view op = to_string(method);
   for (const auto& [keyword, value] : changes) {
     const auto found = settings.find(keyword);
     if (found == settings.end())
       fail("{}: there is no setting '{}'; there are {}", op, keyword, keyword_list(settings));
-    check_range(op, keyword, value);
+    check_range(op, keyword, value, negatives);
     found->second = value;
   }
   if (value_of(settings, "nesterov") != 0) {

@@ -36,8 +36,11 @@ Streams kept_planes(Method method, const Settings& settings, DType dtype, bool m
 double initial_value(const Settings& settings, int plane);
 
 Settings default_settings(Method method);
+/// Whether the settings that schedules drive may be below 0: lr, weight_decay and momentum.
+enum class Negatives : std::uint8_t { refused, allowed };
 /// `settings` with `changes` applied. Refuses unknown keywords and values out of range.
-Settings changed_settings(Method method, Settings settings, const Settings& changes);
+Settings changed_settings(Method method, Settings settings, const Settings& changes,
+                          Negatives negatives = Negatives::refused);
 
 /// A group's settings as kernels use them. The host works them out in float64, where 1 - beta loses nothing.
 template <class Number>

@@ -4,8 +4,10 @@
 
 #include "core/element.hpp"
 #include "core/require.hpp"
+#include "runtime/access.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/op_entry.hpp"
+#include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 
@@ -68,6 +70,16 @@ void launch_pass(ArraySet& arrays, const Kernel<PassSpec>& kernel, PassSpec spec
     arguments.insert(arguments.end(), own.begin(), own.end());
     kernel.launch(arrays.device(), spec, workgroups, arguments);
   });
+}
+
+/// Kernels may reach all of these through a table of addresses.
+void note_update(const Member& member, const Array& gradient) {
+  runtime::note_read(gradient);
+  for (const Array& plane : member.planes) {
+    if (plane.defined()) runtime::note_read(plane);
+  }
+  runtime::note_read(member.param);
+  runtime::note_write(member.param);
 }
 
 Array cleared(const Shape& shape, DType dtype, Device device) {
@@ -134,6 +146,7 @@ void Stepper::step(std::span<const Array> grads, const StepRequest& request) {
     for (std::size_t i = 0; i < grads.size(); ++i) {
       if (!grads[i].defined()) continue;
       parameters_.check_gradient(i, grads[i]);
+      note_update(members()[i], grads[i]);
       if (!parameters_.overlap(grads[i])) continue;
       if (unshared.empty()) unshared.assign(grads.begin(), grads.end());
       unshared[i] = copy(grads[i]);
@@ -254,7 +267,10 @@ Array Stepper::update_lamb_moments(const Scaling& scaling) {
 void Stepper::update(const Scaling& scaling) {
   if (method_ == Method::lamb && HoldingLamb::accepts(*arrays_, real_) &&
       runtime::choose("optim.lamb.hold", HoldingLamb::suits(*arrays_), {0, 1}) != 0) {
-    if (!holding_) holding_.emplace(*arrays_);
+    if (!holding_) {
+      const runtime::PausedRecording paused;
+      holding_.emplace(*arrays_);
+    }
     return holding_->step(*arrays_, counts_, numbers_, scaling.spec, scaling.arguments, seed_);
   }
   Arguments arguments = joined({{counts_, numbers_}, scaling.arguments, {seed_}});
