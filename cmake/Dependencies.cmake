@@ -25,3 +25,9 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT XXHASH_INCLUDE_DIR)
   message(FATAL_ERROR "xxHash is missing. On Debian and Ubuntu it is libxxhash-dev; `make setup` installs it.")
 endif()
+
+# Only the header: the library is loaded when a .npz file is read, so that a wheel does not depend on it.
+find_path(LIBZIP_INCLUDE_DIR zip.h)
+if(NOT LIBZIP_INCLUDE_DIR)
+  message(FATAL_ERROR "libzip is missing. On Debian and Ubuntu it is libzip-dev; `make setup` installs it.")
+endif()

@@ -7,7 +7,7 @@ target_compile_features(warploom PUBLIC cxx_std_20)
 target_include_directories(warploom
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_include_directories(warploom SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(warploom SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${LIBZIP_INCLUDE_DIR})
 target_link_libraries(warploom PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(warploom PRIVATE -fvisibility-inlines-hidden -fno-semantic-interposition)
 

@@ -7,8 +7,9 @@
 
 namespace warploom {
 
-/// Reads a .npy file of any version, byte order and memory order. uint16 widens to int32, and uint64 becomes int64 if
-/// its values fit. Throws FileError, before allocating, if the file is malformed, cut off or holds no numbers.
+/// Reads a .npy file of any version, byte order and memory order, or a .fvecs, .ivecs or .bvecs file. uint16 widens to
+/// int32, and uint64 becomes int64 if its values fit. Throws FileError, before allocating, if the file is malformed,
+/// cut off or holds no numbers.
 Array load(const std::string& path, OptionalDevice device = {});
 
 /// Writes a .npy file by rename, so that an interruption leaves the earlier file whole. NumPy has no bfloat16, so that

@@ -9,10 +9,20 @@ namespace warploom {
 
 using NamedArrays = std::map<std::string, Array>;
 
-/// Reads every array of a .safetensors file. Throws FileError if the file is malformed.
+using Metadata = std::map<std::string, std::string>;
+
+/// Reads every array of a .safetensors file, of a .npz file, or of the .safetensors shards that a JSON index lists.
+/// Throws FileError, before allocating, if a header is malformed.
 NamedArrays load_dict(const std::string& path, OptionalDevice device = {});
 
+/// The text that a .safetensors file holds beside its arrays.
+Metadata load_metadata(const std::string& path);
+
+struct SaveDictOptions {
+  Metadata metadata{};
+};
+
 /// Writes a .safetensors file by rename, so that an interruption leaves the earlier file whole.
-void save_dict(const std::string& path, const NamedArrays& arrays);
+void save_dict(const std::string& path, const NamedArrays& arrays, const SaveDictOptions& options = {});
 
 }  // namespace warploom

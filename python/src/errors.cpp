@@ -1,3 +1,4 @@
+#include <cerrno>
 #include <cstring>
 #include <new>
 
@@ -32,12 +33,13 @@ nb::handle class_of(const Error& error) {
 
 void raise(const Error& error) {
   const nb::handle kind = class_of<ArgumentTypeError, IndexOutOfRange, InvalidArgument, KernelNotFound, Unsupported,
-                                   OutOfMemory, DeviceError, FileError, CompileError>(error);
+                                   OutOfMemory, DeviceError, FileNotFound, FileError, CompileError>(error);
   const nb::object instance = kind(text(error.what()));
   if (const auto* compile = dynamic_cast<const CompileError*>(&error)) {
     instance.attr("log") = text(compile->log());
     instance.attr("source") = text(compile->source());
   }
+  if (kind.is(python_class<FileNotFound>)) instance.attr("errno") = ENOENT;
   PyErr_SetObject(kind.ptr(), instance.ptr());
 }
 
@@ -84,6 +86,8 @@ void bind_errors(nb::module_& module) {
   add_class<OutOfMemory>(module, "OutOfMemory", both(base, PyExc_MemoryError), "The device's memory ran out.");
   add_class<DeviceError>(module, "DeviceError", base, "A driver call failed.");
   add_class<FileError>(module, "FileError", both(base, PyExc_OSError), "A file cannot be read or written.");
+  add_class<FileNotFound>(module, "FileNotFound", both(python_class<FileError>, PyExc_FileNotFoundError),
+                          "A file, or the folder to write it in, does not exist.");
   add_class<CompileError>(module, "CompileError", base, "A driver refused a kernel; see `log` and `source`.");
   nb::register_exception_translator(translate);
   add_class<Warning>(module, "WarploomWarning", PyExc_UserWarning, "The category of Warploom's warnings.");

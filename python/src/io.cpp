@@ -11,12 +11,14 @@ void bind_io(nb::module_& module) {
       [](nb::handle path, DeviceLike device) {
         return without_gil([name = to_path(path), chosen = to_optional_device(device)] { return load(name, chosen); });
       },
-      "path"_a, "device"_a = nb::none(), "Reads a .npy file of any version, byte order and memory order.");
+      "path"_a, "device"_a = nb::none(),
+      "Reads a .npy file of any version, byte order and memory order, or a .fvecs, .ivecs or .bvecs file.");
   module.def(
       "save",
       [](nb::handle path, nb::handle x) {
         const OptionalDevice device = if_array(x) != nullptr ? OptionalDevice() : Device("cpu");
-        without_gil([name = to_path(path), array = asarray(x, {.device = device})] { save(name, array); });
+        without_gil(
+            [name = to_path(path), array = asarray(x, {.device = device, .detaches = true})] { save(name, array); });
       },
       "path"_a, "x"_a,
       "Writes a .npy file; bfloat16 is written as float32. An interruption leaves the earlier file whole.");

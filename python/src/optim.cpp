@@ -34,7 +34,7 @@ auto alone(Optimizer& self, const Work& work) {
 /// One of our arrays stays where it is, for the op to check; anything else goes to the device.
 Array array_for(nb::handle object, Device device) {
   const Array* x = if_array(object);
-  return x != nullptr ? *x : asarray(object, {.device = device});
+  return x != nullptr ? *x : asarray(object, {.device = device, .detaches = true});
 }
 
 NamedArrays named_arrays(const nb::dict& arrays) {
@@ -117,14 +117,22 @@ void bind_safetensors(nb::module_& module) {
         return without_gil(
             [name = to_path(path), chosen = to_optional_device(device)] { return load_dict(name, chosen); });
       },
-      "path"_a, "device"_a = nb::none(), "Reads the named arrays of a .safetensors file.");
+      "path"_a, "device"_a = nb::none(),
+      "Reads the named arrays of a .safetensors file, of a .npz file, or of the shards that a JSON index lists.");
+  module.def(
+      "load_metadata",
+      [](nb::handle path) { return without_gil([name = to_path(path)] { return load_metadata(name); }); }, "path"_a,
+      "The text that a .safetensors file holds beside its arrays.");
   module.def(
       "save_dict",
-      [](nb::handle path, const nb::dict& arrays) {
-        without_gil([name = to_path(path), named = named_arrays(arrays)] { save_dict(name, named); });
+      [](nb::handle path, const nb::dict& arrays, const std::optional<Metadata>& metadata) {
+        without_gil([&, name = to_path(path), named = named_arrays(arrays)] {
+          save_dict(name, named, {metadata.value_or(Metadata())});
+        });
       },
-      "path"_a, "arrays"_a,
-      "Writes named arrays as a .safetensors file. An interruption leaves the earlier file whole.");
+      "path"_a, "arrays"_a, "metadata"_a = nb::none(),
+      "Writes named arrays as a .safetensors file, with any `metadata`, a dict of strings. An interruption leaves the "
+      "earlier file whole.");
 }
 
 }  // namespace

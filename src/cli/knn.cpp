@@ -4,7 +4,7 @@
 
 #include "cli/output.hpp"
 #include "core/require.hpp"
-#include "io/npy.hpp"
+#include "io/array_reader.hpp"
 #include "warploom/io.hpp"
 #include "warploom/search.hpp"
 
@@ -24,7 +24,7 @@ registry::Results stream_knn(const TypedArguments& arguments) {
   const registry::Call call =
       arguments.to_call([](const std::string&) { return true; }, [](const std::string&) { return empty({0}); });
   const std::string& path = arguments.text("base");
-  const io::NpyReader base(path);
+  const io::ArrayReader base = io::open_array(path);
   require(base.shape().size() == 2, "knn: base must be [rows, dimension]; {} has the shape {}", path, base.shape());
   const std::int64_t rows = base.shape()[0], k = call.integer("k");
   require(k >= 0 && k <= rows, "knn: k must be from 0 to the number of rows in the base, {}; got {}", rows, k);

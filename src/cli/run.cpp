@@ -10,6 +10,7 @@
 #include "cli/spelling.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
+#include "io/formats.hpp"
 #include "io/npy.hpp"
 #include "warploom/io.hpp"
 #include "warploom/print.hpp"
@@ -32,6 +33,7 @@ void check_outputs(const registry::Op& op, const std::vector<std::string>& outpu
   std::set<std::filesystem::path> targets;
   for (const std::string& path : outputs) {
     require<UsageError>(path != "-", "{}: -o takes a file; without it, the values are shown", op.name());
+    io::warn_if_misnamed(op.name(), path, io::Format::npy);
     const StagedFile trial(path);
     require<UsageError>(
         targets.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(trial.target()))).second,

@@ -24,6 +24,14 @@ void require_no_nul(const std::string& path) {
   require<FileError>(path.find('\0') == std::string::npos, "a path cannot hold NUL; one follows '{}'", path.c_str());
 }
 
+/// The message takes the file's name, then the system's reason.
+[[noreturn]] void fail_to_open(int error, fmt::format_string<const std::string&, const std::string&> message,
+                               const std::string& name) {
+  const std::string reason = std::strerror(error);
+  if (error == ENOENT) fail<FileNotFound>(message, name, reason);
+  fail<FileError>(message, name, reason);
+}
+
 /// Renaming onto a link would replace it, where the user means what it leads to, even if that is yet to be made.
 fs::path followed(fs::path path) {
   std::error_code not_a_link;
@@ -41,11 +49,11 @@ void sync_folder(const fs::path& folder) {
 
 }  // namespace
 
-InputFile::InputFile(const std::string& path, std::string subject) : subject_(std::move(subject)) {
+InputFile::InputFile(const std::string& path, const std::string& subject) : Input(subject) {
   require_no_nul(path);
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   descriptor_ = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-  if (descriptor_ < 0) refuse(fmt::format("cannot be opened: {}", std::strerror(errno)));
+  if (descriptor_ < 0) fail_to_open(errno, "{} cannot be opened: {}", subject);
   struct stat status{};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor_);
@@ -66,13 +74,13 @@ void InputFile::read(std::int64_t offset, std::span<std::byte> destination) cons
   }
 }
 
-std::string InputFile::text(std::int64_t offset, std::int64_t length) const {
-  std::string bytes(std::max<std::int64_t>(std::min(length, size_ - offset), 0), '\0');
+std::string Input::text(std::int64_t offset, std::int64_t length) const {
+  std::string bytes(std::max<std::int64_t>(std::min(length, size() - offset), 0), '\0');
   read(offset, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 
-void InputFile::refuse(std::string_view reason) const { fail<FileError>("{} {}", subject_, reason); }
+void Input::refuse(std::string_view reason) const { fail<FileError>("{} {}", subject_, reason); }
 
 StagedFile::StagedFile(std::string path, bool durable) : path_(std::move(path)), durable_(durable) {
   require_no_nul(path_);
@@ -93,7 +101,7 @@ StagedFile::StagedFile(std::string path, bool durable) : path_(std::move(path)),
   temporary_ = target.parent_path() / fmt::format("{}.{:08x}.part", target.filename().string().substr(0, longest_stem),
                                                   std::random_device()());
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666);
-  if (descriptor_ < 0) fail<FileError>("cannot write {} in its folder: {}", path_, std::strerror(errno));
+  if (descriptor_ < 0) fail_to_open(errno, "cannot write {} in its folder: {}", path_);
   if (!exists) return;
   // Each is as far as this user and this file system allow.
   std::ignore = fchown(descriptor_, -1, earlier.st_gid);

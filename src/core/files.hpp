@@ -8,25 +8,38 @@
 // Everything here throws FileError.
 namespace warploom {
 
-/// An open regular file, which stays the same one if another is renamed into its place.
-class InputFile {
+/// Bytes to be parsed: a file, or a part of one.
+class Input {
  public:
   /// Messages start with `subject`, such as "load: x.npy".
-  InputFile(const std::string& path, std::string subject);
-  ~InputFile();
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
+  explicit Input(std::string subject) : subject_(std::move(subject)) {}
+  virtual ~Input() = default;
+  Input(const Input&) = delete;
+  Input& operator=(const Input&) = delete;
 
-  std::int64_t size() const { return size_; }
-  void read(std::int64_t offset, std::span<std::byte> destination) const;
-  /// Shorter than `length` if the file ends first.
+  virtual std::int64_t size() const = 0;
+  virtual void read(std::int64_t offset, std::span<std::byte> destination) const = 0;
+  /// Shorter than `length` if the input ends first.
   std::string text(std::int64_t offset, std::int64_t length) const;
 
+  const std::string& subject() const { return subject_; }
   /// The reason reads on from the file's name: "is empty".
   [[noreturn]] void refuse(std::string_view reason) const;
 
  private:
   std::string subject_;
+};
+
+/// An open regular file, which stays the same one if another is renamed into its place.
+class InputFile final : public Input {
+ public:
+  InputFile(const std::string& path, const std::string& subject);
+  ~InputFile() override;
+
+  std::int64_t size() const override { return size_; }
+  void read(std::int64_t offset, std::span<std::byte> destination) const override;
+
+ private:
   int descriptor_ = -1;
   std::int64_t size_ = 0;
 };

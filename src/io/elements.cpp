@@ -43,7 +43,7 @@ void convert(std::byte* data, std::int64_t count, const Convert& converted) {
   }
 }
 
-void decode(const InputFile& file, StoredType type, std::byte* data, std::int64_t count) {
+void decode(const Input& file, StoredType type, std::byte* data, std::int64_t count) {
   const int word = type.itemsize() / (is_complex(type.dtype) ? 2 : 1);
   for (std::int64_t at = 0, end = type.swapped ? count * type.itemsize() : 0; at < end; at += word)
     std::reverse(data + at, data + at + word);
@@ -71,8 +71,7 @@ int StoredType::itemsize() const {
   return warploom::itemsize(dtype) / (foreign == Foreign::none || foreign == Foreign::uint64 ? 1 : 2);
 }
 
-void read_elements(const InputFile& file, std::int64_t offset, StoredType type, std::int64_t count,
-                   const ByteSink& sink) {
+void read_elements(const Input& file, std::int64_t offset, StoredType type, std::int64_t count, const ByteSink& sink) {
   const std::int64_t step = piece_bytes / itemsize(type.dtype);
   std::vector<std::byte> buffer;
   for (std::int64_t first = 0; first < count; first += step) {
@@ -84,7 +83,7 @@ void read_elements(const InputFile& file, std::int64_t offset, StoredType type, 
   }
 }
 
-void read_elements(const InputFile& file, std::int64_t offset, StoredType type, const Array& x) {
+void read_elements(const Input& file, std::int64_t offset, StoredType type, const Array& x) {
   std::int64_t first = 0;
   read_elements(file, offset, type, x.size(), [&](std::span<const std::byte> bytes) {
     const std::int64_t length = std::ssize(bytes) / itemsize(x.dtype());

@@ -32,10 +32,9 @@ struct TypeCode {
 using ByteSink = std::function<void(std::span<const std::byte>)>;
 
 /// Gives the sink `count` elements from that offset on, in the dtype that they load as.
-void read_elements(const InputFile& file, std::int64_t offset, StoredType type, std::int64_t count,
-                   const ByteSink& sink);
+void read_elements(const Input& file, std::int64_t offset, StoredType type, std::int64_t count, const ByteSink& sink);
 /// Fills a contiguous array.
-void read_elements(const InputFile& file, std::int64_t offset, StoredType type, const Array& x);
+void read_elements(const Input& file, std::int64_t offset, StoredType type, const Array& x);
 
 /// Gives the sink x's elements in row-major order, as `dtype`.
 void write_elements(const Array& x, DType dtype, const ByteSink& sink);

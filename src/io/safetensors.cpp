@@ -40,6 +40,7 @@ void write_safetensors(std::string_view op, const std::string& path, const Named
   require(length <= max_header_bytes, "{}: the names of these {} arrays need a header of {} bytes; the most is {}", op,
           arrays.size(), length, max_header_bytes);
 
+  warn_if_misnamed(op, path, Format::safetensors);
   StagedFile file(path);
   file.write(std::as_bytes(std::span(&length, 1)));
   file.write(text);
@@ -78,18 +79,16 @@ void SafetensorsReader::read(const SafetensorsEntry& entry, const Array& x) cons
   if (!x.is_contiguous()) x.assign(whole);
 }
 
-}  // namespace io
-
-NamedArrays load_dict(const std::string& path, OptionalDevice device) {
-  const io::SafetensorsReader file("load_dict", path);
-  NamedArrays arrays;
-  for (const auto& [name, entry] : file.entries())
-    file.read(entry, arrays[name] = empty(entry.shape, {.dtype = entry.type.dtype, .device = device}));
-  return arrays;
+Array SafetensorsReader::read(const SafetensorsEntry& entry, OptionalDevice device) const {
+  Array x = empty(entry.shape, {.dtype = entry.type.dtype, .device = device});
+  read(entry, x);
+  return x;
 }
 
-void save_dict(const std::string& path, const NamedArrays& arrays) {
-  io::write_safetensors("save_dict", path, arrays, {});
+}  // namespace io
+
+void save_dict(const std::string& path, const NamedArrays& arrays, const SaveDictOptions& options) {
+  io::write_safetensors("save_dict", path, arrays, options.metadata);
 }
 
 }  // namespace warploom

@@ -23,6 +23,7 @@ class SafetensorsReader {
   void read(const SafetensorsEntry& entry, const ByteSink& sink) const;
   /// Into an array of the entry's dtype and shape.
   void read(const SafetensorsEntry& entry, const Array& x) const;
+  Array read(const SafetensorsEntry& entry, OptionalDevice device) const;
 
  private:
   InputFile file_;

@@ -193,7 +193,7 @@ std::string format_safetensors_header(std::string_view op, const SafetensorsHead
   try {
     text = object.dump();
   } catch (const json::exception& error) {
-    fail("{}: names must be UTF-8: {}", op, error.what());
+    fail("{}: names and metadata must be UTF-8: {}", op, error.what());
   }
   text.resize(round_up(std::ssize(text), 8), ' ');
   return text;

@@ -5,12 +5,13 @@
 #include <string_view>
 
 #include "io/elements.hpp"
+#include "warploom/safetensors.hpp"
 
 // The JSON text of a .safetensors file, which follows its length in 8 bytes. The arrays come next, row-major and
 // little-endian.
 namespace warploom::io {
 
-using Metadata = std::map<std::string, std::string>;
+using warploom::Metadata;
 
 inline constexpr std::string_view metadata_key = "__metadata__";
 

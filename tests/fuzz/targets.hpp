@@ -12,6 +12,8 @@
 #include "core/files.hpp"
 #include "core/require.hpp"
 #include "io/npy.hpp"
+#include "io/shards.hpp"
+#include "io/vecs.hpp"
 #include "ops/optim/checkpoint.hpp"
 #include "runtime/tuning.hpp"
 #include "warploom/io.hpp"
@@ -67,14 +69,47 @@ inline std::vector<std::string> npy_seeds() {
   return seeds;
 }
 
-inline bool read_npy(const std::string& path, std::int64_t bytes) {
-  const io::NpyReader file(path);
+inline bool read_array(const io::ArrayReader& file, std::int64_t bytes) {
   const Array x = file.read("cpu");
   ensure(x.shape() == file.shape() && x.nbytes() <= 2 * bytes, "the array is no more than the file holds");
   if (x.ndim() == 2) {
     const std::int64_t first = x.shape(0) / 2, count = x.shape(0) - first;
     ensure(file.read_rows(first, count, "cpu").shape() == Shape{count, x.shape(1)}, "the last rows can be read alone");
   }
+  return true;
+}
+
+inline bool read_npy(const std::string& path, std::int64_t bytes) { return read_array(io::open_array(path), bytes); }
+
+inline std::vector<std::string> vecs_seeds() {
+  const std::string row = with_length(4, "1234") + "abcdefghijkl";
+  return {row, row + row + row};
+}
+
+inline bool read_vecs(const std::string& path, std::int64_t bytes) {
+  return read_array(io::open_vecs(std::make_unique<InputFile>(path, path), float32), bytes);
+}
+
+/// An archive with one array stored and one deflated.
+inline std::vector<std::string> npz_seeds() {
+  constexpr char archive[] =
+      "PK\003\004\024\000\000\000\000\000\000\000!\000\216\266\224hA\000\000\000A\000\000\000\005\000\000\000a."
+      "npy\223NUMPY\001\0003\000{'descr':'<i2','fortran_order':False,'shape':(2,)}\012\001\000\002\000PK\003"
+      "\004\024\000\000\000\010\000\000\000!\000\326\022\317[C\000\000\000\202\001\000\000\005\000\000\000b.npy"
+      "\233\354\027\352\033\020\311\310`\302P\255\236\222Z\234\134\244n\245n\223f\242\256\243\236\226_TR\224"
+      "\230\027\237_\224\222\012\024uK\314)N\325Q/\316H,HU\267\322\260\324\261\324\254\345b\030\005\024\003\000"
+      "PK\001\002\024\003\024\000\000\000\000\000\000\000!\000\216\266\224hA\000\000\000A\000\000\000\005\000"
+      "\000\000\000\000\000\000\000\000\000\000\200\001\000\000\000\000a.npyPK\001\002\024\003\024\000\000\000"
+      "\010\000\000\000!\000\326\022\317[C\000\000\000\202\001\000\000\005\000\000\000\000\000\000\000\000\000"
+      "\000\000\200\001d\000\000\000b.npyPK\005\006\000\000\000\000\002\000\002\000f\000\000\000\312\000\000"
+      "\000\000\000";
+  return {std::string(archive, sizeof archive - 1)};
+}
+
+inline bool read_npz(const std::string& path, std::int64_t bytes) {
+  std::int64_t loaded = 0;
+  for (const auto& [name, x] : load_dict(path, "cpu")) loaded += x.nbytes();
+  ensure(loaded <= 2 * bytes * 1032, "the arrays are no more than deflate can make of the file");
   return true;
 }
 
@@ -108,6 +143,31 @@ inline bool read_safetensors(const std::string& path, std::int64_t bytes) {
   return true;
 }
 
+inline std::vector<std::string> shards_seeds() {
+  return {
+      R"({"metadata":{"total_size":1234567890,"notes":["a longer text",null,1.5]},"weight_map":{"a":"s","b":"./s"}})"};
+}
+
+/// A folder with the one shard that the seeds name.
+struct ShardFolder {
+  ShardFolder() {
+    std::filesystem::create_directory(path);
+    save_dict(path / "s", {{"a", seed_array({2}, float32)}, {"b", seed_array({}, int8)}});
+  }
+  ~ShardFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+  std::filesystem::path path = std::filesystem::temp_directory_path() / fmt::format("warploom-shards-{}", getpid());
+};
+
+inline bool read_shards(const std::string& path, std::int64_t /*bytes*/) {
+  static const ShardFolder folder;
+  ensure(io::read_shards(folder.path / "index.json", InputFile(path, path), "cpu").size() <= 2,
+         "only the shard is read");
+  return true;
+}
+
 inline const DeviceInfo tuned_device{.name = "a device", .driver = "1.0"};
 
 inline std::vector<std::string> tuning_seeds() {
@@ -132,6 +192,12 @@ inline const Target targets[] = {
      read_npy,
      {"0", "-1", "1,", "4294967296", "288230376151711744", "9223372036854775807", "True", "False", "[", "L", ">c8",
       "|O", "'shape':(),"}},
+    {"npz", npz_seeds, read_npz, {"\xff\xff\xff\xff", "\xff\x7f", "\x08", "\x01", "PK\1\2", "/", "9"}},
+    {"vecs", vecs_seeds, read_vecs, {"\xff\xff\xff\x7f", "\xff\xff\xff\xff", "\x01", "\x09", "\x40"}},
+    {"shards",
+     shards_seeds,
+     read_shards,
+     {"0", "null", "[", "{", "{}", "../", "/", "\\u0000", "\\ud800", "weight_map"}},
     {"safetensors",
      safetensors_seeds,
      read_safetensors,

@@ -154,3 +154,12 @@ def test_missing_files(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(wl.FileError, match="is a pipe"):
         wl.load_dict(tmp_path / "pipe")
+
+
+def test_metadata_is_kept(tmp_path):
+    metadata = {"format": "pt", "größe": 'a\n"b"'}
+    wl.save_dict(tmp_path / "a.safetensors", {"x": np.ones(1)}, metadata=metadata)
+    with pytest.importorskip("safetensors").safe_open(tmp_path / "a.safetensors", "np") as file:
+        assert file.metadata() == wl.load_metadata(tmp_path / "a.safetensors") == metadata
+    with pytest.raises(TypeError):
+        wl.save_dict(tmp_path / "a.safetensors", {}, metadata={"epoch": 3})

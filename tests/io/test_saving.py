@@ -1,6 +1,7 @@
 """Whatever happens to a save, the name leads to the earlier file or to the new one, whole."""
 
 import contextlib
+import errno
 import os
 import resource
 import signal
@@ -170,3 +171,26 @@ def test_what_is_not_a_file_is_left_alone(tmp_path):
         with pytest.raises(wl.FileError, match=cause):
             wl.save(tmp_path / name, [1])
     assert [(path.name, path.is_fifo()) for path in tmp_path.iterdir()] == [("pipe", True)]
+
+
+def test_a_missing_file_or_folder_is_also_a_file_not_found_error(tmp_path):
+    optimizer = wl.optim.SGD([wl.ones(1, device="cpu")])
+    for call in (wl.load, wl.load_dict, optimizer.load, optimizer.save, lambda path: wl.save(path, [1])):
+        with pytest.raises(FileNotFoundError, match="absent") as caught:
+            call(tmp_path / "absent/x")
+        assert isinstance(caught.value, wl.FileError) and caught.value.errno == errno.ENOENT
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_name_that_promises_another_format_is_a_warning(tmp_path):
+    x = wl.ones(1, device="cpu")
+    for save, names in [
+        (lambda path: wl.save(path, x), ["a.CSV", "a.safetensors", "a.npz", "a.fvecs"]),
+        (lambda path: wl.save_dict(path, {"x": x}), ["b.npz", "b.npy"]),
+        (wl.optim.SGD([x]).save, ["c.pt"]),
+    ]:
+        save(tmp_path / "step.100")
+        for name in names:
+            with pytest.warns(UserWarning, match=f"{name} is written in the .(npy|safetensors) format"):
+                save(tmp_path / name)
+    assert wl.load(tmp_path / "a.fvecs").tolist() == wl.load_dict(tmp_path / "b.npz")["x"].tolist() == [1]

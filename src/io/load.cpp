@@ -1,0 +1,35 @@
+// The public functions, which choose a reader by what the file holds.
+#include "io/formats.hpp"
+#include "io/npy.hpp"
+#include "io/npz.hpp"
+#include "io/safetensors.hpp"
+#include "io/shards.hpp"
+#include "io/vecs.hpp"
+#include "warploom/io.hpp"
+
+namespace warploom {
+
+io::ArrayReader io::open_array(const std::string& path) {
+  auto file = std::make_unique<InputFile>(path, "load: " + path);
+  // `save` writes .npy under any name.
+  const std::optional<DType> dtype = format_of(*file) == Format::npy ? std::nullopt : vecs_dtype(path);
+  return dtype ? open_vecs(std::move(file), *dtype) : open_npy(std::move(file));
+}
+
+Array load(const std::string& path, OptionalDevice device) { return io::open_array(path).read(device); }
+
+NamedArrays load_dict(const std::string& path, OptionalDevice device) {
+  const InputFile file(path, "load_dict: " + path);
+  const io::Format format = io::format_of(file);
+  if (format != io::Format::safetensors && io::vecs_dtype(path)) file.refuse("holds one array; read it with load");
+  if (format == io::Format::zip) return io::read_npz(path, file, device);
+  if (format == io::Format::json) return io::read_shards(path, file, device);
+  const io::SafetensorsReader reader("load_dict", path);
+  NamedArrays arrays;
+  for (const auto& [name, entry] : reader.entries()) arrays[name] = reader.read(entry, device);
+  return arrays;
+}
+
+Metadata load_metadata(const std::string& path) { return io::SafetensorsReader("load_metadata", path).metadata(); }
+
+}  // namespace warploom
