@@ -1,7 +1,11 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 
+#include "api/backends.hpp"
 #include "core/require.hpp"
+#include "core/text.hpp"
 #include "runtime/disk_cache.hpp"
 #include "runtime/tuning.hpp"
 #include "warploom/tune.hpp"
@@ -11,37 +15,54 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void remove_folder(std::string_view name) {
-  const std::string cache = runtime::cache_directory();
-  if (cache.empty()) return;
-  std::error_code error;
-  fs::remove_all(fs::path(cache) / name, error);
-  require<FileError>(!error, "{}/{} cannot be removed: {}", cache, name, error.message());
+/// The folder goes too, unless it holds more.
+void remove_files(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    std::error_code error;
+    fs::remove(path, error);
+    require<FileError>(!error, "{} cannot be removed: {}", path, error.message());
+  }
+  if (!paths.empty()) rmdir(fs::path(paths.front()).parent_path().c_str());
+}
+
+/// A back end's name, then a hash of the device. The contents are no test, since a damaged file must be removable.
+bool has_tuning_name(const fs::path& path) {
+  const std::string stem = path.stem();
+  const std::size_t dash = stem.find('-');
+  const auto is_named = [&](const runtime::Backend& backend) { return backend.name == stem.substr(0, dash); };
+  return path.extension() == ".json" && stem.size() == dash + 17 && is_hex(stem.substr(dash + 1)) &&
+         std::ranges::any_of(api::backends(), is_named);
+}
+
+std::vector<std::string> tuning_files() {
+  std::vector<std::string> paths;
+  std::error_code absent;
+  for (const fs::directory_entry& file : fs::directory_iterator(runtime::tuning_directory(), absent)) {
+    if (file.is_regular_file(absent) && has_tuning_name(file.path())) paths.push_back(file.path());
+  }
+  std::ranges::sort(paths);
+  return paths;
 }
 
 }  // namespace
 
 CacheInfo cache_info() {
   CacheInfo info{runtime::cache_directory()};
-  if (info.directory.empty()) return info;
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(fs::path(info.directory) / "kernels", absent)) {
-    const std::uintmax_t bytes = entry.file_size(absent);
-    if (absent) continue;  // another process has just evicted it
+  for (const std::string& path : runtime::cached_kernel_files()) {
+    std::error_code evicted;
+    const std::uintmax_t bytes = fs::file_size(path, evicted);
+    if (evicted) continue;
     ++info.kernels;
     info.kernel_bytes += static_cast<std::int64_t>(bytes);
   }
-  for (const fs::directory_entry& entry : fs::directory_iterator(runtime::tuning_directory(), absent)) {
-    if (entry.path().extension() == ".json") info.tuning_files.push_back(entry.path().string());
-  }
-  std::sort(info.tuning_files.begin(), info.tuning_files.end());
+  info.tuning_files = tuning_files();
   return info;
 }
 
-void clear_kernel_cache() { remove_folder("kernels"); }
+void clear_kernel_cache() { remove_files(runtime::cached_kernel_files()); }
 
 void clear_tuning() {
-  remove_folder("tuning");
+  remove_files(tuning_files());
   runtime::forget_tuning();
 }
 

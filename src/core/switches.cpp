@@ -1,8 +1,8 @@
 #include "core/switches.hpp"
 
 #include "core/log.hpp"
-#include "core/warning.hpp"
 #include "core/text.hpp"
+#include "core/warning.hpp"
 
 namespace warploom {
 

@@ -1,6 +1,7 @@
 #include "core/text.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace warploom {
 namespace {
@@ -50,6 +51,25 @@ std::string printable(std::string_view text) {
   std::string shown(text.substr(0, longest));
   std::replace_if(shown.begin(), shown.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
   return text.size() > longest ? shown + "..." : shown;
+}
+
+bool is_hex(std::string_view text) { return text.find_first_not_of("0123456789abcdef") == std::string_view::npos; }
+
+std::size_t edit_distance(std::string_view typed, std::string_view known) {
+  constexpr std::size_t longest_compared = 64;
+  const std::string a = lower_case(typed.substr(0, longest_compared)), b = lower_case(known);
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      const bool differs = letter != b[j];
+      const std::size_t best = std::min({diagonal + (differs ? 1 : 0), row[j] + 1, row[j + 1] + 1});
+      diagonal = row[j + 1];
+      row[j + 1] = best;
+    }
+  }
+  return row.back();
 }
 
 std::optional<std::vector<std::int64_t>> parse_integers(std::string_view text) {

@@ -17,6 +17,10 @@ std::string lower_case(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 /// Short, and without control characters, for a message that quotes a file.
 std::string printable(std::string_view text);
+/// Whether it has only the digits in which we write hashes.
+bool is_hex(std::string_view text);
+/// How many letters must be added, dropped or changed, whatever their case. Only the first 64 of `typed` count.
+std::size_t edit_distance(std::string_view typed, std::string_view known);
 
 /// Empty unless the whole text is a number that T can hold.
 template <class T>

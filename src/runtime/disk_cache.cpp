@@ -32,9 +32,20 @@ std::optional<std::string> read_entry(const fs::path& path) {
   std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
   if (bytes.size() < header || !bytes.starts_with(hex(fingerprint(std::string_view(bytes).substr(header)))))
     return std::nullopt;
-  fs::last_write_time(path, fs::file_time_type::clock::now(), error);
   return bytes.substr(header);
 }
+
+/// Whether it has the name of an entry, or of one that a killed process was writing.
+bool has_entry_name(const fs::directory_entry& file) {
+  const std::string name = file.path().filename();
+  const bool is_staged = name.size() == 46 && name[32] == '.' && is_hex(name.substr(33, 8)) && name.ends_with(".part");
+  std::error_code gone;
+  return (name.size() == 32 || is_staged) && is_hex(name.substr(0, 32)) &&
+         fs::is_regular_file(file.symlink_status(gone));
+}
+
+/// For a file with an entry's name. Other programs name files by 32 digits too, so only the checksum is proof.
+bool is_ours(const fs::path& path) { return path.has_extension() || read_entry(path).has_value(); }
 
 void evict_oldest(const fs::path& folder) {
   struct File {
@@ -47,13 +58,13 @@ void evict_oldest(const fs::path& folder) {
     // Other processes rename and remove files meanwhile.
     std::error_code gone;
     const File file{entry.last_write_time(gone), entry.file_size(gone), entry.path()};
-    if (!gone) files.push_back(file);
+    if (!gone && has_entry_name(entry)) files.push_back(file);
   }
   std::sort(files.begin(), files.end(), [](const File& a, const File& b) { return a.used > b.used; });
   std::uintmax_t total = 0;
   for (const File& file : files) {
     total += file.bytes;
-    if (total > size_limit) fs::remove(file.path);
+    if (total > size_limit && is_ours(file.path)) fs::remove(file.path);
   }
 }
 
@@ -79,13 +90,28 @@ std::string cache_directory() {
   return home.empty() ? "" : home + "/.cache/warploom";
 }
 
+std::vector<std::string> cached_kernel_files() {
+  std::vector<std::string> paths;
+  const std::string folder = cache_directory();
+  if (folder.empty()) return paths;
+  std::error_code absent;
+  for (const fs::directory_entry& file : fs::directory_iterator(fs::path(folder) / "kernels", absent)) {
+    if (has_entry_name(file) && is_ours(file.path())) paths.push_back(file.path());
+  }
+  return paths;
+}
+
 std::string cached_binary(std::initializer_list<std::string_view> key, const std::function<std::string()>& build) {
   const std::string folder = cache_directory();
   if (folder.empty()) return build();
   std::string joined;
   for (const std::string_view part : key) joined += fmt::format("{}:{}", part.size(), part);
   const fs::path path = fs::path(folder) / "kernels" / hex(fingerprint(joined));
-  if (std::optional<std::string> binary = read_entry(path)) return *std::move(binary);
+  if (std::optional<std::string> binary = read_entry(path)) {
+    std::error_code read_only;
+    fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);
+    return *std::move(binary);
+  }
   std::string binary = build();
   write_entry(path, binary);
   return binary;

@@ -3,6 +3,7 @@
 #include <functional>
 #include <initializer_list>
 #include <string>
+#include <vector>
 
 namespace warploom::runtime {
 
@@ -12,5 +13,8 @@ std::string cache_directory();
 /// The binary stored under `key` (source, options, device, driver and compiler), or else the one that `build` returns,
 /// which is then stored. A damaged entry is rebuilt, and a folder that cannot be written only costs time.
 std::string cached_binary(std::initializer_list<std::string_view> key, const std::function<std::string()>& build);
+
+/// The files that `cached_binary` wrote. The folder may hold a user's own as well.
+std::vector<std::string> cached_kernel_files();
 
 }  // namespace warploom::runtime

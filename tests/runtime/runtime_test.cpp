@@ -260,6 +260,20 @@ TEST_F(DiskCache, RebuildsADamagedEntry) {
   EXPECT_EQ(get("a", "b"), "built 2");
 }
 
+TEST_F(DiskCache, EvictsOnlyItsOwnEntries) {
+  get("old", "entry");
+  const std::filesystem::path own = *std::filesystem::directory_iterator(folder + "/kernels");
+  std::filesystem::last_write_time(own, std::filesystem::last_write_time(own) - std::chrono::hours(1));
+  const std::string foreign[] = {folder + "/kernels/weights.bin", folder + "/kernels/" + std::string(32, 'a')};
+  for (const std::string& path : foreign) {
+    std::ofstream(path) << "a user's";
+    std::filesystem::resize_file(path, 600 << 20);  // past the limit, though it takes no room
+  }
+  for (int i = 0; i < 256; ++i) get("new", std::to_string(i));
+  EXPECT_FALSE(std::filesystem::exists(own));
+  for (const std::string& path : foreign) EXPECT_TRUE(std::filesystem::exists(path));
+}
+
 TEST_F(DiskCache, AFolderThatCannotBeWrittenOnlyCostsTime) {
   std::ofstream(folder + "/kernels") << "a file in the folder's place";
   EXPECT_EQ(get("a", "b"), "built 1");
