@@ -1,9 +1,11 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <functional>
 
 #include "cli/commands.hpp"
+#include "core/text.hpp"
 #include "warploom/device.hpp"
 #include "warploom/error.hpp"
 
@@ -34,7 +36,8 @@ class CommandLine {
                         [this] { run_op(common_, run_); });
     run.add_option("OP", run_.op, "The op, as `warploom list` names it")->required();
     run.add_option("INPUT", run_.inputs, "A .npy file for each array, in order; or a number, where the op takes one");
-    add_repeated(run, "-p,--parameter", run_.parameters, "KEY=VALUE", "Any other parameter; an array's is a file");
+    add_repeated(run, "-p,--parameter", run_.parameters, "KEY=VALUE",
+                 "Any other parameter, also as --KEY VALUE; an array's is a file");
     add_repeated(run, "-o,--output", run_.outputs, "FILE", "A .npy file for each result; without any, they are shown");
 
     CLI::App& source = add("source", "Print the kernels that an op runs",
@@ -73,7 +76,9 @@ class CommandLine {
 
   int run(int count, char** arguments) {
     try {
-      app_.parse(count, arguments);
+      std::vector<std::string> words = in_usual_form({arguments + 1, arguments + count});
+      std::ranges::reverse(words);  // as CLI11 takes them
+      app_.parse(words);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : usage_status;
     }
@@ -88,6 +93,30 @@ class CommandLine {
   }
 
  private:
+  /// Turns `help run` into `run --help`, and an op's `--axis 1` into `-p axis=1`.
+  std::vector<std::string> in_usual_form(std::vector<std::string> words) const {
+    if (words.empty()) return words;
+    if (words[0] == "help") {
+      words.erase(words.begin());
+      words.emplace_back("--help");
+    }
+    const auto commands = app_.get_subcommands([&](const CLI::App* command) { return command->check_name(words[0]); });
+    if (commands.empty() || commands[0]->get_option_no_throw("--parameter") == nullptr) return words;
+    const auto is_value = [](const std::string& word) {
+      return !word.starts_with('-') || parse_number<double>(word) || parse_integers(word);
+    };
+    for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+      const std::size_t equals = word->find('=');
+      if (!word->starts_with("--") || commands[0]->get_option_no_throw(word->substr(0, equals)) != nullptr) continue;
+      word->replace(0, 2, "--parameter=");
+      if (equals != std::string::npos) continue;
+      const bool has_value = word + 1 != words.end() && is_value(word[1]);
+      *word += "=" + (has_value ? word[1] : "true");
+      if (has_value) words.erase(word + 1);
+    }
+    return words;
+  }
+
   CLI::App& add(const char* name, const char* summary, std::initializer_list<const char*> examples,
                 const std::function<void()>& command) {
     std::string footer = "Examples:";

@@ -15,15 +15,7 @@ std::string plain(std::string_view name) {
 
 }  // namespace
 
-const registry::Op& typed_op(std::string_view name) {
-  const std::string wanted = plain(name);
-  for (const std::string& known : registry::names()) {
-    const std::string spelled = plain(known);
-    // Only the optimizers have capitals, so the registry finds all the others without their module.
-    if (spelled != known && (spelled == wanted || spelled.ends_with("." + wanted))) return registry::get(known);
-  }
-  return registry::get(wanted);
-}
+const registry::Op& typed_op(std::string_view name) { return registry::get(plain(name)); }
 
 std::string respelled(const registry::Op& op, std::string_view assignment) {
   const std::size_t equals = assignment.find('=');

@@ -1,29 +1,36 @@
 #include "runtime/op_table.hpp"
 
 #include <algorithm>
-#include <cctype>
-#include <numeric>
 
 #include "core/require.hpp"
+#include "core/text.hpp"
 
 namespace warploom::runtime {
 namespace {
 
 std::string_view without_module(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
-std::size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<std::size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 0; j < b.size(); ++j) {
-      const bool differs = std::tolower(static_cast<unsigned char>(letter)) != b[j];
-      const std::size_t best = std::min({diagonal + (differs ? 1 : 0), row[j] + 1, row[j + 1] + 1});
-      diagonal = row[j + 1];
-      row[j + 1] = best;
-    }
+/// In lower case, and as we spell what other kernel libraries call it.
+std::string usual_spelling(std::string_view name) {
+  constexpr std::pair<std::string_view, std::string_view> aliases[] = {{"memcpy", "copy"},
+                                                                       {"memset", "fill"},
+                                                                       {"sub", "subtract"},
+                                                                       {"mul", "multiply"},
+                                                                       {"div", "divide"},
+                                                                       {"neg", "negative"},
+                                                                       {"transpose", "matrix_transpose"},
+                                                                       {"rk4_stage1", "rk4_stage"},
+                                                                       {"rk4_stage2", "rk4_stage"},
+                                                                       {"rk4_stage3", "rk4_stage"},
+                                                                       {"rk4_stage4", "rk4_stage"}};
+  constexpr std::string_view reduction = "reduce_", optimizer = "_optimizer";
+  std::string lower = lower_case(name);
+  if (lower.starts_with(reduction)) lower.erase(0, reduction.size());
+  if (lower.ends_with(optimizer)) lower.resize(lower.size() - optimizer.size());
+  for (const auto& [alias, own] : aliases) {
+    if (lower == alias) return std::string(own);
   }
-  return row.back();
+  return lower;
 }
 
 }  // namespace
@@ -40,16 +47,17 @@ const registry::Op& OpTable::add(registry::Definition definition) {
 const registry::Op& OpTable::get(std::string_view name) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = ops_.find(name); found != ops_.end()) return found->second;
-  constexpr std::size_t longest_compared = 64;
-  std::string_view nearest;
-  std::size_t least = std::string::npos;
   for (const auto& [known, op] : ops_) {
     if (without_module(known) == name) return op;
-    const std::size_t distance = edit_distance(without_module(name).substr(0, longest_compared), without_module(known));
-    if (distance < least) nearest = known;
-    least = std::min(least, distance);
   }
-  fail<KernelNotFound>("there is no op named '{}'; did you mean '{}'?", name, nearest);
+  for (const std::string& wanted : {lower_case(name), usual_spelling(name)}) {
+    for (const auto& [known, op] : ops_) {
+      if (const std::string lower = lower_case(known); lower == wanted || without_module(lower) == wanted) return op;
+    }
+  }
+  const auto nearest = std::ranges::min_element(
+      ops_, {}, [&](const auto& entry) { return edit_distance(without_module(name), without_module(entry.first)); });
+  fail<KernelNotFound>("there is no op named '{}'; did you mean '{}'?", name, nearest->first);
 }
 
 const registry::Op* OpTable::find(std::string_view name) const {

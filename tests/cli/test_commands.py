@@ -169,17 +169,30 @@ def test_tune_and_cache(tmp_path):
     assert "other plans tried" in warploom("tune sum --shape 8x100 --seconds 0.05 --dry-run").stdout
     assert count() == (0, 0, 0)
     warploom("tune sum --shape 8x100 --seconds 0.05")
-    (tmp_path / "kernels").mkdir()
-    (tmp_path / "kernels/entry").write_bytes(b"12345")
-    (tmp_path / "foreign").touch()
-    assert count() == (1, 5, 1)
+    digest = "0123456789abcdef" * 2
+    foreign = ["notes", "kernels/mine.cu", f"kernels/{digest}", "kernels/more/x", "tuning/run-0123456789abcdef.json"]
+    for name in [*foreign, f"kernels/{digest}.01234567.part"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(digest)
+    assert count() == (1, 32, 1)
     warploom("cache clear")
     assert count() == (0, 0, 1)
     warploom("cache clear --tuning")
-    assert [path.name for path in tmp_path.iterdir()] == ["foreign"]
+    assert {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()} == set(foreign)
     assert "the cache is off" in warploom("tune sum", 2, cache="off").stderr
 
 
 @pytest.mark.parametrize("command", ["devices", "list", "run", "source", "check", "bench", "tune", "cache"])
 def test_help_has_examples(warploom, command):
     assert f"Examples:\n  warploom {command}" in warploom(f"{command} --help").stdout
+    assert warploom(f"help {command}").stdout == warploom(f"{command} --help").stdout
+
+
+@pytest.mark.parametrize("options", ["--axis 1 --keepdims", "--keepdims --axis -1", "--axis=1 --keepdims yes -d cpu"])
+def test_a_parameter_can_be_an_option(warploom, options):
+    assert warploom(f"run sum x.npy {options}").stdout == warploom("run sum x.npy -p axis=1 -p keepdims=true").stdout
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.safetensors"])
+def test_an_output_named_for_another_format_is_a_warning(warploom, name):
+    assert f"warning: sum: {name} is written in the .npy format" in warploom(f"run sum x.npy -o {name}").stderr

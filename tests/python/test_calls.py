@@ -166,8 +166,25 @@ def test_an_array_serves_as_a_shape():
 
 
 def test_several_results_can_be_pickled():
-    values, indices = pickle.loads(pickle.dumps(wl.topk(wl.asarray([1, 3], device="cpu"), 1)))
-    assert (values.item(), indices.item()) == (3, 1)
+    result = wl.topk(wl.asarray([1, 3], device="cpu"), 1)
+    loaded = pickle.loads(pickle.dumps(result))
+    assert (type(loaded), loaded.values.item(), loaded.indices.item()) == (type(result), 3, 1)
+
+
+def test_the_registry_knows_other_libraries_names():
+    names = {
+        "adam": "optim.Adam",
+        "adam_optimizer": "optim.Adam",
+        "AdamW_optimizer": "optim.AdamW",
+        "reduce_sum": "sum",
+        "reduce_max": "max",
+        "memcpy": "copy",
+        "sub": "subtract",
+        "mul": "multiply",
+        "transpose": "matrix_transpose",
+        "rk4_stage1": "ode.rk4_stage",
+    }
+    assert {name: wl.registry.get(name).name for name in names} == names
 
 
 def test_a_solution_can_be_pickled():
