@@ -8,9 +8,9 @@
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
+#include "core/warning.hpp"
 #include "runtime/context.hpp"
 #include "runtime/offline.hpp"
-#include "core/warning.hpp"
 #include "warploom/plan.hpp"
 
 namespace warploom {

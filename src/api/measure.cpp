@@ -51,6 +51,13 @@ double count_operations(const registry::Op& op, const registry::Problem& problem
   return op.definition().operations(call, op(call));
 }
 
+/// Memory that nothing wrote can pass for a result such as all zeros, but not for this one.
+bool runs_kernels(Device device) {
+  const std::int32_t before[] = {1, 2};
+  const Array x(std::span<const std::int32_t>(before), device);
+  return add(x, x, {.out = x}).select(0, 1).item<std::int32_t>() == 4;
+}
+
 constexpr int chains = 16;
 constexpr int links = 16;
 
@@ -142,13 +149,14 @@ CheckResult compare(const Results& actual, const Results& expected) {
 CheckResult check(const registry::Op& op, const registry::Problem& problem) {
   constexpr std::int64_t elements = 1 << 16;
   const Device device = api::device_to_try(problem);
-  const Call call = api::make_call(op, api::resized(op, problem, elements, true), device);
-  Call reference = api::with_arrays(call, [](const Array& x) {
-    const Array on_cpu = copy(x.to("cpu"));
-    return is_inexact(x.dtype()) ? on_cpu.astype(promote_types(x.dtype(), float64)) : on_cpu;
+  // The inputs are made on cpu, or a driver that ran nothing would be right about the zeros that it had left.
+  const Call made = api::make_call(op, api::resized(op, problem, elements, true), "cpu");
+  const Call reference = api::with_arrays(made, [](const Array& x) {
+    return copy(is_inexact(x.dtype()) ? x.astype(promote_types(x.dtype(), float64)) : x);
   });
+  Call call = api::with_arrays(made, [&](const Array& x) { return x.to(device); });
   for (const registry::Parameter& parameter : op.parameters()) {
-    if (parameter.kind == registry::Parameter::Kind::device) reference.set(parameter.name, Device("cpu"));
+    if (parameter.kind == registry::Parameter::Kind::device) call.set(parameter.name, device);
   }
   const Results actual = op(call);
   const ForcedPlan::Choices untuned;
@@ -156,6 +164,7 @@ CheckResult check(const registry::Op& op, const registry::Problem& problem) {
   // What `empty` gives has no right value.
   const bool has_values = !op.name().starts_with("empty");
   CheckResult result = has_values ? api::compare(actual, op(reference)) : CheckResult();
+  if (!runs_kernels(device)) result.error = std::numeric_limits<double>::infinity();
   result.call = api::describe(call);
   return result;
 }

@@ -45,6 +45,7 @@ void try_each(const CommonOptions& common, const TrialOptions& options, const st
   report["device"] = default_device().str();
   report["ops"] = Json::array();
   int failures = 0;
+  std::size_t skips = 0;
   for (std::size_t i = 0; i < ops.size(); ++i) {
     const std::string& name = ops[i]->name();
     Row row;
@@ -56,6 +57,7 @@ void try_each(const CommonOptions& common, const TrialOptions& options, const st
       const bool is_refusal = dynamic_cast<const Unsupported*>(&error) != nullptr ||
                               (dynamic_cast<const InvalidArgument*>(&error) != nullptr && problems[i].dtype);
       const bool skipped = is_refusal && options.ops.empty();
+      skips += skipped ? 1 : 0;
       row = {fmt::format("{:<7} {}", skipped ? "skipped" : "FAILED", error.what()),
              {{skipped ? "skipped" : "failure", error.what()}},
              !skipped};
@@ -68,6 +70,7 @@ void try_each(const CommonOptions& common, const TrialOptions& options, const st
   }
   if (common.json) print_json(report);
   require<Error>(failures == 0, "{} of {} ops failed on {}", failures, ops.size(), default_device());
+  require<Error>(skips < ops.size(), "no op could run on {}", default_device());
 }
 
 std::string duration(double seconds) {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "core/element.hpp"
-#include "core/log.hpp"
 #include "core/require.hpp"
+#include "core/warning.hpp"
 #include "runtime/access.hpp"
 #include "runtime/context.hpp"
 #include "runtime/recording.hpp"

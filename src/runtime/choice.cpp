@@ -5,6 +5,9 @@
 
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "core/text.hpp"
+#include "core/warning.hpp"
+#include "runtime/choice_names.hpp"
 #include "runtime/observer.hpp"
 #include "runtime/tuning.hpp"
 
@@ -48,9 +51,22 @@ std::size_t settle(PlanChoice choice) {
   return position;
 }
 
+void warn_if_unknown(std::string_view name) {
+  const auto distance = [&](std::string_view known) { return edit_distance(name, known); };
+  const std::vector<std::string_view>& known = runtime::choice_names();
+  if (name.ends_with(".variant") || std::ranges::find(known, name) != known.end()) return;
+  const auto nearest = std::ranges::min_element(known, {}, distance);
+  // Users' own kernels make these choices too, under names of their own.
+  const bool may_be_users = name.ends_with(".tile") || name.ends_with(".pipeline") || name.ends_with(".portable_tile");
+  if (may_be_users && distance(*nearest) > 1) return;
+  warn(fmt::format("forced_plan: no op makes a choice named '{}', so it has no effect; did you mean '{}'?", name,
+                   *nearest));
+}
+
 }  // namespace
 
 ForcedPlan::ForcedPlan(Choices choices) : previous_(overseers.forced) {
+  for (const auto& [name, value] : choices) warn_if_unknown(name);
   if (previous_ != nullptr) choices_ = *previous_;
   choices_.insert(choices_.end(), choices.begin(), choices.end());
   overseers.forced = &choices_;

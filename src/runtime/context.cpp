@@ -5,9 +5,9 @@
 
 #include "core/require.hpp"
 #include "core/switches.hpp"
+#include "core/warning.hpp"
 #include "runtime/forked.hpp"
 #include "runtime/recording.hpp"
-#include "core/warning.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom {

@@ -8,8 +8,8 @@
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/shared_library.hpp"
-#include "runtime/choice.hpp"
 #include "core/warning.hpp"
+#include "runtime/choice.hpp"
 #include "runtime/tuning.hpp"
 
 namespace warploom {

@@ -9,7 +9,7 @@ import pytest
 
 import warploom as wl
 from harness.devices import missing_compiler
-from harness.programs import call_apart, run, shared_library
+from harness.programs import BUILD, call_apart, run, shared_library
 
 SCRIPT = """
 import ctypes, os, sys
@@ -58,6 +58,12 @@ def test_transfers_launches_streams_and_failures(tmp_path):
     (address,) = (line.split()[1] for line in lines if line.startswith("result"))
     assert f"add_kernel on 1 in stream 0, writing {address}" in lines
     assert any(line.startswith("add_kernel on 1 in stream 0x101") for line in lines)
+
+
+def test_check_fails_a_driver_that_runs_nothing(tmp_path):
+    folders = f"{build_runtime(tmp_path, 6).parent}:{os.environ.get('WARPLOOM_DRIVER_PATH', '')}"
+    command = BUILD / "bin/warploom", "check", "negative", "zeros", "--device", "hip:0"
+    assert "2 of 2 ops failed" in run(*command, status=1, WARPLOOM_DRIVER_PATH=folders, WARPLOOM_POISON="0").stderr
 
 
 def load_first(runtime):

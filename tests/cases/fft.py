@@ -69,8 +69,8 @@ def several_passes():
 def several_axes():
     yield transform("fft2", normal((2, 24, 64), "complex64"))
     yield transform("ifft2", normal((2, 24, 64), "complex64"))
-    yield transform("ifft2", normal((2, 24, 10), "complex64"), {"fft.interleave_rows": 1})
-    yield transform("fftn", normal((3, 12, 7), "complex128", layout="padded"), {"fft.interleave_rows": 1}, full=True)
+    yield transform("ifft2", normal((2, 24, 64), "complex64"), {"fft.planes": 0})
+    yield transform("fftn", normal((3, 12, 32), "complex128", layout="padded"), {"fft.planes": 1}, full=True)
     yield transform("rfft2", normal((2, 24, 48), "float32"))
     yield transform("irfft2", normal((2, 24, 25), "complex64"))
     yield transform("fftn", normal((5, 24, 5), "complex64"))

@@ -13,27 +13,29 @@ TWO_STEPS = Tolerance(4, scale="max", why="each step rounds the weight once, and
 def case(name, dtype, max_grad_norm=None, layout="contiguous", **settings):
     options = SETTINGS | ({"momentum": 0.9} if name == "SGD" else {})
 
-    def train(weights, grads):
+    def train(weights, *steps):
         optimizer = getattr(wl.optim, name)(weights, **options)
-        for _ in range(2):
+        for grads in steps:
             optimizer.step(grads, max_grad_norm=max_grad_norm)
         return tuple(weights)
 
-    def reference(weights, grads):
-        norm = np.sqrt(sum(np.sum(grad**2) for grad in grads))
+    def reference(weights, *steps):
         references = [Reference(name, weight, **options) for weight in weights]
-        for parameter, grad in 2 * list(zip(references, grads)):
-            parameter.step(grad * min(1, (max_grad_norm or np.inf) / (norm + 1e-6)))
+        for grads in steps:
+            norm = np.sqrt(sum(np.sum(grad**2) for grad in grads))
+            for parameter, grad in zip(references, grads):
+                parameter.step(grad * min(1, (max_grad_norm or np.inf) / (norm + 1e-6)))
         return tuple(parameter.weight for parameter in references)
 
     shapes = [(70, 67), (5,)]
     weights = [normal(shape, dtype, layout=layout) for shape in shapes]
     # Gradients stay clear of the decay, where cancelling would magnify an adaptive update's error.
-    grads = [uniform(shape, dtype, low=1, high=2) for shape in shapes]
+    # They differ between the steps, and only the first is clipped: an adaptive update is blind to a common factor.
+    steps = [[uniform(shape, dtype, low=low, high=2 * low) for shape in shapes] for low in (1, 0.25)]
     label = "clipped" if max_grad_norm else ""
     return Case(
         train,
-        [weights, grads],
+        [weights, *steps],
         reference,
         tolerance=TWO_STEPS,
         mutates=[0],

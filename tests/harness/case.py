@@ -15,6 +15,7 @@ import warploom as wl
 
 from . import browser, metal, vulkan
 from .compare import EXACT, Tolerance, assert_close
+from .devices import MATRIX_SIMULATORS, SIMULATORS, TARGETS, default_device
 from .inputs import COMPLEX, FLOATS, Guarded, Input, map_inputs, reseeded
 
 
@@ -28,7 +29,8 @@ class Case:
     tolerance  One, or a tuple with one for each result.
     dtype      The result's, or a tuple. By default the reference's if that is an integer or bool; else real or complex
                as the reference is, with the precision of the first real or complex Input.
-    plan       For `wl.forced_plan`. The case is skipped on a device that refuses the plan or makes no such choice.
+    plan       For `wl.forced_plan`. The case is skipped on a device that refuses the plan or makes no such choice,
+               and fails if every device and offline target does.
     needs      Capabilities by name, "gpu", or functions of a DeviceInfo. float64 is inferred from the dtypes.
     full       Outside the sample that covers every op and variant: without --full it runs on cpu alone.
     slow       Runs nowhere without --full.
@@ -227,3 +229,13 @@ def run_case(case, device, compile=True):
         guarded.assert_unchanged("an input")
     for guarded in written:
         guarded.assert_guards_unchanged("an input")
+
+
+def runs_somewhere(case):
+    """Whether any kind of device takes a case that `cpu` skips, be it present or not."""
+    offline = [wl.offline_device(target) for target in (*TARGETS, "opencl")]
+    for device in offline + list(map(wl.Device, (*SIMULATORS, *MATRIX_SIMULATORS))):
+        with contextlib.suppress(pytest.skip.Exception), default_device(device):
+            run_case(case, device, compile=False)
+            return True
+    return False

@@ -4,7 +4,7 @@ import pytest
 
 import warploom as wl
 from harness import run_case
-from harness.case import compile_together, load_table
+from harness.case import compile_together, load_table, runs_somewhere
 from harness.devices import MATRIX_SIMULATORS, chosen_devices, chosen_targets, default_device
 from harness.sample import SMALL_WORKGROUPS, sample
 
@@ -39,7 +39,11 @@ def run_and_record(case, device, record_property):
 
 
 def test_case(place, case, batch, record_property):
-    run_and_record(case, wl.Device(place), record_property)
+    try:
+        run_and_record(case, wl.Device(place), record_property)
+    except pytest.skip.Exception as skipped:
+        assert place != "cpu" or runs_somewhere(case), f"no device runs this case; cpu {skipped}"
+        raise
 
 
 def test_case_compiles(place, case, batch, record_property):

@@ -1,10 +1,15 @@
 """The case runner must notice each kind of fault that it claims to."""
 
+import dataclasses
+import functools
+
 import numpy as np
 import pytest
 
 import warploom as wl
+from cases import optim
 from harness import LAYOUTS, Case, Tolerance, assert_close, normal, rounded, run_case
+from harness.case import runs_somewhere
 
 
 def copy_then(damage):
@@ -52,3 +57,21 @@ def test_tolerances():
 
 def test_bfloat16_rounds_to_even():
     assert rounded([1 + 2**-8, 1 + 3 * 2**-8, 2**-134, 3.4e38], "bfloat16").tolist() == [1, 1 + 2**-6, 0, np.inf]
+
+
+def test_a_case_that_runs_on_no_device_is_noticed():
+    case = Case("matmul", [normal((256, 256), "float16")] * 2, np.matmul, plan={"matmul": "hopper"})
+    assert runs_somewhere(case)
+    assert not runs_somewhere(dataclasses.replace(case, plan={"matmul": "gone"}))
+    assert not runs_somewhere(dataclasses.replace(case, plan={"fft.planes": 1}))
+
+
+@pytest.mark.parametrize("betas", [None, (0.8, 0.999), (0.9, 0.99)])
+def test_the_clipped_case_needs_clipping_and_the_right_betas(monkeypatch, betas):
+    if betas:
+        monkeypatch.setattr(wl.optim, "AdamW", functools.partial(wl.optim.AdamW, betas=betas))
+    else:
+        monkeypatch.setattr(wl.optim.AdamW, "step", lambda self, grads, **_: wl.optim.Optimizer.step(self, grads))
+    (case,) = (case for case in optim.cases() if case.label == "clipped")
+    with pytest.raises(AssertionError, match="is wrong"):
+        run_case(case, wl.Device("cpu"))

@@ -15,8 +15,8 @@
 #include <utility>
 
 #include "core/log.hpp"
-#include "core/warning.hpp"
 #include "core/require.hpp"
+#include "core/warning.hpp"
 
 namespace warploom::backends::cpu {
 namespace {
