@@ -188,7 +188,7 @@ nb::object fuse(const nb::callable& function) {
 
 void bind_fuse(nb::module_& module) {
   bind_expr(module);
-  nb::class_<FusedFunction>(module, "Fused", "What `fuse` returns.", nb::dynamic_attr())
+  nb::class_<FusedFunction>(module, "Fused", "What `fuse` returns.", nb::dynamic_attr(), nb::is_weak_referenceable())
       .def("__call__", call, "args"_a, "out"_a = nb::none(), "kwargs"_a,
            nb::sig("def __call__(self, *args: typing.Any, out: typing.Any = None, **kwargs: typing.Any) -> typing.Any"),
            "Takes arrays, which broadcast, and numbers. `out` is an array, or a tuple with one for each result.")

@@ -1,7 +1,5 @@
-"""The optimizers as `torch.optim.Optimizer`s: `from warploom.torch import AdamW`."""
+"""The optimizers as `torch.optim.Optimizer`s, and functions of tensors that autograd follows."""
 
-import contextlib
-import functools
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
@@ -10,27 +8,28 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from . import _keywords
-from ._core import Array, Device, InvalidArgument, Unsupported, _optim, dist, stream
+from ._core import Array, InvalidArgument, Unsupported, _optim, dist
+from ._torch_devices import on_current_stream, our_device
+from ._torch_functions import cross_entropy, fuse, layer_norm, rms_norm
 from .optim import _to_settings
 
-__all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop"]
+__all__ = [
+    "LAMB",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Optimizer",
+    "RMSprop",
+    "cross_entropy",
+    "fuse",
+    "layer_norm",
+    "rms_norm",
+]
 
 _State = dict[str, Any]
 _Settings = dict[str, float]
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-
-
-@functools.cache
-def _our_device(device: torch.device) -> Device:
-    return Device("cpu" if device.type == "cpu" else f"{'hip' if torch.version.hip else 'cuda'}:{device.index}")
-
-
-def _on_current_stream(device: torch.device) -> contextlib.AbstractContextManager[None]:
-    if device.type == "cpu":
-        return contextlib.nullcontext()
-    if torch.cuda.is_current_stream_capturing():
-        raise Unsupported("warploom.torch: a step cannot be captured in a CUDA graph; take it after the replay")
-    return stream(torch.cuda.current_stream(device).cuda_stream, _our_device(device))
 
 
 def _state_dtype(param: torch.Tensor) -> torch.dtype:
@@ -74,10 +73,10 @@ class _Plan:
     def _stepper(
         self, optimizer: "Optimizer", device: torch.device, entries: list[tuple[torch.Tensor, _State, int]]
     ) -> _optim.TensorStepper:
-        with _on_current_stream(device):
+        with on_current_stream(device):
             stepper = _optim.TensorStepper(
                 optimizer._name,
-                _our_device(device),
+                our_device(device),
                 entries,
                 self.settings,
                 optimizer.stochastic_rounding,
@@ -104,7 +103,7 @@ class _Plan:
         if settings != self.settings:
             self.settings = []
             for device, stepper in self.steppers.items():
-                with _on_current_stream(device):
+                with on_current_stream(device):
                     if not stepper.set_settings(settings):
                         return False
             self.settings = settings
@@ -204,7 +203,7 @@ class Optimizer(torch.optim.Optimizer):
             initial["master_weights"] = param
         state = self.state[param]
         self._check_shapes(param, state, initial)
-        strides = _optim.state_strides(param, _our_device(param.device))
+        strides = _optim.state_strides(param, our_device(param.device))
         for name, value in initial.items():
             if state.get(name) is None and (self._name, name) == ("SGD", "momentum_buffer"):
                 state.pop("step", None)  # its first step fills the buffer
@@ -237,7 +236,7 @@ class Optimizer(torch.optim.Optimizer):
             raise Unsupported(f"{self._name}.step: max_grad_norm and skip_nonfinite need all parameters on one device")
         for device, stepper in plan.steppers.items():
             grad_scale, found_inf = self._from_scaler("grad_scale", device), self._from_scaler("found_inf", device)
-            with _on_current_stream(device):
+            with on_current_stream(device):
                 updated = stepper.step(grad_scale, found_inf, max_grad_norm, skip_nonfinite)
             torch.autograd.graph.increment_version(updated)
             if self._host_counts:

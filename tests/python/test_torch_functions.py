@@ -1,0 +1,67 @@
+"""`warploom.torch`'s functions against PyTorch's own, in eager mode and under torch.compile."""
+
+import pytest
+
+import warploom as wl
+
+torch = pytest.importorskip("torch")
+functional = torch.nn.functional
+
+import warploom.torch as wt  # noqa: E402
+
+PLACES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
+
+
+@wt.fuse
+def gate(x, weight, scale):
+    y = wl.swish(x * weight) * scale
+    return y, wl.logsumexp(y, axis=-1), wl.argmax(y, axis=-1)
+
+
+def ours(x, weight, bias, labels):
+    y, sums, best = gate(wt.layer_norm(x, weight, bias), weight, 0.5)
+    y = wt.rms_norm(wt.layer_norm(y.T, bias=x[:, 0]).T, weight)
+    return wt.cross_entropy(y, labels) + (wt.cross_entropy(y.T, best, "none", axis=0) * sums).sum()
+
+
+def theirs(x, weight, bias, labels):
+    y = functional.silu(functional.layer_norm(x, weight.shape, weight, bias) * weight) * 0.5
+    sums, best = y.logsumexp(-1), y.argmax(-1)
+    y = functional.rms_norm(functional.layer_norm(y.T, y.shape[:1], bias=x[:, 0]).T, weight.shape, weight, 1e-6)
+    return functional.cross_entropy(y, labels) + (functional.cross_entropy(y, best, reduction="none") * sums).sum()
+
+
+def assert_same_gradients(function, place, rows, columns):
+    generator = torch.Generator().manual_seed(0)
+    shapes = (rows, columns), (columns,), (columns,)
+    leaves = [torch.randn(s, dtype=torch.float64, generator=generator).to(place).requires_grad_() for s in shapes]
+    labels = torch.arange(rows, device=place) % columns
+    got, want = function(*leaves, labels), theirs(*leaves, labels)
+    torch.testing.assert_close((got, torch.autograd.grad(got, leaves)), (want, torch.autograd.grad(want, leaves)))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_eager_gradients(place):
+    assert_same_gradients(ours, place, 5, 12)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
+def test_compiled_whole_with_sizes_that_change(place, backend):
+    torch.compiler.reset()
+    compiled = torch.compile(ours, backend=backend, fullgraph=True, dynamic=True)
+    for rows, columns in [(5, 12), (7, 9)]:
+        assert_same_gradients(compiled, place, rows, columns)
+
+
+def test_a_tensor_that_needs_no_gradient_gets_none():
+    x, weight = torch.ones(2, 3), torch.ones(3, requires_grad=True)
+    wt.fuse(lambda x, count, w: x * count * w)(x, torch.tensor([1, 2, 3]), weight).sum().backward()
+    assert (x.grad, weight.grad.tolist()) == (None, [2, 4, 6])
+
+
+def test_a_second_derivative_is_refused():
+    x = torch.ones(2, requires_grad=True)
+    (first,) = torch.autograd.grad(wt.fuse(wl.exp)(x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="warploom.vjp"):
+        first.sum().backward()
