@@ -32,7 +32,7 @@ def find_median(median: k.Memory, counts: k.Memory) -> None:
 def byte_histogram(data: wl.Array) -> wl.Array:
     """How often each value occurs in a uint8 array."""
     # A number that affects only speed is a choice, which `wl.tune("byte_histogram")` would time.
-    bytes_each = k.choose("byte_histogram.bytes_each", 64, [16, 64, 256])
+    bytes_each = k.choose("user.bytes_each", 64, [16, 64, 256])
     counts = wl.zeros(BINS, dtype="int32", device=data.device)
     count_bytes.launch(-(-data.size // (bytes_each * count_bytes.workgroup_size)), counts, data)
     return counts

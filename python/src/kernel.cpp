@@ -11,10 +11,10 @@
 #include "exchange.hpp"
 #include "ir/wrapping.hpp"
 #include "lang/trace.hpp"
+#include "ops/common/arrays.hpp"
 #include "runtime/checking.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/context.hpp"
-#include "warploom/copy.hpp"
 #include "warploom/kernel/language.hpp"
 #include "warploom/plan.hpp"
 
@@ -29,6 +29,8 @@ struct ArgumentType {
   int ndim = -1;
   /// Of an array's lengths.
   DType index = int32;
+  /// The identity of PlannedArguments; else 0.
+  std::size_t plan = 0;
   auto operator<=>(const ArgumentType&) const = default;
 };
 
@@ -74,11 +76,19 @@ ArgumentType type_of(const Operand& operand, bool any_double) {
   return {is_complex(dtype) ? complex128 : float64};
 }
 
-std::vector<ArgumentType> types_of(std::span<const Operand> operands) {
+const PlannedArguments* if_planned(nb::handle object) {
+  return nb::isinstance<PlannedArguments>(object) ? &nb::cast<const PlannedArguments&>(object) : nullptr;
+}
+
+/// A number holds the place of each plan among the operands.
+std::vector<ArgumentType> types_of(std::span<const Operand> operands, const nb::args& arguments) {
   const bool any_double = std::ranges::any_of(
       operands, [](const Operand& x) { return x.is_array() && real_dtype(x.array().dtype()) == float64; });
   std::vector<ArgumentType> types;
-  for (const Operand& operand : operands) types.push_back(type_of(operand, any_double));
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const PlannedArguments* planned = if_planned(arguments[i]);
+    types.push_back(planned != nullptr ? ArgumentType{.plan = planned->identity} : type_of(operands[i], any_double));
+  }
   return types;
 }
 
@@ -92,7 +102,7 @@ void mark_inputs(ir::Kernel& code) {
 }
 
 std::shared_ptr<const Form> trace(Self self, Device device, const std::vector<ArgumentType>& types,
-                                  const nb::dict& settings) {
+                                  const nb::args& given, const nb::dict& settings) {
   const nb::object function = self.h.attr("__wrapped__");
   const auto names = nb::cast<std::vector<std::string>>(
       nb::module_::import_("warploom._source").attr("parameter_names")(function, types.size()));
@@ -102,13 +112,15 @@ std::shared_ptr<const Form> trace(Self self, Device device, const std::vector<Ar
       nb::try_cast(constants.attr("pop")("workgroup_size", self.p->workgroup_size), workgroup_size),
       "{}: workgroup_size must be an integer", self.p->name);
   const auto form = std::make_shared<Form>();
+  std::vector<std::size_t> memories;
   form->traced = lang::trace_kernel(self.p->name, device.info(), [&] {
     kernel::set_workgroup_size(workgroup_size);
     nb::list arguments;
     for (int i = 0; i < std::ssize(types); ++i) {
-      const auto [dtype, ndim, index] = types[i];
+      const auto [dtype, ndim, index, plan] = types[i];
+      memories.push_back(lang::Trace::current().kernel().memories.size());
       if (ndim < 0) {
-        arguments.append(wrap(kernel::scalar(names[i], dtype)));
+        arguments.append(plan != 0 ? if_planned(given[i])->declare() : wrap(kernel::scalar(names[i], dtype)));
         continue;
       }
       const auto length = [form, i, index = index, name = names[i],
@@ -125,9 +137,8 @@ std::shared_ptr<const Form> trace(Self self, Device device, const std::vector<Ar
     mark_inputs(lang::Trace::current().kernel());
     ir::expect_overflow(lang::Trace::current().kernel());
   });
-  // The arguments' buffers are the first memories.
-  auto memory = form->traced.code.memories.begin();
-  for (const ArgumentType& type : types) form->is_written.push_back(type.ndim >= 0 && memory++->writable);
+  for (std::size_t i = 0; i < types.size(); ++i)
+    form->is_written.push_back(types[i].ndim >= 0 && form->traced.code.memories[memories[i]].writable);
   return form;
 }
 
@@ -147,11 +158,11 @@ std::size_t identify(Self self, const nb::kwargs& constants) {
   return nb::cast<std::size_t>(known.attr("setdefault")(nb::tuple(parts), nb::len(known) + 1));
 }
 
-std::shared_ptr<const Form> find_or_trace(Self self, Device device, std::vector<ArgumentType> types,
-                                          const nb::kwargs& constants) {
-  std::tuple key(&std::as_const(device.context()), std::move(types), identify(self, constants));
+std::shared_ptr<const Form> find_or_trace(Self self, Device device, std::span<const Operand> operands,
+                                          const nb::args& arguments, const nb::kwargs& constants) {
+  std::tuple key(&std::as_const(device.context()), types_of(operands, arguments), identify(self, constants));
   if (const auto found = self.p->forms.find(key); found != self.p->forms.end()) return found->second;
-  const std::shared_ptr<const Form> form = trace(self, device, std::get<1>(key), constants);
+  const std::shared_ptr<const Form> form = trace(self, device, std::get<1>(key), arguments, constants);
   return self.p->forms.try_emplace(std::move(key), form).first->second;
 }
 
@@ -167,7 +178,9 @@ std::vector<Operand> to_operands(const std::string& name, const nb::args& argume
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const nb::handle argument = arguments[i];
       const Array* array = if_array(argument);
-      if (const std::optional<Scalar> number = array == nullptr ? if_scalar(argument) : std::nullopt) {
+      if (const PlannedArguments* planned = if_planned(argument)) {
+        if (!device) device = planned->device;
+      } else if (const std::optional<Scalar> number = array == nullptr ? if_scalar(argument) : std::nullopt) {
         operands[i] = *number;
       } else if (from_host == (array == nullptr && is_host_data(argument))) {
         require<ArgumentTypeError>(array != nullptr || is_array_like(argument),
@@ -187,22 +200,31 @@ void launch(Self self, std::int64_t workgroups, const nb::args& arguments, const
   std::vector<Operand> operands = to_operands(name, arguments, device);
   require(device.has_value(), "{}: a launch takes the number of workgroups, then at least one array", name);
   require(workgroups >= 0, "{}: workgroups cannot be negative; got {}", name, workgroups);
-  const std::shared_ptr<const Form> form = find_or_trace(self, *device, types_of(operands), constants);
+  const std::shared_ptr<const Form> form = find_or_trace(self, *device, operands, arguments, constants);
+  std::vector<const PlannedArguments*> plans;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (form->is_written[i] && if_array(arguments[i]) == nullptr) operands[i] = asarray(arguments[i], {.copy = false});
+    plans.push_back(if_planned(arguments[i]));
   }
   without_gil([&] {
     kernel::Arguments bound;
-    for (const Operand& x : operands) {
-      x.is_array() ? bound.emplace_back(x.array().is_contiguous() ? x.array() : copy(x.array()))
-                   : bound.emplace_back(x.number());
+    std::vector<std::pair<Array, Array>> copied_outputs;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const Operand& x = operands[i];
+      if (plans[i] != nullptr) {
+        bound.insert(bound.end(), plans[i]->arguments.begin(), plans[i]->arguments.end());
+      } else if (!x.is_array()) {
+        bound.emplace_back(x.number());
+      } else {
+        bound.emplace_back(ops::contiguous(x.array()));
+        if (form->is_written[i] && !x.array().is_contiguous())
+          copied_outputs.emplace_back(x.array(), bound.back().array);
+      }
     }
     for (const auto& [argument, axis] : form->lengths) bound.emplace_back(operands[argument].array().shape(axis));
     const runtime::CheckedKernels checked(self.p->is_checked);
     kernel::Kernel(name, replay).launch(*device, {form}, workgroups, bound);
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      if (form->is_written[i] && !operands[i].array().is_contiguous()) operands[i].array().assign(bound[i].array);
-    }
+    for (const auto& [output, copied] : copied_outputs) output.assign(copied);
   });
 }
 
@@ -210,12 +232,16 @@ std::string source(Self self, const std::string& target, const nb::args& argumen
   const Device device = offline_device(target);
   nb::list examples;
   for (const nb::handle argument : arguments) {
+    const PlannedArguments* planned = if_planned(argument);
+    require(planned == nullptr || planned->device == device,
+            "{}: a product is planned for one device; plan it with arrays on wl.offline_device(\"{}\")", self.p->name,
+            target);
     const std::optional<DType> dtype = if_dtype(argument);
     examples.append(dtype ? wrap(empty({1}, {*dtype, device})) : nb::borrow(argument));
   }
   OptionalDevice theirs;
   const std::vector<Operand> operands = to_operands(self.p->name, nb::borrow<nb::args>(nb::tuple(examples)), theirs);
-  return device.context().driver().source(find_or_trace(self, device, types_of(operands), constants)->traced.code);
+  return device.context().driver().source(find_or_trace(self, device, operands, arguments, constants)->traced.code);
 }
 
 nb::object make_kernel(const nb::callable& function, int workgroup_size, bool check) {
@@ -266,10 +292,11 @@ void bind_kernel(nb::module_& module) {
       },
       "name"_a, "preferred"_a, "candidates"_a,
       "On the host, before a launch: a number that affects only speed. It is `preferred`, unless `wl.forced_plan` or "
-      "`wl.tune` has chosen another of the candidates.");
+      "`wl.tune` has chosen another of the candidates. Start its name with \"user.\".");
   bind_kernel_values(kernel);
   bind_kernel_control(kernel);
   bind_kernel_memory(kernel);
+  bind_kernel_tiles(kernel);
 }
 
 }  // namespace warploom::python

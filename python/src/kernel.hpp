@@ -4,6 +4,7 @@
 
 #include "expr.hpp"
 #include "warploom/kernel/control.hpp"
+#include "warploom/kernel/launch.hpp"
 #include "warploom/kernel/memory.hpp"
 
 // `warploom.kernel`: the kernel language in Python. Call all of this with the GIL held.
@@ -14,6 +15,7 @@ void bind_kernel(nb::module_& module);
 void bind_kernel_values(nb::module_& kernel);
 void bind_kernel_control(nb::module_& kernel);
 void bind_kernel_memory(nb::module_& kernel);
+void bind_kernel_tiles(nb::module_& kernel);
 
 // These two are in expr.cpp.
 /// The line of Python that is running.
@@ -27,6 +29,17 @@ struct KernelMemory {
   int ndim = 1;
   /// A number, or a parameter of the kernel, which is declared when first asked for.
   std::function<Expr(int axis)> length;
+};
+
+/// One argument in Python that stands for many of the kernel's.
+struct PlannedArguments {
+  Device device;
+  kernel::Arguments arguments{};
+  std::int64_t workgroups = 0;
+  /// Equal, and above 0, for those that trace the same.
+  std::size_t identity = 0;
+  /// Declares the parameters, and gives what the traced function gets.
+  std::function<nb::object()> declare{};
 };
 
 /// For bound functions: a traced value or a number.

@@ -54,7 +54,7 @@ std::size_t settle(PlanChoice choice) {
 void warn_if_unknown(std::string_view name) {
   const auto distance = [&](std::string_view known) { return edit_distance(name, known); };
   const std::vector<std::string_view>& known = runtime::choice_names();
-  if (name.ends_with(".variant") || std::ranges::find(known, name) != known.end()) return;
+  if (name.starts_with("user.") || name.ends_with(".variant") || std::ranges::find(known, name) != known.end()) return;
   const auto nearest = std::ranges::min_element(known, {}, distance);
   // Users' own kernels make these choices too, under names of their own.
   const bool may_be_users = name.ends_with(".tile") || name.ends_with(".pipeline") || name.ends_with(".portable_tile");

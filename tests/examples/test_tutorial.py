@@ -21,7 +21,14 @@ def test_each_step_prints_its_result(device, step):
 
 
 @pytest.mark.parametrize("device", MATRIX_SIMULATORS)
-@pytest.mark.parametrize(("step", "output"), [("1_stencil", "9 6 0 6 4 0 0 0 0 1"), ("2_histogram", "1000 0 50")])
+def test_the_last_step_runs_on_each_kind_of_matrix_unit(device):
+    test_each_step_prints_its_result(device, "6_matrix_units")
+
+
+PYTHON_OUTPUTS = {"1_stencil": "9 6 0 6 4 0 0 0 0 1", "2_histogram": "1000 0 50", "3_matmul": "2.5 0 2.5 13"}
+
+
+@pytest.mark.parametrize(("step", "output"), PYTHON_OUTPUTS.items())
 def test_each_python_step_prints_its_result(device, step, output):
     script = ROOT / f"examples/tutorial/{step}.py"
     assert run(sys.executable, script, WARPLOOM_DEVICE=str(device)).stdout.split() == output.split()

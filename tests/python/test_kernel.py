@@ -9,6 +9,7 @@ import pytest
 
 import warploom as wl
 from harness import skip_unless
+from harness.devices import MATRIX_SIMULATORS
 from harness.scripts import run_script
 from warploom import kernel as k
 
@@ -116,9 +117,36 @@ def test_integers_wrap_and_numbers_follow_float64(device):
     assert out.tolist() == [(46350**2 - 2**32) % 7, 0.1]
 
 
+@k.kernel
+def biased_product(bias, product):
+    tile, sums = product.tile(k.group_id()), product.zeros()
+    product.stream(tile, sums.mma)
+    product.store(tile, sums.values().map(lambda x, row, column: x + bias[k.min(tile.column + column, bias.size - 1)]))
+
+
+def assert_product(dtype, transposed):
+    rng = np.random.default_rng(0)
+    a, b, bias = (rng.integers(-4, 5, shape) for shape in [(70, 83), (83, 136), (136,)])
+    right = wl.asarray(b.T.copy(), dtype=dtype).T if transposed else wl.asarray(b, dtype=dtype)
+    out = wl.empty((70, 136), dtype="int32" if dtype == "int8" else "float32")
+    plan = k.plan_product(out, wl.asarray(a, dtype=dtype), right)
+    biased_product.launch(plan.workgroups, bias.astype(np.int32), plan)
+    assert out.tolist() == (a @ b + bias).tolist()
+
+
+def test_a_product_on_any_device(device):
+    assert_product("float32", False)
+
+
+@pytest.mark.parametrize("device", MATRIX_SIMULATORS, indirect=True)
+@pytest.mark.parametrize(("dtype", "transposed"), [("float16", True), ("float16", False), ("int8", False)])
+def test_a_product_on_matrix_units(device, dtype, transposed):
+    assert_product(dtype, transposed)
+
+
 def test_a_kernel_is_captured_and_tuned(device):
     def doubled(x):
-        threads, out = k.choose("doubled.threads", 64, [32, 64]), wl.empty_like(x)
+        threads, out = k.choose("user.threads", 64, [32, 64]), wl.empty_like(x)
         scale.launch(-(-x.size // threads), out, x, 2, workgroup_size=threads)
         return out
 
@@ -126,7 +154,7 @@ def test_a_kernel_is_captured_and_tuned(device):
     graph = wl.capture(lambda: doubled(x))
     x += 2
     assert graph().tolist() == [6] * 100
-    with wl.forced_plan({"doubled.threads": 32}):
+    with wl.forced_plan({"user.threads": 32}):
         assert [launch.workgroups for launch in wl.observe_plan(lambda: doubled(x)).launches] == [4]
 
 
@@ -274,6 +302,7 @@ except wl.DeviceError as error:
         (lambda x: scale.launch(-1, x, x, 2), "cannot be negative"),
         (lambda x: scale.launch(1, 2), "at least one array"),
         (lambda x: k.kernel(lambda x: x[0]).launch(1, x), "returns nothing"),
+        (lambda x: k.plan_product(x[None], x[None], x[None]), r"must be \[m, n\], \[m, k\] and \[k, n\]"),
         (lambda x: k.global_id(), "outside the kernel"),
     ],
 )
