@@ -63,4 +63,9 @@ def sample(table, place):
     for family, case in table:
         firsts.setdefault((variant(case), place.startswith("opencl") and walk(case)), (family, case))
     chosen = list(firsts.values())
-    return chosen[lavapipe_share(wl.Device(place)) :: 3] if place.startswith("vulkan") else chosen
+    if not place.startswith("vulkan"):
+        return chosen
+    device = wl.Device(place)
+    chosen = chosen[lavapipe_share(device) :: 3]
+    listed = {str(unit.operand_dtype) for unit in device.info.matrix_units}
+    return chosen + [row for row in on_matrix_units(table) if listed & set(row[1].dtypes) and row not in chosen]

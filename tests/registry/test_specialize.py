@@ -2,7 +2,14 @@ import pytest
 
 import warploom as wl
 
-TARGETS = {"cuda": "__global__", "hip": "__global__", "opencl": "kernel ", "wgsl": "@compute", "metal": "metal_stdlib"}
+TARGETS = {
+    "cuda": "__global__",
+    "hip": "__global__",
+    "opencl": "kernel ",
+    "wgsl": "@compute",
+    "metal": "metal_stdlib",
+    "vulkan": "OpEntryPoint",
+}
 get = wl.registry.get
 
 
@@ -10,8 +17,8 @@ get = wl.registry.get
 def test_every_op_prints_for_every_target(name):
     for target, mark in TARGETS.items():
         source = get(name).source(target)
-        assert source.startswith(f"// {name}")
-        assert (mark in source and "// Launch 1 of" in source) or "launches no kernel" in source
+        assert source.startswith((f"// {name}", f"; {name}"))
+        assert (mark in source and " Launch 1 of" in source) or "launches no kernel" in source
 
 
 def test_the_header_gives_each_argument_its_value():

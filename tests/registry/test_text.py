@@ -9,7 +9,7 @@ import pytest
 import warploom as wl
 from harness.programs import run
 
-TARGETS = ["cuda", "hip", "opencl", "wgsl", "metal"]
+TARGETS = ["cuda", "hip", "opencl", "wgsl", "metal", "vulkan"]
 
 
 def first_line(op="negative", **problem):
@@ -73,7 +73,7 @@ KEYWORDS = ["int", "kernel", "global", "fn", "let", "device", "__shared__", "mai
 def code_of(source):
     """Without comments, which must be plain lines that no dialect continues."""
     assert re.fullmatch(r"[ -~\n]*", source) and not re.search(r"(\\|\?\?/)\n", source)
-    return [line for line in source.splitlines() if not line.startswith("//")]
+    return [line for line in source.splitlines() if not line.startswith(("//", "; "))]
 
 
 def result_of(program):
@@ -108,7 +108,7 @@ def test_a_fused_functions_name_becomes_an_identifier(target):
     def code(name):
         x = wl.empty(8, device=wl.offline_device(target))
         (launch,) = wl.observe_plan(lambda: fused(name)(x)).launches
-        return [re.sub(r"\b[a-z][a-z0-9_]{0,47}_kernel\(", "(", line) for line in code_of(launch.source)]
+        return [re.sub(r"\b[a-z][a-z0-9_]{0,47}_kernel\b", "", line) for line in code_of(launch.source)]
 
     plain = code("plain")
     for name in AWKWARD + KEYWORDS:
