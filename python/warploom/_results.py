@@ -9,7 +9,7 @@ from typing import Any
 def result_class(name: str, fields: tuple[str, ...]) -> Any:
     made: Any = collections.namedtuple(name, fields)  # type: ignore[misc]
     # No module has the class under its name, so a pickle describes it.
-    made.__reduce__ = lambda self: (restore, (name, fields, tuple(self)))
+    setattr(made, "__reduce__", lambda self: (restore, (name, fields, tuple(self))))  # noqa: B010
     return made
 
 

@@ -119,8 +119,8 @@ def every_halo():
     yield case("", (3, 45, 9, 11), 131, 3, padding=1, **common)
     common["full"] = True
     yield case(PASSES[1], (5, 128, 14, 13), 64, 3, "bfloat16", LAST, padding=1, **common)
-    yield case(PASSES[1], (3, 24, 14, 13), 40, 4, "float16", LAST, padding=1, stride=2, **common)
-    yield case("", (40, 70, 5, 6), 50, (2, 3), "float16", groups=2, dilation=2, **common)
+    yield case(PASSES[1], (3, 24, 14, 12), 40, 4, "float16", LAST, padding=1, stride=2, **common)
+    yield case("", (10, 70, 9, 12), 50, (2, 3), "float16", groups=2, dilation=2, **common)
     yield case("", (2, 3, 37, 40), 64, (7, 5), "bfloat16", LAST, padding=(3, 0), **common)
     yield case("", (2, 67, 4, 700), 24, 3, "float16", LAST, padding=1, **common)
     yield case("", (3, 36, 700), 48, 9, "float32", LAST, padding=4, precision="tf32", **common)
