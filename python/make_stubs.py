@@ -40,6 +40,8 @@ def load_core(package: Path) -> ModuleType:
 
 
 def result_type(op) -> str:
+    if "-> *" in op.signature:
+        return f"tuple[{ARRAY}, ...]"
     return f"_{op.name.rpartition('.')[2]}_result" if op.result_names else ARRAY
 
 
@@ -49,7 +51,7 @@ def op_signature(op, method: bool) -> str:
         if parameter.keyword_only and "*" not in parameters:
             parameters.append("*")
         text = f"{parameter.name}: {KINDS.get(parameter.kind, parameter.kind)}"
-        if f"{parameter.name}: ints | str" in op.signature:
+        if f"{parameter.name}: {parameter.kind} | str" in op.signature:
             text += " | str"
         if not parameter.required:
             text += " | None = None" if parameter.default is None else f" = {parameter.default!r}".replace("inf", "...")

@@ -25,6 +25,38 @@ Array rfft(const Array& x, const Options& options = {});
 /// The real signal of length n, by default 2 * (length - 1), that has these terms.
 Array irfft(const Array& x, const Options& options = {});
 
+/// The real transform, of length n, of a Hermitian signal of which x is the first half; and its inverse.
+Array hfft(const Array& x, const Options& options = {});
+Array ihfft(const Array& x, const Options& options = {});
+
+struct CosineOptions {
+  /// 1 to 4.
+  int type = 2;
+  std::optional<std::int64_t> n{};
+  int axis = -1;
+  std::string norm = "backward";
+};
+
+/// The discrete cosine transform, as in scipy.fft.
+Array dct(const Array& x, const CosineOptions& options = {});
+Array idct(const Array& x, const CosineOptions& options = {});
+
+struct ShortTimeOptions {
+  /// n_fft / 4 if left out.
+  std::optional<std::int64_t> hop_length{};
+  /// Up to n_fft real numbers, centred in the frame; ones if left out.
+  Array window{};
+  /// Extends the signal by reflection, so that frame t is centred on sample t * hop_length.
+  bool center = true;
+  /// For `istft` alone: the samples wanted, by default all that the frames cover.
+  std::optional<std::int64_t> length{};
+};
+
+/// The short-time Fourier transform of real signals, as in PyTorch: [..., samples] to [..., n_fft / 2 + 1, frames].
+Array stft(const Array& x, std::int64_t n_fft, const ShortTimeOptions& options = {});
+/// Its inverse, by overlap-add. A sample that no window reaches is zero.
+Array istft(const Array& x, std::int64_t n_fft, const ShortTimeOptions& options = {});
+
 struct AxesOptions {
   /// `n` for each of the axes; -1 keeps the input's length.
   std::optional<Dims> s{};

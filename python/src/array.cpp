@@ -30,6 +30,12 @@ std::optional<DType> to_optional_dtype(const char* op, nb::handle object) {
   return dtype;
 }
 
+/// Of an array or scalar of NumPy's, in either byte order.
+std::optional<DType> unsigned_dtype_of(nb::handle object) {
+  const auto dtype = if_dtype(nb::getattr(nb::getattr(object, "dtype", nb::none()), "name", nb::none()));
+  return dtype && is_unsigned(*dtype) ? dtype : std::nullopt;
+}
+
 nb::object item(const Array& x) {
   return wrap(without_gil([&] { return x.item(); }));
 }
@@ -177,7 +183,13 @@ void def_conversions(nb::class_<Array>& array) {
           "dtype"_a, nb::kw_only(), "copy"_a = false,
           "Rounds to nearest even. Shares the memory if the dtype is the same, unless `copy`.")
       .def("to", to, "device"_a, "A copy on that device; shares the memory if it is there already.")
-      .def("to_device", to, "device"_a, "The array API's name for `to`.")
+      .def(
+          "to_device",
+          [to](const Array& x, DeviceLike device, nb::handle stream) {
+            require(stream.is_none(), "to_device: takes no stream; call it inside `with wl.stream(stream)`");
+            return to(x, std::move(device));
+          },
+          "device"_a, nb::kw_only(), "stream"_a = nb::none(), "The array API's name for `to`.")
       .def("copy", duplicate, Waits(), "A row-major copy.")
       .def("__copy__", duplicate, Waits())
       .def("__deepcopy__", [](const Array& x, const nb::dict& /*memo*/) { return copy(x); })
@@ -243,13 +255,16 @@ void bind_array(nb::module_& module) {
 
   module.def(
       "asarray",
-      [](nb::handle object, DTypeLike dtype, DeviceLike device, std::optional<bool> copy) {
-        return asarray(object,
-                       {to_optional_dtype("asarray", dtype), to_optional_device(device), copy, /*detaches=*/true});
+      [](nb::handle object, DTypeLike dtype, DeviceLike device, std::optional<bool> copy, bool keep_dtypes) {
+        std::optional<DType> chosen = to_optional_dtype("asarray", dtype);
+        if (!chosen && keep_dtypes) chosen = unsigned_dtype_of(object);
+        return asarray(object, {chosen, to_optional_device(device), copy, /*detaches=*/true});
       },
-      "obj"_a.none(), "dtype"_a = nb::none(), "device"_a = nb::none(), "copy"_a = nb::none(),
+      "obj"_a.none(), "dtype"_a = nb::none(), "device"_a = nb::none(), "copy"_a = nb::none(), nb::kw_only(),
+      "keep_dtypes"_a = false,
       "An Array from a list, a NumPy array or a DLPack tensor. Host data goes to the default device, and a GPU tensor "
-      "stays where it lies. Memory is shared where it can be, unless `copy`; `copy=False` refuses to copy.");
+      "stays where it lies. Memory is shared where it can be, unless `copy`; `copy=False` refuses to copy. "
+      "NumPy's uint16 and uint64 become int32 and int64, unless `keep_dtypes`.");
   module.def(
       "from_dlpack",
       [](nb::handle tensor, DeviceLike device, std::optional<bool> copy) {

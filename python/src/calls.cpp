@@ -79,7 +79,8 @@ class Arguments {
     switch (parameter.kind) {
       case Kind::operand:
         if (const Array* array = if_array(object)) return *array;
-        if (const auto number = if_scalar(object); number && !sets_precision(object)) return *number;
+        if (const auto number = if_scalar(object); number && !sets_precision(object))
+          return exact(parameter, object, *number);
         [[fallthrough]];
       case Kind::array:
         return to_array(parameter, object);
@@ -91,13 +92,14 @@ class Arguments {
         if (value.kind() != Scalar::Kind::boolean) refuse(parameter, object, "True or False");
         return value;
       }
-      case Kind::integer:
       case Kind::real:
+        if (is_word(parameter, object)) return std::string(nb::borrow<nb::str>(object).c_str());
+        [[fallthrough]];
+      case Kind::integer:
       case Kind::number:
         return to_number(parameter, object);
       case Kind::ints: {
-        if (PyUnicode_Check(object.ptr()) && registry::takes_word(op_, parameter))
-          return std::string(nb::borrow<nb::str>(object).c_str());
+        if (is_word(parameter, object)) return std::string(nb::borrow<nb::str>(object).c_str());
         std::vector<std::int64_t> values;
         append_integers(parameter, object, values);
         return values;
@@ -186,6 +188,10 @@ class Arguments {
     return host_destination().info().capabilities.float64;
   }
 
+  bool is_word(const Parameter& parameter, nb::handle object) const {
+    return PyUnicode_Check(object.ptr()) && registry::takes_word(op_, parameter);
+  }
+
   bool is_written(const Parameter& parameter) const {
     const std::string& op = op_.name();
     return parameter.name == "out" || (parameter.name == "x" && (op == "fill" || op == "put")) ||
@@ -215,13 +221,21 @@ class Arguments {
     return arrays;
   }
 
+  /// Integers from 2^63 on count as reals, but for a seed, and for a value that is to meet uint64.
+  Scalar exact(const Parameter& parameter, nb::handle object, Scalar number) const {
+    if (number.real() < 0x1p63 || !PyIndex_Check(object.ptr())) return number;
+    const auto is_uint64 = [](nb::handle x) {
+      return x && (if_array(x) != nullptr ? if_array(x)->dtype() == uint64
+                                          : !if_scalar(x) && !is_array_like(x) && if_dtype(x) == uint64);
+    };
+    const bool is_value = parameter.kind == Kind::operand || parameter.kind == Kind::number;
+    const bool is_unsigned = parameter.name == "seed" || (is_value && std::ranges::any_of(given(), is_uint64));
+    std::uint64_t bits = 0;
+    return is_unsigned && nb::try_cast(nb::int_(object), bits) ? Scalar(bits) : number;
+  }
+
   Scalar to_number(const Parameter& parameter, nb::handle object) const {
-    if (const auto number = if_scalar(object)) {
-      // A seed is 64 bits, with or without a sign.
-      const bool is_long_seed = number->real() >= 0x1p63 && parameter.name == "seed" && PyIndex_Check(object.ptr());
-      std::uint64_t seed = 0;
-      return is_long_seed && nb::try_cast(nb::int_(object), seed) ? Scalar(seed) : *number;
-    }
+    if (const auto number = if_scalar(object)) return exact(parameter, object, *number);
     const Array* array = if_array(object);
     if (array == nullptr || array->ndim() != 0) refuse(parameter, object, "a number");
     return without_gil([&] { return array->item(); });
@@ -281,8 +295,8 @@ nb::object call_op(const Op& op, PyObject* const* arguments, std::size_t positio
   registry::Results results = without_gil([&] { return op(call); });
   if (sorted.loses_gradient(results)) warn_of_lost_gradient(op.name());
 
-  if (op.result_names().empty() && results.size() == 1) return sorted.result(std::move(results[0]));
-  if (results.empty()) return nb::none();
+  if (op.result_names().empty() && results.size() <= 1 && !registry::gives_list(op))
+    return results.empty() ? nb::none() : sorted.result(std::move(results[0]));
   nb::list items;
   for (Array& result : results) items.append(result.defined() ? sorted.result(std::move(result)) : nb::none());
   return op.result_names().empty() ? nb::tuple(items) : result_class(op)(*items);

@@ -43,14 +43,14 @@ constexpr std::intptr_t cuda_legacy_default = 1;
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
   Code code = Code::Int;
   if (dtype == bool_) code = Code::Bool;
-  if (dtype == uint8 || dtype == uint32) code = Code::UInt;
+  if (is_unsigned(dtype)) code = Code::UInt;
   if (is_floating(dtype)) code = dtype == bfloat16 ? Code::Bfloat : Code::Float;
   if (is_complex(dtype)) code = Code::Complex;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
 }
 
 DType our_dtype(nb::dlpack::dtype theirs) {
-  for (const DType dtype : all_dtypes) {
+  for (const DType dtype : known_dtypes) {
     if (dlpack_dtype(dtype) == theirs) return dtype;
   }
   fail<Unsupported>("from_dlpack: no dtype has DLPack's code {}, {} bits and {} lanes; convert the tensor first",

@@ -65,8 +65,11 @@ nb::object trace_elementwise_call(const Op& op, std::span<const nb::handle> argu
   for (int i = 0; i < 2 && operands.size() == 2; ++i) {
     const ops::OperandPlace place{op.name(), i};
     if (!ops::needs_comparand(place, operands[i].dtype(), operands[1 - i].dtype())) continue;
-    const auto apply = [place](nb::handle x, nb::handle) { return wrap(ops::comparand(place, *if_scalar(x))); };
-    const nb::object exact = HostNumbers::step(fmt::format("{} {}", op.name(), i), apply, arguments[i], nb::none());
+    const auto apply = [place, other = operands[1 - i].dtype()](nb::handle x, nb::handle) {
+      return wrap(ops::comparand(place, *if_scalar(x), other));
+    };
+    const nb::object exact = HostNumbers::step(fmt::format("{} {} {}", op.name(), i, operands[1 - i].dtype()), apply,
+                                               arguments[i], nb::none());
     if (exact.is_valid()) operands[i] = *if_expr(exact);
   }
   return wrap(trace_elementwise(op.name(), operands, mode));

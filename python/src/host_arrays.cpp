@@ -29,13 +29,14 @@ std::pair<std::uintptr_t, bool> data_of(nb::handle ndarray) {
 DType natural_dtype(nb::handle ndarray, bool from_python_numbers) {
   const nb::str name_object(ndarray.attr("dtype").attr("name"));
   const std::string_view name = name_object.c_str();
-  if (from_python_numbers && name == "float64") return float32;
-  if (from_python_numbers && name == "complex128") return complex64;
+  if (from_python_numbers && name == "float64") return default_dtype();
+  if (from_python_numbers && name == "complex128") return complex_dtype(default_dtype());
   if (name == "uint16") return int32;
   if (name == "uint64") {
     const nb::object greatest = ndarray.attr("max")("initial"_a = 0).attr("item")();
     require(greatest <= nb::int_(std::numeric_limits<std::int64_t>::max()),
-            "asarray: there is no uint64, and int64 cannot hold {}; give a dtype", nb::str(greatest).c_str());
+            "asarray: uint64 becomes int64, which cannot hold {}; give keep_dtypes=True, or a dtype",
+            nb::str(greatest).c_str());
     return int64;
   }
   const auto dtype = if_dtype(name_object);

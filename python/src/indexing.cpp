@@ -1,4 +1,5 @@
-// x[key]: integers, slices, ... and None give a view; arrays of integers among them take or put.
+// x[key]: integers, slices, ... and None give a view; arrays of integers or bools among them take or put.
+#include "warploom/indexing.hpp"
 #include "calls.hpp"
 #include "core/require.hpp"
 #include "exchange.hpp"
@@ -50,6 +51,25 @@ Array index_array(nb::handle item, Device device) {
 
 int axes_indexed_by(const Array& indices) { return indices.dtype() == bool_ ? indices.ndim() : 1; }
 
+/// The view that a mask selects from at `axis`. As in NumPy, an empty axis of a mask fits any.
+Array fitted_to(const Array& mask, Array view, int axis) {
+  for (int i = 0; i < mask.ndim(); ++i) {
+    require<IndexOutOfRange>(mask.shape(i) == view.shape(axis + i) || mask.shape(i) == 0,
+                             "index: a mask of shape {} does not fit {} at axis {}", mask.shape(), view.shape(), axis);
+    view = view.slice(axis + i, 0, mask.shape(i));
+  }
+  return view;
+}
+
+/// Puts coordinates in the place of each mask. Waits for the device.
+std::vector<Array> without_masks(const std::vector<Array>& indices) {
+  std::vector<Array> plain;
+  for (const Array& given : indices) {
+    for (const Array& each : given.dtype() == bool_ ? nonzero(given) : std::vector{given}) plain.push_back(each);
+  }
+  return plain;
+}
+
 Selection select(const Array& x, nb::handle key) {
   const nb::tuple items = PyTuple_Check(key.ptr()) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
   Selection result{x};
@@ -63,7 +83,7 @@ Selection select(const Array& x, nb::handle key) {
   require<IndexOutOfRange>(ellipses <= 1, "index: only one ... is allowed");
   require<IndexOutOfRange>(indexed <= x.ndim(), "index: {} indices are too many for shape {}", indexed, x.shape());
 
-  int axis = 0;
+  int axis = 0, arrays = 0;
   Dims array_axes;
   // NumPy moves the indexed axes to the front if anything stands between the arrays and integers.
   int runs = 0;
@@ -84,15 +104,18 @@ Selection select(const Array& x, nb::handle key) {
                                length);
       result.view = result.view.select(axis, index);
     } else {
-      const Array& indices = result.indices[array_axes.size()];
-      require<Unsupported>(indices.dtype() != bool_ || result.indices.size() == 1,
-                           "index: a mask cannot stand beside another array");
-      array_axes.push_back(axis);
-      axis += axes_indexed_by(indices);
+      Array& indices = result.indices[arrays++];
+      if (indices.dtype() == bool_ && indices.ndim() == 0) {
+        indices = expand_dims(indices);
+        result.view = expand_dims(result.view, axis);
+      }
+      if (indices.dtype() == bool_) result.view = fitted_to(indices, result.view, axis);
+      for (int i = 0; i < axes_indexed_by(indices); ++i) array_axes.push_back(axis++);
     }
   }
   if (array_axes.empty()) return result;
-  if (runs == 1 || result.is_mask()) {
+  if (arrays > 1) result.indices = without_gil([&] { return without_masks(result.indices); });
+  if (runs == 1) {
     result.axis = static_cast<int>(array_axes[0]);
     return result;
   }
@@ -127,17 +150,10 @@ Array without_leading_ones(Array x, int ndim) {
   return x;
 }
 
+/// Of one value, with no wait.
 void assign_through_mask(const Selection& selection, const Array& value) {
   const Array& view = selection.view;
   Array mask = selection.indices[0];
-  for (int i = 0; i < mask.ndim(); ++i) {
-    require<IndexOutOfRange>(mask.shape(i) == view.shape(selection.axis + i),
-                             "index: a mask of shape {} does not fit {} at axis {}", mask.shape(), view.shape(),
-                             selection.axis);
-  }
-  require<Unsupported>(value.size() == 1,
-                       "index: through a mask only one number can be assigned, not {}; use where(mask, values, x)",
-                       value.shape());
   while (selection.axis + mask.ndim() < view.ndim()) mask = expand_dims(mask, mask.ndim());
   where(mask, reshape(value, {}).astype(view.dtype()), view, {.out = view});
 }
@@ -155,10 +171,8 @@ void assign_through_indices(const Selection& selection, const Operand& value) {
 nb::object get_item(const Array& x, nb::handle key) {
   const Selection selection = select(x, key);
   if (selection.indices.empty()) return wrap(selection.view);
-  require<Unsupported>(!selection.is_mask(),
-                       "index: a mask would make the result's shape depend on its data; use where(mask, x, other), or "
-                       "wait for the indices with x[mask.numpy().nonzero()]");
   return wrap(without_gil([&] {
+    if (selection.is_mask()) return masked_select(selection.view, selection.indices[0], {selection.axis});
     const auto [source, indices, axis] = joined(selection);
     return take(source, indices[0], {axis});
   }));
@@ -167,7 +181,7 @@ nb::object get_item(const Array& x, nb::handle key) {
 void set_item(const Array& x, nb::handle key, nb::handle value) {
   const Selection selection = select(x, key);
   const Array& view = selection.view;
-  if (const auto number = if_scalar(value); number && !selection.is_mask()) {
+  if (const auto number = if_scalar(value); number && !selection.is_mask() && x.dtype() != uint64) {
     return without_gil([&] {
       if (selection.indices.empty()) return view.assign(*number);
       assign_through_indices(selection, *number);
@@ -176,8 +190,8 @@ void set_item(const Array& x, nb::handle key, nb::handle value) {
   const Array source = if_array(value) != nullptr ? *if_array(value) : asarray(value, {x.dtype(), x.device()});
   without_gil([&] {
     if (selection.indices.empty()) return view.assign(without_leading_ones(source, view.ndim()));
-    if (selection.is_mask()) return assign_through_mask(selection, source);
-    assign_through_indices(selection, source);
+    if (selection.is_mask() && source.size() == 1) return assign_through_mask(selection, source);
+    assign_through_indices({view, without_masks(selection.indices), selection.axis}, source);
   });
 }
 

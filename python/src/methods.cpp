@@ -47,7 +47,7 @@ void def_reduction(nb::class_<Array>& array, const registry::Op& op, const Funct
 
 void def_reductions(nb::class_<Array>& array) {
   using Object = nb::handle;
-  for (const char* name : {"sum", "mean"}) {
+  for (const char* name : {"sum", "prod", "mean"}) {
     const registry::Op& op = registry::get(name);
     const auto method = [&op](Object self, Object axis, Object keepdims, Object dtype, Object out) {
       return reduce(op, self, axis, keepdims, dtype, out);

@@ -2,6 +2,7 @@
 
 #include "capture.hpp"
 #include "kernel.hpp"
+#include "standard.hpp"
 
 NB_MODULE(_core, module) {
   using namespace warploom::python;
@@ -21,6 +22,7 @@ NB_MODULE(_core, module) {
   bind_plans(module);
   bind_capture(module);
   bind_ops(module);
+  bind_standard(module);
   bind_io(module);
   bind_fuse(module);
   bind_kernel(module);

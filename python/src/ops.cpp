@@ -75,6 +75,7 @@ void bind_functions(nb::module_& module) {
     if (!nb::hasattr(home, own_name)) home.attr(own_name) = make_function(registry::get(name), home.attr("__name__"));
   }
   module.attr("fft").attr("__doc__") = "Fourier transforms and convolution, of any length.";
+  module.attr("linalg").attr("__doc__") = "Linear algebra on the last two axes; the others are a batch.";
   module.attr("random").attr("__doc__") = "Random numbers that depend only on a seed, the same on every device.";
 }
 

@@ -16,7 +16,7 @@ namespace {
 struct DTypeObject {
   DType dtype;
 };
-nb::handle dtype_objects[std::size(all_dtypes)];
+nb::handle dtype_objects[std::size(known_dtypes)];
 
 std::optional<DType> dtype_named(std::string_view name) {
   try {
@@ -45,12 +45,14 @@ struct FloatInfo {
   double eps;
   double max;
   double smallest_normal;
+  DType dtype;
 };
 
 struct IntegerInfo {
   int bits;
   std::int64_t min;
-  std::int64_t max;
+  std::uint64_t max;
+  DType dtype;
 };
 
 FloatInfo float_info(DType dtype) {
@@ -60,15 +62,14 @@ FloatInfo float_info(DType dtype) {
   const int exponent_bits = real == float16 ? 5 : real == float64 ? 11 : 8;
   const int greatest_exponent = (1 << (exponent_bits - 1)) - 1;
   const double eps = std::ldexp(1, exponent_bits + 1 - bits);
-  return {bits, eps, std::ldexp(2 - eps, greatest_exponent), std::ldexp(1, 1 - greatest_exponent)};
+  return {bits, eps, std::ldexp(2 - eps, greatest_exponent), std::ldexp(1, 1 - greatest_exponent), real};
 }
 
 IntegerInfo integer_info(DType dtype) {
   require(is_integer(dtype), "iinfo: {} is not an integer dtype", dtype);
   const int bits = 8 * itemsize(dtype);
-  const bool is_signed = dtype != uint8 && dtype != uint32;
-  const auto max = static_cast<std::int64_t>(~std::uint64_t{0} >> (64 - bits + (is_signed ? 1 : 0)));
-  return {bits, is_signed ? -max - 1 : 0, max};
+  const std::uint64_t max = ~std::uint64_t{0} >> (64 - bits + (is_unsigned(dtype) ? 0 : 1));
+  return {bits, is_unsigned(dtype) ? 0 : static_cast<std::int64_t>(~max), max, dtype};
 }
 
 void bind_limits(nb::module_& module) {
@@ -76,6 +77,7 @@ void bind_limits(nb::module_& module) {
       .def(
           "__init__", [](FloatInfo* self, DType dtype) { new (self) FloatInfo(float_info(dtype)); }, nb::arg("dtype"))
       .def_ro("bits", &FloatInfo::bits)
+      .def_ro("dtype", &FloatInfo::dtype)
       .def_ro("eps", &FloatInfo::eps)
       .def_ro("max", &FloatInfo::max)
       .def_prop_ro("min", [](const FloatInfo& self) { return -self.max; })
@@ -86,6 +88,7 @@ void bind_limits(nb::module_& module) {
           "__init__", [](IntegerInfo* self, DType dtype) { new (self) IntegerInfo(integer_info(dtype)); },
           nb::arg("dtype"))
       .def_ro("bits", &IntegerInfo::bits)
+      .def_ro("dtype", &IntegerInfo::dtype)
       .def_ro("min", &IntegerInfo::min)
       .def_ro("max", &IntegerInfo::max)
       .def("__repr__", describe_fields);
@@ -118,8 +121,8 @@ std::optional<DType> if_dtype(nb::handle object) noexcept {
   if (nb::isinstance<DTypeObject>(object)) return nb::inst_ptr<DTypeObject>(object)->dtype;
   if (object.is(nb::handle(&PyBool_Type))) return bool_;
   if (object.is(nb::handle(&PyLong_Type))) return int64;
-  if (object.is(nb::handle(&PyFloat_Type))) return float32;
-  if (object.is(nb::handle(&PyComplex_Type))) return complex64;
+  if (object.is(nb::handle(&PyFloat_Type))) return default_dtype();
+  if (object.is(nb::handle(&PyComplex_Type))) return complex_dtype(default_dtype());
   try {
     // NumPy's scalar types have their dtype's name, and NumPy's and PyTorch's dtypes print as theirs.
     return dtype_named(nb::str(PyType_Check(object.ptr()) ? object.attr("__name__") : nb::borrow(object)).c_str());
@@ -154,7 +157,8 @@ nb::object wrap(Scalar number) {
     case Scalar::Kind::boolean:
       return nb::bool_(number.nonzero());
     case Scalar::Kind::integer:
-      return nb::int_(number.integer());
+      return number.exceeds_int64() ? nb::int_(static_cast<std::uint64_t>(number.integer()))
+                                    : nb::int_(number.integer());
     case Scalar::Kind::real:
       return nb::float_(number.real());
     case Scalar::Kind::complex:
@@ -191,11 +195,14 @@ void bind_dtypes(nb::module_& module) {
           "__eq__", [](DTypeObject self, nb::handle other) { return if_dtype(other) == self.dtype; },
           nb::arg("other").none());
 
-  for (const DType dtype : all_dtypes) {
+  for (const DType dtype : known_dtypes) {
     dtype_objects[static_cast<int>(dtype)] = nb::cast(DTypeObject{dtype}).release();
     module.attr(name({dtype}).c_str()) = wrap(dtype);
   }
   bind_limits(module);
+  module.def("default_dtype", default_dtype, "The dtype of real numbers where nothing else decides it.");
+  module.def("set_default_dtype", set_default_dtype, nb::arg("dtype"),
+             "Makes it float32, as it starts, or float64, for all threads.");
   module.def("promote_types", promote_types, nb::arg("a"), nb::arg("b"),
              "The dtype of a + b: PyTorch's promotion, and NumPy's where PyTorch has none.");
 }

@@ -10,16 +10,18 @@ from math import pi as pi
 from . import _hints
 from ._core import *  # noqa: F403
 from ._core import __version__ as __version__
+from ._inspection import __array_namespace_info__ as __array_namespace_info__
 
 newaxis = None
 
 if _typing.TYPE_CHECKING:
+    from . import array_api as array_api
     from . import optim as optim
 else:  # where a type checker saw this, it would accept any name
 
     def __getattr__(name):
         """Submodules written in Python are imported on first use: `warploom.torch` needs PyTorch."""
-        if name in ("optim", "torch"):
+        if name in ("array_api", "optim", "torch"):
             return _importlib.import_module(f"{__name__}.{name}")
         _hints.missing_function(name)
 

@@ -15,7 +15,7 @@ namespace warploom {
 
 Array empty(const Shape& shape, const CreationOptions& options) {
   element_count("empty", shape);
-  return runtime::empty_strided(shape, row_major_strides(shape), options.dtype.value_or(float32),
+  return runtime::empty_strided(shape, row_major_strides(shape), options.dtype.value_or(default_dtype()),
                                 options.device ? *options.device : default_device());
 }
 

@@ -11,9 +11,12 @@ runtime::OpTable& table() {
     ops::register_creation(*table);
     ops::register_manipulation(*table);
     ops::register_reduce(*table);
+    ops::register_scan(*table);
+    ops::register_sort(*table);
     ops::register_softmax(*table);
     ops::register_normalization(*table);
     ops::register_matmul(*table);
+    ops::register_linalg(*table);
     ops::register_conv(*table);
     ops::register_pool(*table);
     ops::register_fft(*table);

@@ -5,6 +5,9 @@
 
 #include "core/require.hpp"
 #include "core/text.hpp"
+#include "warploom/creation.hpp"
+#include "warploom/elementwise.hpp"
+#include "warploom/linalg.hpp"
 #include "warploom/random.hpp"
 
 namespace warploom {
@@ -80,6 +83,13 @@ Array random_array(const ArrayForm& form, std::int64_t seed, Device device) {
     return random::uniform(form.shape, {.seed = seed, .low = -1, .high = 2, .dtype = form.dtype, .device = device});
   return random::integers(form.shape, 0, form.dtype == bool_ ? 2 : 8, {.seed = seed, .dtype = int32, .device = device})
       .astype(*form.dtype);
+}
+
+/// Makes matrices positive definite and far from singular, with well separated eigenvalues.
+void add_rising_diagonal(const Array& x) {
+  const Array diagonal = linalg::diagonal(x);
+  const std::int64_t n = diagonal.shape(-1);
+  diagonal += (arange(1, n + 1, {int32, x.device()}) * 2 * n).astype(x.dtype());
 }
 
 /// Each length `from` becomes `to`: on leading axes alone, or on all.
@@ -194,6 +204,8 @@ Call make_call(const Op& op, const Problem& problem, Device device) {
   for (const ArrayForm& form : problem.shapes) {
     const Array x = device.info().offline ? empty(form.shape, {.dtype = form.dtype, .device = device})
                                           : random_array(form, ++seed, device);
+    if (op.name().starts_with("linalg.") && x.ndim() >= 2 && is_inexact(x.dtype()) && !device.info().offline)
+      add_rising_diagonal(x);
     if (op.parameters()[op.position(form.parameter)].kind != Kind::arrays) {
       call.set(form.parameter, x);
       continue;

@@ -12,6 +12,7 @@
 #include "core/text.hpp"
 #include "io/formats.hpp"
 #include "io/npy.hpp"
+#include "runtime/signature.hpp"
 #include "warploom/io.hpp"
 #include "warploom/print.hpp"
 
@@ -27,8 +28,9 @@ void check_outputs(const registry::Op& op, const std::vector<std::string>& outpu
   std::string names;
   for (const std::string& name : op.result_names()) names += (names.empty() ? " (" : ", ") + name;
   const std::size_t results = std::max<std::size_t>(op.result_names().size(), 1);
-  require<UsageError>(outputs.empty() || outputs.size() == results, "{}: give one -o for each result: {}{}, not {}",
-                      op.name(), results, names.empty() ? "" : names + ")", outputs.size());
+  require<UsageError>(outputs.empty() || outputs.size() == results || registry::gives_list(op),
+                      "{}: give one -o for each result: {}{}, not {}", op.name(), results,
+                      names.empty() ? "" : names + ")", outputs.size());
   // A path that cannot be written should not come to light after an hour's work.
   std::set<std::filesystem::path> targets;
   for (const std::string& path : outputs) {
@@ -69,6 +71,8 @@ registry::Results compute(const registry::Op& op, const RunOptions& options) {
 
   const Progress progress;
   const registry::Results results = op.name() == "search.knn" ? stream_knn(arguments) : load_and_run(op, arguments);
+  require<UsageError>(options.outputs.empty() || options.outputs.size() == results.size(),
+                      "{}: give one -o for each result: {}, not {}", op.name(), results.size(), options.outputs.size());
   synchronize();  // what only the device can see is raised before any file is written
   save_all(options.outputs, results);
   return results;

@@ -51,7 +51,7 @@ std::int64_t Scalar::integer() const {
 
 DType Scalar::default_dtype() const {
   constexpr DType by_kind[] = {bool_, int64, float32, complex64};
-  return by_kind[static_cast<int>(kind_)];
+  return exceeds_int64() ? uint64 : by_kind[static_cast<int>(kind_)];
 }
 
 std::uint16_t half_bits(double value, DType dtype) {
@@ -90,6 +90,10 @@ Scalar read_element(const void* element, DType dtype) {
       return read_as<std::uint8_t>(element);
     case int16:
       return read_as<std::int16_t>(element);
+    case uint16:
+      return read_as<std::uint16_t>(element);
+    case uint64:
+      return read_as<std::uint64_t>(element);
     case int32:
       return read_as<std::int32_t>(element);
     case uint32:
@@ -117,10 +121,15 @@ void write_element(void* element, DType dtype, Scalar value) {
     case uint8:
       return write_as<std::uint8_t>(element, value.integer());
     case int16:
+    case uint16:
       return write_as<std::uint16_t>(element, value.integer());
     case int32:
     case uint32:
       return write_as<std::uint32_t>(element, value.integer());
+    case uint64:
+      if (value.kind() > Scalar::Kind::integer && value.real() >= 0x1p63 && value.real() < 0x1p64)
+        return write_as<std::uint64_t>(element, value.real());
+      [[fallthrough]];
     case int64:
       return write_as<std::int64_t>(element, value.integer());
     case complex64:

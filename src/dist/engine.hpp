@@ -12,7 +12,7 @@ enum class Reduction : std::uint8_t { sum, mean, min, max };
 class Engine {
  public:
   virtual ~Engine() = default;
-  /// x is int32, uint32, int64, float32 or float64.
+  /// x is int32, uint32, int64, uint64, float32 or float64.
   virtual void all_reduce(const Array& x, Reduction reduction) = 0;
   virtual void broadcast(const Array& x, int root) = 0;
   /// x is this rank's row of the result.

@@ -13,6 +13,7 @@ enum NcclType : int {
   nccl_int32 = 2,
   nccl_uint32 = 3,
   nccl_int64 = 4,
+  nccl_uint64 = 5,
   nccl_float32 = 7,
   nccl_float64 = 8
 };
@@ -20,7 +21,7 @@ enum NcclOperation : int { nccl_sum = 0, nccl_max = 2, nccl_min = 3, nccl_avg = 
 
 NcclType nccl_type(DType dtype) {
   if (is_floating(dtype)) return dtype == float32 ? nccl_float32 : nccl_float64;
-  if (dtype == int64) return nccl_int64;
+  if (itemsize(dtype) == 8) return dtype == int64 ? nccl_int64 : nccl_uint64;
   return dtype == int32 ? nccl_int32 : nccl_uint32;
 }
 

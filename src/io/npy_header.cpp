@@ -15,7 +15,7 @@ namespace {
 
 constexpr char native_order = std::endian::native == std::endian::little ? '<' : '>';
 
-/// The first code of each dtype is the one that is written.
+/// The first code of each dtype is the one that is written, and the first dtype of each code the one that is read.
 constexpr TypeCode type_codes[] = {{"b1", {bool_}},
                                    {"?", {bool_}},
                                    {"i1", {int8}},
@@ -30,7 +30,9 @@ constexpr TypeCode type_codes[] = {{"b1", {bool_}},
                                    {"c8", {complex64}},
                                    {"c16", {complex128}},
                                    {"u2", {int32, Foreign::uint16}},
-                                   {"u8", {int64, Foreign::uint64}}};
+                                   {"u8", {int64, Foreign::uint64}},
+                                   {"u2", {uint16}},
+                                   {"u8", {uint64}}};
 
 [[noreturn]] void refuse_type(std::string_view code) {
   if (code.starts_with('O')) fail<FileError>("holds pickled Python objects, which are never loaded");

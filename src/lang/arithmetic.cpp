@@ -4,6 +4,7 @@
 #include "core/require.hpp"
 #include "lang/access.hpp"
 #include "lang/fold.hpp"
+#include "lang/unsigned.hpp"
 
 namespace warploom {
 namespace {
@@ -36,6 +37,8 @@ void hide_zeros(Op op, std::vector<Id>& operands) {
 Expr binary(Op op, const Expr& a, const Expr& b) {
   if (const std::optional<Scalar> folded = fold_literals(op, a, b)) return *folded;
   const DType dtype = result_dtype(a, b);
+  if (const std::optional<Expr> bits = dtype == uint64 ? lang::apply_unsigned(op, a, b) : std::nullopt)
+    return Access::make(dtype, lower(*bits), firmer(a, b));
   if (dtype == bool_ && (op == Op::add || op == Op::max)) op = Op::bit_or;
   if (dtype == bool_ && (op == Op::multiply || op == Op::min)) op = Op::bit_and;
   std::vector<Id> operands{lower(a, dtype), lower(b, dtype)};
@@ -56,6 +59,8 @@ Expr shift(Op op, const Expr& x, const Expr& count) {
   if (const std::optional<Scalar> folded = fold_literals(op, x, count)) return *folded;
   require(!is_inexact(count.dtype()), "a shift count must be an integer; got {}", count.dtype());
   const DType dtype = lang::standalone_dtype(x);
+  if (const std::optional<Expr> bits = dtype == uint64 ? lang::apply_unsigned(op, x, count) : std::nullopt)
+    return Access::make(dtype, lower(*bits), firmer(x, count));
   const Id value = Trace::current().pure(op, compute_dtype(dtype), {lower(x, dtype), lower(count, uint32)});
   return Access::make(dtype, op == Op::shift_left ? lang::wrap_to(dtype, value) : value, firmer(x, count));
 }
@@ -71,6 +76,8 @@ Expr compare(Op op, const Expr& left, const Expr& right) {
   if (const std::optional<Scalar> folded = fold_literals(op, left, right)) return *folded;
   const Expr a = left.literal() != nullptr ? lang::comparand(op, false, *left.literal(), right.dtype()) : left;
   const Expr b = right.literal() != nullptr ? lang::comparand(op, true, *right.literal(), left.dtype()) : right;
+  if ((a.dtype() == uint64 || b.dtype() == uint64) && !is_inexact(a.dtype()) && !is_inexact(b.dtype()))
+    return Access::make(bool_, lower(lang::compare_unsigned(op, a, b)), firmer(a, b));
   DType dtype = result_dtype(a, b);
   if (is_integer(dtype) && (exceeds(a, dtype) || exceeds(b, dtype))) dtype = int64;
   if (dtype == bool_ && op >= Op::less) dtype = int32;
@@ -179,7 +186,8 @@ Expr bitcast(const Expr& x, DType dtype) {
   const bool is_wide = itemsize(dtype) == 8;
   const DType literal_dtype = is_integer(x.dtype()) ? (is_wide ? int64 : int32) : (is_wide ? float64 : float32);
   const Id value = x.literal() != nullptr ? lower(x, literal_dtype) : lower(x);
-  return Access::make(dtype, trace.dtype(value) == dtype ? value : trace.pure(Op::bitcast, dtype, {value}),
+  return Access::make(dtype,
+                      trace.dtype(value) == lang::ir_dtype(dtype) ? value : trace.pure(Op::bitcast, dtype, {value}),
                       x.firmness() == Firmness::zero_dim ? Firmness::zero_dim : Firmness::array);
 }
 
@@ -245,7 +253,7 @@ Expr opaque(const Expr& x) { return unary(Op::opaque, x); }
 
 Expr intrinsic(Intrinsic function, const Expr& x) {
   const DType dtype = lang::standalone_dtype(x);
-  if (function == Intrinsic::abs && (dtype == bool_ || dtype == uint8 || dtype == uint32)) return x;
+  if (function == Intrinsic::abs && (dtype == bool_ || is_unsigned(dtype))) return x;
   const DType result = function == Intrinsic::is_nan ? bool_ : dtype;
   const Id value =
       Trace::current().pure(Op::intrinsic, compute_dtype(result), {lower(x)}, static_cast<std::uint64_t>(function));

@@ -5,6 +5,7 @@
 #include "core/element.hpp"
 #include "core/require.hpp"
 #include "lang/access.hpp"
+#include "lang/unsigned.hpp"
 
 namespace warploom {
 namespace lang {
@@ -94,7 +95,8 @@ Id lower(const Expr& x, DType dtype) {
           trace.kernel().name);
   if (const Scalar* number = x.literal()) {
     // Either 32-bit dtype takes the other's literals, so that masks can be written naturally.
-    const bool fits = !is_integer(computed) || computed == int64 || fits_int32(*number) || number->integer() >> 32 == 0;
+    const bool fits =
+        !is_integer(computed) || itemsize(computed) == 8 || fits_int32(*number) || number->integer() >> 32 == 0;
     require(fits, "{}: the literal {} does not fit {}", trace.kernel().name, number->real(), dtype);
     return trace.constant(computed, *number);
   }
@@ -106,7 +108,9 @@ Id lower(const Expr& x, DType dtype) {
                       {lower(choice.condition), lower(choice.if_true, dtype), lower(choice.if_false, dtype)});
   }
   const DType from = trace.dtype(value);
-  if (from == computed) return value;
+  if (from == ir_dtype(computed)) return value;
+  if ((x.dtype() == uint64 && is_floating(computed)) || (computed == uint64 && is_floating(from)))
+    return lower(convert_unsigned(x, computed));
   if (computed == bool_) return trace.pure(Op::not_equal, bool_, {value, trace.constant(from, 0)});
   if (from == bool_)
     return trace.pure(Op::select, computed, {value, trace.constant(computed, 1), trace.constant(computed, 0)});
@@ -135,7 +139,8 @@ Parts lower_for_store(const Expr& x, DType dtype) {
 Id wrap_to(DType dtype, Id value) {
   if (!is_integer(dtype) || itemsize(dtype) >= 4) return value;
   Trace& trace = Trace::current();
-  if (dtype == uint8) return trace.pure(Op::bit_and, int32, {value, trace.constant(int32, 0xff)});
+  if (is_unsigned(dtype))
+    return trace.pure(Op::bit_and, int32, {value, trace.constant(int32, dtype == uint8 ? 0xff : 0xffff)});
   const Id spare_bits = trace.constant(uint32, 32 - 8 * itemsize(dtype));
   return trace.pure(Op::shift_right, int32, {trace.pure(Op::shift_left, int32, {value, spare_bits}), spare_bits});
 }

@@ -30,11 +30,11 @@ std::optional<Scalar> fold_integers(Op op, std::int64_t a, std::int64_t b) {
   const auto wrapping = static_cast<std::uint64_t>(a);
   switch (op) {
     case Op::add:
-      return wrapping + b;
+      return static_cast<std::int64_t>(wrapping + b);
     case Op::subtract:
-      return wrapping - b;
+      return static_cast<std::int64_t>(wrapping - b);
     case Op::multiply:
-      return wrapping * b;
+      return static_cast<std::int64_t>(wrapping * b);
     case Op::divide:
       return b > 0 ? std::optional<Scalar>(a / b) : std::nullopt;
     case Op::modulo:
@@ -50,7 +50,7 @@ std::optional<Scalar> fold_integers(Op op, std::int64_t a, std::int64_t b) {
     case Op::bit_xor:
       return a ^ b;
     case Op::shift_left:
-      return wrapping << (b & 63);
+      return static_cast<std::int64_t>(wrapping << (b & 63));
     case Op::shift_right:
       return a >> (b & 63);
     default:
@@ -78,6 +78,7 @@ std::optional<Scalar> fold_reals(Op op, double a, double b) {
 
 std::optional<Scalar> fold_numbers(Op op, Scalar a, Scalar b) {
   const Kind kind = std::max(a.kind(), b.kind());
+  if (kind == Kind::integer && (a.exceeds_int64() || b.exceeds_int64())) return std::nullopt;
   if (kind == Kind::integer) return fold_integers(op, a.integer(), b.integer());
   return kind == Kind::real ? fold_reals(op, a.real(), b.real()) : std::nullopt;
 }
@@ -85,6 +86,7 @@ std::optional<Scalar> fold_numbers(Op op, Scalar a, Scalar b) {
 Scalar comparand(Op op, bool on_right, Scalar number, DType dtype) {
   if (!rounds_to_compare(dtype, number.default_dtype())) return number;
   const double value = number.real();
+  if (dtype == uint64 && value >= 0x1p63 && value < 0x1p64) return static_cast<std::uint64_t>(value);
   if (!(value >= -0x1p63 && value < 0x1p63)) return value * std::numeric_limits<double>::infinity();
   const double whole = (op == Op::less) == on_right ? std::ceil(value) : std::floor(value);
   if (op < Op::less && whole != value) return std::numeric_limits<double>::quiet_NaN();

@@ -13,7 +13,7 @@ std::optional<Scalar> fold_numbers(ir::Op op, Scalar a, Scalar b);
 
 /// Whether comparing a value of `dtype` with a number of `number`'s would round the value to float32.
 constexpr bool rounds_to_compare(DType dtype, DType number) {
-  return (dtype == int32 || dtype == uint32 || dtype == int64) && is_floating(number);
+  return is_integer(dtype) && itemsize(dtype) >= 4 && is_floating(number);
 }
 /// What to compare a value of `dtype` with in place of `number`, which stands on the right of `op` or on its left, so
 /// that the answer is exact: `x < 2.5` becomes `x < 3`.

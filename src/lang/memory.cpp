@@ -23,7 +23,7 @@ int parts_of(DType dtype) { return is_complex(dtype) ? 2 : 1; }
 Expr position_of(const Index& index) {
   const DType dtype = compute_dtype(lang::standalone_dtype(index.value));
   if (!is_integer(dtype)) fail("{}: an index must be an integer; got {}", Trace::current().place(index.where), dtype);
-  return cast(index.value, dtype == uint32 ? int32 : dtype);
+  return cast(index.value, dtype == uint32 ? int32 : dtype == uint64 ? int64 : dtype);
 }
 
 /// Calls `access(index, first part, parts)` for each run of up to 16 bytes.
@@ -103,7 +103,7 @@ Exprs Memory::load_vector(const Index& index, int count) const {
     const std::vector<DType> results(width, compute_dtype(real_dtype(dtype_)));
     for (const Id part : Trace::current().append(
              {.op = Op::load, .operands = {position}, .target = id, .where = index.where}, results)) {
-      parts.push_back(part);
+      parts.push_back(dtype_ == uint16 ? lang::wrap_to(uint16, part) : part);
     }
   });
   Exprs values;

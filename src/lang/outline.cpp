@@ -5,6 +5,7 @@
 #include "core/require.hpp"
 #include "ir/wrapping.hpp"
 #include "lang/access.hpp"
+#include "lang/unsigned.hpp"
 
 namespace warploom::lang {
 namespace {
@@ -70,7 +71,9 @@ Exprs join_parts(std::span<const Expr> parts, std::span<const DType> dtypes) {
   Exprs values;
   auto part = parts.begin();
   for (const DType dtype : dtypes) {
-    values.push_back(is_complex(dtype) ? make_complex(part[0], part[1]) : part[0]);
+    values.push_back(is_complex(dtype) ? make_complex(part[0], part[1])
+                     : dtype == uint64 ? cast(part[0], dtype)
+                                       : part[0]);
     part += is_complex(dtype) ? 2 : 1;
   }
   return values;
@@ -133,7 +136,9 @@ Outline trace_outline(std::string_view name, const DeviceInfo& device, std::span
   const std::size_t argument_parts = trace.kernel().parameters.size();
 
   for (const Expr& result : definition(values)) {
-    const DType dtype = result.firmness() == Firmness::number && is_integer(result.dtype()) ? int64 : result.dtype();
+    const DType dtype = result.firmness() == Firmness::number && is_integer(result.dtype()) && result.dtype() != uint64
+                            ? int64
+                            : result.dtype();
     outline.result_types.push_back({dtype, result.firmness()});
     append_parts(outline.result_parts, lower_parts(result, dtype));
   }
@@ -162,7 +167,7 @@ Inliner::Inliner(const Outline& outline, std::span<const Expr> arguments, std::s
       memories_.push_back(trace.add_memory(memory));
       continue;
     }
-    require(bound < buffers.size() && real_dtype(buffers[bound].dtype()) == memory.dtype,
+    require(bound < buffers.size() && ir_dtype(real_dtype(buffers[bound].dtype())) == memory.dtype,
             "{}: the function needs a {} buffer for '{}'", trace.kernel().name, memory.dtype, memory.name);
     memories_.push_back(Access::id(buffers[bound++]));
   }

@@ -11,6 +11,7 @@
 #include "ir/float_atomics.hpp"
 #include "ir/passes.hpp"
 #include "lang/fold.hpp"
+#include "lang/unsigned.hpp"
 
 namespace warploom::lang {
 namespace {
@@ -73,6 +74,7 @@ std::optional<Id> Trace::fold(Op op, DType dtype, const std::vector<Id>& operand
 }
 
 Id Trace::pure(Op op, DType dtype, std::vector<Id> operands, std::uint64_t bits, Id target) {
+  dtype = ir_dtype(dtype);
   if (const std::optional<Id> folded = fold(op, dtype, operands)) return *folded;
   Id& known = pure_values_.try_emplace({op, dtype, bits, target, operands}, ir::none).first->second;
   if (known != ir::none && is_in_scope(known)) return known;
@@ -90,7 +92,7 @@ std::vector<Id> Trace::append(ir::Instruction instruction, const std::vector<DTy
 
 std::vector<Id> Trace::append_to(Id block, ir::Instruction instruction, const std::vector<DType>& results) {
   for (const DType dtype : results) {
-    instruction.results.push_back(kernel_.add_value(dtype));
+    instruction.results.push_back(kernel_.add_value(ir_dtype(dtype)));
     value_blocks_.push_back(block);
   }
   ir::check_types(kernel_, instruction);
@@ -98,6 +100,7 @@ std::vector<Id> Trace::append_to(Id block, ir::Instruction instruction, const st
 }
 
 Id Trace::add_parameter(ir::Parameter parameter) {
+  parameter.dtype = ir_dtype(parameter.dtype);
   kernel_.parameters.push_back(std::move(parameter));
   return static_cast<Id>(kernel_.parameters.size()) - 1;
 }
@@ -110,6 +113,7 @@ Id Trace::add_variable(ir::Variable variable) {
 
 Id Trace::add_memory(ir::Memory memory) {
   memory_blocks_.push_back(memory.space == ir::Space::pointer ? open_blocks_.back() : 0);
+  memory.dtype = ir_dtype(memory.dtype);
   kernel_.memories.push_back(std::move(memory));
   return static_cast<Id>(kernel_.memories.size()) - 1;
 }
@@ -123,7 +127,7 @@ Id Trace::open_block(std::string_view construct, kernel::Location where) {
 
 Id Trace::add_counter(DType dtype) {
   value_blocks_.push_back(open_blocks_.back());
-  return kernel_.add_value(dtype);
+  return kernel_.add_value(ir_dtype(dtype));
 }
 
 void Trace::check_innermost(Id block) const {

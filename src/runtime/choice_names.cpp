@@ -20,6 +20,7 @@ constexpr std::string_view names =
     "knn.alone knn.best_first knn.query_teams knn.rows knn.team knn.unpack "
     "knn knn.cell knn.chunk_rows knn.cluster knn.columns knn.filter knn.queries knn.threads knn.tickets knn.tiles "
     "knn.portable_tile knn.workgroups search.scratch_kib "
+    "linalg.jacobi_size linalg.panel_rows linalg.panel_width linalg.tile_rows "
     "matmul matmul.band_rows matmul.parts matmul.portable_tile matmul.sharing matmul.streaming matmul.team "
     "matmul.thin_rows matmul.tile "
     "ode.burst ode.stage_loop ode.steps_per_launch ode.threads ode.unroll "
@@ -29,6 +30,7 @@ constexpr std::string_view names =
     "pool pool.patch_columns pool.patch_rows "
     "reduce.height reduce.threads reduce.unroll reduce.waves "
     "fuse layer_norm layer_norm_backward rms_norm rms_norm_backward rows.cluster rows.height rows.threads rows.unroll "
+    "scan.items scan.look_back scan.split scan.team sort sort.items "
     "softmax log_softmax softmax_backward cross_entropy softmax.cluster softmax.height softmax.threads softmax.unroll "
     "topk topk.merge_by_list topk.radix topk.split topk.team topk.threads "
     "transpose.threads transpose.tile ";

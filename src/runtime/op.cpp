@@ -61,7 +61,8 @@ std::string describe(const Value& value) {
 
 /// Follows the kind of a parameter that takes None although its default is something else: "axis: int | None = 0".
 constexpr std::string_view or_none = " | None";
-constexpr std::string_view ints_or_word = "ints | str";
+/// Likewise for one that also takes a word: "padding: ints | str = 0".
+constexpr std::string_view or_word = " | str";
 
 bool takes_none(const Op& op, const Parameter& parameter) {
   if (!parameter.required && parameter.default_value.index() == 0) return true;
@@ -73,7 +74,7 @@ Parameter parse_parameter(std::string_view op, std::string_view text, bool keywo
   const std::vector<std::string_view> pieces = split(text, ":=");
   std::string_view kind_name = pieces.size() >= 2 ? pieces[1] : "";
   if (kind_name.ends_with(or_none)) kind_name.remove_suffix(or_none.size());
-  if (kind_name == ints_or_word) kind_name = "ints";
+  if (kind_name.ends_with(or_word)) kind_name.remove_suffix(or_word.size());
   const auto* kind = std::find(std::begin(kind_names), std::end(kind_names), kind_name);
   require(kind != std::end(kind_names) && pieces.size() <= 3,
           "{}: '{}' is not a parameter; write 'name: kind' or 'name: kind = default'", op, text);
@@ -93,8 +94,11 @@ const T& held(const Call& call, std::string_view name) {
 }  // namespace
 
 bool takes_word(const Op& op, const Parameter& parameter) {
-  return op.definition().signature.find(fmt::format("{}: {}", parameter.name, ints_or_word)) != std::string::npos;
+  const std::string_view kind = kind_names[static_cast<int>(parameter.kind)];
+  return op.definition().signature.find(fmt::format("{}: {}{}", parameter.name, kind, or_word)) != std::string::npos;
 }
+
+bool gives_list(const Op& op) { return op.definition().signature.find("-> *") != std::string::npos; }
 
 Value parse_value(const Parameter& parameter, std::string_view text) {
   text = trimmed(text);
@@ -118,6 +122,9 @@ Value parse_value(const Parameter& parameter, std::string_view text) {
     value = Scalar(*seed);
   } else if (const std::optional<Scalar> number = read_scalar(lower)) {
     value = *number;
+  } else if (parameter.kind == Kind::real && text.starts_with('"')) {
+    // A word in quotes, which `Call::set` refuses unless the parameter takes one.
+    return std::string(trimmed(text, "\""));
   }
   require(is_of_kind(value, parameter.kind), "'{}' takes a value of kind {}; got '{}'", parameter.name,
           kind_names[static_cast<int>(parameter.kind)], text);
@@ -136,7 +143,7 @@ Op::Op(Definition definition) : definition_(std::move(definition)) {
       parameters_.push_back(parse_parameter(name(), piece, keyword_only));
     }
   }
-  if (arrow == std::string_view::npos) return;
+  if (arrow == std::string_view::npos || gives_list(*this)) return;
   for (const std::string_view result : split(signature.substr(arrow + 2), ",")) result_names_.emplace_back(result);
 }
 

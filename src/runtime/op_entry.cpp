@@ -10,6 +10,7 @@
 #include "core/shared_library.hpp"
 #include "core/warning.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/signature.hpp"
 #include "runtime/tuning.hpp"
 
 namespace warploom {
@@ -116,6 +117,7 @@ const Variant* choose_among(const Variants& variants, const Call& call) {
 Results run_variant(const Variant& variant, const Call& call) {
   const registry::Op& op = call.op();
   Results results = variant.run(call);
+  if (registry::gives_list(op)) return results;
   const std::size_t expected = std::max<std::size_t>(op.result_names().size(), 1);
   require(results.size() == expected, "{}: variant '{}' must give {} results, but gave {}", op.name(), variant.name,
           expected, results.size());

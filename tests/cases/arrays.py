@@ -1,5 +1,6 @@
 """Casts, copies, views, creation and manipulation."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -171,6 +172,31 @@ def indexed():
     yield Case("take_along_axis", [normal((3, 5)), integers((3, 0)), 1], np.take_along_axis)
 
 
+def rearrangements():
+    x, rounded_once = normal((4, 5, 6), layout="transposed"), Tolerance(4, scale="max", why="a few subtractions")
+    for index, keywords in enumerate([{"shift": 7}, {"shift": (1, -8), "axis": (0, 2)}, {"shift": 2, "axis": (1, 1)}]):
+        yield Case("roll", [x], np.roll, keywords, full=index > 0)
+    for axis in (1, None):
+        yield Case("repeat", [x, 3], np.repeat, {"axis": axis}, full=axis is None)
+    yield Case("repeat", [x, integers(5, high=4)], np.repeat, {"axis": 1}, offline=False)
+    for repetitions in [(2, 1, 3), (2,), (2, 1, 1, 2), (1, 0), ()]:
+        yield Case("tile", [x, repetitions], np.tile, full=repetitions != (2, 1, 3))
+    for name, k in itertools.product(("tril", "triu"), (0, -2, 1, 2**40)):
+        reference = functools.partial(lambda name, x, k: getattr(np, name)(x, min(k, 99)), name)
+        yield Case(name, [x, k], reference, full=k != 1)
+    yield Case("tril", [normal((3, 3), "bool")], np.tril, full=True)
+    yield Case("unstack", [x], np.unstack, {"axis": 1})
+    yield Case("diff", [x], np.diff, {"n": 2, "axis": 1}, rounded_once)
+    yield Case("diff", [normal((3, 9), "bool")], np.diff, full=True)
+    yield Case("diff", [x], np.diff, {"prepend": normal(()), "append": normal((4, 5, 2))}, rounded_once, full=True)
+    for indexing in ("xy", "ij"):
+        grids = lambda *axes, **keywords: tuple(wl.meshgrid(*axes, **keywords))  # noqa: E731
+        yield Case(grids, [normal(2), normal(3), normal(4)], np.meshgrid, {"indexing": indexing}, name="meshgrid")
+    summed = Tolerance(8, scale="max", why="sums of up to 30 products")
+    for axes, shape in [(2, (5, 6, 3)), (0, (2,)), (((2, 0), (0, 1)), (6, 4, 2))]:
+        yield Case("tensordot", [x, normal(shape), axes], np.tensordot, tolerance=summed, full=axes != 2)
+
+
 def cases():
-    for group in (casts, copies, views, creation, manipulation, indexed):
+    for group in (rearrangements, casts, copies, views, creation, manipulation, indexed):
         yield from group()

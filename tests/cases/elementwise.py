@@ -1,6 +1,7 @@
 """Elementwise ops. A new one is a row in ROWS, which tests/ops/test_elementwise.py reads too."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -13,7 +14,7 @@ REAL = ("float32", "float16", "bfloat16", "float64")
 ORDERED = (*REAL, *INTEGERS)
 INEXACT = (*REAL, *COMPLEX)
 NUMBERS = (*ORDERED, *COMPLEX)
-WHOLE = ("int32", "int8", "uint8", "int16", "uint32", "int64")
+WHOLE = ("int32", "int8", "uint8", "int16", "uint16", "uint32", "int64", "uint64")
 
 
 @dataclasses.dataclass
@@ -174,13 +175,16 @@ ROWS = [
     Row("sin", np.sin, INEXACT, 2),
     Row("cos", np.cos, INEXACT, 2),
     Row("tan", np.tan, INEXACT, 4),
-    Row("asin", np.arcsin, REAL, 4),
-    Row("acos", np.arccos, REAL, 4),
-    Row("atan", np.arctan, REAL, 3),
+    Row("asin", np.arcsin, INEXACT, 4),
+    Row("acos", np.arccos, INEXACT, 4),
+    Row("atan", np.arctan, INEXACT, 3),
     Row("atan2", np.arctan2, REAL, 3, 2),
     Row("sinh", np.sinh, INEXACT, 4),
     Row("cosh", np.cosh, INEXACT, 4),
     Row("tanh", np.tanh, INEXACT, 2),
+    Row("asinh", np.arcsinh, INEXACT, 3),
+    Row("acosh", np.arccosh, INEXACT, 3),
+    Row("atanh", np.arctanh, INEXACT, 3),
     Row("erf", np.vectorize(math.erf), REAL, 2),
     Row("erfc", erfc, REAL, 5),
     Row("real", np.real, ("complex64", "complex128", "float32", "int8")),
@@ -243,7 +247,9 @@ def edge_values(dtype):
         return np.array([False, True])
     if dtype in INTEGERS:
         limits = np.iinfo(dtype)
-        return np.array([0, 1, 2, 3, 7, 8, 31, 32, 63, 64, -1, -2, -7, limits.min, limits.max]).astype(dtype)
+        return np.array([0, 1, 2, 3, 7, 8, 31, 32, 63, 64, -1, -2, -7, limits.min, min(limits.max, 2**63 - 1)]).astype(
+            dtype
+        )
     limits = np.finfo("float32" if dtype == "bfloat16" else dtype)
     sizes = [0, limits.smallest_subnormal, limits.tiny, 1e-9, 0.5, 1, 1.5, 2, 2.5, 3, 20, 88.5, 89, 100, 710, 740]
     sizes = np.array([*sizes, limits.max, np.inf], np.float64)
@@ -287,6 +293,18 @@ def tolerance(row, dtype):
     return Tolerance(row.eps, row.scale, why="see Row")
 
 
+def nextafter(dtype, x, toward):
+    if dtype != "bfloat16":
+        return np.nextafter(x.astype(dtype), toward.astype(dtype))
+    bits = np.nextafter(np.float32(x), np.float32(toward)).view(np.uint32)
+    outward = np.where(bits & 0xFFFF == 1, np.uint32(0xFFFF), np.uint32(0))
+    return ((bits + outward) >> 16 << 16).view(np.float32)
+
+
+def keeps_subnormals(info):
+    return info.backend != "webgpu"
+
+
 def cases():
     for row in ROWS:
         for dtype in row.dtypes:
@@ -313,6 +331,11 @@ def cases():
     for exponent in (2, -3, 0.5):
         yield Case(
             "pow", [normal(33, "complex64"), exponent], np.power, tolerance=Tolerance(6, why="products"), full=True
+        )
+    for dtype in REAL:
+        pair = [operand(dtype, position, 2) for position in range(2)]
+        yield Case(
+            "nextafter", pair, functools.partial(nextafter, dtype), full=dtype != "float32", needs=keeps_subnormals
         )
     axpy = Tolerance(1, lambda a, x, y: abs(a * x) + abs(y), why="the product may be rounded")
     yield Case("axpy", [0.5, normal(5), y], lambda a, x, y: a * x + y, tolerance=axpy, mutates=[2])

@@ -1,6 +1,8 @@
 import numpy as np
+import scipy.fft
 
-from harness import Case, Tolerance, integers, normal
+import warploom as wl
+from harness import Case, Tolerance, integers, normal, uniform
 
 TRANSFORM = Tolerance(4, scale="max", why="a rounding or two in each of log n stages, which add like noise")
 SUM = Tolerance(8, scale="max", why="up to three transforms, or a running sum of a few dozen products")
@@ -106,6 +108,42 @@ def filters():
     )
 
 
+def centred(window, n_fft):
+    spare = n_fft - len(window)
+    return np.pad(window, (spare // 2, spare - spare // 2))
+
+
+def stft(x, n_fft, hop_length, window, center=True):
+    x = np.pad(x, [(0, 0), (n_fft // 2,) * 2], "reflect") if center else x
+    frames = np.lib.stride_tricks.sliding_window_view(x, n_fft, -1)[:, ::hop_length]
+    return np.fft.rfft(frames * centred(window, n_fft)).mT
+
+
+def there_and_back(x, n_fft, hop_length, window):
+    return wl.fft.istft(
+        wl.fft.stft(x, n_fft, hop_length, window=window), n_fft, hop_length, window=window, length=x.shape[-1]
+    )
+
+
+def derived():
+    for norm in ("backward", "ortho", "forward"):
+        full = norm != "ortho"
+        yield transform("hfft", normal((3, 9), "complex64"), norm=norm, full=full)
+        yield transform("ihfft", normal((3, 16)), norm=norm, full=full)
+        for name in ("dct", "idct"):
+            for kind in (1, 2, 3, 4):
+                keywords = {"type": kind, "norm": norm}
+                yield Case(
+                    f"fft.{name}", [normal((3, 8))], getattr(scipy.fft, name), keywords, SUM, full=full or kind != 2
+                )
+    for dtype, n in [("float64", 11), ("complex64", 5)]:
+        yield Case("fft.dct", [normal((8, 3), dtype)], scipy.fft.dct, {"n": n, "axis": 0}, SUM, full=True)
+    x, window = normal((2, 101)), uniform(13, low=0.5)
+    for center in (True, False):
+        yield Case("fft.stft", [x, 16, 5], stft, {"window": window, "center": center}, SUM, full=not center)
+    yield Case(there_and_back, [x, 16, 5, window], lambda x, *_: x, tolerance=SUM, name="fft.istft")
+
+
 def cases():
-    for group in (one_axis, several_passes, several_axes, filters):
+    for group in (derived, one_axis, several_passes, several_axes, filters):
         yield from group()

@@ -25,7 +25,7 @@ def position_of(find):
 
 
 def total(x, **options):
-    return np.sum(x, dtype=np.int64 if x.dtype.kind in "biu" else None, **options)
+    return np.sum(x, dtype=np.int64 if x.dtype.kind in "biu" and x.dtype != np.uint64 else None, **options)
 
 
 def logsumexp(x, **options):
@@ -103,7 +103,19 @@ def every_plan():
             yield case("var", normal((132, 700)), plan, axis=axis, full=True)
 
 
+def products_and_counts():
+    rounded = Tolerance(40, why="a rounding for each of up to 700 factors, which err at random")
+    for dtype in ("float32", "bfloat16", "float64"):
+        x = uniform((3, 700), dtype, low=0.9, high=1.1)
+        yield Case("prod", [x], np.prod, {"axis": 1}, rounded, full=dtype != "float32")
+    yield Case("prod", [normal((9, 5), "complex64")], np.prod, {"axis": 0}, rounded, full=True)
+    yield Case("prod", [integers((5, 33), "int8", low=1)], np.prod, {"axis": 1}, full=True)
+    yield Case("prod", [normal((0, 2))], np.prod, {"axis": 0}, full=True)
+    yield Case("count_nonzero", [integers((9, 40), "float32", high=3)], np.count_nonzero, {"axis": 1})
+
+
 def cases():
+    yield from products_and_counts()
     yield from every_op()
     yield from every_walk()
     yield from every_plan()

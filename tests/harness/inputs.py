@@ -11,7 +11,7 @@ import warploom as wl
 
 from .devices import flushes_subnormals
 
-INTEGERS = ("int8", "uint8", "int16", "int32", "uint32", "int64")
+INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")
 DTYPES = ("bool", *INTEGERS, *FLOATS, *COMPLEX)
@@ -86,7 +86,7 @@ class Guarded:
         self._host = np.repeat(poison, self._first + sum(step for step in reach if step > 0) + 1 + guard)
         if data is not None:
             self._view(self._host)[...] = _bits(data, dtype)
-        self._buffer = wl.asarray(self._host, device=device, copy=True)
+        self._buffer = wl.asarray(self._host, device=device, copy=True, keep_dtypes=True)
         self.array = self._buffer.view(dtype).as_strided(self._shape, self._strides, self._first)
 
     def _view(self, host):
@@ -171,7 +171,8 @@ def uniform(shape, dtype="float32", *, low=0.0, high=1.0, layout="contiguous", s
 
 def integers(shape, dtype="int32", *, low=0, high=10, layout="contiguous", seed=0):
     """Whole numbers in [low, high), of any dtype."""
-    return Input(shape, dtype, _drawn(lambda rng, shape: rng.integers(low, high, shape), dtype), layout, seed)
+    wide = np.uint64 if high > 2**63 else np.int64
+    return Input(shape, dtype, _drawn(lambda rng, shape: rng.integers(low, high, shape, wide), dtype), layout, seed)
 
 
 def values(data, dtype="float32", *, layout="contiguous"):

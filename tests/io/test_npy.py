@@ -8,7 +8,7 @@ import pytest
 import warploom as wl
 from harness import DTYPES, LAYOUTS, normal
 
-NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != "bfloat16"]
+NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype not in ("bfloat16", "uint16", "uint64")]
 
 
 @pytest.fixture

@@ -43,10 +43,10 @@ def kept_edges(dtype):
 
 
 def test_every_elementwise_op_has_a_row():
+    others = ("axpy", "put", "index_add", "repeat", "nextafter")  # the last has cases of its own
+
     def takes_operands(name):
-        return (
-            "operand" in wl.registry.get(name).signature and name not in ("axpy", "put") and not name.startswith("ode.")
-        )
+        return "operand" in wl.registry.get(name).signature and name not in others and "." not in name
 
     assert set(filter(takes_operands, wl.registry.names())) == set(ROW_NAMED)
 
@@ -161,7 +161,7 @@ def test_complex_edges_and_branch_cuts(device, name, dtype):
 @pytest.mark.full
 def test_promotion_is_pytorchs():
     torch = pytest.importorskip("torch")
-    dtypes = [dtype for dtype in DTYPES if dtype != "uint32"]
+    dtypes = [dtype for dtype in DTYPES if dtype not in ("uint16", "uint32", "uint64")]
     operands = [(dtype, shape) for dtype in dtypes for shape in ((2,), ())] + [True, 2, 2.5, 1j]
 
     def made(module, x, **where):

@@ -260,8 +260,8 @@ def test_assignment_through_a_mask():
     assert x.tolist() == [[9, 9], [0, 4]]
     x[:, [False, True]] = x.min()
     assert x.tolist() == [[9, 0], [0, 0]]
-    with pytest.raises(wl.Unsupported, match="only one number"):
-        x[x > 0] = [1, 2]
+    x[x == 0] = [1, 2, 3]
+    assert x.tolist() == [[9, 1], [2, 3]]
 
 
 def test_bad_subscripts():
@@ -272,8 +272,8 @@ def test_bad_subscripts():
     for key in [0.5, "a", True]:
         with pytest.raises(TypeError):
             x[key]
-    with pytest.raises(wl.Unsupported, match="use where"):
-        x[np.array([True])]
+    with pytest.raises(IndexError, match="a mask of shape"):
+        x[np.array([True, False])]
     with pytest.raises(wl.InvalidArgument):
         x[0] = [1, 2, 3]
     assert x.tolist() == [[1, 2]]

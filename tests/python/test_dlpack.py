@@ -40,11 +40,14 @@ def test_scalars_and_empty_arrays(shape):
     assert np.from_dlpack(wl.from_dlpack(np.ones(shape))).shape == shape
 
 
+def address_of_tensor(capsule):
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+
+
 def test_byte_offset():
     capsule = np.arange(8, dtype="float32")[:3].__dlpack__()
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    tensor = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    ctypes.c_uint64.from_address(tensor + 40).value = 12  # DLTensor's last field
+    ctypes.c_uint64.from_address(address_of_tensor(capsule) + 40).value = 12  # DLTensor's last field
     assert wl.from_dlpack(capsule).tolist() == [3, 4, 5]
     with pytest.raises(wl.InvalidArgument, match="only once"):
         wl.from_dlpack(capsule)
@@ -82,8 +85,10 @@ def test_refusals():
     negated.is_neg = lambda: True
     with pytest.raises(wl.InvalidArgument, match="resolve_neg"):
         wl.asarray(negated)
-    with pytest.raises(wl.Unsupported, match="16 bits"):
-        wl.from_dlpack(np.ones(1, "uint16"))
+    capsule = np.ones(4, "uint16").__dlpack__()
+    ctypes.c_uint16.from_address(address_of_tensor(capsule) + 22).value = 4  # the dtype's lanes
+    with pytest.raises(wl.Unsupported, match="16 bits and 4 lanes"):
+        wl.from_dlpack(capsule)
     with pytest.raises(TypeError, match="list has no __dlpack__"):
         wl.from_dlpack([1])
 

@@ -156,3 +156,24 @@ def test_many_output_times_of_many_systems(device):
     y0, times = wl.linspace(1, 2, ROWS)[:, None], np.linspace(0, 1, COLUMNS)
     solution = wl.ode.solve(lambda t, y, p: [-y[0]], y0, (0, 1), t_eval=times, rtol=1e-6)
     np.testing.assert_allclose(probe(solution.ys)[..., 0], probe(y0) * np.exp(-times), rtol=1e-4)
+
+
+def test_scans_and_masks(device):
+    x = wl.ones(SIZE, dtype="int8")
+    assert wl.cumulative_sum(x, dtype="uint32")[(1 << 31) - 1 :: 1024].tolist() == list(range(1 << 31, SIZE + 1, 1024))
+    x[-1] = 5
+    assert wl.nonzero(x > 1)[0].tolist() == [SIZE - 1]
+    kept = x[x > 0]
+    assert (kept.size, kept[-1].item()) == (SIZE, 5)
+    assert wl.bincount(x).tolist() == [0, SIZE - 1, 0, 0, 0, 1]
+
+
+def test_sorting(device):
+    x = wl.zeros(SIZE, dtype="int8")
+    x[3], x[-2] = 7, -7
+    ordered = wl.sort(x)
+    assert (ordered[:2].tolist(), ordered[-2:].tolist()) == ([-7, 0], [0, 7])
+    assert wl.searchsorted(ordered, wl.asarray([7], "int8")).tolist() == [SIZE - 1]
+    order = wl.argsort(x)
+    assert (order[:2].tolist(), order[-3:].tolist()) == ([SIZE - 2, 0], [SIZE - 3, SIZE - 1, 3])
+    assert wl.index_add(x, [-1, -1], 2, out=x)[-1].item() == 4

@@ -122,6 +122,7 @@ constexpr std::pair<std::string_view, Rule> rules[] = {
     {"sign", of_sign},
     {"copysign",
      [](const At& at) { return at.by_first ? select(at.a == 0, 0, select(at.a == at.y, at.t, -at.t)) : Expr(); }},
+    {"nextafter", [](const At& at) { return at.by_first ? at.t : Expr(); }},
     {"angle", flat},
     {"floor", flat},
     {"ceil", flat},
@@ -155,6 +156,9 @@ constexpr std::pair<std::string_view, Rule> rules[] = {
     {"sinh", [](const At& at) { return at.t * cosh(at.x); }},
     {"cosh", [](const At& at) { return at.t * sinh(at.x); }},
     {"tanh", [](const At& at) { return at.t * ((1 - at.y) * (1 + at.y)); }},
+    {"asinh", [](const At& at) { return at.over(cosh(at.y)); }},
+    {"acosh", [](const At& at) { return at.over(sqrt(at.x - 1) * sqrt(at.x + 1)); }},
+    {"atanh", [](const At& at) { return at.over((1 - at.x) * (1 + at.x)); }},
     {"erf", of_erf},
     {"erfc", [](const At& at) { return -of_erf(at); }},
 

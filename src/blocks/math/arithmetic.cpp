@@ -2,7 +2,7 @@
 #include "blocks/math/promotion.hpp"
 #include "core/require.hpp"
 #include "warploom/kernel/native.hpp"
-#include "warploom/math.hpp"
+#include "warploom/standard_math.hpp"
 
 // Arithmetic, rounding, ordering, tests and bits.
 namespace warploom {
@@ -27,7 +27,7 @@ struct Division {
 
 /// As in C, but defined everywhere: zero divides anything to 0, and the least integer over -1 wraps.
 Division truncated_division(const Expr& a, const Expr& b) {
-  const Expr negates = a.dtype() == uint32 ? constant(false, bool_) : b == -1;
+  const Expr negates = is_unsigned(a.dtype()) ? constant(false, bool_) : b == -1;
   const Expr divisor = select((b == 0) | negates, 1, b);
   return {select(b == 0, 0, select(negates, 0 - a, a / divisor)), a % divisor};
 }
@@ -76,7 +76,7 @@ Expr integer_pow(const Expr& base, const Expr& exponent) {
                factor *= factor;
                bits = bits >> 1;
              });
-  if (base.dtype() == uint32) return result;
+  if (is_unsigned(base.dtype())) return result;
   return select((exponent < 0) & (base != 1) & (base != -1), 0, result);
 }
 
@@ -127,6 +127,21 @@ Expr either_part(const Expr& x, Expr (*test)(const Expr&)) {
   return verdict(x, is_floating(x.dtype()) ? test(value) : constant(false, bool_));
 }
 
+/// Works on the bits of `dtype`, in which neighbouring magnitudes are neighbouring integers.
+Expr step_toward(const Expr& x, const Expr& toward, DType dtype) {
+  const auto bits = [&](const Expr& value) {
+    return is_half(dtype) ? cast(pack_halves(value, 0, dtype) << 16, int32) >> 16 : bits_of(value);
+  };
+  const std::int64_t sign = std::numeric_limits<std::int64_t>::min() >> (64 - 8 * itemsize(dtype));
+  const auto rank = [&](const Expr& word) { return select(word < 0, -(word & ~sign), word); };
+  const Expr from = bits(x), to = bits(toward);
+  const Expr moved =
+      select(rank(from) == 0, (to & sign) | 1, select((rank(from) < rank(to)) == (from < 0), from - 1, from + 1));
+  const Expr word = select(rank(from) == rank(to), to, moved);
+  const Expr value = is_half(dtype) ? unpack_half(cast(word, uint32), 0, dtype) : bitcast(word, dtype);
+  return select(is_nan(x) | is_nan(toward), not_a_number, value);
+}
+
 Expr truth(const Expr& x) { return verdict(x, cast(x, bool_)); }
 
 Expr shift(std::string_view op, const Expr& x, const Expr& count, bool left) {
@@ -136,7 +151,7 @@ Expr shift(std::string_view op, const Expr& x, const Expr& count, bool left) {
   const int last = 8 * itemsize(value.dtype()) - 1;
   const Expr within = (places >= 0) & (places <= last);
   const Expr bounded = select(within, places, last);
-  if (!left && value.dtype() != uint32) return type.result(value >> bounded);
+  if (!left && !is_unsigned(value.dtype())) return type.result(value >> bounded);
   return type.result(select(within, left ? value << bounded : value >> bounded, 0));
 }
 
@@ -205,7 +220,7 @@ Expr pow(const Expr& base, const Expr& exponent) {
 
 Expr abs(const Expr& x) {
   const Promoted type = promote(x);
-  if (type.dtype == bool_ || type.dtype == uint8 || type.dtype == uint32) return x;
+  if (type.dtype == bool_ || is_unsigned(type.dtype)) return x;
   const Expr value = type.operand(x);
   // Drivers take their own abs never to be negative, but that of the least integer is.
   if (is_integer(type.dtype)) return type.result(select(value < 0, -value, value));
@@ -224,6 +239,12 @@ Expr signbit(const Expr& x) { return verdict(x, sign_is_set(promote(x).inexact()
 
 Expr copysign(const Expr& magnitude, const Expr& sign) {
   return apply_inexact("copysign", magnitude, sign, with_sign_of);
+}
+
+Expr nextafter(const Expr& x, const Expr& toward) {
+  const Promoted type = promote(x, toward).inexact().real("nextafter");
+  return type.apply("nextafter", {x, toward},
+                    [dtype = type.dtype](const Exprs& v) { return step_toward(v[0], v[1], dtype); });
 }
 
 Expr floor(const Expr& x) { return rounding("floor", Intrinsic::floor, x); }

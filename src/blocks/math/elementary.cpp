@@ -2,7 +2,7 @@
 
 #include "blocks/math/functions.hpp"
 #include "blocks/math/promotion.hpp"
-#include "warploom/math.hpp"
+#include "warploom/standard_math.hpp"
 
 // Roots, exponentials, logarithms and trigonometry.
 namespace warploom {
@@ -82,18 +82,25 @@ Expr tan(const Expr& x) {
 }
 
 Expr asin(const Expr& x) {
-  return apply_inexact("asin", x, [](const Expr& r) { return real_atan2(r, other_leg(r)); });
+  return apply_inexact("asin", x, [](const Expr& r) { return real_atan2(r, other_leg(r)); }, complex_asin);
 }
 Expr acos(const Expr& x) {
-  return apply_inexact("acos", x, [](const Expr& r) { return real_atan2(other_leg(r), r); });
+  return apply_inexact("acos", x, [](const Expr& r) { return real_atan2(other_leg(r), r); }, complex_acos);
 }
 Expr atan(const Expr& x) {
-  return apply_inexact("atan", x, [](const Expr& r) { return real_atan2(r, like(r, 1)); });
+  return apply_inexact(
+      "atan", x, [](const Expr& r) { return real_atan2(r, like(r, 1)); },
+      [](const Expr& z) { return over_i(complex_atanh(times_i(z))); });
 }
 Expr atan2(const Expr& y, const Expr& x) { return apply_inexact("atan2", y, x, real_atan2); }
 Expr sinh(const Expr& x) { return apply_inexact("sinh", x, real_sinh, complex_sinh); }
 Expr cosh(const Expr& x) { return apply_inexact("cosh", x, real_cosh, complex_cosh); }
 Expr tanh(const Expr& x) { return apply_inexact("tanh", x, real_tanh, complex_tanh); }
+Expr asinh(const Expr& x) {
+  return apply_inexact("asinh", x, real_asinh, [](const Expr& z) { return times_i(complex_asin(over_i(z))); });
+}
+Expr acosh(const Expr& x) { return apply_inexact("acosh", x, real_acosh, complex_acosh); }
+Expr atanh(const Expr& x) { return apply_inexact("atanh", x, real_atanh, complex_atanh); }
 Expr erf(const Expr& x) { return apply_inexact("erf", x, real_erf); }
 Expr erfc(const Expr& x) { return apply_inexact("erfc", x, real_erfc); }
 

@@ -64,4 +64,13 @@ Expr complex_sinh(const Expr& z);
 Expr complex_cosh(const Expr& z);
 Expr complex_tanh(const Expr& z);
 
+// inverse.cpp
+Expr real_asinh(const Expr& x);
+Expr real_acosh(const Expr& x);
+Expr real_atanh(const Expr& x);
+Expr complex_asin(const Expr& z);
+Expr complex_acos(const Expr& z);
+Expr complex_acosh(const Expr& z);
+Expr complex_atanh(const Expr& z);
+
 }  // namespace warploom::math

@@ -1,16 +1,15 @@
 #include "ops/common/numbers.hpp"
 
-#include "core/element.hpp"
+#include "core/integers.hpp"
 #include "core/require.hpp"
 
 namespace warploom::ops {
 
 void require_fits(std::string_view op, Scalar value, DType dtype) {
-  if (!is_integer(dtype)) return;
-  std::int64_t element = 0;
-  write_element(&element, dtype, value.integer());
-  require(read_element(&element, dtype).integer() == value.integer(), "{}: the value {} does not fit {}", op,
-          value.integer(), dtype);
+  if (!is_integer(dtype) || holds_integer(dtype, value)) return;
+  if (value.exceeds_int64())
+    fail("{}: the value {} does not fit {}", op, static_cast<std::uint64_t>(value.integer()), dtype);
+  fail("{}: the value {} does not fit {}", op, value.integer(), dtype);
 }
 
 }  // namespace warploom::ops

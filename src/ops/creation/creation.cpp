@@ -126,7 +126,7 @@ Array integer_arange(std::int64_t start, std::int64_t stop, std::int64_t step, c
   return out;
 }
 
-bool is_whole(Scalar value) { return value.kind() <= Scalar::Kind::integer; }
+bool is_whole(Scalar value) { return value.kind() <= Scalar::Kind::integer && !value.exceeds_int64(); }
 bool is_finite(Scalar value) { return std::isfinite(value.real()) && std::isfinite(value.imag()); }
 
 }  // namespace
@@ -148,7 +148,8 @@ Array full(const Shape& shape, Scalar value, const CreationOptions& options) {
   const runtime::OpEntry entry("full", shape, value, options.dtype, options.device);
   if (entry) return entry.result();
   element_count("full", shape);
-  return fill(empty(shape, {options.dtype.value_or(value.default_dtype()), options.device}), value);
+  const DType own = value.default_dtype(), usual = is_inexact(own) ? promote_types(own, default_dtype()) : own;
+  return fill(empty(shape, {options.dtype.value_or(usual), options.device}), value);
 }
 
 Array zeros_like(const Array& x, const CreationOptions& options) {
@@ -179,7 +180,7 @@ Array arange(Scalar start, Scalar stop, Scalar step, const CreationOptions& opti
   }
   require(step.nonzero(), "arange: the step must not be 0");
   const bool whole = is_whole(start) && is_whole(stop) && is_whole(step);
-  const CreationOptions settled = options_for({}, options.dtype, options.device, whole ? int64 : float32);
+  const CreationOptions settled = options_for({}, options.dtype, options.device, whole ? int64 : default_dtype());
   if (whole) return integer_arange(start.integer(), stop.integer(), step.integer(), settled);
   const double count = std::max(0.0, std::ceil((stop.real() - start.real()) / step.real()));
   require(count < 0x1p62, "arange: from {} to {} by {} is too many elements", start.real(), stop.real(), step.real());
@@ -194,7 +195,8 @@ Array linspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOption
   require(is_finite(start) && is_finite(stop), "linspace: start and stop must be finite, not {} and {}", start.real(),
           stop.real());
   const bool complex = start.kind() == Scalar::Kind::complex || stop.kind() == Scalar::Kind::complex;
-  const CreationOptions settled = options_for({}, options.dtype, options.device, complex ? complex64 : float32);
+  const CreationOptions settled =
+      options_for({}, options.dtype, options.device, complex ? complex_dtype(default_dtype()) : default_dtype());
   require(!complex || is_complex(*settled.dtype), "linspace: complex ends need a complex dtype, not {}",
           *settled.dtype);
   const auto intervals = static_cast<double>(std::max<std::int64_t>(options.endpoint ? num - 1 : num, 1));

@@ -138,7 +138,7 @@ Array uniform(const Shape& shape, const UniformOptions& options) {
   const runtime::OpEntry entry("random.uniform", shape, options.seed, options.low, options.high, options.dtype,
                                options.device, options.out);
   if (entry) return entry.result();
-  const CreationOptions settled = options_for(options.out, options.dtype, options.device, float32);
+  const CreationOptions settled = options_for(options.out, options.dtype, options.device, default_dtype());
   const DType dtype = real_dtype(*settled.dtype);
   require(is_floating(dtype), "uniform: the dtype must be floating or complex, not {}; use random.integers", dtype);
   const double low = options.low;
@@ -159,7 +159,7 @@ Array normal(const Shape& shape, const NormalOptions& options) {
   const runtime::OpEntry entry("random.normal", shape, options.seed, options.mean, options.std, options.dtype,
                                options.device, options.out);
   if (entry) return entry.result();
-  const CreationOptions settled = options_for(options.out, options.dtype, options.device, float32);
+  const CreationOptions settled = options_for(options.out, options.dtype, options.device, default_dtype());
   require(is_inexact(*settled.dtype), "normal: the dtype must be floating or complex, not {}", *settled.dtype);
   require(options.std >= 0 && std::isfinite(options.std) && std::isfinite(options.mean),
           "normal: mean must be finite and std finite and not negative, but they are {} and {}", options.mean,

@@ -1,6 +1,6 @@
 #include "warploom/copy.hpp"
 
-#include "core/element.hpp"
+#include "core/integers.hpp"
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/elementwise/map.hpp"
@@ -67,8 +67,8 @@ Array fill(const Array& x, Scalar value) {
           x.dtype());
   std::byte element[16];
   write_element(element, x.dtype(), value);
-  require(!is_integer(x.dtype()) || read_element(element, x.dtype()).integer() == value.integer(),
-          "fill: {} cannot hold {}", x.dtype(), value.real());
+  require(!is_integer(x.dtype()) || holds_integer(x.dtype(), value), "fill: {} cannot hold {}", x.dtype(),
+          value.real());
   // Numbers reach kernels as int64 or float32, so a wider one goes as its bits.
   const Carrier carrier = x.dtype() == complex128 ? Carrier{int64, 2} : carrier_of(x);
   for (int part = 0; part < carrier.parts; ++part) {

@@ -49,13 +49,14 @@ std::vector<Operand> precise_operands(const ElementFunction& function, std::span
     const OperandPlace place{function.name(), i};
     if (!needs_comparand(place, operands[i].number().default_dtype(), other.array().dtype())) continue;
     std::vector<Operand> precise(2, other);
-    precise[i] = comparand(place, operands[i].number());
+    precise[i] = comparand(place, operands[i].number(), other.array().dtype());
     return precise;
   }
-  // Integers and numbers have no precision of their own, so they take that of `out`. One float64 among them does it.
+  // Integers and numbers have no precision of their own, so they take that of `out`, or the default. One float64 among
+  // them does it.
   const auto has_precision = [](const Operand& x) { return x.is_array() && is_inexact(x.array().dtype()); };
-  if (!out.defined() || real_dtype(out.dtype()) != float64 || std::ranges::any_of(operands, has_precision) ||
-      !is_inexact(result_dtype_of(function, operands, out))) {
+  if ((out.defined() ? real_dtype(out.dtype()) : default_dtype()) != float64 ||
+      std::ranges::any_of(operands, has_precision) || !is_inexact(result_dtype_of(function, operands, out))) {
     return {};
   }
   std::vector<Operand> precise(operands.begin(), operands.end());
@@ -63,7 +64,9 @@ std::vector<Operand> precise_operands(const ElementFunction& function, std::span
   if (number == precise.rend()) {
     precise.back() = precise.back().array().astype(float64);
   } else {
-    *number = full({}, number->number(), {promote_types(number->number().default_dtype(), float64), out.device()});
+    *number = full(
+        {}, number->number(),
+        {promote_types(number->number().default_dtype(), float64), operand_device(function.name(), operands, out)});
   }
   return precise;
 }

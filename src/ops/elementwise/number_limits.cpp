@@ -32,7 +32,7 @@ const Comparison* comparison_named(std::string_view name) {
 }  // namespace
 
 void require_number_fits(OperandPlace place, Scalar number, DType dtype) {
-  const bool faces_outward = place.position == (number.integer() < 0 ? 1 : 2);
+  const bool faces_outward = place.position == (number.real() < 0 ? 1 : 2);
   if (place.op != "clip" || !faces_outward) require_fits(place.op, number, dtype);
 }
 
@@ -40,9 +40,9 @@ bool needs_comparand(OperandPlace place, DType number, DType other) {
   return lang::rounds_to_compare(other, number) && comparison_named(place.op) != nullptr;
 }
 
-Scalar comparand(OperandPlace place, Scalar number) {
+Scalar comparand(OperandPlace place, Scalar number, DType other) {
   const Comparison& comparison = *comparison_named(place.op);
-  return lang::comparand(comparison.op, place.position == comparison.right, number, int64);
+  return lang::comparand(comparison.op, place.position == comparison.right, number, other);
 }
 
 NumberLimits::NumberLimits(std::span<const Expr> arguments)

@@ -24,7 +24,7 @@ void require_number_fits(OperandPlace place, Scalar number, DType dtype);
 /// Whether this is a comparison in which a number of dtype `number` would make `other` lose digits.
 bool needs_comparand(OperandPlace place, DType number, DType other);
 /// The number that then gives the exact answer.
-Scalar comparand(OperandPlace place, Scalar number);
+Scalar comparand(OperandPlace place, Scalar number, DType other);
 
 /// An op of a traced function takes one of its arguments as this dtype.
 struct NumberLimit {

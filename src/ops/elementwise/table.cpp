@@ -1,6 +1,6 @@
 #include "ops/elementwise/table.hpp"
 
-#include "warploom/math.hpp"
+#include "warploom/standard_math.hpp"
 
 namespace warploom::ops {
 namespace {
@@ -38,6 +38,7 @@ const std::vector<ElementwiseRow>& elementwise_rows() {
       unary("sign", sign, "x / abs(x), and 0 for zero."),
       unary("signbit", signbit, "Whether the sign bit is set, as it is in -0.0."),
       binary("copysign", copysign, "The size of one number with the sign of another.", "magnitude", "sign"),
+      binary("nextafter", nextafter, "The neighbour of x, in its dtype, on the way to another number.", "x", "toward"),
       unary("floor", floor, "Rounds down."),
       unary("ceil", ceil, "Rounds up."),
       unary("trunc", trunc, "Rounds toward zero."),
@@ -97,6 +98,9 @@ const std::vector<ElementwiseRow>& elementwise_rows() {
       unary("sinh", sinh, "The hyperbolic sine."),
       unary("cosh", cosh, "The hyperbolic cosine."),
       unary("tanh", tanh, "The hyperbolic tangent."),
+      unary("asinh", asinh, "The inverse hyperbolic sine."),
+      unary("acosh", acosh, "The inverse hyperbolic cosine."),
+      unary("atanh", atanh, "The inverse hyperbolic tangent."),
       unary("erf", erf, "The error function."),
       unary("erfc", erfc, "1 - erf(x), accurate for large x."),
 

@@ -111,7 +111,7 @@ Array run(const Transform& transform, const Array& x, const Dims& axes, const Di
   }
   if (transform.kind == Kind::real_to_complex) shape[static_cast<int>(axes.back())] = lengths.back() / 2 + 1;
   const double scale = norm_scale(transform, norm, lengths);
-  const DType complex = complex_dtype(x.dtype());
+  const DType complex = complex_dtype(is_inexact(x.dtype()) ? x.dtype() : default_dtype());
   ops::require_arithmetic(op, x.device(), complex);
 
   const DType dtype = transform.kind == Kind::complex_to_real ? real_dtype(complex) : complex;
@@ -120,7 +120,8 @@ Array run(const Transform& transform, const Array& x, const Dims& axes, const Di
     fill(result.array(), 0);
   } else if (axes.empty()) {
     result.array().assign(x);
-  } else if (is_integer(x.dtype()) && itemsize(x.dtype()) >= 4 && x.device().info().capabilities.float64) {
+  } else if (!is_inexact(x.dtype()) && (itemsize(x.dtype()) >= 4 || complex == complex128) &&
+             x.device().info().capabilities.float64) {
     // float32 would drop the low digits, which may be all of the signal.
     result.array().assign(run(transform, x.astype(float64), axes, lengths, norm, {}));
   } else {

@@ -6,21 +6,11 @@
 #include "runtime/op_entry.hpp"
 #include "warploom/fft.hpp"
 #include "warploom/kernel/language.hpp"
+#include "warploom/rearrange.hpp"
 
 // Where each frequency lies among a transform's terms.
 namespace warploom::fft {
 namespace {
-
-/// Copies the two parts of the first of `axes` past each other, and likewise within each part for the others.
-void roll_halves(const Array& x, const Array& y, Dims axes, bool inverse) {
-  if (axes.empty()) return y.assign(x);
-  const int axis = static_cast<int>(axes[0]);
-  axes.erase(0);
-  const std::int64_t n = x.shape(axis);
-  const std::int64_t shift = inverse ? n - n / 2 : n / 2;
-  roll_halves(x.slice(axis, 0, n - shift), y.slice(axis, shift), axes, inverse);
-  roll_halves(x.slice(axis, n - shift), y.slice(axis, 0, shift), axes, inverse);
-}
 
 Array shift(std::string_view op, const Array& x, const ShiftOptions& options, bool inverse) {
   const runtime::OpEntry entry(inverse ? "fft.ifftshift" : "fft.fftshift", x, options.axes, options.out);
@@ -28,9 +18,9 @@ Array shift(std::string_view op, const Array& x, const ShiftOptions& options, bo
   Dims all;
   for (int axis = 0; axis < x.ndim(); ++axis) all.push_back(axis);
   const Dims axes = normalize_axes(op, options.axes.value_or(all), x.ndim());
-  const ops::Output result(op, options.out, x.shape(), x.dtype(), x.device(), {x}, ops::Output::Layout::any);
-  roll_halves(x, result.array(), axes, inverse);
-  return result.finish();
+  Dims shifts;
+  for (const std::int64_t axis : axes) shifts.push_back(x.shape(static_cast<int>(axis)) / (inverse ? -2 : 2));
+  return roll(x, shifts, {axes, options.out});
 }
 
 struct FrequencySpec {
@@ -55,7 +45,7 @@ void frequency_kernel(const FrequencySpec& spec) {
 Array frequencies(std::string_view op, std::int64_t n, const FrequencyOptions& options, bool real) {
   const runtime::OpEntry entry(real ? "fft.rfftfreq" : "fft.fftfreq", n, options.d, options.dtype, options.device);
   if (entry) return entry.result();
-  const DType dtype = options.dtype.value_or(float32);
+  const DType dtype = options.dtype.value_or(default_dtype());
   require(n > 0, "{}: n is {}; it must be at least 1", op, n);
   require(options.d != 0 && std::isfinite(options.d), "{}: d is {}; it must be finite and not 0", op, options.d);
   require(is_floating(dtype), "{}: dtype is {}; it must be a real floating-point dtype", op, dtype);

@@ -74,6 +74,39 @@ void add(runtime::OpTable& table, const std::string& name,
              .example = "x=16x4096 h=101"});
 }
 
+std::optional<std::int64_t> optional_integer(const Call& call, std::string_view name) {
+  return call.has(name) ? std::optional(call.integer(name)) : std::nullopt;
+}
+
+void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Array&, const CosineOptions&),
+         const char* summary) {
+  table.add({.name = "fft." + name,
+             .signature = R"(x: array, type: int = 2, n: int = None, axis: int = -1, norm: str | None = "backward")",
+             .summary = summary,
+             .run = [op](const Call& call) -> Results {
+               return {op(call.array("x"), {call.small_integer("type"), optional_integer(call, "n"),
+                                            call.small_integer("axis"), norm_of(call)})};
+             },
+             .example = "x=64x256"});
+}
+
+void add_short_time(runtime::OpTable& table) {
+  const std::string signature =
+      "x: array, n_fft: int, hop_length: int = None, *, window: array = None, center: bool = True";
+  const auto options = [](const Call& call, std::optional<std::int64_t> length) {
+    return ShortTimeOptions{optional_integer(call, "hop_length"), call.array("window"), call.boolean("center"), length};
+  };
+  table.add({"fft.stft", signature, "The short-time Fourier transform of real signals: [..., frequencies, frames].",
+             [=](const Call& call) { return Results{stft(call.array("x"), call.integer("n_fft"), options(call, {}))}; },
+             "x=16x4096 n_fft=256"});
+  table.add({"fft.istft", signature + ", length: int = None", "The inverse of stft.",
+             [=](const Call& call) {
+               return Results{
+                   istft(call.array("x"), call.integer("n_fft"), options(call, optional_integer(call, "length")))};
+             },
+             "x=16x129x65:complex64 n_fft=256"});
+}
+
 }  // namespace
 
 void register_fft(runtime::OpTable& table) {
@@ -81,6 +114,11 @@ void register_fft(runtime::OpTable& table) {
   add(table, "ifft", ifft, "The inverse of fft.", "x=64x256");
   add(table, "rfft", rfft, "The terms of non-negative frequency of a real signal's transform.", "x=64x256");
   add(table, "irfft", irfft, "The inverse of rfft.", "x=64x129");
+  add(table, "hfft", hfft, "The real transform of a Hermitian signal, from its first half.", "x=64x129");
+  add(table, "ihfft", ihfft, "The inverse of hfft.", "x=64x256");
+  add(table, "dct", dct, "The discrete cosine transform, of type 1 to 4.");
+  add(table, "idct", idct, "The inverse of dct.");
+  add_short_time(table);
   add(table, "fft2", fft2, "The discrete Fourier transform along two axes, by default the last two.", "x=64x64");
   add(table, "ifft2", ifft2, "The inverse of fft2.", "x=64x64");
   add(table, "rfft2", rfft2, "fft2 of a real array, with the last of the axes halved.", "x=64x64");

@@ -44,9 +44,9 @@ struct MoveSpec {
 
 /// Counted from the start, in a dtype that keeps one out of range so.
 Expr load_index(const Buffer& indices, const Expr& position, const Expr& length) {
-  const bool fits_int32 = indices.dtype() != int64 && indices.dtype() != uint32;
+  const bool fits_int32 = compute_dtype(indices.dtype()) == int32;
   const Expr given = cast(indices[position], fits_int32 ? length.dtype() : int64);
-  return select(given < 0, given + length, given);
+  return is_unsigned(indices.dtype()) ? given : select(given < 0, given + length, given);
 }
 
 void move_kernel(const MoveSpec& spec) {

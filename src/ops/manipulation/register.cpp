@@ -2,6 +2,7 @@
 #include "core/shape.hpp"
 #include "ops/families.hpp"
 #include "warploom/manipulation.hpp"
+#include "warploom/rearrange.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops {
@@ -59,10 +60,46 @@ void register_views(runtime::OpTable& table) {
       "x=1024 window_shape=8", sliding_windows);
 }
 
+void register_rearrangements(runtime::OpTable& table) {
+  table.add({"unstack", "x: array, axis: int = 0 -> *parts", "A view for each place along the axis.",
+             [](const Call& call) { return unstack(call.array("x"), {call.small_integer("axis")}); },
+             "x=1024x4 axis=1"});
+  table.add({"roll", "x: array, shift: ints, axis: ints = None, *, out: array = None",
+             "Moves elements along the axes, or the flattened array, and around its end.",
+             [](const Call& call) {
+               const auto axes = call.has("axis") ? std::optional(call.dims("axis")) : std::nullopt;
+               return Results{roll(call.array("x"), call.dims("shift"), {axes, call.array("out")})};
+             },
+             "x=1024x1024 shift=3"});
+  table.add({"repeat", "x: array, repeats: operand, axis: int = None",
+             "Each element several times in a row. With an array of counts, it waits for the device.",
+             [](const Call& call) {
+               const auto* array = std::get_if<Array>(&call.value("repeats"));
+               const Operand repeats = array != nullptr ? Operand(*array) : Operand(call.number("repeats"));
+               return Results{repeat(call.array("x"), repeats, {optional_axis(call)})};
+             },
+             "x=1024x256 repeats=+3"});
+  table.add({"tile", "x: array, repetitions: ints", "The whole of x several times along each axis.",
+             [](const Call& call) { return Results{tile(call.array("x"), call.dims("repetitions"))}; },
+             "x=1024x256 repetitions=2,2"});
+  table.add({"tril", "x: array, k: int = 0", "The last two axes, with zeros above the k-th diagonal.",
+             [](const Call& call) { return Results{tril(call.array("x"), {call.integer("k")})}; }, "x=1024x1024"});
+  table.add({"triu", "x: array, k: int = 0", "The last two axes, with zeros below the k-th diagonal.",
+             [](const Call& call) { return Results{triu(call.array("x"), {call.integer("k")})}; }, "x=1024x1024"});
+  table.add({"diff", "x: array, n: int = 1, axis: int = -1, prepend: array = None, append: array = None",
+             "Each element less the one before it, n times over.",
+             [](const Call& call) {
+               return Results{diff(call.array("x"), {call.integer("n"), call.small_integer("axis"),
+                                                     call.array("prepend"), call.array("append")})};
+             },
+             "x=1024x1024"});
+}
+
 }  // namespace
 
 void register_manipulation(runtime::OpTable& table) {
   register_views(table);
+  register_rearrangements(table);
   table.add({.name = "concat",
              .signature = "arrays: arrays, axis: int | None = 0, *, out: array = None",
              .summary = "Joins arrays along an axis that they have; with axis None, flattened.",

@@ -48,7 +48,7 @@ Expr first_field(const Exprs& state, const Expr& /*divisor*/) { return state[0];
 
 // Sums. ---------------------------------------------------------------------------------------------------------------
 
-DType sum_dtype(DType dtype) { return is_inexact(dtype) ? dtype : int64; }
+DType sum_dtype(DType dtype) { return is_inexact(dtype) || dtype == uint64 ? dtype : int64; }
 
 constexpr Reducer sum_reducer{
     .name = "sum",
@@ -65,6 +65,21 @@ constexpr Reducer sum_reducer{
     .merge = add_states,
     .finish = first_field,
     .of_nothing = 0,
+};
+
+constexpr Reducer product_reducer{
+    .name = "prod",
+    .result_dtype = sum_dtype,
+    .fields = [](DType dtype, DType) { return Fields{{compute_dtype(sum_dtype(dtype)), 1}}; },
+    .summarize =
+        [](const Chunk& chunk) {
+          const DType wide = compute_dtype(sum_dtype(chunk.values[0].dtype()));
+          const Exprs factors = chunk.counted(each(chunk.values, [&](auto& x) { return cast(x, wide); }), 1);
+          return Exprs{tree_reduce(factors, std::multiplies<>())};
+        },
+    .merge = [](const Exprs& a, const Exprs& b) { return Exprs{a[0] * b[0]}; },
+    .finish = first_field,
+    .of_nothing = 1,
 };
 
 // Integers are summed exactly. Wide ones could overflow int64, so their state is a count of 2^32s and a rest below
@@ -112,6 +127,7 @@ Expr as_ordered(const Expr& x) { return cast(x, ordered_dtype(x.dtype())); }
 Scalar bound(DType dtype, bool upper) {
   if (is_floating(dtype)) return upper ? infinity : -infinity;
   if (dtype == uint32) return upper ? std::numeric_limits<std::uint32_t>::max() : 0;
+  if (dtype == uint64) return upper ? std::numeric_limits<std::uint64_t>::max() : 0;
   const std::int64_t greatest =
       dtype == int64 ? std::numeric_limits<std::int64_t>::max() : std::numeric_limits<std::int32_t>::max();
   return upper ? greatest : -greatest - 1;
@@ -350,9 +366,9 @@ constexpr Reducer norm_2_reducer{
 
 }  // namespace
 
-Exprs Chunk::counted(Exprs terms) const {
+Exprs Chunk::counted(Exprs terms, int filler) const {
   for (std::size_t i = 0; i < present.size(); ++i) {
-    if (present[i].defined()) terms[i] = select(present[i], terms[i], 0);
+    if (present[i].defined()) terms[i] = select(present[i], terms[i], filler);
   }
   return terms;
 }
@@ -373,6 +389,7 @@ const Reducer& reducer(Kind kind) {
       &norm_1_reducer,
       &norm_2_reducer,
       &norm_inf_reducer,
+      &product_reducer,
   };
   return *in_order_of_kinds[static_cast<int>(kind)];
 }

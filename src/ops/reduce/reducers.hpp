@@ -24,6 +24,7 @@ enum class Kind : std::uint8_t {
   norm_1,
   norm_2,
   norm_inf,
+  prod,
 };
 
 /// Some elements of one line, in one thread's registers.
@@ -34,8 +35,8 @@ struct Chunk {
   /// of the line's that does.
   kernel::Exprs present{};
 
-  /// `terms`, one for each value, with zero for those that do not count.
-  kernel::Exprs counted(kernel::Exprs terms) const;
+  /// `terms`, one for each value, with `filler` for those that do not count.
+  kernel::Exprs counted(kernel::Exprs terms, int filler = 0) const;
 };
 
 /// One number of a reduction's state.

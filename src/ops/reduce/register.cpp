@@ -1,5 +1,5 @@
 #include "ops/families.hpp"
-#include "warploom/reduce.hpp"
+#include "warploom/standard_math.hpp"
 
 namespace warploom::ops {
 namespace {
@@ -7,23 +7,29 @@ namespace {
 using registry::Call;
 using registry::Results;
 
+constexpr const char* square = "x=4096x4096";
+
 ReducedAxes axes_of(const Call& call) { return call.has("axis") ? ReducedAxes(call.dims("axis")) : ReducedAxes(); }
 
 }  // namespace
 
 void register_reduce(runtime::OpTable& table) {
   const auto add = [&](const char* name, const std::string& keyword, const char* summary,
-                       std::function<Array(const Call&)> run) {
+                       std::function<Array(const Call&)> run, const char* example = square) {
     table.add({.name = name,
                .signature = "x: array, axis: ints = None, keepdims: bool = False, " + keyword + "*, out: array = None",
                .summary = summary,
                .run = [run = std::move(run)](const Call& call) { return Results{run(call)}; },
-               .example = "x=4096x4096"});
+               .example = example});
   };
-  const auto add_plain = [&](const char* name, Array (*op)(const Array&, const ReduceOptions&), const char* summary) {
-    add(name, "", summary, [op](const Call& call) {
-      return op(call.array("x"), {axes_of(call), call.boolean("keepdims"), call.array("out")});
-    });
+  const auto add_plain = [&](const char* name, Array (*op)(const Array&, const ReduceOptions&), const char* summary,
+                             const char* example = square) {
+    add(
+        name, "", summary,
+        [op](const Call& call) {
+          return op(call.array("x"), {axes_of(call), call.boolean("keepdims"), call.array("out")});
+        },
+        example);
   };
   const auto add_spread = [&](const char* name, Array (*op)(const Array&, const VarianceOptions&),
                               const char* summary) {
@@ -33,6 +39,9 @@ void register_reduce(runtime::OpTable& table) {
   };
 
   add_plain("sum", sum, "The sum along the given axes, or all; int64 for bools and integers.");
+  add_plain("prod", prod, "The product along the given axes, or all; int64 for bools and integers.",
+            "x=65536x8 axis=1");
+  add_plain("count_nonzero", count_nonzero, "How many elements along the given axes, or all, are not zero.");
   add_plain("mean", mean, "The mean along the given axes, or all.");
   add_plain("min", min, "The least element along the given axes, or all; NaN if any is.");
   add_plain("max", max, "The greatest element along the given axes, or all; NaN if any is.");

@@ -10,6 +10,7 @@
 #include "ops/search/values.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/kernel/collectives.hpp"
+#include "warploom/kernel/sort.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::search {
@@ -232,7 +233,7 @@ std::int64_t leap_through(std::int64_t places) {
   return leap;
 }
 
-DType key_dtype(DType dtype) { return itemsize(dtype) == 8 ? int64 : int32; }
+DType key_dtype(DType dtype) { return sort_key_dtype(dtype); }
 
 void merge_runs(Ranking runs, const Ranking& best) {
   // Sorting many long runs again takes longer than a launch for each level of pairs.

@@ -1,19 +1,15 @@
 #include "ops/search/values.hpp"
 
-#include "blocks/math/floats.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/search/rows.hpp"
 #include "ops/search/select.hpp"
 #include "runtime/view.hpp"
+#include "warploom/kernel/sort.hpp"
 
 namespace warploom::ops::search {
 
 Expr key_of_value(const Expr& stored, bool largest) {
-  const Expr value = widen(stored);
-  const DType dtype = key_dtype(value.dtype());
-  const Expr key = is_floating(value.dtype()) ? select(math::is_nan(value), greatest(dtype), to_ordered(value))
-                   : value.dtype() == uint32  ? bitcast(value ^ 0x80000000U, int32)
-                                              : cast(value, dtype);
+  const Expr key = sort_key(stored);
   return largest ? -1 - key : key;
 }
 

@@ -1,0 +1,150 @@
+"""The array API standard, 2024.12: what `x.__array_namespace__()` returns.
+
+Its names are `warploom`'s own, but for the few defined here, where the two differ.
+"""
+
+import builtins
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import *  # noqa: F403
+from . import Array, Device, DType, _core
+from . import __array_namespace_info__ as __array_namespace_info__
+
+__array_api_version__ = "2024.12"
+
+_Axes = int | Sequence[int] | None
+
+
+def _namespace(version: str | None) -> Any:
+    if version not in (None, "2021.12", "2022.12", "2023.12", __array_api_version__):
+        raise _core.InvalidArgument(
+            f"__array_namespace__: versions up to {__array_api_version__} are met, not {version!r}"
+        )
+    return sys.modules[__name__]
+
+
+def _promoted(a: Any, b: Any) -> tuple[Any, Any]:
+    """The standard gives an array with no axes as much say in the result's dtype as any other."""
+    if isinstance(a, Array) and isinstance(b, Array) and (a.ndim == 0) != (b.ndim == 0):
+        dtype = _core.promote_types(a.dtype, b.dtype)
+        return a.astype(dtype), b.astype(dtype)
+    return a, b
+
+
+def _promoting(function: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array]:
+    @functools.wraps(function, assigned=("__name__", "__qualname__", "__doc__"))
+    def standard(x1: Any, x2: Any, /) -> Array:
+        return function(*_promoted(x1, x2))
+
+    return standard
+
+
+_BINARY = """add subtract multiply divide floor_divide remainder pow maximum minimum copysign nextafter hypot atan2
+logaddexp equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor bitwise_left_shift
+bitwise_right_shift"""
+globals().update({name: _promoting(getattr(_core, name)) for name in _BINARY.split()})
+
+
+def where(condition: Array, x1: Any, x2: Any, /) -> Array:  # type: ignore[no-redef]
+    return _core.where(condition, *_promoted(x1, x2))
+
+
+def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:  # type: ignore[no-redef]
+    return _core.clip(x, min, max).astype(x.dtype)
+
+
+def asarray(  # type: ignore[no-redef]
+    obj: Any, /, *, dtype: DType | None = None, device: Device | None = None, copy: builtins.bool | None = None
+) -> Array:
+    return _core.asarray(obj, dtype, device, copy, keep_dtypes=True)
+
+
+def astype(  # type: ignore[no-redef]
+    x: Array, dtype: DType, /, *, copy: builtins.bool = True, device: Device | None = None
+) -> Array:
+    if not copy and dtype == x.dtype and device in (None, x.device):
+        return x
+    return _core.asarray(x, dtype, device, copy=True)
+
+
+def finfo(type: DType | Array, /) -> _core.finfo:  # type: ignore[no-redef]
+    return _core.finfo(type.dtype if isinstance(type, Array) else type)
+
+
+def iinfo(type: DType | Array, /) -> _core.iinfo:  # type: ignore[no-redef]
+    return _core.iinfo(type.dtype if isinstance(type, Array) else type)
+
+
+def reshape(x: Array, /, shape: Sequence[int], *, copy: builtins.bool | None = None) -> Array:  # type: ignore[no-redef]
+    if copy:
+        return _core.reshape(_core.copy(x), shape)
+    results: list[Array] = []
+    if copy is False and _core.observe_plan(lambda: results.append(_core.reshape(x, shape))).launches:
+        raise _core.InvalidArgument(f"reshape: {x.shape} with strides {x.strides} cannot become {shape} without a copy")
+    return results[0] if results else _core.reshape(x, shape)
+
+
+def expand_dims(x: Array, /, axis: int = 0) -> Array:  # type: ignore[no-redef]
+    if not -x.ndim - 1 <= axis <= x.ndim:
+        raise _core.IndexOutOfRange(f"expand_dims: axis {axis} is out of range for shape {x.shape}")
+    return _core.expand_dims(x, axis)
+
+
+def moveaxis(x: Array, source: _Axes, destination: _Axes, /) -> Array:  # type: ignore[no-redef]
+    if not isinstance(source, Sequence) or not isinstance(destination, Sequence):
+        return _core.moveaxis(x, source, destination)  # type: ignore[arg-type]
+    axes = range(x.ndim)
+    moved = {axes[to]: axes[origin] for origin, to in zip(source, destination, strict=True)}
+    others = (axis for axis in axes if axis not in moved.values())
+    return _core.permute_dims(x, [moved[axis] if axis in moved else next(others) for axis in axes])
+
+
+def _total_dtype(x: Array, dtype: DType | None) -> DType | None:
+    """Unsigned integers add up in uint64, where Warploom's own ops take int64."""
+    return _core.uint64 if dtype is None and _core.isdtype(x.dtype, "unsigned integer") else dtype
+
+
+def _total(
+    function: Callable[..., Array], x: Array, axis: _Axes, dtype: DType | None, keepdims: builtins.bool
+) -> Array:
+    result = function(x if dtype is None else x.astype(dtype), axis, keepdims)
+    return result.astype(_total_dtype(x, dtype) or result.dtype)
+
+
+def sum(  # type: ignore[no-redef]
+    x: Array, /, *, axis: _Axes = None, dtype: DType | None = None, keepdims: builtins.bool = False
+) -> Array:
+    return _total(_core.sum, x, axis, dtype, keepdims)
+
+
+def prod(  # type: ignore[no-redef]
+    x: Array, /, *, axis: _Axes = None, dtype: DType | None = None, keepdims: builtins.bool = False
+) -> Array:
+    return _total(_core.prod, x, axis, dtype, keepdims)
+
+
+def cumulative_sum(  # type: ignore[no-redef]
+    x: Array, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: builtins.bool = False
+) -> Array:
+    return _core.cumulative_sum(x, axis, _total_dtype(x, dtype), include_initial)
+
+
+def cumulative_prod(  # type: ignore[no-redef]
+    x: Array, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: builtins.bool = False
+) -> Array:
+    return _core.cumulative_prod(x, axis, _total_dtype(x, dtype), include_initial)
+
+
+class _Linalg:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_core.linalg, name)
+
+    @staticmethod
+    def trace(x: Array, /, *, offset: int = 0, dtype: DType | None = None) -> Array:
+        return _core.linalg.trace(x, offset=offset, dtype=_total_dtype(x, dtype))
+
+
+linalg = _Linalg()  # type: ignore[assignment]

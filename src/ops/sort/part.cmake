@@ -1,0 +1,1 @@
+target_link_libraries(warploom PRIVATE hwy::hwy_contrib)

@@ -1,0 +1,164 @@
+"""Hard matrices, judged by their residuals beside LAPACK's, and matrices that have no answer."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import warploom as wl
+from harness import epsilon, skip_unless
+
+SPECTRA = {
+    "even": lambda n: np.linspace(1, 2, n),
+    "ill-conditioned": lambda n: np.logspace(0, -12, n),
+    "rank-deficient": lambda n: (np.arange(n) < n // 3) * np.linspace(1, 2, n),
+    "clustered": lambda n: 1 + np.arange(n) % 2 + 1e-7 * np.arange(n) / n,
+}
+KINDS = (*SPECTRA, "huge", "tiny", "graded", "ones", "zeros")
+
+
+def adjoint(x):
+    return x.conj().mT
+
+
+def matrix(kind, shape, dtype, hermitian=False):
+    rng, n = np.random.default_rng(0), min(shape)
+
+    def unitary(rows):
+        draw = rng.normal(size=(2, rows, n))
+        return np.linalg.qr(draw[0] + 1j * draw[1] if "complex" in dtype else draw[0]).Q
+
+    left = unitary(shape[0])
+    x = (left * SPECTRA.get(kind, SPECTRA["even"])(n)) @ adjoint(left if hermitian else unitary(shape[1]))
+    if kind == "graded":
+        x = np.logspace(0, -8, shape[0])[:, None] * x * np.logspace(0, -8, shape[1])
+    others = {"huge": x * 1e30, "tiny": x * 1e-30, "ones": np.ones(shape), "zeros": np.zeros(shape)}
+    return others.get(kind, x).astype(dtype)
+
+
+def wide(*arrays):
+    return [np.asarray(x).astype(np.result_type(np.asarray(x), np.float64)) for x in arrays]
+
+
+def distance(got, want):
+    return np.linalg.norm(got - want) / (np.linalg.norm(want) or 1)
+
+
+def orthogonality(q):
+    return distance(adjoint(q) @ q, np.eye(q.shape[1]))
+
+
+def assert_like_lapack(errors, x, ours, theirs):
+    """Where LAPACK itself gives NaN, as its complex QR of ones can, the bound is ten roundings."""
+    got, want = np.array(errors(*wide(x, *ours))), np.array(errors(*wide(x, *theirs)))
+    assert np.all(got <= 10 * np.fmax(want, epsilon(x.dtype))), f"{got / epsilon(x.dtype)}, {want / epsilon(x.dtype)}"
+
+
+@pytest.fixture(params=["float32", "complex64", pytest.param("float64", marks=pytest.mark.full)])
+def dtype(request, device):
+    if not request.config.getoption("full") and request.param != "float32" and device != wl.Device("cpu"):
+        pytest.skip("the case table has the other dtypes")
+    skip_unless(device, *["float64"] * (request.param == "float64"))
+    return request.param
+
+
+@pytest.fixture(params=[pytest.param(12, id="small"), pytest.param(70, id="large", marks=pytest.mark.full)])
+def n(request):
+    return request.param
+
+
+def test_qr(dtype, n):
+    def errors(x, q, r):
+        assert np.array_equal(r, np.triu(r), equal_nan=True)
+        return distance(q @ r, x), orthogonality(q)
+
+    for kind in KINDS:
+        for shape, mode in [((300, n), "reduced"), ((n + 3, n), "complete"), ((n, n + 3), "reduced")]:
+            x = matrix(kind, shape, dtype)
+            theirs = scipy.linalg.qr(x, mode="full" if mode == "complete" else "economic")
+            assert_like_lapack(errors, x, wl.linalg.qr(x, mode=mode), theirs)
+
+
+def test_eigh(dtype, n):
+    def errors(x, values, vectors):
+        assert np.all(np.diff(values) >= 0)
+        return distance(vectors * values @ adjoint(vectors), x), orthogonality(vectors)
+
+    for kind in KINDS:
+        x = matrix(kind, (n, n), dtype, hermitian=True)
+        spoiled = np.where(np.tri(n, dtype=bool), x, np.nan)
+        assert_like_lapack(errors, x, wl.linalg.eigh(spoiled), scipy.linalg.eigh(x, driver="evd"))
+
+
+def test_svd(dtype, n):
+    def errors(x, u, s, vh):
+        assert np.all(np.diff(s) <= 0)
+        return distance(u[:, : len(s)] * s @ vh[: len(s)], x), orthogonality(u), orthogonality(adjoint(vh))
+
+    for kind in KINDS:
+        for shape in [(n, n), (n, n + 3)]:
+            x = matrix(kind, shape, dtype)
+            assert_like_lapack(errors, x, wl.linalg.svd(x), scipy.linalg.svd(x))
+
+
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+def test_solve_and_cholesky(dtype, n):
+    def backward_error(a, x):
+        return np.linalg.norm(a @ x - a[:, :2]) / np.linalg.norm(a) / np.linalg.norm(x)
+
+    for kind in ("even", "ill-conditioned", "clustered", "huge", "tiny", "graded"):
+        a = matrix(kind, (n, n), dtype)
+        theirs = scipy.linalg.lu_solve(scipy.linalg.lu_factor(a), a[:, :2])
+        assert_like_lapack(backward_error, a, [wl.linalg.solve(a, a[:, :2])], [theirs])
+        if kind != "ill-conditioned":
+            a = matrix(kind, (n, n), dtype, hermitian=True)
+            ours, theirs = wl.linalg.cholesky(a), scipy.linalg.cholesky(a, lower=True)
+            assert_like_lapack(lambda a, factor: distance(factor @ adjoint(factor), a), a, [ours], [theirs])
+
+
+@pytest.mark.parametrize("size", [3, 40])
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (wl.linalg.cholesky, "not positive definite"),
+        (wl.linalg.inv, "inv: a matrix is singular"),
+        (lambda a: wl.linalg.solve_triangular(a, a), "solve_triangular: a matrix is singular"),
+    ],
+)
+def test_a_failure_spoils_its_own_matrix_alone(device, call, message, size):
+    x = np.stack([np.eye(size, dtype=np.float32)] * 3)
+    x[1, -1, -1] = 0
+    result = call(wl.asarray(x))
+    with pytest.raises(wl.InvalidArgument, match=message):
+        wl.synchronize()
+    assert np.isnan(result[1].numpy()).all() and np.array_equal(result[::2], x[::2])
+
+
+def test_a_singular_matrix_has_a_determinant(device):
+    x = wl.asarray([[1.0, 2.0], [2.0, 4.0]])
+    assert [result.item() for result in (wl.linalg.det(x), *wl.linalg.slogdet(x))] == [0, 0, -np.inf]
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_iterations_end_on_what_is_not_finite(device, size):
+    x = np.stack([np.eye(size, dtype=np.float32)] * 3)
+    x[0, 1, 0], x[2, 0, 0] = np.nan, np.inf
+    with wl.forced_plan({"linalg.jacobi_size": 8}):
+        for values in (wl.linalg.eigvalsh(x).numpy(), wl.linalg.svdvals(x).numpy()):
+            assert np.isnan(values[::2]).all() and np.allclose(values[1], 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (wl.linalg.inv, r"must be square; got the shape \[2, 3\]"),
+        (lambda x: wl.linalg.svd(x[0]), "a matrix has two axes"),
+        (lambda x: wl.linalg.solve(x[:, :2], x[0]), "as many rows as a"),
+        (lambda x: wl.linalg.qr(x, mode="raw"), "mode is reduced or complete"),
+        (lambda x: wl.linalg.matrix_norm(x, ord="max"), "ord is fro, nuc or a number"),
+        (lambda x: wl.linalg.matrix_norm(x, ord=3), "ord is 1, 2 or inf"),
+        (lambda x: wl.linalg.cross(x, x, axis=0), "must have 3 elements"),
+    ],
+)
+def test_errors_name_the_rule(call, message):
+    with pytest.raises(wl.InvalidArgument, match=message):
+        call(wl.ones((2, 3), device="cpu"))
