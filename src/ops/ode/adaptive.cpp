@@ -30,7 +30,7 @@ struct AdaptiveSpec {
 constexpr int tolerances_start = 1;
 constexpr int leg_length = 3;
 /// Beside the slope.
-constexpr int kept_values = 4;
+constexpr int kept_values = 5;
 
 /// factor * x^exponent to about six digits, in float32's range, for an x that is not negative.
 Expr rough_power(double factor, const Expr& x, double exponent) {
@@ -141,7 +141,7 @@ class AdaptiveKernel {
   /// Calls `visit` on each variable that lasts between launches, with its place. The slope is among them, since f
   /// computed elsewhere in the kernel might round differently.
   void each_kept(const std::function<void(const Variable&, const Expr&)>& visit) const {
-    std::vector<const Variable*> kept{&size_, &growth_limit_};
+    std::vector<const Variable*> kept{&system_.time, &size_, &growth_limit_};
     if (spec_.has_stops) kept.push_back(&leg_);
     if (spec_.batch.has_outputs) kept.push_back(&system_.next_output);
     for (const Variable& component : slope_) kept.push_back(&component);
@@ -249,7 +249,7 @@ class AdaptiveKernel {
     return system_.f(spec_.has_stops ? kernel::max(kernel::min(at.time, latest_), earliest_) : at.time, at.state);
   };
 
-  Expr end_ = scalar("end", dtype_);
+  Expr end_ = system_.end;
   Expr dt_ = scalar("dt", dtype_);
   Expr max_step_ = scalar("max_step", dtype_);
   Expr rtol_ = scalar("rtol", dtype_);
@@ -280,11 +280,10 @@ void adaptive_kernel(const AdaptiveSpec& spec) { AdaptiveKernel(spec).trace(); }
 double fraction_done(const Batch& batch) {
   static const auto mean_fraction =
       fuse([](const Expr& t, const Expr& status, const Expr& t0,
-              const Expr& length) { return mean(where(status == running, (t - t0) / length, 1)); },
+              const Expr& length) { return mean(where(status == running, clip((t - t0) / length, 0, 1), 1)); },
            "ode_progress");
   const Timeline& timeline = batch.timeline;
-  return mean_fraction(batch.solution.t, batch.solution.status, timeline.direction * timeline.start,
-                       timeline.direction * (timeline.end() - timeline.start))
+  return mean_fraction(batch.solution.t, batch.solution.status, timeline.span.t0, timeline.span.t1 - timeline.span.t0)
       .item<double>();
 }
 
@@ -294,7 +293,7 @@ void solve_adaptive(const Batch& batch, const Tolerances& tolerances) {
   const Timeline& timeline = batch.timeline;
   const Device device = batch.device();
   const auto& [rtol, atol] = tolerances;
-  const AdaptiveSpec spec{batch.spec, timeline.legs.size() > 1, rtol.size() > 1 || atol.size() > 1};
+  const AdaptiveSpec spec{batch.spec, timeline.has_stops, rtol.size() > 1 || atol.size() > 1};
   // Shader compilers need not keep infinities.
   const double never =
       batch.spec.dtype == float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
@@ -319,8 +318,8 @@ void solve_adaptive(const Batch& batch, const Tolerances& tolerances) {
     const int number = 1 + launches % 2;
     Arguments arguments = batch.arguments(work, launches > 0);
     arguments.insert(arguments.end(),
-                     {timeline.end(), timeline.dt, std::min(timeline.max_step, never), rtol[0], atol[0],
-                      timeline.step_limit, legs_start, outputs_start, std::ssize(head), pacer.steps(), number});
+                     {timeline.dt, std::min(timeline.max_step, never), rtol[0], atol[0], timeline.step_limit,
+                      legs_start, outputs_start, std::ssize(head), pacer.steps(), number});
     Kernel("ode_adaptive", adaptive_kernel).launch(device, spec, batch.workgroups(), arguments);
     if (device.info().offline || work.select(0, batch.tables.length()).item<int>() != number) return;
     pacer.adapt();

@@ -36,7 +36,8 @@ Arguments Batch::arguments(const Array& work, bool resumes) const {
   add_rows(y0);
   if (spec.parameters > 0) add_rows(params);
   list.insert(list.end(), {work, solution.y, solution.t, solution.steps, solution.status, tables.length(), systems(),
-                           static_cast<int>(resumes), timeline.direction, timeline.start});
+                           static_cast<int>(resumes), timeline.direction, timeline.origin, timeline.start,
+                           timeline.end(), timeline.span.t1});
   if (spec.has_outputs) {
     const Array& ys = solution.ys;
     list.insert(list.end(), {ys, ys.stride(0), ys.stride(1), timeline.initial_outputs, ys.shape(1)});
@@ -75,7 +76,10 @@ System::System(const BatchSpec& spec)
   count_ = scalar("systems", int32);
   resumes_ = scalar("resumes", int32) != 0;
   direction = scalar("direction", spec.dtype);
+  origin_ = scalar("origin", spec.time_dtype);
   start_ = scalar("start", spec.dtype);
+  end = scalar("end", spec.dtype);
+  t1_ = scalar("t1", spec.dtype);
   if (!spec.has_outputs) return;
   ys_ = output("ys", spec.dtype);
   ys_system_stride_ = scalar("ys_system_stride", int32);
@@ -114,19 +118,22 @@ void System::run(const Phases& phases) {
 
 void System::load_progress() const {
   for (int i = 0; i < spec_.equations; ++i) y[i] = y_.load(index * spec_.equations + i);
-  time = direction * t_.load(index);
   steps = steps_.load(index);
 }
 
 void System::store_progress() const {
   for (int i = 0; i < spec_.equations; ++i) y_.store(index * spec_.equations + i, y[i]);
-  t_.store(index, direction * time);
+  t_.store(index, select(time >= end, t1_, cast(callers_time(time), spec_.dtype)));
   steps_.store(index, steps);
   status_.store(index, status);
 }
 
+Expr System::callers_time(const Expr& at) const {
+  return fma(cast(direction, spec_.time_dtype), cast(at, spec_.time_dtype), origin_);
+}
+
 Exprs System::f(const Expr& at, const Exprs& state) const {
-  Exprs arguments{direction * at};
+  Exprs arguments{callers_time(at)};
   arguments.insert(arguments.end(), state.begin(), state.end());
   arguments.insert(arguments.end(), p_.begin(), p_.end());
   return spec_.f(arguments, std::span(&work_, 1));

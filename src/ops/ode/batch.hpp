@@ -25,6 +25,9 @@ struct BatchSpec {
   kernel::Function f;
   Method method = Method::dopri5;
   DType dtype = float32;
+  /// That of f's t.
+  DType time_dtype = float32;
+  bool reads_time = false;
   int equations = 0;
   int parameters = 0;
   bool has_outputs = false;
@@ -72,7 +75,7 @@ class System {
   struct Phases {
     /// In the first launch, once y0 is loaded.
     kernel::Body start;
-    /// In a later one, once the state, time and steps are loaded.
+    /// In a later one, once the state and steps are loaded. It restores the time.
     kernel::Body resume;
     /// Takes this launch's steps.
     kernel::Body advance;
@@ -89,6 +92,7 @@ class System {
 
   Expr index;
   Expr direction;
+  Expr end;
   kernel::Vars y;
   kernel::Var<> time;
   kernel::Var<int> steps{0, "steps"};
@@ -104,6 +108,7 @@ class System {
     Expr row_stride, column_stride;
   };
 
+  Expr callers_time(const Expr& at) const;
   void load_progress() const;
   void store_progress() const;
 
@@ -111,7 +116,7 @@ class System {
   Rows y0_, params_;
   Exprs p_;
   kernel::Buffer work_, y_, t_, steps_, status_, ys_;
-  Expr work_start_, count_, resumes_, start_;
+  Expr work_start_, count_, resumes_, origin_, start_, t1_;
   Expr ys_system_stride_, ys_time_stride_, initial_outputs_, outputs_;
 };
 

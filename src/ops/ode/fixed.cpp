@@ -62,8 +62,11 @@ class FixedKernel {
   }
 
   void trace() {
-    system_.run(
-        {.start = [] {}, .resume = [&] { system_.next_output = first_output_; }, .advance = [&] { advance(); }});
+    const auto resume = [&] {
+      system_.time = BurstRow(system_, 0).start;
+      system_.next_output = first_output_;
+    };
+    system_.run({.start = [] {}, .resume = resume, .advance = [&] { advance(); }});
   }
 
  private:
@@ -163,7 +166,7 @@ void solve_fixed(const Batch& batch) {
   // Measured on an H100 with the Lorenz system.
   const int turns = batch.spec.dtype == float64 && cost <= 100 ? 16 : 8;
   const int unroll = runtime::choose("ode.unroll", cost <= 200 && device.info().is_gpu ? turns : 1, {1, 2, 4, 8, 16});
-  const FixedSpec spec{batch.spec, burst_steps > 1, timeline.legs.size() > 1, unroll, batch.scales.positions};
+  const FixedSpec spec{batch.spec, burst_steps > 1, timeline.has_stops, unroll, batch.scales.positions};
 
   const Array work = batch.make_work(std::int64_t{bursts_per_launch} * BurstRow::length + std::ssize(timeline.outputs));
   // Steps round by their place in a burst, so bursts depend on the problem alone, and launches take them whole.

@@ -4,6 +4,7 @@
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/ode/batch.hpp"
+#include "ops/ode/tolerances.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
@@ -60,16 +61,16 @@ std::vector<double> read_tolerance(std::string_view name, const Operand& given, 
   return values;
 }
 
-Tolerances read_tolerances(const SolveOptions& options, int equations, DType dtype) {
-  Tolerances tolerances{read_tolerance("rtol", options.rtol, equations),
-                        read_tolerance("atol", options.atol, equations)};
-  for (double& atol : tolerances.absolute) atol = std::max(atol, least_atol(dtype));
+Tolerances within(const ToleranceRange& range, Tolerances tolerances) {
+  for (double& rtol : tolerances.relative) rtol = std::clamp(rtol, range.least_rtol, ToleranceRange::greatest_rtol);
+  for (double& atol : tolerances.absolute) atol = std::clamp(atol, range.least_atol, range.greatest_atol);
   return tolerances;
 }
 
 void trace(const RightHandSide& f, BatchSpec& spec, Device device, Tables& tables, Scales& scales) {
   const Tables::Collector collector(tables);
-  const std::vector<kernel::ValueType> types(1 + spec.equations + spec.parameters, {.dtype = spec.dtype});
+  std::vector<kernel::ValueType> types(1 + spec.equations + spec.parameters, {.dtype = spec.dtype});
+  types[0].dtype = spec.time_dtype;
   spec.f = {device.info(), types, [&](std::span<const Expr> x) {
               Exprs terms = f(x[0], x.subspan(1, spec.equations), x.subspan(1 + spec.equations));
               require(std::ssize(terms) == spec.equations,
@@ -80,6 +81,7 @@ void trace(const RightHandSide& f, BatchSpec& spec, Device device, Tables& table
                 term = cast(term, spec.dtype);
                 if (!tableau_of(spec.method).is_adaptive()) term = scales.take_from(term);
               }
+              spec.reads_time = is_used(x[0], terms);
               return terms;
             }};
   spec.f_cost = cost_of(spec.f, device.info());
@@ -143,21 +145,30 @@ Solution solve_many(const RightHandSide& f, const Array& y0, TimeSpan t_span, co
   const Device device = common_device(op, {y0, options.params});
   const std::int64_t systems = count_systems(y0, options.params);
   const DType dtype = state_dtype(y0);
-  const Timeline timeline(op, t_span, TimeOptions::of(options), dtype);
+  const Timeline timeline(op, t_span, TimeOptions::of(options), dtype,
+                          device.info().capabilities.float64 ? float64 : dtype);
   const std::int64_t times = std::ssize(timeline.outputs);
 
   BatchSpec spec{.f = {},
                  .method = timeline.method,
                  .dtype = dtype,
+                 .time_dtype = timeline.resolution.time_dtype,
                  .equations = static_cast<int>(y0.shape(-1)),
                  .parameters = options.params.defined() ? static_cast<int>(options.params.shape(-1)) : 0,
                  .has_outputs = times > 0,
                  .threads = choose_threads(device.info(), systems)};
-  const Tolerances tolerances = read_tolerances(options, spec.equations, dtype);
+  const Tableau& tableau = tableau_of(spec.method);
+  const ToleranceRange range(op, tableau, dtype);
+  const Tolerances given{read_tolerance("rtol", options.rtol, spec.equations),
+                         read_tolerance("atol", options.atol, spec.equations)};
+  const Tolerances tolerances = within(range, given);
+  const double finest_rtol = std::ranges::min(given.relative);
+  if (tableau.is_adaptive()) range.check_rtol(finest_rtol);
   const std::int64_t size = batch_size(spec, times, device.info());
   Tables tables(dtype);
   Scales scales;
   trace(f, spec, device, tables, scales);
+  if (spec.reads_time) timeline.warn_if_blurred(op);
   spec.inlining = choose_inlining(spec, device.info());
 
   const Array states = as_rows(y0, systems, dtype);
@@ -180,12 +191,18 @@ Solution solve_many(const RightHandSide& f, const Array& y0, TimeSpan t_span, co
                       part(params),
                       each_array(solution, part),
                       options.progress ? progress : nullptr};
-    if (tableau_of(spec.method).is_adaptive()) {
+    if (tableau.is_adaptive()) {
       solve_adaptive(batch, tolerances);
     } else {
       solve_fixed(batch);
     }
     if (options.progress && first + count < systems) progress(1);
+  }
+  if (tableau.is_adaptive() && finest_rtol == 0) {
+    const auto on_device = [&](const std::vector<double>& values) {
+      return Array(values, Device("cpu")).astype(dtype).to(device);
+    };
+    range.check_atol(on_device(given.relative), on_device(given.absolute), states, solution.y);
   }
   if (options.progress) options.progress(1);
 

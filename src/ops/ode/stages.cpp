@@ -6,7 +6,7 @@
 
 #include "core/require.hpp"
 #include "ops/elementwise/map.hpp"
-#include "ops/ode/timeline.hpp"
+#include "ops/ode/tolerances.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"

@@ -7,6 +7,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/ode/stages.hpp"
 #include "ops/ode/timeline.hpp"
+#include "ops/ode/tolerances.hpp"
 #include "runtime/op_entry.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/creation.hpp"
@@ -34,35 +35,54 @@ Array initial_state(const Array& y0) {
   return copy(y0, {empty(y0.shape(), {dtype, y0.device()})});
 }
 
-Operand checked_tolerance(std::string_view name, const Operand& given, const Array& y) {
-  if (!given.is_array()) {
-    require_tolerance(op, name, given.number().real());
-    return given.number().real();
+/// A number, or an array on y's device.
+struct Tolerance {
+  Tolerance(std::string_view name, const Operand& given, const Array& y) : value(0.0) {
+    if (!given.is_array()) {
+      least = greatest = given.number().real();
+      require_tolerance(op, name, least);
+      value = least;
+      return;
+    }
+    const Array& array = given.array();
+    bool broadcasts = array.ndim() <= y.ndim();
+    for (int axis = -array.ndim(); axis < 0 && broadcasts; ++axis) {
+      broadcasts = array.shape(axis) == 1 || array.shape(axis) == y.shape(axis);
+    }
+    require(broadcasts, "{}: {} must be a number, or broadcast to y0's shape {}; got {}", op, name, y.shape(),
+            array.shape());
+    if (array.size() > 0 && !array.device().info().offline) {
+      require_tolerance(op, name, least = min(array).item().real());
+      require_tolerance(op, name, greatest = max(array).item().real());
+    }
+    value = array.astype(real_dtype(y.dtype())).to(y.device());
   }
-  const Array& array = given.array();
-  bool broadcasts = array.ndim() <= y.ndim();
-  for (int axis = -array.ndim(); axis < 0 && broadcasts; ++axis) {
-    broadcasts = array.shape(axis) == 1 || array.shape(axis) == y.shape(axis);
+
+  Operand within(double low, double high) const {
+    if (!value.is_array()) return std::clamp(least, low, high);
+    return least >= low && greatest <= high ? value : Operand(minimum(maximum(value, low), high));
   }
-  require(broadcasts, "{}: {} must be a number, or broadcast to y0's shape {}; got {}", op, name, y.shape(),
-          array.shape());
-  if (array.size() > 0 && !array.device().info().offline) {
-    for (const Array& extreme : {min(array), max(array)}) require_tolerance(op, name, extreme.item().real());
-  }
-  return array.astype(real_dtype(y.dtype())).to(y.device());
-}
+
+  Operand value;
+  double least = 1;
+  double greatest = 1;
+};
 
 bool is_finite(const Array& y) { return y.device().info().offline || all(isfinite(y)).item<bool>(); }
 
 class SystemSolver {
  public:
   SystemSolver(const ArrayFunction& f, const Array& y0, TimeSpan t_span, const SystemOptions& options)
-      : timeline_(op, t_span, TimeOptions::of(options), float64),
+      : timeline_(op, t_span, TimeOptions::of(options), float64, float64),
         progress_(options.progress),
         slopes_(op, f),
         y_(initial_state(y0)),
-        rtol_(checked_tolerance("rtol", options.rtol, y_)),
-        atol_(checked_tolerance("atol", options.atol, y_)) {
+        range_(op, tableau_, y_.dtype()),
+        given_rtol_("rtol", options.rtol, y_),
+        given_atol_("atol", options.atol, y_),
+        rtol_(given_rtol_.within(range_.least_rtol, ToleranceRange::greatest_rtol)),
+        atol_(given_atol_.within(range_.least_atol, range_.greatest_atol)) {
+    timeline_.warn_if_blurred(op);
     Shape shape = y_.shape();
     shape.insert(0, std::ssize(timeline_.outputs));
     ys_ = empty(shape, {y_.dtype(), y_.device()});
@@ -71,17 +91,24 @@ class SystemSolver {
   Solution solve() {
     for (; output_ < timeline_.initial_outputs; ++output_) ys_.select(0, output_).assign(y_);
     Status status = Status::done;
-    if (time_ < timeline_.end()) status = tableau_.is_adaptive() ? run_adaptive() : run_fixed();
+    if (time_ < timeline_.end() && tableau_.is_adaptive()) {
+      const Array y0 = y_;
+      range_.check_rtol(given_rtol_.least);
+      status = run_adaptive();
+      if (given_rtol_.least == 0) range_.check_atol(given_rtol_.value, given_atol_.value, y0, y_);
+    } else if (time_ < timeline_.end()) {
+      status = run_fixed();
+    }
     ys_.slice(0, output_).assign(std::numeric_limits<double>::quiet_NaN());
     if (progress_) progress_(1);
     const Device device = y_.device();
-    return {y_, ys_, full({}, timeline_.direction * time_, {real_dtype(y_.dtype()), device}),
+    return {y_, ys_, full({}, timeline_.callers_time(time_), {real_dtype(y_.dtype()), device}),
             full({}, steps_, {int32, device}), full({}, static_cast<int>(status), {int32, device})};
   }
 
  private:
   Array f(const Leg& leg, double time, const Array& state) {
-    return slopes_(timeline_.direction * std::max(std::min(time, leg.latest), leg.earliest), state);
+    return slopes_(timeline_.callers_time(std::max(std::min(time, leg.latest), leg.earliest)), state);
   }
 
   ArrayStep step_to(const Leg& leg, double to, const Array& slope) {
@@ -201,6 +228,9 @@ class SystemSolver {
   const warploom::ode::Progress& progress_;
   Slopes slopes_;
   Array y_;
+  ToleranceRange range_;
+  Tolerance given_rtol_;
+  Tolerance given_atol_;
   Operand rtol_;
   Operand atol_;
   Array ys_;

@@ -8,6 +8,7 @@
 #include "ops/common/arrays.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
+#include "warploom/elementwise.hpp"
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/launch.hpp"
 #include "warploom/kernel/workgroup.hpp"
@@ -46,7 +47,7 @@ Expr look_up_in(const Expr& x, int rows, const Column& xp, const Column& fp) {
   const Expr x1 = xp(row + 1);
   const Expr f0 = fp(row);
   const Expr f1 = fp(row + 1);
-  const Expr between = fma((x - x0) / (x1 - x0), f1 - f0, f0);
+  const Expr between = fma(cast((x - x0) / (x1 - x0), f0.dtype()), f1 - f0, f0);
   return select(x >= x1, f1, select(x <= x0, f0, between));
 }
 
@@ -97,10 +98,18 @@ Expr Tables::look_up(const Expr& x, const Array& xp, const Array& fp) {
     return
         [this, first = std::exchange(length_, length_ + rows)](const Expr& row) { return buffer_.load(row + first); };
   };
-  const Column xs = add(xp);
+  Column xs = add(xp);
+  const bool is_wide = x.dtype() == float64 && dtype_ == float32;
+  if (is_wide) {
+    // As for the t of a span far from 0. A second column has the digits that float32 drops.
+    const Array exact = xp.astype(float64);
+    xs = [high = xs, low = add(exact - exact.astype(float32))](const Expr& row) {
+      return cast(high(row), float64) + low(row);
+    };
+  }
   const Column fs = add(fp);
   require(length_ <= 2 * max_rows, "interp: one right-hand side's tables may have 2^28 rows in all");
-  return look_up_in(cast(x, dtype_), rows, xs, fs);
+  return look_up_in(is_wide ? x : cast(x, dtype_), rows, xs, fs);
 }
 
 void Tables::write(const Array& buffer) const {

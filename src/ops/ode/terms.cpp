@@ -51,11 +51,19 @@ int cost_of(const ir::Instruction& instruction) {
 }  // namespace
 
 int cost_of(const kernel::Function& f, const DeviceInfo& device) {
-  const auto inlined = [&](std::span<const Expr> x) { return f(x, std::array{kernel::input("tables", x[0].dtype())}); };
+  const auto inlined = [&](std::span<const Expr> x) { return f(x, std::array{kernel::input("tables", x[1].dtype())}); };
   const lang::Outline expanded = lang::trace_outline("f", device, f.argument_types(), inlined, lang::Calls::expanded);
   int cost = 0;
   ir::for_each_instruction(expanded.code, [&](const auto& each) { cost += cost_of(each); });
   return cost;
+}
+
+bool is_used(const Expr& x, const kernel::Exprs& terms) {
+  const Id id = lang::lower(x);
+  bool used = std::ranges::any_of(terms, [&](const Expr& term) { return lang::lower(term) == id; });
+  ir::for_each_instruction(lang::Trace::current().kernel(),
+                           [&](const auto& each) { used |= std::ranges::count(each.operands, id) > 0; });
+  return used;
 }
 
 Expr Scales::take_from(const Expr& term) {

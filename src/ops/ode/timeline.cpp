@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/require.hpp"
+#include "core/warning.hpp"
 
 namespace warploom::ops::ode {
 namespace {
@@ -15,17 +16,7 @@ constexpr double grid_slack = 1e-6;
 
 double rounded(double time, DType dtype) { return dtype == float32 ? static_cast<float>(time) : time; }
 
-/// The next number of this dtype on one side, passing over the subnormal ones, which devices may flush.
-template <class Real>
-double neighbour(double time, int side) {
-  using Limits = std::numeric_limits<Real>;
-  const auto value = static_cast<Real>(time);
-  return value == 0 ? side * Limits::min() : std::nextafter(value, side * Limits::infinity());
-}
-
-double neighbour(double time, int side, DType dtype) {
-  return dtype == float32 ? neighbour<float>(time, side) : neighbour<double>(time, side);
-}
+double epsilon(DType dtype) { return dtype == float32 ? 0x1p-23 : 0x1p-52; }
 
 void check(std::string_view op, TimeSpan span, const TimeOptions& options, bool is_adaptive, DType dtype) {
   require(std::isfinite(rounded(span.t0, dtype)) && std::isfinite(rounded(span.t1, dtype)) &&
@@ -35,10 +26,6 @@ void check(std::string_view op, TimeSpan span, const TimeOptions& options, bool 
   require(!options.dt || (*options.dt > 0 && std::isfinite(*options.dt)),
           "{}: dt must be positive and finite, also when integrating backward; got {}", op, options.dt.value_or(0));
   require(options.max_step > 0, "{}: max_step must be positive; got {}", op, options.max_step);
-  const double furthest = std::max(std::abs(span.t0), std::abs(span.t1));
-  require(!is_adaptive || options.max_step >= SmallestStep(dtype).at(furthest),
-          "{}: max_step {} is too small for {} times near {}; start nearer to t = 0, or use float64", op,
-          options.max_step, dtype, furthest);
   require(options.step_limit >= 1 && options.step_limit <= std::numeric_limits<int>::max(),
           "{}: step_limit must be from 1 to 2^31 - 1; got {}", op, options.step_limit);
   require(options.t_eval.size() <= max_times && options.tstops.size() <= max_times,
@@ -49,36 +36,80 @@ void check(std::string_view op, TimeSpan span, const TimeOptions& options, bool 
 
 }  // namespace
 
-Timeline::Timeline(std::string_view op, TimeSpan span, const TimeOptions& options, DType dtype)
-    : method(parse_method(op, options.method)), direction(span.t1 < span.t0 ? -1 : 1), max_step(options.max_step) {
+Resolution::Resolution(double furthest, double length, DType dtype, DType widest)
+    : time_dtype(dtype),
+      lengths_from_zero(length > 0 ? furthest / length : 0),
+      per_stop(epsilon(dtype)),
+      // Devices may flush subnormal numbers.
+      least(dtype == float32 ? std::numeric_limits<float>::min() : std::numeric_limits<double>::min()) {
+  if (lengths_from_zero > 256) time_dtype = widest;
+  // Where it costs little, the margin also covers a jump whose time f takes from a parameter, which is rounded.
+  per_origin = 2 * (is_coarse(dtype) ? epsilon(time_dtype) : epsilon(dtype));
+}
+
+bool Resolution::is_coarse(DType dtype) const { return lengths_from_zero * epsilon(dtype) > 1e-3; }
+
+Timeline::Timeline(std::string_view op, TimeSpan span, const TimeOptions& options, DType dtype, DType widest)
+    : method(parse_method(op, options.method)),
+      span(span),
+      resolution(std::max(std::abs(span.t0), std::abs(span.t1)), std::abs(span.t1 - span.t0), dtype, widest),
+      direction(span.t1 < span.t0 ? -1 : 1),
+      max_step(options.max_step),
+      dtype_(dtype) {
   const bool is_adaptive = tableau_of(method).is_adaptive();
   check(op, span, options, is_adaptive, dtype);
   step_limit = static_cast<int>(options.step_limit);
   dt = std::min(options.dt.value_or(0), max_step);
+  if (std::abs(span.t0) > far_from_zero * std::abs(span.t1 - span.t0)) origin = span.t0;
+  start = kept(inner(span.t0));
+  lay_out_legs(options.tstops);
+  lay_out_outputs(op, options.t_eval);
+  require(!is_adaptive || max_step >= SmallestStep(dtype).at(std::max(std::abs(start), std::abs(end()))),
+          "{}: max_step {} is too small for {} times in the span ({}, {}); cut it into shorter solves, or use float64",
+          op, max_step, dtype, span.t0, span.t1);
+}
 
-  // A fixed grid is laid out on the host, so its times need no rounding.
-  const auto inner = [&](double t) { return direction * (is_adaptive ? rounded(t, dtype) : t); };
-  start = inner(span.t0);
-  const double finish = inner(span.t1);
+// A fixed grid is laid out on the host, so its times need no rounding.
+double Timeline::kept(double time) const { return tableau_of(method).is_adaptive() ? rounded(time, dtype_) : time; }
 
+void Timeline::lay_out_legs(std::span<const double> tstops) {
   std::vector<double> stops;
-  for (const double t : options.tstops) {
-    if (inner(t) > start && inner(t) < finish) stops.push_back(inner(t));
+  for (const double t : tstops) {
+    if (std::isfinite(rounded(inner(t), dtype_))) stops.push_back(inner(t));
   }
   std::sort(stops.begin(), stops.end());
-  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
-  double earliest = start;
-  for (const double stop : stops) {
-    legs.push_back({stop, earliest, neighbour(stop, -1, dtype)});
-    earliest = neighbour(stop, 1, dtype);
-  }
-  legs.push_back({finish, earliest, finish});
 
-  for (const double t : options.t_eval) {
-    // An end that was rounded to float32, as by `linspace`, still counts as that end.
-    const auto is_near = [&](double edge) { return static_cast<float>(edge) == t; };
-    const double time = std::clamp(inner(t), start, finish);
-    require(time == inner(t) || is_near(span.t0) || is_near(span.t1),
+  const double finish = kept(inner(span.t1));
+  Leg leg{finish, start, finish};
+  double before = inner(span.t0);
+  for (const double exact : stops) {
+    const double stop = kept(exact);
+    const double margin = resolution.margin(std::abs(stop), std::abs(origin));
+    if (stop + margin <= start || stop - margin >= finish) continue;
+    if (has_stops && exact - before > 1e-12 * std::abs(exact)) {
+      blurs_stops |= std::abs((rounded(exact, dtype_) - rounded(before, dtype_)) / (exact - before) - 1) > 0.125;
+    }
+    has_stops = true;
+    before = exact;
+    if (stop >= finish) {
+      leg.latest = std::min(leg.latest, stop - margin);
+      continue;
+    }
+    if (stop > (legs.empty() ? start : legs.back().end)) legs.push_back({stop, leg.earliest, stop - margin});
+    leg.earliest = stop + margin;
+  }
+  legs.push_back(leg);
+}
+
+void Timeline::lay_out_outputs(std::string_view op, std::span<const double> t_eval) {
+  for (const double t : t_eval) {
+    // What rounds to an end counts as that end, as does an end that was rounded to float32, as by `linspace`.
+    const auto is_near = [&](double edge) {
+      return static_cast<float>(edge) == t ||
+             (!resolution.is_coarse(dtype_) && rounded(edge, dtype_) == rounded(t, dtype_));
+    };
+    const double time = std::clamp(kept(inner(t)), start, end());
+    require(time == kept(inner(t)) || is_near(span.t0) || is_near(span.t1),
             "{}: t_eval must lie within the time span ({}, {}); t_eval[{}] is {}", op, span.t0, span.t1, outputs.size(),
             t);
     require(outputs.empty() || time >= outputs.back(),
@@ -86,6 +117,20 @@ Timeline::Timeline(std::string_view op, TimeSpan span, const TimeOptions& option
             outputs.size(), t);
     outputs.push_back(time);
     initial_outputs += static_cast<int>(time == start);
+  }
+}
+
+void Timeline::warn_if_blurred(std::string_view op) const {
+  if (resolution.is_coarse(resolution.time_dtype)) {
+    warn(
+        fmt::format("{}: f gets t as {}, which can hardly tell the times from {} to {} apart; count time from the "
+                    "start of the span",
+                    op, resolution.time_dtype, span.t0, span.t1));
+  } else if (blurs_stops) {
+    warn(
+        fmt::format("{}: some tstops are too close together for {} times, so what f does between them is missed or "
+                    "stretched; start a new solve there, or use float64",
+                    op, dtype_));
   }
 }
 
@@ -130,11 +175,5 @@ FixedGrid::Burst FixedGrid::next(int most_steps) {
   if (lands) ++leg_;
   return burst;
 }
-
-void require_tolerance(std::string_view op, std::string_view name, double value) {
-  require(value >= 0 && std::isfinite(value), "{}: {} must be finite and not negative; got {}", op, name, value);
-}
-
-double least_atol(DType dtype) { return real_dtype(dtype) == float32 ? 0x1p-125 : 0x1p-1021; }
 
 }  // namespace warploom::ops::ode

@@ -7,7 +7,7 @@
 #include "ops/ode/tableau.hpp"
 #include "warploom/ode.hpp"
 
-// The times of a solve. Inside the solvers time always increases: it is the caller's t multiplied by `direction`.
+// The times of a solve. Inside the solvers time always increases, and the caller's t is origin + direction * time.
 namespace warploom::ops::ode {
 
 using warploom::ode::Status;
@@ -36,15 +36,45 @@ struct TimeOptions {
   }
 };
 
+/// A span whose start is this many times its length from 0 has its origin there, which keeps the times' digits.
+inline constexpr double far_from_zero = 2;
+
+/// How well f can tell the times of a span apart.
+struct Resolution {
+  /// `widest` is the dtype that t may take if `dtype` is too narrow for a span this far from 0.
+  Resolution(double furthest, double length, DType dtype, DType widest);
+
+  /// That of f's t.
+  DType time_dtype;
+  /// Whether neighbouring numbers of this dtype are a thousandth of the span apart.
+  bool is_coarse(DType dtype) const;
+
+  /// f is evaluated this far to either side of a stop: one or two numbers of t.
+  template <class Number>
+  Number margin(const Number& stop_magnitude, const Number& origin_magnitude) const {
+    return stop_magnitude * per_stop + (origin_magnitude * per_origin + least);
+  }
+
+  double lengths_from_zero;
+  double per_stop, per_origin, least;
+};
+
 struct Timeline {
-  /// Checks the options. `dtype` is the one in which f gets its t.
-  Timeline(std::string_view op, TimeSpan span, const TimeOptions& options, DType dtype);
+  /// Checks the options. `dtype` is the one in which time is kept.
+  Timeline(std::string_view op, TimeSpan span, const TimeOptions& options, DType dtype, DType widest);
 
   Method method;
+  TimeSpan span;
+  Resolution resolution;
   int direction;
+  double origin = 0;
   double start = 0;
   /// At least one.
   std::vector<Leg> legs;
+  /// Also at the ends of the span.
+  bool has_stops = false;
+  /// Whether rounding changes the time between two stops noticeably.
+  bool blurs_stops = false;
   std::vector<double> outputs;
   /// How many of them lie at the start.
   int initial_outputs = 0;
@@ -55,6 +85,18 @@ struct Timeline {
 
   double end() const { return legs.back().end; }
   double fraction(double time) const { return (time - start) / (end() - start); }
+  double callers_time(double time) const { return time == end() ? span.t1 : origin + direction * time; }
+  /// For an f that depends on t.
+  void warn_if_blurred(std::string_view op) const;
+
+ private:
+  /// As the method keeps it.
+  double kept(double time) const;
+  double inner(double t) const { return direction * (t - origin); }
+  void lay_out_legs(std::span<const double> tstops);
+  void lay_out_outputs(std::string_view op, std::span<const double> t_eval);
+
+  DType dtype_;
 };
 
 /// An adaptive step is at least max(relative * |t|, absolute): a few of t's last places.
@@ -94,10 +136,5 @@ class FixedGrid {
   int steps_ = 0;
   int output_;
 };
-
-/// Refuses a tolerance that is negative or not finite.
-void require_tolerance(std::string_view op, std::string_view name, double value);
-/// Keeps an error's scale from being 0.
-double least_atol(DType dtype);
 
 }  // namespace warploom::ops::ode
