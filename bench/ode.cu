@@ -92,3 +92,55 @@ extern "C" __global__ void dopri5(const State* y0, const real* rhos, State* y, i
   integrate(attempt, [&] { k1 = k7; }, control, control.first_step(f, s, k1), end, s, status[i]);
   y[i] = s;
 }
+
+/// Rodas5P on Robertson's problem, with its Jacobian written out.
+extern "C" __global__ void rodas5(const State* y0, const State* rates, State* y, int* status, int systems, real end,
+                                  real rtol, real atol) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= systems) return;
+  const State p = rates[i];
+  const auto f = [p](State s) {
+    const real slow = p.x * s.x, middle = p.z * s.y * s.z, fast = p.y * s.y * s.y;
+    return State{middle - slow, slow - middle - fast, fast};
+  };
+  const auto attempt = [&](State s, real h, State& next) {
+    // I / (gamma h) - J = LU. The Jacobian's last row has one entry.
+    const real per_h = 1 / h, shift = per_h * real(1 / 0.21193756319429014);
+    const real j01 = p.z * s.z, j02 = p.z * s.y, j21 = 2 * p.y * s.y;
+    const real r0 = 1 / (shift + p.x), l10 = p.x * r0;
+    const real r1 = 1 / (shift + j01 + j21 - l10 * j01), u12 = l10 * j02 - j02, l21 = j21 * r1;
+    const real r2 = 1 / (shift - l21 * u12);
+    const auto solve = [&](State b) {
+      const real second = b.y + l10 * b.x;
+      const real z = (b.z + l21 * second) * r2, y = (second + u12 * z) * r1;
+      return State{(b.x + j01 * y + j02 * z) * r0, y, z};
+    };
+    const auto stage = [&](State at, State coupled) { return solve(f(at) + per_h * coupled); };
+    const State k1 = solve(f(s));
+    const State k2 = stage(s + 3 * k1, -14.155112264123755 * k1);
+    const State k3 = stage(s + 2.849394379747939 * k1 + 0.45842242204463923 * k2,
+                           -17.97296035885952 * k1 - 2.859693295451294 * k2);
+    const State k4 = stage(s - 6.954028509809101 * k1 + 2.489845061869568 * k2 - 10.358996098473584 * k3,
+                           147.12150275711716 * k1 - 1.41221402718213 * k2 + 71.68940251302358 * k3);
+    const State k5 = stage(
+        s + 2.8029986275628964 * k1 + 0.5072464736228206 * k2 - 0.3988312541770524 * k3 - 0.04721187230404641 * k4,
+        165.43517024871676 * k1 - 0.4592823456491126 * k2 + 42.90938336958603 * k3 - 5.961986721573306 * k4);
+    next = s - 7.502846399306121 * k1 + 2.561846144803919 * k2 - 11.627539656261098 * k3 - 0.18268767659942256 * k4 +
+           0.030198172008377946 * k5;
+    const State k6 = stage(next, 24.854864614690072 * k1 - 3.0009227002832186 * k2 + 47.4931110020768 * k3 +
+                                     5.5814197821558125 * k4 - 0.6610691825249471 * k5);
+    next = next + k6;
+    const State k7 = stage(next, 30.91273214028599 * k1 - 3.1208243349937974 * k2 + 77.79954646070892 * k3 +
+                                     34.28646028294783 * k4 - 19.097331116725623 * k5 - 28.087943162872662 * k6);
+    next = next + k7;
+    const State k8 = stage(next, 37.80277123390563 * k1 - 3.2571969029072276 * k2 + 112.26918849496327 * k3 +
+                                     66.9347231244047 * k4 - 40.06618937091002 * k5 - 54.66780262877968 * k6 -
+                                     9.48861652309627 * k7);
+    next = next + k8;
+    return k8;
+  };
+  State s = y0[i];
+  const Control control{rtol, atol};
+  integrate(attempt, [] {}, control, control.first_step(f, s, f(s)), end, s, status[i]);
+  y[i] = s;
+}

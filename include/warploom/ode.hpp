@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -13,7 +14,7 @@
 #include "warploom/math.hpp"
 #include "warploom/operand.hpp"
 
-// Initial value problems, by explicit Runge-Kutta methods:
+// Initial value problems, by explicit Runge-Kutta methods and, for stiff systems, Rosenbrock methods:
 //
 //     const auto pendulum = [](auto t, auto y, auto p) { return std::array{y[1], -p[0] * wl::sin(y[0])}; };
 //     const wl::ode::Solution solution = wl::ode::solve(pendulum, y0, {0, 10}, {.params = stiffness});
@@ -21,7 +22,8 @@ namespace warploom {
 
 /// Interpolates linearly in the table (xp, fp), whose xp must increase, and holds its end values outside it.
 Array interp(const Array& x, const Array& xp, const Array& fp, const OutOptions& options = {});
-/// The same, inside the right-hand side of `ode::solve`. The table's values are read at each solve.
+/// The same, inside the right-hand side of `ode::solve`. The table's values are read at each solve. xp and fp may
+/// each be [systems, rows], which gives every system a table of its own.
 Expr interp(const Expr& x, const Array& xp, const Array& fp);
 
 }  // namespace warploom
@@ -35,7 +37,7 @@ struct TimeSpan {
 };
 
 /// The values in `Solution::status`.
-enum class Status : std::uint8_t { done, out_of_steps, step_too_small, not_finite };
+enum class Status : std::uint8_t { done, out_of_steps, step_too_small, not_finite, stopped_by_event, chattering };
 
 struct Solution {
   /// The last state reached. It is finite if y0 is.
@@ -46,6 +48,45 @@ struct Solution {
   Array t;
   Array steps;
   Array status;
+
+  /// With events: [systems, events, max_events] and [systems, events, max_events, n], the times of each event and the
+  /// states before its action, NaN where unused; and [systems, events], how often each fired (int32).
+  Array t_events{};
+  Array y_events{};
+  Array event_counts{};
+
+  /// With sensitivities: the derivatives of y, [systems, n, m] and [systems, n, n], and those of ys,
+  /// [systems, times, n, m] and [systems, times, n, n].
+  Array dy_dparams{};
+  Array dy_dy0{};
+  Array dys_dparams{};
+  Array dys_dy0{};
+
+  /// For each system, whether it is done or was stopped by an event.
+  Array success() const;
+
+  /// For `auto [y, ys, t, steps, status] = solve(...)`.
+  template <std::size_t I>
+  Array& get() {
+    return std::get<I>(std::tie(y, ys, t, steps, status));
+  }
+  template <std::size_t I>
+  const Array& get() const {
+    return std::get<I>(std::tie(y, ys, t, steps, status));
+  }
+};
+
+using RightHandSide = std::function<std::vector<Expr>(const Expr& t, std::span<const Expr> y, std::span<const Expr> p)>;
+
+/// Something that happens where `g` crosses zero. Both functions are traced, as the right-hand side is.
+struct Event {
+  std::function<Expr(const Expr& t, std::span<const Expr> y, std::span<const Expr> p)> g;
+  /// Whether the system stops there, after any action.
+  bool terminal = false;
+  /// Positive for rising crossings only, negative for falling ones, and 0 for both.
+  int direction = 0;
+  /// Gives the state to go on from.
+  RightHandSide action{};
 };
 
 /// Gets the fraction done, between launches and at the end. It may throw to stop the solve.
@@ -54,39 +95,54 @@ using Progress = std::function<void(double)>;
 struct SolveOptions {
   /// [systems, m] or [m].
   Array params{};
-  /// "rk4", "dopri5" or "tsit5".
+  /// "rk4", "dopri5" or "tsit5"; for stiff systems "rodas5" or "rosenbrock23".
   std::string method = "dopri5";
   /// The step of rk4. For the others, the first step to try, which is otherwise chosen for each system.
   std::optional<double> dt{};
   /// Each is a number, or an array with one for each equation.
   Operand rtol = 1e-3;
   Operand atol = 1e-6;
-  /// Times within the span, in its order, at which to interpolate the solution. They change no step.
+  /// Times within the span, in its order, at which to interpolate the solution. They change no explicit step.
   std::vector<double> t_eval{};
   double max_step = std::numeric_limits<double>::infinity();
   /// Times that steps land on, where f may jump.
   std::vector<double> tstops{};
   std::int64_t step_limit = 100000;
   Progress progress{};
+  std::vector<Event> events{};
+  /// How many times of each event are stored. Later ones still act, and are counted.
+  std::int64_t max_events = 16;
+  /// Whether to find the derivatives of y and ys by params and y0.
+  bool sensitivities = false;
 };
 
 inline constexpr int max_equations = 64;
 
-using RightHandSide = std::function<std::vector<Expr>(const Expr& t, std::span<const Expr> y, std::span<const Expr> p)>;
-
 /// Integrates many independent systems, each in a thread of its own. y0 is [systems, n] or [n]. `f` is traced once a
 /// call, and a kernel is compiled only for an `f` that computes something new.
 Solution solve(const RightHandSide& f, const Array& y0, TimeSpan t_span, const SolveOptions& options = {});
+/// With a span for each system: `t_spans` is [systems, 2]. `t_eval` may rise or fall, and is NaN outside a system's
+/// span.
+Solution solve(const RightHandSide& f, const Array& y0, const Array& t_spans, const SolveOptions& options = {});
 
-/// For an `f` that returns its terms in another container, such as a std::array.
+/// For an `f` or an action that returns its terms in another container, such as a std::array.
 template <class Function>
-  requires(!std::is_convertible_v<const Function&, RightHandSide>)
-Solution solve(const Function& f, const Array& y0, TimeSpan t_span, const SolveOptions& options = {}) {
-  const RightHandSide as_vector = [&](const Expr& t, std::span<const Expr> y, std::span<const Expr> p) {
+RightHandSide as_right_hand_side(Function f) {
+  return [f](const Expr& t, std::span<const Expr> y, std::span<const Expr> p) {
     const auto terms = f(t, y, p);
     return std::vector<Expr>(terms.begin(), terms.end());
   };
-  return solve(as_vector, y0, t_span, options);
+}
+
+template <class Function>
+  requires(!std::is_convertible_v<const Function&, RightHandSide>)
+Solution solve(const Function& f, const Array& y0, TimeSpan t_span, const SolveOptions& options = {}) {
+  return solve(as_right_hand_side(std::cref(f)), y0, t_span, options);
+}
+template <class Function>
+  requires(!std::is_convertible_v<const Function&, RightHandSide>)
+Solution solve(const Function& f, const Array& y0, const Array& t_spans, const SolveOptions& options = {}) {
+  return solve(as_right_hand_side(std::cref(f)), y0, t_spans, options);
 }
 
 /// As in SolveOptions, but an array of tolerances broadcasts to y0's shape.
@@ -120,3 +176,10 @@ Array error_estimate(const Operand& y1, const Operand& y2, const Operand& rtol, 
                      const OutOptions& options = {});
 
 }  // namespace warploom::ode
+
+template <>
+struct std::tuple_size<warploom::ode::Solution> : std::integral_constant<std::size_t, 5> {};
+template <std::size_t I>
+struct std::tuple_element<I, warploom::ode::Solution> {
+  using type = warploom::Array;
+};

@@ -46,14 +46,39 @@ std::vector<Id> record_call(Trace& trace, Primitive primitive, std::string text,
                       parts);
 }
 
+/// From the bytes of the code and not its listing, since a solve traces its function at every call.
 Fingerprint identify(const Outline& outline) {
-  std::string text = to_string(outline.code);
-  for (const auto* types : {&outline.argument_types, &outline.result_types}) {
-    for (const ValueType& type : *types) text += fmt::format("{} {},", type.dtype, static_cast<int>(type.firmness));
-    text += ';';
+  std::string bytes;
+  const auto add = [&](const auto&... numbers) {
+    (bytes.append(reinterpret_cast<const char*>(&numbers), sizeof numbers), ...);
+  };
+  const auto add_all = [&](const auto& list) {
+    add(list.size());
+    for (const auto& each : list) add(each);
+  };
+  const ir::Kernel& code = outline.code;
+  ir::for_each_instruction(code, [&](const ir::Instruction& instruction) {
+    add(instruction.op, instruction.target, instruction.bits);
+    add_all(instruction.results);
+    add_all(instruction.operands);
+    for (const Id block : {instruction.body, instruction.otherwise})
+      add(block == ir::none ? -1 : std::ssize(code.blocks[block]));
+  });
+  add_all(code.values);
+  add_all(outline.result_parts);
+  add(code.memories.size(), code.snippets.size(), outline.argument_types.size(), outline.result_types.size());
+  for (const ir::Memory& memory : code.memories) {
+    add(memory.space, memory.dtype, memory.length, memory.alignment, memory.writable, memory.streaming);
   }
-  for (const Id part : outline.result_parts) text += fmt::format(" %{}", part);
-  return fingerprint(text);
+  for (const ir::Snippet& snippet : code.snippets) {
+    add(snippet.pure, snippet.touches_memory);
+    add_all(snippet.text);
+    add_all(snippet.updated);
+  }
+  for (const auto* types : {&outline.argument_types, &outline.result_types}) {
+    for (const ValueType& type : *types) add(type.dtype, type.firmness);
+  }
+  return fingerprint(bytes);
 }
 
 }  // namespace

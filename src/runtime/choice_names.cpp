@@ -23,7 +23,7 @@ constexpr std::string_view names =
     "linalg.jacobi_size linalg.panel_rows linalg.panel_width linalg.tile_rows "
     "matmul matmul.band_rows matmul.parts matmul.portable_tile matmul.sharing matmul.streaming matmul.team "
     "matmul.thin_rows matmul.tile "
-    "ode.burst ode.stage_loop ode.steps_per_launch ode.threads ode.unroll "
+    "ode.burst ode.dense_lu ode.stage_loop ode.steps_per_launch ode.threads ode.unroll "
     "optim.conclude optim.lamb.hold optim.lamb.threads optim.lamb.tile optim.lamb.unroll optim.lamb.waits "
     "optim.measure.threads optim.measure.tile optim.measure.unroll optim.slots optim.threads optim.tile optim.unroll "
     "pairwise pairwise.portable_tile "

@@ -8,7 +8,12 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "report"), [("lorenz", "--systems=9", "9 systems solved"), ("heat", "--points=24", "status 0")]
+    ("name", "size", "report"),
+    [
+        ("lorenz", "--systems=9", "9 systems solved"),
+        ("heat", "--points=24", "status 0"),
+        ("kinetics", "--starts=4", "within 10% of the truth"),
+    ],
 )
 def test_it_solves_and_draws(name, size, report, tmp_path, monkeypatch, capsys):
     pytest.importorskip("matplotlib")

@@ -109,6 +109,7 @@ def test_nor_a_long_adaptive_one(device):
     assert solution.y.item() == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:ode.solve. 1 of 70 systems ran out of steps")
 @pytest.mark.parametrize("method", KERNELS)
 def test_failures_leave_their_neighbours_alone(device, method):
     healthy = np.array([[0, -rate, 0] for rate in np.linspace(0.1, 3, 70)], np.float32)

@@ -1,5 +1,7 @@
 // Loads and stores as links. Whole vectors go straight between memory and the processor's registers, and the rest by
 // way of a buffer. Highway compiles this file once for each instruction set.
+#include <algorithm>
+
 #include "backends/cpu/access.hpp"
 #include "backends/cpu/fuse.hpp"
 
@@ -61,6 +63,8 @@ struct AccessLinks<Stored, std::index_sequence<k...>> {
   HWY_NOINLINE static void gather(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame,
                                   Handed<k>... x) {
     Lane* buffer = static_cast<Lane*>(frame.buffer);
+    // Idle lanes compute too, and stale bits are often subnormal numbers, which take a hundred times as long.
+    if (!B::is_dense(frame, lane)) std::fill_n(buffer, B::lanes, 0);
     move_block<false, pattern>(link, lane, frame, buffer);
     ((x = hn::BitCast(Floats(), hn::LoadU(D(), buffer + k * width))), ...);
     B::hand_on(link, slots, lane, frame, x...);

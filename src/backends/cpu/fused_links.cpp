@@ -1,4 +1,6 @@
 // Highway compiles this file once for each instruction set.
+#include <algorithm>
+
 #include "backends/cpu/fuse.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -76,6 +78,8 @@ struct Siblings<Stored, pattern, half, std::index_sequence<k...>> {
                                   Handed<k>... x) {
     for (int n = 0; n < sibling_count; ++n) {
       Lane* block = own_block(++link, lane, frame);
+      // As for a single load, idle lanes get zeros.
+      if (!B::is_dense(frame, lane)) std::fill_n(block, B::lanes, 0);
       for (std::size_t first = 0; first < B::lanes; first += piece) {
         move_lanes<piece, Stored, false, pattern>(*link, frame, static_cast<int>(lane + first), block + first);
       }

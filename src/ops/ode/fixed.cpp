@@ -66,7 +66,10 @@ class FixedKernel {
       system_.time = BurstRow(system_, 0).start;
       system_.next_output = first_output_;
     };
-    system_.run({.start = [] {}, .resume = resume, .advance = [&] { advance(); }});
+    const auto start = [&] {
+      if (spec_.batch.has_outputs) system_.emit_until(first_output_, read(system_.y));
+    };
+    system_.run({.start = start, .resume = resume, .advance = [&] { advance(); }});
   }
 
  private:
@@ -83,7 +86,7 @@ class FixedKernel {
       const Expr early_enough = spec_.has_stops || c == 1 ? kernel::min(exact, burst.latest) : exact;
       return spec_.has_stops ? kernel::max(early_enough, burst.earliest) : early_enough;
     };
-    const Slope f = [&](const Point& at) { return system_.f(at.time, at.state); };
+    const Slope f = [&](const Point& at) { return system_.f(at); };
     return take_step(tableau_, {f, spec_.batch.inlining, time, factors}, read(system_.y));
   }
 
@@ -157,7 +160,7 @@ void fixed_kernel(const FixedSpec& spec) { FixedKernel(spec).trace(); }
 
 }  // namespace
 
-void solve_fixed(const Batch& batch) {
+void solve_fixed(const Batch& batch, const Scales& scales) {
   const Timeline& timeline = batch.timeline;
   const Device device = batch.device();
   // Beside a costly step, a test after each is nothing, and long bursts would need a second copy of its code.
@@ -166,7 +169,7 @@ void solve_fixed(const Batch& batch) {
   // Measured on an H100 with the Lorenz system.
   const int turns = batch.spec.dtype == float64 && cost <= 100 ? 16 : 8;
   const int unroll = runtime::choose("ode.unroll", cost <= 200 && device.info().is_gpu ? turns : 1, {1, 2, 4, 8, 16});
-  const FixedSpec spec{batch.spec, burst_steps > 1, timeline.has_stops, unroll, batch.scales.positions};
+  const FixedSpec spec{batch.spec, burst_steps > 1, !timeline.stops.empty(), unroll, scales.positions};
 
   const Array work = batch.make_work(std::int64_t{bursts_per_launch} * BurstRow::length + std::ssize(timeline.outputs));
   // Steps round by their place in a burst, so bursts depend on the problem alone, and launches take them whole.
@@ -187,12 +190,12 @@ void solve_fixed(const Batch& batch) {
       reached = burst.end;
     }
     rows.insert(rows.end(), offsets.begin(), offsets.end());
-    batch.upload(work, rows);
+    upload_reals(batch.part_of(work, 0, std::ssize(rows)), rows);
 
     const std::optional<Status> outcome = grid.outcome();
     Arguments arguments = batch.arguments(work, resumes);
     arguments.insert(arguments.end(), {bursts, first_output, outcome ? code(*outcome) : running});
-    for (const double scale : batch.scales.values) {
+    for (const double scale : scales.values) {
       if (scale != 1) arguments.emplace_back(scale);
       for (const double weight : leading_weights(tableau_of(timeline.method))) {
         arguments.emplace_back(timeline.direction * timeline.dt * weight * scale);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/ode/terms.hpp"
+
 namespace warploom::ops::ode {
 namespace {
 
@@ -25,7 +27,9 @@ WeightedSum::WeightedSum(const Weights& weights, std::span<const Exprs> k) {
       continue;
     }
     for (std::size_t i = 0; i < terms.size(); ++i) {
-      terms[i] = kernel::fma(k[stage][i], weights[stage] / factor, terms[i]);
+      // A constant factor of the slope joins the weight, which saves its own multiplication.
+      const auto [scale, rest] = as_product(k[stage][i]);
+      terms[i] = kernel::fma(rest, scale * weights[stage] / factor, terms[i]);
     }
   }
 }
@@ -53,6 +57,8 @@ Point evaluate_in_turn(const Slope& f, Inlining inlining, int count, const Exprs
   const auto make_state = [&](std::string_view name) { return make_vars(static_cast<int>(like.size()), zero, name); };
   const Var<> time(zero, "stage_time");
   const Vars state = make_state("stage");
+  const Vars addend = make_state("stage_addend");
+  bool has_addend = false;
   std::vector<Vars> results;
   for (int turn = 0; turn < count; ++turn) results.push_back(make_state("stage_slope"));
   const Vars& latest = results.back();
@@ -65,9 +71,12 @@ Point evaluate_in_turn(const Slope& f, Inlining inlining, int count, const Exprs
         const Point point = next(known);
         time = point.time;
         assign(state, point.state);
+        has_addend = !point.addend.empty();
+        for (std::size_t i = 0; i < point.addend.size(); ++i)
+          addend[i] = point.addend[i].defined() ? point.addend[i] : zero;
       });
     }
-    assign(latest, f({time, read(state)}));
+    assign(latest, f({time, read(state), has_addend ? read(addend) : Exprs()}));
   }
   for (const Vars& result : results) slopes.push_back(read(result));
   return {time, read(state)};
@@ -97,8 +106,38 @@ Exprs interpolate(const Tableau& tableau, const Step& step, const Expr& h, const
     }
   }
   Exprs state;
-  for (std::size_t i = 0; i < change.size(); ++i) state.push_back(kernel::fma(h, change[i], step.y[i]));
+  for (std::size_t i = 0; i < change.size(); ++i)
+    state.push_back(tableau.is_implicit() ? step.y[i] + change[i] : kernel::fma(h, change[i], step.y[i]));
   return state;
+}
+
+Polynomial::Polynomial(const Tableau& tableau, const Exprs& y, const Step& step, const Expr& h) : coefficients_{y} {
+  for (std::size_t power = 0; power < tableau.dense[0].size(); ++power) {
+    Weights weights;
+    for (const auto& stage : tableau.dense) weights.push_back(stage[power]);
+    const WeightedSum sum(weights, step.k);
+    if (sum.terms.empty()) return;
+    Exprs& coefficient = coefficients_.emplace_back();
+    for (const Expr& term : sum.terms)
+      coefficient.push_back(term * (tableau.is_implicit() ? sum.factor : h * sum.factor));
+  }
+}
+
+Exprs Polynomial::at(const Expr& fraction) const {
+  Exprs value = coefficients_.back();
+  for (std::size_t power = coefficients_.size() - 1; power-- > 0;) {
+    for (std::size_t i = 0; i < value.size(); ++i) value[i] = kernel::fma(value[i], fraction, coefficients_[power][i]);
+  }
+  return value;
+}
+
+Exprs Polynomial::derivative(const Expr& fraction) const {
+  Exprs value = coefficients_.back();
+  for (int power = static_cast<int>(coefficients_.size()) - 2; power > 0; --power) {
+    const Expr factor = fraction * ((power + 1.0) / power);
+    for (std::size_t i = 0; i < value.size(); ++i) value[i] = kernel::fma(value[i], factor, coefficients_[power][i]);
+  }
+  return value;
 }
 
 }  // namespace warploom::ops::ode

@@ -7,7 +7,7 @@
 #include "ops/ode/tableau.hpp"
 #include "warploom/kernel/control.hpp"
 
-// One step of any explicit Runge-Kutta method, on a state held in a thread's registers.
+// The stages and interpolants of Runge-Kutta methods, on a state held in a thread's registers.
 namespace warploom::ops::ode {
 
 using kernel::Exprs;
@@ -16,6 +16,8 @@ using kernel::Exprs;
 struct Point {
   Expr time;
   Exprs state;
+  /// What a Rosenbrock stage adds to f. An undefined one is zero.
+  Exprs addend{};
 };
 using Slope = std::function<Exprs(const Point&)>;
 
@@ -49,7 +51,7 @@ struct Stages {
   StepFactors factors;
 };
 
-/// `slope` is f at the start, or empty if that is not yet known.
+/// Of an explicit method. `slope` is f at the start, or empty if that is not yet known.
 Step take_step(const Tableau& tableau, const Stages& stages, const Exprs& y, const Exprs& slope = {});
 
 /// A weighted sum of slopes as factor * terms. Taking the first weight out leaves one multiply-add for each other, with
@@ -62,5 +64,19 @@ struct WeightedSum {
 
 /// The state at `offset` steps from the end of this one; the offset is from -1 to 0.
 Exprs interpolate(const Tableau& tableau, const Step& step, const Expr& h, const Expr& offset);
+
+/// The same interpolant in powers of the fraction of the step, for when it is evaluated many times. Its rounding errors
+/// shrink toward the step's start.
+class Polynomial {
+ public:
+  Polynomial(const Tableau& tableau, const Exprs& y, const Step& step, const Expr& h);
+  Exprs at(const Expr& fraction) const;
+  /// By the fraction.
+  Exprs derivative(const Expr& fraction) const;
+
+ private:
+  /// From the constant one up.
+  std::vector<Exprs> coefficients_;
+};
 
 }  // namespace warploom::ops::ode

@@ -82,6 +82,9 @@ class SystemSolver {
         given_atol_("atol", options.atol, y_),
         rtol_(given_rtol_.within(range_.least_rtol, ToleranceRange::greatest_rtol)),
         atol_(given_atol_.within(range_.least_atol, range_.greatest_atol)) {
+    require<Unsupported>(!tableau_.is_implicit(),
+                         "{}: {} needs the Jacobian of a traced f; use ode.solve, which takes up to {} equations", op,
+                         tableau_.name, warploom::ode::max_equations);
     timeline_.warn_if_blurred(op);
     Shape shape = y_.shape();
     shape.insert(0, std::ssize(timeline_.outputs));
@@ -96,6 +99,8 @@ class SystemSolver {
       range_.check_rtol(given_rtol_.least);
       status = run_adaptive();
       if (given_rtol_.least == 0) range_.check_atol(given_rtol_.value, given_atol_.value, y0, y_);
+      if (status == Status::out_of_steps && y_.size() <= warploom::ode::max_equations)
+        timeline_.suggest_stiff_method(op, 1, 1);
     } else if (time_ < timeline_.end()) {
       status = run_fixed();
     }
@@ -177,7 +182,7 @@ class SystemSolver {
     if (!std::isfinite(speed + bend)) return trial;
     const double fastest = std::max(speed, bend);
     return std::min(100 * trial,
-                    fastest <= 1e-15 ? std::max(trial * 1e-3, 1e-6) : std::pow(0.01 / fastest, control::exponent));
+                    fastest <= 1e-15 ? std::max(trial * 1e-3, 1e-6) : std::pow(0.01 / fastest, tableau_.exponent));
   }
 
   Status run_adaptive() {
@@ -206,7 +211,7 @@ class SystemSolver {
       const double error = scaled_norm(to - time_, tableau_.error, step.k, {rtol_, atol_, y_, step.y});
       if (y_.device().info().offline) break;
 
-      const double ideal = std::isfinite(error) ? control::safety * std::pow(error, -control::exponent) : 0;
+      const double ideal = std::isfinite(error) ? control::safety * std::pow(error, -tableau_.exponent) : 0;
       const double next_size = (to - time_) * std::clamp(ideal, control::least_factor, growth_limit);
       if (error <= 1) {
         accept(step, to);

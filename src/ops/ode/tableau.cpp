@@ -1,5 +1,7 @@
 #include "ops/ode/tableau.hpp"
 
+#include <numbers>
+
 #include "core/require.hpp"
 
 namespace warploom::ops::ode {
@@ -63,19 +65,84 @@ Tableau tsitouras() {
                     {0, 1.5, -4, 2.5}}};
 }
 
+/// Shampine and Reichelt's pair of orders 2 and 3 (The MATLAB ODE Suite, 1997), with its interpolant of order 2.
+Tableau shampine_reichelt() {
+  constexpr double d = 1 / (2 + std::numbers::sqrt2);
+  constexpr double e = 6 + std::numbers::sqrt2;
+  const Weights b = {1 / d, 1 / d};
+  return {.name = "rosenbrock23",
+          .c = {0, 0.5, 1},
+          .a = {{}, {0.5 / d}, b},
+          .b = b,
+          .error = {1 / (6 * d), (e - 2) / (6 * d), 1 / (6 * d)},
+          .dense = {{1 / d, 0, 0, 0}, {-2 / (1 - 2 * d), 1 / (d * (1 - 2 * d)), 0, 0}, {0, 0, 0, 0}},
+          .exponent = 1.0 / 3,
+          .gamma = d,
+          .coupling = {{}, {-1 / d}, {-2 / d, -e / d}},
+          .drift = {d, 0, -d}};
+}
+
+/// Steinebach's Rodas5P (2023), of orders 5 and 4, with its interpolant of order 4.
+Tableau rodas() {
+  const Weights b = {
+      -7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256, 0.030198172008377946, 1, 1, 1};
+  const auto first_of_b = [&](int count) { return Weights(b.begin(), b.begin() + count); };
+  // A stage's weight at theta is theta * (b + (1 - theta) * (h1 + theta * (h2 + theta * h3))).
+  const auto dense = [&](int stage, double h1, double h2, double h3) {
+    return std::array{b[stage] + h1, h2 - h1, h3 - h2, -h3};
+  };
+  return {
+      .name = "rodas5",
+      .c = {0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664, 1, 1, 1},
+      .a = {{},
+            {3},
+            {2.849394379747939, 0.45842242204463923},
+            {-6.954028509809101, 2.489845061869568, -10.358996098473584},
+            {2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641},
+            first_of_b(5),
+            first_of_b(6),
+            first_of_b(7)},
+      .b = b,
+      .error = {0, 0, 0, 0, 0, 0, 0, 1},
+      .dense = {dense(0, 25.948786856663858, -9.91568850695171, 11.419903575922262),
+                dense(1, -2.5579724845846235, -0.9689944594115154, 2.8879645146136994),
+                dense(2, 10.433815404888879, 3.0438037242978453, 72.92137995996029),
+                dense(3, -2.3679251022685204, -24.495224566215796, 80.12511834622643),
+                dense(4, 0.524948541321073, 20.176138334709044, -52.072871366152654),
+                dense(5, 1.1241088310450404, 15.98066361424651, -59.78993625266729),
+                dense(6, 0.4272876194431874, -6.789040303419874, -0.15582684282751913),
+                dense(7, -0.17202221070155493, -6.710236069923372, 4.883087185713722)},
+      .gamma = 0.21193756319429014,
+      .coupling = {{},
+                   {-14.155112264123755},
+                   {-17.97296035885952, -2.859693295451294},
+                   {147.12150275711716, -1.41221402718213, 71.68940251302358},
+                   {165.43517024871676, -0.4592823456491126, 42.90938336958603, -5.961986721573306},
+                   {24.854864614690072, -3.0009227002832186, 47.4931110020768, 5.5814197821558125, -0.6610691825249471},
+                   {30.91273214028599, -3.1208243349937974, 77.79954646070892, 34.28646028294783, -19.097331116725623,
+                    -28.087943162872662},
+                   {37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047, -40.06618937091002,
+                    -54.66780262877968, -9.48861652309627}},
+      .drift = {0.21193756319429014, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069,
+                0, 0, 0}};
+}
+
 }  // namespace
 
 const Tableau& tableau_of(Method method) {
-  static const Tableau tableaus[] = {classic(), dormand_prince(), tsitouras()};
+  static const Tableau tableaus[] = {classic(), dormand_prince(), tsitouras(), shampine_reichelt(), rodas()};
   return tableaus[static_cast<int>(method)];
 }
 
 Method parse_method(std::string_view op, std::string_view name) {
-  for (const Method method : {Method::rk4, Method::dopri5, Method::tsit5}) {
+  for (const Method method : {Method::rk4, Method::dopri5, Method::tsit5, Method::rosenbrock23, Method::rodas5}) {
     if (tableau_of(method).name == name) return method;
   }
-  fail(R"({}: method must be "rk4", "dopri5" or "tsit5", not "{}"{})", op, name,
-       name == "RK45" ? R"(; SciPy's RK45 is "dopri5")" : "");
+  std::string_view advice;
+  if (name == "RK45") advice = R"(; SciPy's RK45 is "dopri5")";
+  if (name == "Radau" || name == "BDF" || name == "LSODA") advice = R"(; for a stiff system use "rodas5")";
+  fail(R"({}: method must be "rk4", "dopri5" or "tsit5", or for stiff systems "rodas5" or "rosenbrock23", not "{}"{})",
+       op, name, advice);
 }
 
 }  // namespace warploom::ops::ode

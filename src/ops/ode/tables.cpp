@@ -13,6 +13,7 @@
 #include "warploom/kernel/launch.hpp"
 #include "warploom/kernel/workgroup.hpp"
 #include "warploom/ode.hpp"
+#include "warploom/views.hpp"
 
 namespace warploom {
 namespace ops::ode {
@@ -22,18 +23,26 @@ using namespace kernel;
 
 constexpr std::int64_t max_rows = std::int64_t{1} << 28;
 
-thread_local Tables* collecting = nullptr;
+thread_local Tables::Collector* collecting = nullptr;
 
-void check_table(DType x, const Array& xp, const Array& fp) {
-  require(xp.ndim() == 1 && xp.shape() == fp.shape() && xp.size() >= 1 && xp.size() <= max_rows,
-          "interp: xp and fp must have one axis and the same length, from 1 to 2^28; got {} and {}", xp.shape(),
-          fp.shape());
+void check_table(DType x, const Array& xp, const Array& fp, bool may_have_systems) {
+  if (may_have_systems && (xp.ndim() == 2 || fp.ndim() == 2)) {
+    const auto is_column = [&](const Array& column) { return column.ndim() == 1 || column.ndim() == 2; };
+    require(
+        is_column(xp) && is_column(fp) && xp.shape(-1) == fp.shape(-1) && xp.shape(-1) >= 1 && xp.shape(-1) <= max_rows,
+        "interp: xp and fp must each be [rows] or [systems, rows], with the same length, from 1 to 2^28; got {} and {}",
+        xp.shape(), fp.shape());
+  } else {
+    require(xp.ndim() == 1 && xp.shape() == fp.shape() && xp.size() >= 1 && xp.size() <= max_rows,
+            "interp: xp and fp must have one axis and the same length, from 1 to 2^28; got {} and {}", xp.shape(),
+            fp.shape());
+  }
   require(!is_complex(x) && !is_complex(xp.dtype()) && !is_complex(fp.dtype()),
           "interp: x, xp and fp must be real; got {}, {} and {}", x, xp.dtype(), fp.dtype());
 }
 
 int padded_rows(const Array& column) {
-  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(column.size(), 2))));
+  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(column.shape(-1), 2))));
 }
 
 using Column = std::function<Expr(const Expr& row)>;
@@ -86,45 +95,77 @@ void upload_reals(const Array& destination, std::span<const double> values) {
   }
 }
 
-Tables::Collector::Collector(Tables& tables) : outer_(std::exchange(collecting, &tables)) {}
+std::vector<double> download_reals(const Array& source) {
+  const auto download = [&](auto values) {
+    runtime::download(source, std::as_writable_bytes(std::span(values)));
+    return std::vector<double>(values.begin(), values.end());
+  };
+  return source.dtype() == float64 ? download(std::vector<double>(source.size()))
+                                   : download(std::vector<float>(source.size()));
+}
+
+Tables::Collector::Collector(Tables& tables, const Expr& own_start)
+    : tables_(tables), own_start_(own_start), outer_(std::exchange(collecting, this)) {}
 Tables::Collector::~Collector() { collecting = outer_; }
 
-Expr Tables::look_up(const Expr& x, const Array& xp, const Array& fp) {
-  check_table(x.dtype(), xp, fp);
-  if (columns_.empty()) buffer_ = input("tables", dtype_);
-  const int rows = padded_rows(xp);
-  const auto add = [&](const Array& column) -> Column {
-    columns_.push_back(column);
-    return
-        [this, first = std::exchange(length_, length_ + rows)](const Expr& row) { return buffer_.load(row + first); };
+Expr Tables::Collector::look_up(const Expr& x, const Array& xp, const Array& fp) {
+  check_table(x.dtype(), xp, fp, true);
+  if (!buffer_) buffer_ = input("tables", tables_.dtype_);
+  const auto loader = [&](const Array& column, std::int64_t place) -> Column {
+    const Expr first = column.ndim() == 2 ? own_start_ + place : Expr(place);
+    return [this, first](const Expr& row) { return buffer_->load(row + first); };
   };
-  Column xs = add(xp);
-  const bool is_wide = x.dtype() == float64 && dtype_ == float32;
-  if (is_wide) {
-    // As for the t of a span far from 0. A second column has the digits that float32 drops.
-    const Array exact = xp.astype(float64);
-    xs = [high = xs, low = add(exact - exact.astype(float32))](const Expr& row) {
+  Column xs = loader(xp, tables_.add(xp));
+  // As for the t of a span far from 0.
+  const bool is_wide = x.dtype() == float64 && tables_.dtype_ == float32;
+  if (is_wide && xp.dtype() != float32) {
+    xs = [high = xs, low = loader(xp, tables_.add_remainder(xp))](const Expr& row) {
       return cast(high(row), float64) + low(row);
     };
   }
-  const Column fs = add(fp);
-  require(length_ <= 2 * max_rows, "interp: one right-hand side's tables may have 2^28 rows in all");
-  return look_up_in(is_wide ? x : cast(x, dtype_), rows, xs, fs);
+  const Column fs = loader(fp, tables_.add(fp));
+  return look_up_in(is_wide ? x : cast(x, tables_.dtype_), padded_rows(xp), xs, fs);
 }
 
-void Tables::write(const Array& buffer) const {
+std::int64_t Tables::add(const Array& column) {
+  const bool is_own = column.ndim() == 2;
+  (is_own ? own_ : shared_).push_back(column);
+  std::int64_t& total = is_own ? own_length_ : shared_length_;
+  const std::int64_t place = std::exchange(total, total + padded_rows(column));
+  require(length(1) <= 2 * max_rows, "interp: one right-hand side's tables may have 2^28 rows in all");
+  return place;
+}
+
+std::int64_t Tables::add_remainder(const Array& column) {
+  const Array exact = column.astype(float64);
+  return add(exact - exact.astype(float32));
+}
+
+void Tables::write(const Array& buffer, std::int64_t first_system, std::int64_t systems) const {
+  const auto fill = [&](const Array& padded, const Array& column) {
+    const Array values = column.device() == buffer.device() ? column : column.astype(dtype_).to(buffer.device());
+    padded.slice(-1, 0, values.shape(-1)).assign(values);
+    padded.slice(-1, values.shape(-1)).assign(values.slice(-1, -1));
+  };
   std::int64_t first = 0;
-  for (const Array& column : columns_) {
+  for (const Array& column : shared_) {
     const Array padded = buffer.slice(0, first, first + padded_rows(column));
     if (column.device() == buffer.device()) {
-      padded.slice(0, 0, column.size()).assign(column);
-      padded.slice(0, column.size()).assign(column.slice(0, -1));
+      fill(padded, column);
     } else {
       std::vector<double> values = column.to("cpu").to_vector<double>();
       values.resize(padded.size(), double{values.back()});
       upload_reals(padded, values);
     }
     first += padded.size();
+  }
+  if (own_.empty()) return;
+  const Array own = reshape(buffer.slice(0, shared_length_, length(systems)), {systems, own_length_});
+  first = 0;
+  for (const Array& column : own_) {
+    const Array rows = column.shape(0) == 1 ? column : column.slice(0, first_system, first_system + systems);
+    fill(own.slice(1, first, first + padded_rows(column)), rows);
+    first += padded_rows(column);
   }
 }
 
@@ -142,7 +183,7 @@ Array interp(const Array& x, const Array& xp, const Array& fp, const OutOptions&
   using namespace ops::ode;
   const runtime::OpEntry entry("interp", x, xp, fp, options.out);
   if (entry) return entry.result();
-  check_table(x.dtype(), xp, fp);
+  check_table(x.dtype(), xp, fp, false);
   const Device device = common_device("interp", {x, xp, fp});
   const DType dtype = promote_types(promote_types(x.dtype(), float32), promote_types(xp.dtype(), fp.dtype()));
   require_arithmetic("interp", device, dtype);

@@ -2,15 +2,17 @@
 
 #include <vector>
 
-#include "warploom/kernel/function.hpp"
+#include "warploom/kernel/value.hpp"
 
-// What the solvers learn from f's code.
+// What the solvers learn from f's code, while it is being traced.
 namespace warploom::ops::ode {
 
-/// Roughly its machine instructions.
-int cost_of(const kernel::Function& f, const DeviceInfo& device);
-/// Whether x is among these terms, or anything has been computed from it.
-bool is_used(const Expr& x, const kernel::Exprs& terms);
+struct Product {
+  double scale = 1;
+  Expr rest;
+};
+/// Splits off a moderate constant by which the whole term was multiplied or divided, if there is one.
+Product as_product(const Expr& term);
 
 /// The constants by which whole terms of f are multiplied or divided, as in 10 * (y[1] - y[0]). A fixed step multiplies
 /// each term by its size anyway, so they join that, which saves an operation and its rounding at every stage.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/require.hpp"
 #include "core/warning.hpp"
@@ -11,17 +12,10 @@ namespace {
 
 /// Kernels keep positions in these lists as float32.
 constexpr std::size_t max_times = std::size_t{1} << 24;
-/// A time within this fraction of a fixed step from the grid counts as on it, so that 0.7 is 7 steps of 0.1.
-constexpr double grid_slack = 1e-6;
 
 double rounded(double time, DType dtype) { return dtype == float32 ? static_cast<float>(time) : time; }
 
-double epsilon(DType dtype) { return dtype == float32 ? 0x1p-23 : 0x1p-52; }
-
-void check(std::string_view op, TimeSpan span, const TimeOptions& options, bool is_adaptive, DType dtype) {
-  require(std::isfinite(rounded(span.t0, dtype)) && std::isfinite(rounded(span.t1, dtype)) &&
-              std::isfinite(rounded(span.t1 - span.t0, dtype)),
-          "{}: the time span must be finite in {}; got ({}, {})", op, dtype, span.t0, span.t1);
+void check(std::string_view op, const TimeOptions& options, bool is_adaptive) {
   require(is_adaptive || options.dt, "{}: {} takes fixed steps, so it needs dt", op, options.method);
   require(!options.dt || (*options.dt > 0 && std::isfinite(*options.dt)),
           "{}: dt must be positive and finite, also when integrating backward; got {}", op, options.dt.value_or(0));
@@ -36,60 +30,84 @@ void check(std::string_view op, TimeSpan span, const TimeOptions& options, bool 
 
 }  // namespace
 
-Resolution::Resolution(double furthest, double length, DType dtype, DType widest)
-    : time_dtype(dtype),
-      lengths_from_zero(length > 0 ? furthest / length : 0),
-      per_stop(epsilon(dtype)),
-      // Devices may flush subnormal numbers.
-      least(dtype == float32 ? std::numeric_limits<float>::min() : std::numeric_limits<double>::min()) {
-  if (lengths_from_zero > 256) time_dtype = widest;
+Resolution::Resolution(Extent extent, DType dtype, DType widest)
+    : extent(extent), time_dtype(extent.longest > 0 && extent.furthest > 256 * extent.longest ? widest : dtype) {
+  margin.per_stop = epsilon(dtype);
   // Where it costs little, the margin also covers a jump whose time f takes from a parameter, which is rounded.
-  per_origin = 2 * (is_coarse(dtype) ? epsilon(time_dtype) : epsilon(dtype));
+  margin.per_origin = 2 * epsilon(is_coarse(dtype) ? time_dtype : dtype);
+  // Devices may flush subnormal numbers.
+  margin.least = dtype == float32 ? std::numeric_limits<float>::min() : std::numeric_limits<double>::min();
 }
 
-bool Resolution::is_coarse(DType dtype) const { return lengths_from_zero * epsilon(dtype) > 1e-3; }
-
-Timeline::Timeline(std::string_view op, TimeSpan span, const TimeOptions& options, DType dtype, DType widest)
+Timeline::Timeline(OptionsOnly /*tag*/, std::string_view op, Extent extent, const TimeOptions& options, DType dtype,
+                   DType widest)
     : method(parse_method(op, options.method)),
-      span(span),
-      resolution(std::max(std::abs(span.t0), std::abs(span.t1)), std::abs(span.t1 - span.t0), dtype, widest),
-      direction(span.t1 < span.t0 ? -1 : 1),
+      resolution(extent, dtype, widest),
+      dt(std::min(options.dt.value_or(0), options.max_step)),
       max_step(options.max_step),
+      step_limit(static_cast<int>(options.step_limit)),
       dtype_(dtype) {
-  const bool is_adaptive = tableau_of(method).is_adaptive();
-  check(op, span, options, is_adaptive, dtype);
-  step_limit = static_cast<int>(options.step_limit);
-  dt = std::min(options.dt.value_or(0), max_step);
-  if (std::abs(span.t0) > far_from_zero * std::abs(span.t1 - span.t0)) origin = span.t0;
+  check(op, options, tableau_of(method).is_adaptive());
+}
+
+Timeline::Timeline(std::string_view op, TimeSpan t_span, const TimeOptions& options, DType dtype, DType widest)
+    : Timeline(OptionsOnly(), op, {std::max(std::abs(t_span.t0), std::abs(t_span.t1)), std::abs(t_span.t1 - t_span.t0)},
+               options, dtype, widest) {
+  span = t_span;
+  require(std::isfinite(rounded(span.t0, dtype)) && std::isfinite(rounded(span.t1, dtype)) &&
+              std::isfinite(rounded(span.t1 - span.t0, dtype)),
+          "{}: the time span must be finite in {}; got ({}, {})", op, dtype, span.t0, span.t1);
+  direction = span.t1 < span.t0 ? -1 : 1;
+  if (std::abs(span.t0) > far_from_zero * resolution.extent.longest) origin = span.t0;
   start = kept(inner(span.t0));
-  lay_out_legs(options.tstops);
+  find_stops(options.tstops);
+  lay_out_legs();
   lay_out_outputs(op, options.t_eval);
-  require(!is_adaptive || max_step >= SmallestStep(dtype).at(std::max(std::abs(start), std::abs(end()))),
-          "{}: max_step {} is too small for {} times in the span ({}, {}); cut it into shorter solves, or use float64",
-          op, max_step, dtype, span.t0, span.t1);
+  check_max_step(op, std::max(std::abs(start), std::abs(end())));
+}
+
+Timeline::Timeline(std::string_view op, Extent extent, const TimeOptions& options, DType dtype, DType widest)
+    : Timeline(OptionsOnly(), op, extent, options, dtype, widest) {
+  require(std::isfinite(rounded(extent.furthest, dtype)) && std::isfinite(rounded(extent.longest, dtype)),
+          "{}: every time span must be finite in {}", op, dtype);
+  check_max_step(op, extent.longest);
+  find_stops(options.tstops);
+  outputs.assign(options.t_eval.begin(), options.t_eval.end());
+  outputs_fall = !outputs.empty() && outputs.back() < outputs.front();
+  if (outputs_fall) std::ranges::reverse(outputs);
+  const auto is_finite = [&](double t) { return std::isfinite(rounded(t, dtype)); };
+  require(std::ranges::all_of(outputs, is_finite) && std::ranges::is_sorted(outputs),
+          "{}: t_eval must be finite in {}, and in rising or falling order", op, dtype);
+}
+
+void Timeline::check_max_step(std::string_view op, double furthest) const {
+  require(!tableau_of(method).is_adaptive() || max_step >= SmallestStep(dtype_).at(furthest),
+          "{}: max_step {} is too small for {} times over a span of {}; cut it into shorter solves, or use float64", op,
+          max_step, dtype_, resolution.extent.longest);
 }
 
 // A fixed grid is laid out on the host, so its times need no rounding.
 double Timeline::kept(double time) const { return tableau_of(method).is_adaptive() ? rounded(time, dtype_) : time; }
 
-void Timeline::lay_out_legs(std::span<const double> tstops) {
-  std::vector<double> stops;
+void Timeline::find_stops(std::span<const double> tstops) {
   for (const double t : tstops) {
     if (std::isfinite(rounded(inner(t), dtype_))) stops.push_back(inner(t));
   }
   std::sort(stops.begin(), stops.end());
+}
 
+void Timeline::lay_out_legs() {
   const double finish = kept(inner(span.t1));
   Leg leg{finish, start, finish};
   double before = inner(span.t0);
-  for (const double exact : stops) {
+  for (const double exact : std::exchange(stops, {})) {
     const double stop = kept(exact);
     const double margin = resolution.margin(std::abs(stop), std::abs(origin));
     if (stop + margin <= start || stop - margin >= finish) continue;
-    if (has_stops && exact - before > 1e-12 * std::abs(exact)) {
+    if (!stops.empty() && exact - before > 1e-12 * std::abs(exact)) {
       blurs_stops |= std::abs((rounded(exact, dtype_) - rounded(before, dtype_)) / (exact - before) - 1) > 0.125;
     }
-    has_stops = true;
+    stops.push_back(stop);
     before = exact;
     if (stop >= finish) {
       leg.latest = std::min(leg.latest, stop - margin);
@@ -122,16 +140,26 @@ void Timeline::lay_out_outputs(std::string_view op, std::span<const double> t_ev
 
 void Timeline::warn_if_blurred(std::string_view op) const {
   if (resolution.is_coarse(resolution.time_dtype)) {
-    warn(
-        fmt::format("{}: f gets t as {}, which can hardly tell the times from {} to {} apart; count time from the "
-                    "start of the span",
-                    op, resolution.time_dtype, span.t0, span.t1));
+    warn(fmt::format(
+        "{}: f gets t as {}, which can hardly tell times near {:g} apart in a span of {:g}; count time from "
+        "the start of the span",
+        op, resolution.time_dtype, resolution.extent.furthest, resolution.extent.longest));
   } else if (blurs_stops) {
     warn(
         fmt::format("{}: some tstops are too close together for {} times, so what f does between them is missed or "
                     "stretched; start a new solve there, or use float64",
                     op, dtype_));
   }
+}
+
+void Timeline::suggest_stiff_method(std::string_view op, std::int64_t stopped, std::int64_t systems) const {
+  const Tableau& tableau = tableau_of(method);
+  if (stopped == 0 || tableau.is_implicit() || !tableau.is_adaptive()) return;
+  if (step_limit * max_step < resolution.extent.longest) return;
+  warn(fmt::format(
+      R"({}: {} of {} systems ran out of steps under {}. If they are stiff, use ode.solve's method "rodas5"; )"
+      "else raise step_limit, which is {}",
+      op, stopped, systems, tableau.name, step_limit));
 }
 
 double SmallestStep::at(double time) const { return std::max(relative * std::abs(time), absolute); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
@@ -39,43 +40,66 @@ struct TimeOptions {
 /// A span whose start is this many times its length from 0 has its origin there, which keeps the times' digits.
 inline constexpr double far_from_zero = 2;
 
-/// How well f can tell the times of a span apart.
-struct Resolution {
-  /// `widest` is the dtype that t may take if `dtype` is too narrow for a span this far from 0.
-  Resolution(double furthest, double length, DType dtype, DType widest);
+/// The gap between 1 and the next number.
+constexpr double epsilon(DType dtype) { return dtype == float32 ? 0x1p-23 : 0x1p-52; }
+/// Stands for infinity, which shader compilers need not keep.
+constexpr double never(DType dtype) {
+  return dtype == float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+}
 
-  /// That of f's t.
-  DType time_dtype;
-  /// Whether neighbouring numbers of this dtype are a thousandth of the span apart.
-  bool is_coarse(DType dtype) const;
-
-  /// f is evaluated this far to either side of a stop: one or two numbers of t.
-  template <class Number>
-  Number margin(const Number& stop_magnitude, const Number& origin_magnitude) const {
+/// f is evaluated this far to either side of a stop: one or two numbers of t.
+template <class Number>
+struct Margin {
+  Number per_stop, per_origin, least;
+  Number operator()(const Number& stop_magnitude, const Number& origin_magnitude) const {
     return stop_magnitude * per_stop + (origin_magnitude * per_origin + least);
   }
+};
 
-  double lengths_from_zero;
-  double per_stop, per_origin, least;
+/// Of one span, or of all the systems' spans.
+struct Extent {
+  /// From 0.
+  double furthest = 0;
+  double longest = 0;
+};
+
+/// How well f can tell times apart.
+struct Resolution {
+  /// `widest` is the dtype that t may take if `dtype` is too narrow for a span this far from 0.
+  Resolution(Extent extent, DType dtype, DType widest);
+
+  /// Whether neighbouring numbers of this dtype are a thousandth of the span apart.
+  bool is_coarse(DType dtype) const {
+    return extent.longest > 0 && extent.furthest * epsilon(dtype) > 1e-3 * extent.longest;
+  }
+
+  Extent extent;
+  /// That of f's t.
+  DType time_dtype;
+  Margin<double> margin{};
 };
 
 struct Timeline {
   /// Checks the options. `dtype` is the one in which time is kept.
   Timeline(std::string_view op, TimeSpan span, const TimeOptions& options, DType dtype, DType widest);
+  /// For systems with spans of their own. It has no legs, and its stops and outputs are the caller's times.
+  Timeline(std::string_view op, Extent extent, const TimeOptions& options, DType dtype, DType widest);
 
   Method method;
-  TimeSpan span;
+  TimeSpan span{};
   Resolution resolution;
-  int direction;
+  int direction = 1;
   double origin = 0;
   double start = 0;
   /// At least one.
   std::vector<Leg> legs;
-  /// Also at the ends of the span.
-  bool has_stops = false;
+  /// In rising order, as the outputs are. They include those at the ends of the span.
+  std::vector<double> stops;
   /// Whether rounding changes the time between two stops noticeably.
   bool blurs_stops = false;
   std::vector<double> outputs;
+  /// Whether the caller gave them in the opposite order.
+  bool outputs_fall = false;
   /// How many of them lie at the start.
   int initial_outputs = 0;
   /// 0 asks for an automatic first step.
@@ -88,12 +112,19 @@ struct Timeline {
   double callers_time(double time) const { return time == end() ? span.t1 : origin + direction * time; }
   /// For an f that depends on t.
   void warn_if_blurred(std::string_view op) const;
+  /// For when some systems ran out of steps. Says nothing if the options alone explain that.
+  void suggest_stiff_method(std::string_view op, std::int64_t stopped, std::int64_t systems) const;
 
  private:
+  struct OptionsOnly {};
+  Timeline(OptionsOnly, std::string_view op, Extent extent, const TimeOptions& options, DType dtype, DType widest);
+
   /// As the method keeps it.
   double kept(double time) const;
   double inner(double t) const { return direction * (t - origin); }
-  void lay_out_legs(std::span<const double> tstops);
+  void find_stops(std::span<const double> tstops);
+  void lay_out_legs();
+  void check_max_step(std::string_view op, double furthest) const;
   void lay_out_outputs(std::string_view op, std::span<const double> t_eval);
 
   DType dtype_;
@@ -107,6 +138,9 @@ struct SmallestStep {
   double relative;
   double absolute;
 };
+
+/// A time within this fraction of a fixed step from the grid counts as on it, so that 0.7 is 7 steps of 0.1.
+inline constexpr double grid_slack = 1e-6;
 
 /// The steps of a method of fixed steps: dt at a time from each stop, with a shorter one to land on the next.
 class FixedGrid {

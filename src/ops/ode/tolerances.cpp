@@ -16,7 +16,8 @@ void require_tolerance(std::string_view op, std::string_view name, double value)
 double least_atol(DType dtype) { return real_dtype(dtype) == float32 ? 0x1p-125 : 0x1p-1021; }
 
 ToleranceRange::ToleranceRange(std::string_view op, const Tableau& tableau, DType dtype)
-    : least_rtol(real_dtype(dtype) == float32 ? 1e-8 : 1e-17),
+    :  // A Rosenbrock method's weights reach 165, and magnify the noise.
+      least_rtol((real_dtype(dtype) == float32 ? 1e-8 : 1e-17) * (tableau.is_implicit() ? 100 : 1)),
       least_atol(ode::least_atol(dtype)),
       greatest_atol(real_dtype(dtype) == float32 ? 0x1p120 : 0x1p1000),
       op_(op),
