@@ -170,6 +170,18 @@ def test_a_gradient_is_one_kernel_and_a_sum_for_each_broadcast_argument(device):
     assert list(map(len, launches)) == [1, 2]
 
 
+@pytest.mark.parametrize("variant", ["registers", "portable"])
+def test_an_extreme_keeps_its_gradient_where_launches_round_differently(device, variant):
+    arguments = [np.random.default_rng(i).normal(size=shape).astype(np.float32) for i, shape in enumerate([(90, 9), 9])]
+
+    def function(xp, x, w):
+        product = x * w
+        return xp.max(product + w, axis=1, keepdims=True) * product
+
+    with wl.forced_plan({"fuse": variant}):
+        assert_derivatives(function, arguments)
+
+
 def test_arguments_beside_dropped_axes(device):
     x, target = np.random.default_rng(0).normal(size=(2, 4, 4)).astype(np.float32)
     assert_derivatives(lambda xp, x, t: (xp.logsumexp(x, axis=-1) - t) ** 2, [x, target[0]])

@@ -46,9 +46,13 @@ Expr of_extreme(const At& at, const Expr& loses) { return select(loses, 0, selec
 Expr of_greater(const At& at) { return of_extreme(at, at.own() < at.other()); }
 Expr of_lesser(const At& at) { return of_extreme(at, at.own() > at.other()); }
 
-Expr of_line_extreme(const At& at) {
-  const Expr ties = line_sum(cast(at.x == at.y, at.y.dtype()));
-  return select(at.x == at.y, at.over(ties), 0);
+/// Another launch may work x out again and round it otherwise, so the first extreme is also known by its position.
+Expr of_line_extreme(const At& at, std::string_view find_first) {
+  const Exprs marked{reduce_line(find_first, at.x, {int64})[0], constant(1, int32)};
+  const Expr is_first =
+      lang::call({.name = "only_at", .scope = lang::Primitive::Scope::element, .results = {int32}}, marked)[0];
+  const Expr shares = (at.x == at.y) | (is_first != 0);
+  return select(shares, at.over(line_sum(cast(shares, at.y.dtype()))), 0);
 }
 
 /// A constant as a literal, for which pow has short forms.
@@ -175,8 +179,8 @@ constexpr std::pair<std::string_view, Rule> rules[] = {
     {"gelu_tanh_backward", of_gelu_tanh_backward},
 
     {"line_sum", [](const At& at) { return at.t; }},
-    {"line_max", of_line_extreme},
-    {"line_min", of_line_extreme},
+    {"line_max", [](const At& at) { return of_line_extreme(at, "argmax"); }},
+    {"line_min", [](const At& at) { return of_line_extreme(at, "argmin"); }},
     {"line_norm", of_length},
     // The sum of exp(x - reference). Whatever is made of both does not depend on the reference, so that is held fixed.
     {"line_logsumexp", [](const At& at) { return at.t * exp(at.x - at.reference); }},

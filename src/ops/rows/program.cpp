@@ -58,8 +58,8 @@ Program::Program(const DeviceInfo& target, std::shared_ptr<const lang::Outline> 
     for (const ir::Instruction* instruction : phase.element_code) {
       const lang::Primitive* primitive = outline->called(*instruction);
       cost += primitive != nullptr && primitive->definition ? call_cost : 1;
-      uses_positions |= primitive != nullptr && !primitive->definition;
     }
+    uses_positions |= phase.uses_position;
   };
   for (const Stage& stage : stages) count(stage.phase);
   count(elements);
@@ -101,6 +101,8 @@ Phase Program::phase_of(const std::vector<Id>& wanted) const {
         add_once(phase.fields, static_cast<int>(std::ranges::find(fields, result) - fields.begin()));
       return false;
     }
+    const lang::Primitive* primitive = outline->called(instruction);
+    phase.uses_position |= primitive != nullptr && primitive->scope == lang::Primitive::Scope::element;
     if (instruction.op == ir::Op::parameter) add_once(phase.arguments, outline->argument_of(instruction));
     (per_line_[instruction.results[0]] ? phase.line_code : phase.element_code).push_back(&instruction);
     return true;
@@ -159,18 +161,20 @@ const Slice& Program::slice_of(const std::vector<Id>& wanted,
   for (const int argument : phase.arguments) types.push_back(outline->argument_types[argument]);
   for (const int field : phase.fields) types.push_back({outline->code.values[fields[field]]});
   types.push_back({int64, Firmness::number});
+  if (phase.uses_position) types.push_back({int64});
 
   const kernel::Function function(device, types, [&](std::span<const Expr> given) {
     lang::Inliner values(*outline, Exprs(arguments.size()));
     auto next = given.begin();
     for (const int argument : phase.arguments) values.set_argument(argument, *next++);
     for (const int field : phase.fields) values.set({&fields[field], 1}, {next++, 1});
-    const Provider length = [&](const lang::Primitive& primitive, const Exprs&) {
-      ensure(primitive.name == "length", "only the row kernel knows positions");
-      return *next;
+    const Provider provide = [&](const lang::Primitive& primitive, const Exprs& operands) {
+      if (primitive.name == "length") return next[0];
+      ensure(primitive.name == "only_at", "only the row kernel reads an element by its position");
+      return kernel::select(next[1] == operands[0], operands[1], 0);
     };
-    run(phase.line_code, values, length);
-    run(phase.element_code, values, length);
+    run(phase.line_code, values, provide);
+    run(phase.element_code, values, provide);
     return read(values);
   });
   return slices_.try_emplace(wanted, Slice{phase, function}).first->second;

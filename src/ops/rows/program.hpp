@@ -36,6 +36,7 @@ struct Phase {
   std::vector<int> arguments;
   /// Positions in the program's `fields`.
   std::vector<int> fields;
+  bool uses_position = false;
 };
 
 /// Statistics that do not wait for each other, and so share one pass over the line and one collective.
@@ -45,7 +46,7 @@ struct Stage {
 };
 
 /// A phase as a function for the elementwise and reduction engines. It takes the phase's arguments, then its fields,
-/// then the line's length.
+/// then the line's length and, if the phase uses that, the element's position.
 struct Slice {
   Phase phase;
   kernel::Function function;

@@ -23,7 +23,7 @@ struct Distribution {
   Expr reference, total;
 };
 
-/// These two only make results, never what a reduction takes. `position` is one int64 for the line, and within it.
+/// For these two, `position` is one int64 for the line, and within it. Only the row kernel can run the second.
 /// `value` at that position, and zero elsewhere.
 Expr only_at(const Expr& position, const Expr& value);
 /// The element at that position of the function's `argument`, which has this dtype.
