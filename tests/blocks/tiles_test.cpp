@@ -104,8 +104,9 @@ void attention_backward(const NoSpec& /*spec*/) {
   const SharedTile q = load("q"), k = load("k"), v = load("v"), grad = load("grad");
   const Buffer lse = input("lse", float32);
   barrier();
-  const auto product = [](int columns, const auto& a, const SharedTile& b) {
-    const Sums sums(whole_rows(columns));
+  const Sums::Staging staging{shared_memory(float32, 1024), 4096};
+  const auto product = [&](int columns, const auto& a, const SharedTile& b) {
+    const Sums sums(whole_rows(columns), staging);
     sums.mma(a, b);
     return sums.values();
   };

@@ -22,6 +22,11 @@ void copy_async(const Expr& shared_address, const Expr& global_address, const Ex
           .inputs = {shared_address, global_address, bytes}});
 }
 
+void copy_async_if(const Expr& condition, const Expr& shared_address, const Expr& global_address, const Expr& bytes) {
+  native({.text = "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }",
+          .inputs = {shared_address, global_address, bytes, cast(condition, int32)}});
+}
+
 void commit_copies() {
   if (has_cp_async(target())) native({.text = "cp.async.commit_group;"});
 }

@@ -24,6 +24,7 @@ inline bool has_cp_async(const DeviceInfo& device) {
 }
 /// Starts copying `bytes`, from 0 to 16, and fills the rest of the 16 with zeros. Both addresses are multiples of 16.
 void copy_async(const Expr& shared_address, const Expr& global_address, const Expr& bytes);
+void copy_async_if(const Expr& condition, const Expr& shared_address, const Expr& global_address, const Expr& bytes);
 void commit_copies();
 /// Waits until at most `pending` of this thread's committed groups are unfinished.
 void wait_for_copies(int pending);

@@ -100,12 +100,12 @@ void store(const SharedTile& destination, const Fragment& fragment) {
 
 Partition::ThreadShare Partition::share(const DeviceInfo& device) const {
   const MatrixUnit& hardware = unit.on(device);
-  const FragmentLayout layout = visible_layout(hardware);
-  const auto count = [&](int Step::* coordinate) {
-    return static_cast<int>(offsets_of(layout, coordinate, 1, 0).size());
-  };
-  return {rows / subgroups_down / hardware.rows * count(&Step::row),
-          columns / subgroups_across / hardware.columns * count(&Step::column), run_of(layout)};
+  const FragmentLayout staged = is_opaque(hardware) ? visible_layout(hardware) : FragmentLayout();
+  const FragmentLayout& layout = is_opaque(hardware) ? staged : hardware.sums;
+  const auto row_bits =
+      std::count_if(layout.slot_bits.begin(), layout.slot_bits.end(), [](Step step) { return step.row != 0; });
+  return {rows / subgroups_down / hardware.rows << row_bits,
+          columns / subgroups_across / hardware.columns * (layout.slots() >> row_bits), run_of(layout)};
 }
 
 int Partition::staging_bytes(const DeviceInfo& device) const {

@@ -17,8 +17,8 @@ Exprs load_four(const SharedTile& tile, const Expr& first_line, std::span<const 
   const auto row_step = [&](int rows) { return transposed ? Step{0, rows} : Step{rows, 0}; };
   const Step lane_bits[] = {row_step(1), row_step(2), row_step(4), from_first(1), from_first(2)};
   const auto [line, k] = position_of(lane_bits, local_id());
-  return lang::load_matrices(tile.memory, tile.word_index(first_line + line, k, origins[0].row, origins[0].column),
-                             transposed);
+  return lang::load_matrices(
+      tile.memory, tile.byte_offset(first_line + line, k, origins[0].row, origins[0].column) >> 2, transposed);
 }
 
 /// A register of narrow elements that lie in different words of the tile.

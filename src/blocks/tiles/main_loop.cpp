@@ -12,9 +12,10 @@ std::vector<TileLayout> LoopPlan::layouts(const DeviceInfo& device) const {
 }
 
 int LoopPlan::shared_bytes(const DeviceInfo& device) const {
-  int bytes = 0;
-  for (const TileLayout& layout : layouts(device)) bytes += stages * layout.bytes();
-  return std::max(bytes, sums.staging_bytes(device));
+  const MatrixUnit& unit = sums.unit.on(device);
+  const int plane_bytes = TileLayout::for_unit(unit, sums.rows, depth, a).bytes() +
+                          TileLayout::for_unit(unit, sums.columns, depth, b).bytes();
+  return std::max(stages * planes * plane_bytes, sums.staging_bytes(device));
 }
 
 MainLoop::MainLoop(const LoopPlan& plan)

@@ -54,23 +54,31 @@ class Copier {
   }
 
   void put(const SharedTile& tile, const std::vector<Fetched>& fetched) const {
-    where_storing([&] {
-      for (std::size_t i = 0; i < pieces_.size(); ++i)
-        tile.memory.store_vector(place(tile, pieces_[i]), masked(fetched[i]));
-    });
+    const auto store_all = [&] {
+      for (std::size_t i = 0; i < pieces_.size(); ++i) {
+        const Piece& piece = pieces_[i];
+        tile.memory.store_vector(tile.word_index(piece.line, piece.k, piece.more_lines, piece.more_k),
+                                 masked(fetched[i]));
+      }
+    };
+    if (!stores_.defined()) return store_all();
+    when(stores_, store_all);
   }
 
   /// Where the device only simulates cp.async, the copy lands at once.
-  void start_copy(const SharedTile& tile, const Expr& step) const {
-    if (!source_.operand.chunks || !sm80::has_cp_async(target())) return put(tile, fetch(step));
+  void start_copy(const SharedTile& tile, const Expr& step, const Expr& wanted) const {
+    if (!source_.operand.chunks || !sm80::has_cp_async(target())) {
+      when(wanted, [&] { put(tile, fetch(step)); });
+      return;
+    }
+    // Without a branch around them, the copies can be scheduled among the products.
     const int size = itemsize(layout_.dtype);
-    where_storing([&] {
-      for (const Piece& piece : pieces_) {
-        const auto [index, count] = piece.find(k_of(piece, step));
-        sm80::copy_async(sm80::advance(tile.memory.address(), place(tile, piece) * itemsize(tile.memory.dtype())),
-                         source_.operand.words.address() + cast(index, int64) * size, count * size);
-      }
-    });
+    for (const Piece& piece : pieces_) {
+      const auto [index, count] = piece.find(k_of(piece, step));
+      const Expr offset = tile.byte_offset(piece.line, piece.k, piece.more_lines, piece.more_k);
+      sm80::copy_async_if(stores_.defined() ? wanted & stores_ : wanted, sm80::advance(tile.memory.address(), offset),
+                          source_.operand.words.address() + cast(index, int64) * size, count * size);
+    }
   }
 
  private:
@@ -83,13 +91,6 @@ class Copier {
   Expr line_of(const Piece& piece) const { return source_.first_line + piece.line + piece.more_lines; }
   Expr k_of(const Piece& piece, const Expr& step) const {
     return source_.first_k + step * layout_.depth + (piece.k + piece.more_k);
-  }
-  static Expr place(const SharedTile& tile, const Piece& piece) {
-    return tile.word_index(piece.line, piece.k, piece.more_lines, piece.more_k);
-  }
-  void where_storing(const Body& body) const {
-    if (!stores_.defined()) return body();
-    when(stores_, body);
   }
 
   Exprs compute(const Expr& line, const Expr& k) const {
@@ -129,7 +130,7 @@ using Consume = std::function<void(const Expr&, Stage&)>;
 
 void copy(const SharedTile& destination, const TileSource& source) {
   const Copier copier(destination.layout, source);
-  copier.start_copy(destination, 0);
+  copier.start_copy(destination, 0, true);
   sm80::commit_copies();
   sm80::wait_for_copies(0);
 }
@@ -175,9 +176,8 @@ void Pipeline::run(const Expr& steps, const std::vector<TileSource>& sources, co
   if (target().capabilities.async_copies && stages_ > 1) {
     // A group is committed even when empty, so that a fixed count of them is always ahead.
     const auto fill = [&](const Expr& step, const Stage& into) {
-      when(step < steps, [&] {
-        for (int i = 0; i < count; ++i) copiers[i].start_copy(into[i], step);
-      });
+      const auto all = [&](const Expr& wanted) { for (int i = 0; i < count; ++i) copiers[i].start_copy(into[i], step, wanted); };
+      if (std::getenv("WL_PREDICATED")) all(step < steps); else when(step < steps, [&] { all(true); });
       sm80::commit_copies();
     };
     for (int first = 0; first < stages_ - 1; ++first) fill(first, stage(first));

@@ -1,6 +1,8 @@
 // Fits the main loop to a device.
 #include <algorithm>
+#include <array>
 #include <string>
+#include <tuple>
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
@@ -34,6 +36,8 @@ constexpr int reserved_shared_bytes = 1024;
 /// Software drivers and the interpreter take seconds to compile more sums than this.
 constexpr int most_software_sums = 32;
 constexpr int most_stages = 4;
+/// Only NVIDIA's opaque units are this fast.
+constexpr double fast_speedup = 8;
 
 /// Narrower subgroups come in greater numbers, so that a thread's share stays the same. Multiply-adds, whose operands
 /// take many registers, get twice the threads.
@@ -53,43 +57,49 @@ Partition fit_subgroups(const DeviceInfo& device, Partition sums, bool keeps_row
   return sums;
 }
 
-/// A depth and its stages, named as the depth times 10 plus the stages.
-int pipeline_name(const LoopPlan& plan) { return plan.depth * 10 + plan.stages; }
-
-/// The pipelines that fit, the best first.
-std::vector<LoopPlan> pipelines(const DeviceInfo& device, const LoopProblem& problem, const Partition& sums) {
-  const MatrixUnit& unit = sums.unit.on(device);
+/// How far a pipeline is from the best for its device; 0 at the least.
+int pipeline_penalty(const DeviceInfo& device, const LoopPlan& plan, int shared_bytes) {
+  const MatrixUnit& unit = plan.sums.unit.on(device);
   const bool has_ring = device.capabilities.async_copies;
-  const bool shares_unit = sums.threads(device) <= resident_threads / 2;
   // A ring wants rows of 128 bytes, and two steps in flight. Without one a step waits in registers, so it is shorter.
-  const int best_bytes = !sums.unit.is_hardware() ? 32 : has_ring && problem.planes == 1 ? 128 : 64;
-  std::vector<std::pair<int, LoopPlan>> ranked;
-  for (const int bytes : {128, 64, 32}) {
-    for (int stages = has_ring ? most_stages : 2; stages >= 1; --stages) {
-      const LoopPlan plan{sums, bytes / itemsize(unit.operand_dtype), stages, problem.a, problem.b, problem.planes};
-      if (plan.depth < unit.depth || plan.shared_bytes(device) > device.max_shared_bytes) continue;
-      // If they can, two small workgroups share a compute unit, so that one multiplies while the other waits.
-      const bool crowds =
-          has_ring && shares_unit && plan.shared_bytes(device) > device.max_shared_bytes / 2 - reserved_shared_bytes;
-      const int missing_stages = std::max((has_ring ? 3 : 2) - stages, 0);
-      ranked.emplace_back(4 * crowds + 3 * missing_stages + (bytes == best_bytes ? 0 : bytes == 32 ? 5 : 2), plan);
-    }
+  int best_bytes = !plan.sums.unit.is_hardware() ? 32 : has_ring && plan.planes == 1 ? 128 : 64;
+  int best_stages = has_ring ? 3 : 2;
+  // Under Vulkan on an H100, one long stage is 12 to 27% faster than two short ones.
+  if (unit.kind == MatrixUnit::Kind::opaque && unit.speedup >= fast_speedup) {
+    best_bytes = plan.planes == 1 ? 128 : 64;
+    best_stages = 1;
   }
-  std::stable_sort(ranked.begin(), ranked.end(), [](const auto& x, const auto& y) { return x.first < y.first; });
-  std::vector<LoopPlan> plans;
-  for (const auto& [penalty, plan] : ranked) plans.push_back(plan);
-  return plans;
+  // If they can, two small workgroups share a compute unit, so that one multiplies while the other waits.
+  const bool crowds = has_ring && plan.sums.threads(device) <= resident_threads / 2 &&
+                      shared_bytes > device.max_shared_bytes / 2 - reserved_shared_bytes;
+  const int bytes = plan.depth * itemsize(unit.operand_dtype);
+  return 4 * crowds + 3 * std::max(best_stages - plan.stages, 0) + (bytes == best_bytes ? 0 : bytes == 32 ? 5 : 2);
 }
 
 LoopPlan choose_pipeline(std::string_view op, const DeviceInfo& device, const LoopProblem& problem,
                          const Partition& sums) {
-  const std::vector<LoopPlan> plans = pipelines(device, problem, sums);
-  require<Unsupported>(!plans.empty(), "{}: a tile of {} by {} does not fit in the {} bytes of shared memory of {}", op,
+  const MatrixUnit& unit = sums.unit.on(device);
+  // A pipeline is named by its depth times 10, plus its stages.
+  const auto plan_named = [&](int name) {
+    return LoopPlan{sums, name / 10, name % 10, problem.a, problem.b, problem.planes};
+  };
+  std::array<int, 3 * most_stages> names{};
+  std::size_t count = 0;
+  int preferred = 0, least_penalty = 0;
+  for (const int bytes : {128, 64, 32}) {
+    const int depth = bytes / itemsize(unit.operand_dtype);
+    for (int stages = device.capabilities.async_copies ? most_stages : 2; stages >= 1 && depth >= unit.depth;
+         --stages) {
+      const int name = depth * 10 + stages, shared_bytes = plan_named(name).shared_bytes(device);
+      if (shared_bytes > device.max_shared_bytes) continue;
+      const int penalty = pipeline_penalty(device, plan_named(name), shared_bytes);
+      if (count == 0 || penalty < least_penalty) std::tie(preferred, least_penalty) = std::pair(name, penalty);
+      names[count++] = name;
+    }
+  }
+  require<Unsupported>(count > 0, "{}: a tile of {} by {} does not fit in the {} bytes of shared memory of {}", op,
                        sums.rows, sums.columns, device.max_shared_bytes, device.name);
-  std::vector<int> names(plans.size());
-  std::transform(plans.begin(), plans.end(), names.begin(), pipeline_name);
-  const int chosen = runtime::choose(std::string(op) + ".pipeline", names[0], names);
-  return plans[std::find(names.begin(), names.end(), chosen) - names.begin()];
+  return plan_named(runtime::choose(std::string(op) + ".pipeline", preferred, std::span(names).first(count)));
 }
 
 }  // namespace
@@ -104,7 +114,10 @@ LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const Loo
     const std::int64_t turns = ceil_div(problem.sizes.tile_count({form.rows, form.columns}), device.compute_units);
     const int sums = form.rows * form.columns;
     const bool compiles_slowly = !device.is_gpu && sums > most_software_sums * partition(form).threads(device);
-    return std::pair(compiles_slowly, static_cast<double>(turns) * sums * form.cost);
+    // Planes may leave a large tile only the shortest steps.
+    const LoopPlan usual{partition(form), 64 / itemsize(problem.unit.dtype), 1, problem.a, problem.b, problem.planes};
+    return std::pair(compiles_slowly || usual.shared_bytes(device) > device.max_shared_bytes,
+                     static_cast<double>(turns) * sums * form.cost);
   };
   const std::span<const TileForm> forms = wide ? std::span<const TileForm>(wide_forms) : narrow_forms;
   const auto fastest = std::min_element(forms.begin(), forms.end(),

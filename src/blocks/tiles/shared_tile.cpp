@@ -5,6 +5,34 @@
 #include "core/require.hpp"
 
 namespace warploom::kernel::tiles {
+namespace {
+
+/// Where an element lies, in units of a byte or of a word.
+Expr offset_in(int unit_bytes, const SharedTile& tile, const Expr& line, const Expr& k, int more_lines, int more_k) {
+  const TileLayout& layout = tile.layout;
+  const bool along_k = layout.along == Along::k;
+  const int size = itemsize(layout.dtype);
+  const int pitch = layout.pitch_bytes() / unit_bytes;
+  const int more_rows = along_k ? more_lines : more_k;
+  const int more_units = (along_k ? more_k : more_lines) * size / unit_bytes;
+  const Expr& row = along_k ? line : k;
+  const Expr& element = along_k ? k : line;
+  const Expr in_row = size >= unit_bytes ? element * (size / unit_bytes)
+                                         : element >> std::countr_zero(static_cast<unsigned>(unit_bytes / size));
+  const Expr start = tile.first_word * (itemsize(word_dtype(layout.dtype)) / unit_bytes);
+  if (!layout.swizzled) return start + (row * pitch + in_row) + (more_rows * pitch + more_units);
+
+  // The threads that load together cover one chunk of 8 rows or, if elements are wide, two chunks of 4 rows. Rows of 64
+  // bytes share the 128 bytes of the banks in pairs.
+  const int banks = 128 / unit_bytes;
+  const int period = size < 4 || (size == 4 && along_k) ? 8 : 4;
+  const Expr near_row = row + more_rows % period;
+  const Expr shift = pitch < banks ? (near_row & 6) * (banks / 16) : (near_row & (period - 1)) * (banks / period);
+  const int rest = (more_rows - more_rows % period) * pitch + more_units - more_units % banks;
+  return start + (near_row * pitch + ((in_row + more_units % banks) ^ shift)) + rest;
+}
+
+}  // namespace
 
 TileLayout TileLayout::for_unit(const MatrixUnit& unit, int lines, int depth, Along along) {
   TileLayout layout{unit.operand_dtype, lines, depth, along};
@@ -31,24 +59,11 @@ SharedTile SharedTile::transposed() const {
 }
 
 Expr SharedTile::word_index(const Expr& line, const Expr& k, int more_lines, int more_k) const {
-  const bool along_k = layout.along == Along::k;
-  const int word_bytes = itemsize(word_dtype(layout.dtype));
-  const int per_word = elements_per_word(layout.dtype);
-  const int pitch = layout.pitch_bytes() / word_bytes;
-  const int more_rows = along_k ? more_lines : more_k;
-  const int more_words = (along_k ? more_k : more_lines) / per_word;
-  const Expr row = along_k ? line : k;
-  const Expr word = (along_k ? k : line) >> std::countr_zero(static_cast<unsigned>(per_word));
-  if (!layout.swizzled) return first_word + (row * pitch + word) + (more_rows * pitch + more_words);
+  return offset_in(itemsize(word_dtype(layout.dtype)), *this, line, k, more_lines, more_k);
+}
 
-  // The threads that load together cover one chunk of 8 rows or, if elements are wide, two chunks of 4 rows. Rows of 64
-  // bytes share the 128 bytes of the banks in pairs.
-  const int banks = 128 / word_bytes;
-  const int period = per_word > 1 || (layout.dtype == float32 && along_k) ? 8 : 4;
-  const Expr near_row = row + more_rows % period;
-  const Expr shift = pitch < banks ? (near_row & 6) * (banks / 16) : (near_row & (period - 1)) * (banks / period);
-  const int rest = (more_rows - more_rows % period) * pitch + more_words - more_words % banks;
-  return first_word + (near_row * pitch + ((word + more_words % banks) ^ shift)) + rest;
+Expr SharedTile::byte_offset(const Expr& line, const Expr& k, int more_lines, int more_k) const {
+  return offset_in(1, *this, line, k, more_lines, more_k);
 }
 
 Expr pack_word(std::span<const Expr> elements, DType dtype) {

@@ -50,6 +50,8 @@ struct SharedTile {
   /// The index in `memory` of the word that holds element (line + more_lines, k + more_k). The two constants cost
   /// nothing at run time; the bits that they set must be clear in `line` and `k`.
   Expr word_index(const Expr& line, const Expr& k, int more_lines = 0, int more_k = 0) const;
+  /// The same in bytes, for instructions that take an address: scaling the index would cost one more instruction.
+  Expr byte_offset(const Expr& line, const Expr& k, int more_lines = 0, int more_k = 0) const;
 };
 
 /// One word of elements that are given in any dtype.
