@@ -2,6 +2,7 @@
 
 // Arrays and every op. For writing kernels, add warploom/kernel/language.hpp.
 #include "warploom/array.hpp"
+#include "warploom/attention.hpp"
 #include "warploom/capture.hpp"
 #include "warploom/conv.hpp"
 #include "warploom/copy.hpp"

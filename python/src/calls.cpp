@@ -7,6 +7,7 @@
 #include "exchange.hpp"
 #include "foreign.hpp"
 #include "registry.hpp"
+#include "runtime/destination.hpp"
 #include "runtime/signature.hpp"
 
 namespace warploom::python {
@@ -194,7 +195,7 @@ class Arguments {
 
   bool is_written(const Parameter& parameter) const {
     const std::string& op = op_.name();
-    return parameter.name == "out" || (parameter.name == "x" && (op == "fill" || op == "put")) ||
+    return registry::is_destination(op_, parameter) || (parameter.name == "x" && (op == "fill" || op == "put")) ||
            (parameter.name == "y" && op == "axpy");
   }
 

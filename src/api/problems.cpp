@@ -5,6 +5,7 @@
 
 #include "core/require.hpp"
 #include "core/text.hpp"
+#include "runtime/destination.hpp"
 #include "warploom/creation.hpp"
 #include "warploom/elementwise.hpp"
 #include "warploom/linalg.hpp"
@@ -27,7 +28,9 @@ std::optional<std::vector<std::int64_t>> lengths_in(std::string_view form) {
   return shape.find_first_of("+-") == std::string_view::npos ? parse_integers(shape) : std::nullopt;
 }
 
-bool takes_arrays(const Parameter& parameter) { return parameter.kind <= Kind::arrays && parameter.name != "out"; }
+bool takes_arrays(const Op& op, const Parameter& parameter) {
+  return parameter.kind <= Kind::arrays && !is_destination(op, parameter);
+}
 
 bool has_parameter(const Op& op, std::string_view name) {
   return std::any_of(op.parameters().begin(), op.parameters().end(), [&](const auto& p) { return p.name == name; });
@@ -51,7 +54,7 @@ void name_forms(const Op& op, Problem& problem) {
   for (ArrayForm& form : problem.shapes) {
     if (!form.parameter.empty()) continue;
     next = std::find_if(next, op.parameters().end(), [&](const Parameter& parameter) {
-      return takes_arrays(parameter) && (parameter.kind == Kind::arrays || !gives(problem, parameter.name));
+      return takes_arrays(op, parameter) && (parameter.kind == Kind::arrays || !gives(problem, parameter.name));
     });
     require(next != op.parameters().end(), "{}: {} is one array too many for ({})", op.name(), form.shape,
             op.definition().signature);
@@ -136,12 +139,12 @@ Problem registry::parse_problem(const Op& op, const std::vector<std::string>& as
     const std::size_t equals = assignment.find('=');
     require(equals != std::string::npos, "{}: a parameter is given as KEY=VALUE, not \"{}\"", op.name(), assignment);
     const Parameter& parameter = op.parameters()[op.position(assignment.substr(0, equals))];
-    require(parameter.name != "out", "{}: `out` has no use here", op.name());
+    require(!is_destination(op, parameter), "{}: `out` has no use here", op.name());
     require(!gives(problem, parameter.name), "{}: {} is given twice", op.name(), parameter.name);
     const std::string_view text = std::string_view(assignment).substr(equals + 1);
     // To an operand, "2,5" may as well be a number with a decimal comma.
     const bool is_shape = lengths_in(text) && !(text.find(',') < text.find_first_of("(["));
-    if (!takes_arrays(parameter) || (parameter.kind == Kind::operand && !is_shape)) {
+    if (!takes_arrays(op, parameter) || (parameter.kind == Kind::operand && !is_shape)) {
       problem.parameters.emplace_back(parameter.name, parse_value(parameter, text));
       continue;
     }

@@ -3,6 +3,7 @@
 #include "cli/commands.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
+#include "runtime/destination.hpp"
 
 namespace warploom::cli {
 namespace {
@@ -23,9 +24,9 @@ std::pair<int, std::vector<std::string>> TypedArguments::parse(std::string_view 
   require<UsageError>(equals != std::string_view::npos, "{}: a parameter is given as KEY=VALUE, not \"{}\"", op_.name(),
                       assignment);
   const std::string_view name = assignment.substr(0, equals), value = assignment.substr(equals + 1);
-  require<UsageError>(name != "out", "{}: `out` has no use here", op_.name());
   try {
     const int position = op_.position(name);
+    require(!registry::is_destination(op_, op_.parameters()[position]), "{}: `out` has no use here", op_.name());
     if (op_.parameters()[position].kind != Kind::arrays) return {position, {std::string(value)}};
     const std::vector<std::string_view> paths = split(value, ",");
     return {position, {paths.begin(), paths.end()}};
@@ -44,7 +45,7 @@ void TypedArguments::set_arrays(const std::vector<std::string>& texts) {
   auto next = texts.begin();
   for (std::size_t i = 0; i < texts_.size() && next != texts.end(); ++i) {
     const Parameter& parameter = op_.parameters()[i];
-    if (!takes_arrays(parameter) || parameter.name == "out" || !texts_[i].empty()) continue;
+    if (!takes_arrays(parameter) || registry::is_destination(op_, parameter) || !texts_[i].empty()) continue;
     const auto end = parameter.kind == Kind::arrays ? texts.end() : next + 1;
     texts_[i].assign(next, end);
     next = end;

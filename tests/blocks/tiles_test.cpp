@@ -66,12 +66,6 @@ void attention(const ForwardSpec& spec) {
   const Sums out(whole_rows(head));
   const int rows = whole_rows(head).share(target()).rows;
   const Vars peak = make_vars(rows, -1e30f), total = make_vars(rows, 0.0f);
-  const auto scale_rows = [](Fragment x, const Exprs& factors) {
-    for (int i = 0; i < x.row_count(); ++i) {
-      for (int j = 0; j < x.column_count(); ++j) x.at(i, j) = x.at(i, j) * factors[i];
-    }
-    return x;
-  };
 
   pipeline.run((keys.depth() + block - 1) / block, {{keys.tile()}, {values.tile()}},
                [&](const Expr& step, Stage& stage) {
@@ -90,12 +84,13 @@ void attention(const ForwardSpec& spec) {
                  }
                  const Exprs sums = reduce_rows(p, std::plus<>());
                  for (int i = 0; i < rows; ++i) total[i] = total[i] * fade[i] + sums[i];
-                 out.assign(scale_rows(out.values(), fade));
+                 out.scale_rows(fade);
                  out.mma(p, stage[1]);
                });
   Exprs reciprocals;
   for (const Expr& sum : read(total)) reciprocals.push_back(1 / sum);
-  result("out").store({.row = 0, .column = 0}, scale_rows(out.values(), reciprocals));
+  out.scale_rows(reciprocals);
+  result("out").store({.row = 0, .column = 0}, out.values());
 }
 
 /// Its gradients for one block of keys, which need transposed views, and fragments as shared operands.

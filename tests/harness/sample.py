@@ -41,7 +41,7 @@ def walk(case):
 
 
 def on_matrix_units(table):
-    return [(family, case) for family, case in table if "mma" in case.plan.values()]
+    return [(family, case) for family, case in table if {"mma", "flash"} & set(case.plan.values())]
 
 
 def sample(table, place):

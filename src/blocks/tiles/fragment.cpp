@@ -14,6 +14,11 @@ using Kind = MatrixUnit::Kind;
 
 bool is_opaque(const MatrixUnit& unit) { return unit.kind == Kind::opaque; }
 
+/// Whether the thread that has a sum is the one that needs it in the first operand of another product.
+bool passes_in_registers(const MatrixUnit& unit) {
+  return !is_opaque(unit) && unit.a.thread_bits == unit.sums.thread_bits;
+}
+
 /// An opaque unit's sums are read back in runs of up to four, by threads that go through the block in row-major order.
 FragmentLayout visible_layout(const MatrixUnit& unit) {
   if (!is_opaque(unit)) return unit.sums;
@@ -113,6 +118,11 @@ int Partition::staging_bytes(const DeviceInfo& device) const {
   return is_opaque(hardware) ? subgroups_down * subgroups_across * hardware.rows * hardware.columns * 4 : 0;
 }
 
+int Partition::operand_bytes(const DeviceInfo& device) const {
+  const MatrixUnit& hardware = unit.on(device);
+  return passes_in_registers(hardware) ? 0 : TileLayout::for_unit(hardware, rows, columns).bytes();
+}
+
 Sums::Sums(const Partition& partition, std::optional<Staging> staging)
     : partition_(partition),
       unit_(partition.unit.on(target())),
@@ -200,7 +210,7 @@ void Sums::mma(const Fragment& a, const SharedTile& b) const {
   require(partition_.subgroups_across == 1 && a.rows.size() == rows.size() && a.columns.size() == columns.size(),
           "tiles: a fragment to multiply must come from {} by {} sums, with one subgroup across in both products",
           partition_.rows, depth);
-  if (is_opaque(unit_) || unit_.a.thread_bits != layout_.thread_bits) {
+  if (!passes_in_registers(unit_)) {
     const SharedTile staged = SharedTile::allocate(TileLayout::for_unit(unit_, partition_.rows, depth), "operand");
     store(staged, a);
     barrier();
@@ -275,6 +285,22 @@ Fragment Sums::values() const {
         }
       });
   return fragment;
+}
+
+void Sums::scale_rows(const Exprs& factors) const {
+  // A slot lies in the same row in every block across, so one column of blocks carries the factors to all.
+  Partition one_column = partition_;
+  one_column.columns = partition_.subgroups_across * unit_.columns;
+  const Sums carriers(one_column, staging_);
+  std::vector<int> places;
+  Fragment spread = carriers.positions(places);
+  require(factors.size() == spread.rows.size(), "tiles: a thread has {} rows, but got {} factors", spread.rows.size(),
+          factors.size());
+  for (std::size_t n = 0; n < spread.values.size(); ++n) spread.values[n] = factors[n / spread.columns.size()];
+  carriers.assign(spread);
+  const std::size_t slots = layout_.slots();
+  for (std::size_t n = 0; n < slots_.size(); ++n)
+    slots_[n] *= carriers.slots_[n / (column_blocks_ * slots) * slots + n % slots];
 }
 
 void Sums::assign(const Fragment& fragment) const {

@@ -176,8 +176,9 @@ void Pipeline::run(const Expr& steps, const std::vector<TileSource>& sources, co
   if (target().capabilities.async_copies && stages_ > 1) {
     // A group is committed even when empty, so that a fixed count of them is always ahead.
     const auto fill = [&](const Expr& step, const Stage& into) {
-      const auto all = [&](const Expr& wanted) { for (int i = 0; i < count; ++i) copiers[i].start_copy(into[i], step, wanted); };
-      if (std::getenv("WL_PREDICATED")) all(step < steps); else when(step < steps, [&] { all(true); });
+      when(step < steps, [&] {
+        for (int i = 0; i < count; ++i) copiers[i].start_copy(into[i], step, true);
+      });
       sm80::commit_copies();
     };
     for (int first = 0; first < stages_ - 1; ++first) fill(first, stage(first));

@@ -40,6 +40,9 @@ struct Partition {
   ThreadShare share(const DeviceInfo& device) const;
   /// The least shared memory through which an opaque unit's sums can pass; 0 for other units.
   int staging_bytes(const DeviceInfo& device) const;
+  /// The shared memory that each product takes whose first operand is a Fragment of these sums; 0 if it stays in
+  /// registers.
+  int operand_bytes(const DeviceInfo& device) const;
 };
 
 /// A subgroup's lines of a or of b, over one instruction's depth: in registers, or for an opaque unit still in place.
@@ -79,6 +82,8 @@ class Sums {
   Fragment values() const;
   /// Takes a fragment with the rows and columns that `values` gives.
   void assign(const Fragment& fragment) const;
+  /// Multiplies each of the thread's rows, in the order of `values`, by a factor. All who hold a row give the same one.
+  void scale_rows(const Exprs& factors) const;
 
  private:
   Operand load(const SharedTile& tile, bool is_a, int k) const;

@@ -1,0 +1,217 @@
+// Plans and launches the flash kernels.
+#include "ops/attention/flash.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "blocks/matrix/packing.hpp"
+#include "core/shape.hpp"
+#include "ops/common/arrays.hpp"
+#include "runtime/choice.hpp"
+#include "warploom/math.hpp"
+#include "warploom/views.hpp"
+
+namespace warploom::ops::attending {
+namespace {
+
+using namespace kernel;
+using matrix::Matrix;
+using matrix::MatrixSpec;
+using tiles::TileLayout;
+
+/// Of a thread's registers, so many may hold sums.
+constexpr int most_sums = 192;
+/// Software drivers and the interpreter take seconds to compile more.
+constexpr int most_software_sums = 48;
+/// A part of the keys shorter than this does not repay the launch that combines the parts.
+constexpr std::int64_t shortest_part = 256;
+
+std::int64_t rows_of(const Problem& problem, Pass pass) {
+  return pass == Pass::key_gradients ? problem.keys() : problem.group() * problem.queries();
+}
+
+int shared_bytes(const FlashSpec& spec, const DeviceInfo& device) {
+  const MatrixUnit& unit = spec.unit.on(device);
+  const auto bytes = [&](int lines, int depth) { return TileLayout::for_unit(unit, lines, depth).bytes(); };
+  const int held =
+      bytes(spec.rows, spec.key_width) + (spec.pass == Pass::forward ? 0 : bytes(spec.rows, spec.value_width));
+  const int weights = (spec.pass == Pass::key_gradients ? 2 : 1) * spec.partition(spec.block).operand_bytes(device);
+  // The rest is for alignment.
+  return held + spec.stages * (bytes(spec.block, spec.key_width) + bytes(spec.block, spec.value_width)) + weights +
+         spec.staging_bytes(device) + 1024;
+}
+
+int sums_per_thread(const FlashSpec& spec, const DeviceInfo& device) {
+  const int columns = spec.pass == Pass::forward           ? spec.value_width + spec.block
+                      : spec.pass == Pass::query_gradients ? spec.key_width + 2 * spec.block
+                                                           : spec.key_width + spec.value_width + 2 * spec.block;
+  // Without cp.async the next block waits in registers too.
+  const int fetched = device.capabilities.async_copies ? 0 : spec.block * (spec.key_width + spec.value_width) / 2;
+  return (spec.rows * columns + fetched) / spec.partition(spec.block).threads(device);
+}
+
+/// The tiles that fit the device, the best first.
+std::vector<FlashSpec> plans(const Problem& problem, const DeviceInfo& device, Pass pass) {
+  const tiles::Unit unit = tiles::Unit::best(device, problem.q.dtype());
+  if (!is_half(unit.dtype) || !unit.is_hardware() || std::max(problem.k.shape(3), problem.v.shape(3)) > 256) return {};
+  const auto width = [](const Array& x) {
+    return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max<std::int64_t>(x.shape(3), 16))));
+  };
+  const MatrixUnit& hardware = unit.on(device);
+  const bool has_ring = device.capabilities.async_copies;
+  std::vector<FlashSpec> fitting;
+  for (const int rows : {128, 64, 32, 16}) {
+    for (const int block : {64, 32, 16}) {
+      const int subgroups = std::min(rows / hardware.rows, std::max(128 / hardware.threads, 4));
+      FlashSpec spec{
+          pass, unit, rows, subgroups, block, has_ring && rows == 16 ? 3 : 2, width(problem.k), width(problem.v)};
+      if (subgroups == 0 || block < std::max(hardware.depth, hardware.columns)) continue;
+      if (shared_bytes(spec, device) > device.max_shared_bytes) spec.stages = 1;
+      const int threads = spec.partition(block).threads(device);
+      if (shared_bytes(spec, device) <= device.max_shared_bytes && sums_per_thread(spec, device) <= most_sums &&
+          threads <= device.max_workgroup_size && 8 * threads >= std::max(spec.key_width, spec.value_width)) {
+        fitting.push_back(spec);
+      }
+    }
+  }
+  // Rows that would mostly stand empty, as in decoding, only take room from other workgroups.
+  const auto drawbacks = [&](const FlashSpec& spec) {
+    return std::pair(!device.is_gpu && sums_per_thread(spec, device) > most_software_sums,
+                     (spec.rows > 16 && spec.rows >= 2 * rows_of(problem, pass)) + (spec.block == 16));
+  };
+  std::stable_sort(fitting.begin(), fitting.end(),
+                   [&](const FlashSpec& x, const FlashSpec& y) { return drawbacks(x) < drawbacks(y); });
+  return fitting;
+}
+
+FlashSpec choose_plan(const Problem& problem, Pass pass) {
+  const std::vector<FlashSpec> fitting = plans(problem, problem.device().info(), pass);
+  std::vector<int> names;
+  for (const FlashSpec& spec : fitting) names.push_back(spec.rows * 1000 + spec.block);
+  const int chosen = pass == Pass::key_gradients ? runtime::choose("attention.key_tile", names[0], names)
+                                                 : runtime::choose("attention.tile", names[0], names);
+  return fitting[std::find(names.begin(), names.end(), chosen) - names.begin()];
+}
+
+/// x with rows of whole, aligned chunks: itself, or a copy that has zeros after them.
+Array in_chunks(const Array& x) { return matrix::pack(x, {.padded = x.shape(3) % 8 != 0}); }
+
+/// `results` have `parts` entries for each sequence.
+void launch(const Problem& problem, FlashSpec spec, int parts, const std::vector<Array>& results) {
+  const Device device = problem.device();
+  if (problem.mask.defined()) spec.mask = problem.mask.dtype();
+  spec.has_lengths = problem.lengths.defined();
+  spec.writes_lse = spec.pass == Pass::forward && problem.lse.defined();
+  spec.index_dtype =
+      index_dtype({problem.q, problem.k, problem.v, problem.mask, problem.grad, results.front(), results.back()});
+  const std::int64_t row_tiles = ceil_div(rows_of(problem, spec.pass), spec.rows);
+  Arguments arguments;
+  arguments.reserve(64);
+  for (const Array& x : {problem.q, problem.k, problem.v}) Matrix::append(arguments, x);
+  Divisor::append(arguments, problem.group(), int32);
+  arguments.insert(arguments.end(),
+                   {problem.key_heads(), row_tiles, parts, problem.scale, problem.before, problem.after});
+  if (spec.has_lengths) arguments.emplace_back(problem.lengths);
+  if (spec.mask) Matrix::append(arguments, problem.mask);
+  if (problem.is_backward()) {
+    Matrix::append(arguments, problem.grad);
+    arguments.insert(arguments.end(), {problem.lse, problem.delta});
+  }
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    spec.results[i] = MatrixSpec::of(results[i], 16 / itemsize(results[i].dtype()));
+    Matrix::append(arguments, results[i]);
+  }
+  if (spec.writes_lse) arguments.emplace_back(problem.lse);
+  Kernel(problem.is_backward() ? "attention_backward_flash" : "attention_flash", flash_kernel)
+      .launch(device, spec, problem.batches() * problem.key_heads() * parts * row_tiles, arguments);
+}
+
+struct CombineSpec {
+  DType dtype;
+  bool writes_lse;
+  auto operator<=>(const CombineSpec&) const = default;
+};
+
+constexpr int combining_threads = 256;
+
+/// A workgroup averages one query's parts, each weighted by its share of the softmax's sum.
+void combine_kernel(const CombineSpec& spec) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  set_workgroup_size(combining_threads);
+  const Buffer parts = input("parts", float32), part_lse = input("part_lse", float32);
+  const Matrix out = Matrix::output("out", {.dtype = spec.dtype}, int32);
+  const Expr count = scalar("count", int32), heads = scalar("heads", int32);
+  const Buffer lse = spec.writes_lse ? output("lse", float32) : Buffer();
+  const Expr per_batch = heads * out.rows(), batch = group_id() / per_batch, in_batch = group_id() % per_batch;
+  const auto row_of = [&](const Expr& part) { return (batch * count + part) * per_batch + in_batch; };
+
+  const Expr own = select(local_id() < count, part_lse[row_of(min(local_id(), count - 1))], -infinity);
+  const Expr peak = workgroup_reduce(own, [](const Expr& a, const Expr& b) { return max(a, b); });
+  const Expr weight = exp(own - select(peak == -infinity, 0, peak)), total = workgroup_sum(weight);
+  const Shared<float> weights(combining_threads, {.name = "weights"});
+  weights[local_id()] = select(total == 0, 0, weight / total);
+  barrier();
+  when(local_id() < out.columns(), [&] {
+    Var<float> sum = 0.0f;
+    for (auto part : loop(0, count, 1, {.unroll = 16}))
+      sum += weights[part] * parts[row_of(part) * out.columns() + local_id()];
+    out.buffer()[out.batch_offset({batch, in_batch / out.rows()}) + out.row_offset(in_batch % out.rows()) +
+                 out.column_offset(local_id())] = sum;
+  });
+  if (spec.writes_lse) when(local_id() == 0, [&] { lse[group_id()] = peak + log(total); });
+}
+
+/// Where there are too few queries to fill the device, the keys are split among workgroups (flash decoding).
+void forward(const Problem& problem) {
+  const DeviceInfo& device = problem.device().info();
+  const FlashSpec spec = choose_plan(problem, Pass::forward);
+  const std::int64_t workgroups =
+      problem.batches() * problem.key_heads() * ceil_div(rows_of(problem, Pass::forward), spec.rows);
+  const std::int64_t room =
+      std::int64_t{device.compute_units} * std::clamp(device.max_shared_bytes / shared_bytes(spec, device), 2, 4);
+  const auto wanted =
+      std::clamp<std::int64_t>(std::min(room / workgroups, problem.keys() / shortest_part), 1, combining_threads);
+  const bool may_split = problem.out.size() <= INT32_MAX / combining_threads;
+  const int parts =
+      may_split ? runtime::choose("attention.parts", static_cast<int>(wanted), {1, 2, 3, 4, 8, 16, 32, 64, 128}) : 1;
+  if (parts == 1) return launch(problem, spec, 1, {problem.out});
+
+  const Shape& shape = problem.out.shape();
+  const Array sums = empty({shape[0] * parts, shape[1], shape[2], shape[3]}, {float32, problem.device()});
+  Problem split = problem;
+  split.lse = empty({shape[0] * parts, shape[1], shape[2]}, {float32, problem.device()});
+  launch(split, spec, parts, {sums});
+  Arguments arguments{sums, split.lse};
+  Matrix::append(arguments, problem.out);
+  arguments.insert(arguments.end(), {parts, shape[1]});
+  if (problem.lse.defined()) arguments.emplace_back(problem.lse);
+  Kernel("attention_combine", combine_kernel)
+      .launch(problem.device(), {problem.out.dtype(), problem.lse.defined()}, shape[0] * shape[1] * shape[2],
+              arguments);
+}
+
+}  // namespace
+
+bool flash_accepts(const Problem& problem, const DeviceInfo& device) {
+  // With a limit on loops, the steps of the longest side must stay within it. The keys' pass binds ten arrays.
+  const std::int64_t steps = std::max(problem.keys(), problem.group() * problem.queries()) / 16;
+  return tiles::fewest_parts(device, steps) <= 1 && device.max_buffers >= 10 &&
+         !plans(problem, device, problem.is_backward() ? Pass::key_gradients : Pass::forward).empty();
+}
+
+void run_flash(const Problem& given) {
+  Problem problem = given;
+  // A packed copy of an array that is broadcast over its batch or heads has length 1 there.
+  for (Array* x : {&problem.q, &problem.k, &problem.v, &problem.grad}) {
+    if (!x->defined()) continue;
+    const Array packed = in_chunks(*x);
+    *x = broadcast_to(packed, {x->shape(0), x->shape(1), x->shape(2), packed.shape(3)});
+  }
+  if (!problem.is_backward()) return forward(problem);
+  const auto& [dq, dk, dv] = problem.gradients;
+  launch(problem, choose_plan(problem, Pass::query_gradients), 1, {dq});
+  launch(problem, choose_plan(problem, Pass::key_gradients), 1, {dk, dv});
+}
+
+}  // namespace warploom::ops::attending

@@ -1,0 +1,276 @@
+#include <limits>
+#include <numbers>
+
+#include "blocks/sm90/instructions.hpp"
+#include "ops/attention/flash.hpp"
+#include "warploom/kernel/approximate.hpp"
+#include "warploom/math.hpp"
+
+namespace warploom::ops::attending {
+namespace {
+
+using namespace kernel;
+using namespace kernel::tiles;
+using matrix::Matrix;
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+/// A row of q, k or their like.
+struct Token {
+  Expr head, index, exists;
+};
+
+/// What the passes share: the parameters, and this workgroup's place. Scores are in units of log 2.
+class Flash {
+ public:
+  explicit Flash(const FlashSpec& spec)
+      : spec_(spec),
+        unit_(spec.unit.on(target())),
+        rows_are_keys_(spec.pass == Pass::key_gradients),
+        q_(operand("q")),
+        k_(operand("k")),
+        v_(operand("v")),
+        group_("group", int32) {
+    key_heads_ = scalar("key_heads", int32);
+    const Expr row_tiles = scalar("row_tiles", int32);
+    parts_ = scalar("parts", int32);
+    scale_ = scalar("scale", float32);
+    const Expr before = scalar("before", int32), after = scalar("after", int32);
+    const Buffer lengths = spec.has_lengths ? input("lengths", int32) : Buffer();
+    if (spec.mask) mask_ = Matrix::input("mask", {.dtype = *spec.mask}, spec.index_dtype);
+    sm90::await_earlier_kernels();
+
+    // With a causal mask the last queries and the first keys have the most work, so they start first.
+    const Expr tile = group_id() % row_tiles, head = group_id() / row_tiles / parts_;
+    first_row_ = (rows_are_keys_ ? tile : row_tiles - 1 - tile) * spec.rows;
+    part_ = group_id() / row_tiles % parts_;
+    batch_ = head / key_heads_;
+    key_head_ = head % key_heads_;
+    band_ = {q_.rows(), spec.has_lengths ? lengths.load(batch_) : k_.rows(), before, after};
+    folded_queries_ = q_.rows() * group_.value();
+    if (const int bytes = spec.staging_bytes(target()); bytes > 0)
+      staging_ = {shared_memory(float32, bytes / 4, {.name = "staging"}), bytes};
+  }
+
+  /// An online softmax: the sums so far are rescaled whenever a row's greatest score rises.
+  void forward() const {
+    const Matrix out = Matrix::output("out", spec_.results[0], spec_.index_dtype);
+    const Buffer lse = spec_.writes_lse ? output("lse", float32) : Buffer();
+    const SharedTile q = hold(q_, spec_.key_width);
+    const Sums sums = zeros(spec_.value_width);
+    const int count = spec_.partition(spec_.block).share(target()).rows;
+    const Vars peaks = make_vars(count, -infinity, "peak"), totals = make_vars(count, 0.0f, "total");
+    stream(k_, v_, [&](const Expr& first, Stage& stage) {
+      Fragment weights = scores(q, stage, first);
+      const Exprs greatest = reduce_rows(weights, [](const Expr& a, const Expr& b) { return max(a, b); });
+      Exprs fades;
+      for (int i = 0; i < count; ++i) {
+        const Expr peak = max(peaks[i], greatest[i]), origin = select(peak == -infinity, 0, peak);
+        fades.push_back(approximate_exp2(peaks[i] - origin));
+        peaks[i] = peak;
+        Exprs row;
+        for (int j = 0; j < weights.column_count(); ++j)
+          row.push_back(weights.at(i, j) = approximate_exp2(weights.at(i, j) - origin));
+        totals[i] = fma(totals[i], fades[i], tree_reduce(row, std::plus<>()));
+      }
+      sums.scale_rows(fades);
+      sums.mma(weights, stage[1]);
+    });
+
+    // Each part of the keys has results of its own.
+    const Expr batch = batch_ * parts_ + part_;
+    const Fragment values = sums.values();
+    const Exprs whole = team_reduce_each(values.row_team, read(totals), std::plus<>());
+    Exprs factors;
+    for (int i = 0; i < count; ++i) {
+      factors.push_back(select(whole[i] == 0, 0, 1 / whole[i]));
+      if (!spec_.writes_lse) continue;
+      const Token token = query(first_row_ + values.rows[i]);
+      when(token.exists & (values.row_team.member() == 0),
+           [&] { lse.store(term_index(batch, token), (peaks[i] + log2(whole[i])) * std::numbers::ln2); });
+    }
+    store_rows(out, batch, values, factors);
+  }
+
+  /// With the roles of the two sides exchanged, the keys' pass is the queries' pass and one more product.
+  void backward() const {
+    const Matrix grad = operand("grad");
+    const Buffer lse = input("lse", float32), delta = input("delta", float32);
+    const SharedTile own = hold(rows_are_keys_ ? k_ : q_, spec_.key_width);
+    const SharedTile own_values = hold(rows_are_keys_ ? v_ : grad, spec_.value_width);
+    const Sums gradients = zeros(spec_.key_width);
+    const std::optional<Sums> value_gradients = rows_are_keys_ ? std::optional(zeros(spec_.value_width)) : std::nullopt;
+    stream(rows_are_keys_ ? q_ : k_, rows_are_keys_ ? grad : v_, [&](const Expr& first, Stage& stage) {
+      Fragment weights = scores(own, stage, first);
+      Fragment pulls = product(own_values, stage[1].transposed());
+      Exprs origins, deltas;
+      for (const Expr& line : rows_are_keys_ ? weights.columns : weights.rows) {
+        const Expr index = term_index(batch_, query((rows_are_keys_ ? first : first_row_) + line));
+        const Expr origin = lse[index];
+        origins.push_back(select(origin == -infinity, 0, origin * std::numbers::log2e));
+        deltas.push_back(delta[index]);
+      }
+      for (int i = 0; i < weights.row_count(); ++i) {
+        for (int j = 0; j < weights.column_count(); ++j) {
+          const int n = rows_are_keys_ ? j : i;
+          weights.at(i, j) = approximate_exp2(weights.at(i, j) - origins[n]);
+          pulls.at(i, j) = weights.at(i, j) * (pulls.at(i, j) - deltas[n]);
+        }
+      }
+      if (value_gradients) value_gradients->mma(weights, stage[1]);
+      gradients.mma(pulls, stage[0]);
+    });
+    const auto store = [&](int result, const Sums& sums, const Expr& factor) {
+      const Fragment values = sums.values();
+      store_rows(Matrix::output("gradient", spec_.results[result], spec_.index_dtype), batch_, values,
+                 Exprs(values.rows.size(), factor));
+    };
+    store(0, gradients, scale_);
+    if (value_gradients) store(1, *value_gradients, 1);
+  }
+
+ private:
+  Matrix operand(std::string_view name) const {
+    return Matrix::input(name, {.dtype = uint32, .dense = true}, spec_.index_dtype);
+  }
+  Sums zeros(int columns) const { return Sums(spec_.partition(columns), staging_); }
+
+  // A token that does not exist has the place of one that does.
+  Token query(const Expr& row) const {
+    const auto [index, head] = group_.divide(min(row, folded_queries_ - 1));
+    return {key_head_ * group_.value() + head, index, row < folded_queries_};
+  }
+  Token key(const Expr& row) const { return {key_head_, min(row, k_.rows() - 1), row < band_.length}; }
+
+  /// In `lse` and `delta`.
+  Expr term_index(const Expr& batch, const Token& token) const {
+    return cast(batch * key_heads_ * group_.value() + token.head, spec_.index_dtype) * q_.rows() + token.index;
+  }
+
+  /// Zeros past the head's size, and for tokens that do not exist.
+  Chunk chunk(const Matrix& x, const Token& token, const Expr& column) const {
+    const Expr inside = column < x.columns();
+    return {
+        x.batch_offset({batch_, token.head}) + x.row_offset(token.index) + x.column_offset(select(inside, column, 0)),
+        select(inside & token.exists, constant(8, int32), 0)};
+  }
+
+  SharedTile hold(const Matrix& x, int width) const {
+    const auto chunks = [&](const Expr& row) {
+      return
+          [&, token = rows_are_keys_ ? key(row) : query(row)](const Expr& column) { return chunk(x, token, column); };
+    };
+    SharedTile tile = SharedTile::allocate(TileLayout::for_unit(unit_, spec_.rows, width), "held");
+    copy(tile, {{x.buffer(), chunks}, first_row_});
+    return tile;
+  }
+
+  /// The stretch of the other side that this workgroup's rows may see, or be seen by.
+  std::pair<Expr, Expr> reach() const {
+    const Expr last_row = first_row_ + (spec_.rows - 1);
+    if (!rows_are_keys_) return {band_.first_key(query(first_row_).index), band_.key_limit(query(last_row).index)};
+    const Expr shift = band_.queries - band_.length;
+    const auto folded = [&](const Expr& index) { return min(max(index, 0), band_.queries) * group_.value(); };
+    return {folded(first_row_ + shift - band_.after),
+            select(first_row_ < band_.length, folded(last_row + shift + band_.before + 1), 0)};
+  }
+
+  /// Runs `consume` on each block of that stretch, in this workgroup's part. A stage's tiles are [size, tokens].
+  void stream(const Matrix& x, const Matrix& values,
+              const std::function<void(const Expr& first, Stage&)>& consume) const {
+    const auto [start, limit] = reach();
+    const Expr all_steps = max(limit - start + (spec_.block - 1), 0) / spec_.block;
+    const Expr steps_per_part = (all_steps + parts_ - 1) / parts_;
+    const Expr first = start + part_ * steps_per_part * spec_.block;
+    const auto source = [&](const Matrix& operand) {
+      const auto chunks = [this, operand](const Expr& column) {
+        return [this, operand, column](const Expr& row) {
+          return chunk(operand, rows_are_keys_ ? query(row) : key(row), column);
+        };
+      };
+      return TileSource{{operand.buffer(), chunks}, 0, first};
+    };
+    const auto layout = [&](int width) { return TileLayout::for_unit(unit_, width, spec_.block, Along::lines); };
+    Pipeline({layout(spec_.key_width), layout(spec_.value_width)}, spec_.stages)
+        .run(min(steps_per_part, all_steps - part_ * steps_per_part), {source(x), source(values)},
+             [&](const Expr& step, Stage& stage) { consume(first + step * spec_.block, stage); });
+  }
+
+  Fragment product(const SharedTile& a, const SharedTile& b) const {
+    const Sums sums = zeros(spec_.block);
+    sums.mma(a, b);
+    return sums.values();
+  }
+
+  /// Scaled and masked, for the block that starts at `first`.
+  Fragment scores(const SharedTile& own, Stage& stage, const Expr& first) const {
+    stage.prefetch();
+    Fragment tile = product(own, stage[0].transposed());
+    Vars values;
+    for (const Expr& value : tile.values) values.emplace_back(value * (scale_ * std::numbers::log2e), "score");
+    const Expr first_query = rows_are_keys_ ? first : first_row_, first_key = rows_are_keys_ ? first_row_ : first;
+    const auto hide = [&] {
+      for (int i = 0; i < tile.row_count(); ++i) {
+        for (int j = 0; j < tile.column_count(); ++j) {
+          const Var<>& value = values[i * tile.column_count() + j];
+          value = masked(value, query(first_query + (rows_are_keys_ ? tile.columns[j] : tile.rows[i])),
+                         first_key + (rows_are_keys_ ? tile.rows[i] : tile.columns[j]));
+        }
+      }
+    };
+    // Most blocks lie wholly inside the band.
+    const Token last_query = query(first_query + (rows_are_keys_ ? spec_.block : spec_.rows) - 1);
+    const Expr inside =
+        (first_key >= band_.first_key(last_query.index)) &
+        (first_key + (rows_are_keys_ ? spec_.rows : spec_.block) <= band_.key_limit(query(first_query).index));
+    if (spec_.mask) {
+      hide();
+    } else {
+      when(!(rows_are_keys_ ? inside & last_query.exists : inside), hide);
+    }
+    tile.values = read(values);
+    return tile;
+  }
+
+  Expr masked(const Expr& score, const Token& token, const Expr& key) const {
+    const Expr seen = token.exists & band_.sees(token.index, key);
+    if (!spec_.mask) return select(seen, score, -infinity);
+    const Expr entry = mask_.buffer()[mask_.batch_offset({batch_, token.head}) + mask_.row_offset(token.index) +
+                                      mask_.column_offset(min(key, k_.rows() - 1))];
+    if (entry.dtype() == bool_) return select(seen & entry, score, -infinity);
+    // A dtype's least number is a common mask, and must stay finite in units of log 2.
+    const Expr added = cast(entry, float32);
+    return select(seen & (added != -infinity), score + select(added < -1e38f, -1e38f, added) * std::numbers::log2e,
+                  -infinity);
+  }
+
+  void store_rows(const Matrix& result, const Expr& batch, const Fragment& values, const Exprs& factors) const {
+    for (int i = 0; i < values.row_count(); ++i) {
+      const Expr row = first_row_ + values.rows[i];
+      const Token token = rows_are_keys_ ? Token{key_head_, row, row < k_.rows()} : query(row);
+      matrix::Accumulators one_row{{0}, values.columns, values.run};
+      for (int j = 0; j < values.column_count(); ++j) one_row.values.push_back(values.at(i, j) * factors[i]);
+      result.store({{batch, token.head}, select(token.exists, token.index, result.rows()), 0}, one_row);
+    }
+  }
+
+  const FlashSpec& spec_;
+  const MatrixUnit& unit_;
+  bool rows_are_keys_;
+  Matrix q_, k_, v_, mask_;
+  Divisor group_;
+  Expr key_heads_, parts_, scale_;
+  Expr batch_, key_head_, part_, first_row_, folded_queries_;
+  Band band_;
+  std::optional<Sums::Staging> staging_;
+};
+
+}  // namespace
+
+void flash_kernel(const FlashSpec& spec) {
+  set_workgroup_size(spec.partition(spec.block).threads(target()));
+  const Flash flash(spec);
+  spec.pass == Pass::forward ? flash.forward() : flash.backward();
+}
+
+}  // namespace warploom::ops::attending
