@@ -129,7 +129,9 @@ def knn_row(
     shape: tuple[int, int, int], dtype: torch.dtype, k: int = 10, metric: str = "dot", kind: str = "", **targets: Any
 ) -> Row:
     name = f"knn {metric} {NAMES[dtype]} {'x'.join(map(str, shape))} top {k} {kind}"
-    return Row(name.strip(), knn, (shape, dtype, k, metric, kind), **targets)
+    batch = dtype == torch.float32 and shape[0] >= 64 and "backends" not in targets
+    note = "our filter multiplies in float16, and stays exact; cuBLAS has no tensor cores at this accuracy" * batch
+    return Row(name.strip(), knn, (shape, dtype, k, metric, kind), note=note, **targets)
 
 
 def rows() -> Iterator[Row]:

@@ -90,9 +90,10 @@ def row(op: str, shape: tuple[int, ...], dtype: torch.dtype = torch.bfloat16, ax
 
 def rows() -> Iterator[Row]:
     yield row("softmax", (32768, 4096), floor=1.4, goal=1.7)
-    yield row("softmax", (2048, 131072), floor=1.3, goal=1.7)
-    yield row("softmax", (32771, 4099))
-    yield row("softmax", (2047, 131073))
+    twice = "weak spot: PyTorch and Liger read a row this long more than once"
+    yield row("softmax", (2048, 131072), floor=1.3, goal=1.7, note=twice)
+    yield row("softmax", (32771, 4099), note="weak spot: the peers are slow on rows that are not aligned")
+    yield row("softmax", (2047, 131073), note=twice)
     yield row("softmax", (1 << 20, 128))
     yield Row("softmax f32 1024x262144", beside_a_copy, ((1024, 262144),), floor=0.9, goal=1.0)
     yield Row("softmax f32 1023x300007", beside_a_copy, ((1023, 300007),))

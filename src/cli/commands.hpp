@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -32,6 +34,23 @@ struct RunOptions {
   std::vector<std::string> outputs;
 };
 void run_op(const CommonOptions& common, const RunOptions& options);
+
+struct IndexRequest {
+  /// "build", "add", "remove", "search" or "info".
+  std::string action;
+  // Files. Those left out are empty.
+  std::string index;
+  std::string input;
+  std::string ids;
+  std::string mask;
+  std::vector<std::string> outputs;
+
+  std::string metric = "l2";
+  std::int64_t k = 10;
+  std::optional<double> radius;
+  bool pad = false;
+};
+void use_index(const CommonOptions& common, const IndexRequest& request);
 
 /// A call without data, as typed.
 struct ProblemOptions {

@@ -40,6 +40,8 @@ class CommandLine {
                  "Any other parameter, also as --KEY VALUE; an array's is a file");
     add_repeated(run, "-o,--output", run_.outputs, "FILE", "A .npy file for each result; without any, they are shown");
 
+    add_index();
+
     CLI::App& source = add("source", "Print the kernels that an op runs",
                            {"source softmax --target wgsl", "source sum --target opencl --shape 512x512 -p axis=0",
                             "source matmul --target cuda:sm_90a --dtype bf16 --shape 4096x4096 --shape 4096x4096"},
@@ -127,6 +129,38 @@ class CommandLine {
     return app;
   }
 
+  void add_index() {
+    CLI::App& index =
+        add("index", "Build, change and search a saved index of vectors",
+            {"index build index.safetensors base.fvecs --metric cosine",
+             "index add index.safetensors more.npy --ids ids.npy", "index remove index.safetensors ids.npy",
+             "index search index.safetensors queries.npy -k 10 -o scores.npy -o ids.npy"},
+            [this] { use_index(common_, index_); });
+    index.require_subcommand(1);
+    const auto action = [&](const char* name, const char* summary, const char* input, const char* about) -> CLI::App& {
+      CLI::App& app = *index.add_subcommand(name, summary)->callback([=, this] { index_.action = name; });
+      app.footer("")->fallthrough();
+      app.add_option("INDEX", index_.index, "The index's .safetensors file")->required();
+      if (input != nullptr) app.add_option(input, index_.input, about)->required();
+      return app;
+    };
+    const char* rows = "A .npy, .fvecs or .bvecs file";
+    CLI::App& build = action("build", "Make an index of these rows", "ROWS", rows);
+    build.add_option("--metric", index_.metric, "l2 (the default), sqeuclidean, dot, cosine or hamming");
+    for (CLI::App* app : {&build, &action("add", "Add these rows", "ROWS", rows)})
+      app->add_option("--ids", index_.ids, "A .npy file with an id for each row");
+    action("remove", "Remove the rows with these ids", "IDS", "A .npy file");
+    action("info", "Check the file, and say what it holds", nullptr, nullptr);
+    CLI::App& search = action("search", "Find each query's nearest rows", "QUERIES", rows);
+    CLI::Option* k = search.add_option("-k,--k", index_.k, "The number of rows for each query; 10 by default");
+    search.add_option("--radius", index_.radius, "In place of k: every row with a better score")->excludes(k);
+    search.add_flag("--pad", index_.pad, "Let k exceed the rows, and fill the rest with -1");
+    search.add_option("--mask", index_.mask, "A .npy file of bools: the rows that may be returned");
+    add_repeated(
+        search, "-o,--output", index_.outputs, "FILE",
+        "A .npy file each for scores and ids, after one for offsets with --radius; without any, they are shown");
+  }
+
   /// Each use takes one value, so that positional arguments may follow it.
   static void add_repeated(CLI::App& app, const char* flags, std::vector<std::string>& values, const char* form,
                            const char* help) {
@@ -158,6 +192,7 @@ class CommandLine {
   CommonOptions common_;
   std::vector<std::string> patterns_;
   RunOptions run_;
+  IndexRequest index_;
   SourceOptions source_;
   TrialOptions trial_;
   CacheOptions cache_;

@@ -182,7 +182,7 @@ def test_tune_and_cache(tmp_path):
     assert "the cache is off" in warploom("tune sum", 2, cache="off").stderr
 
 
-@pytest.mark.parametrize("command", ["devices", "list", "run", "source", "check", "bench", "tune", "cache"])
+@pytest.mark.parametrize("command", ["devices", "list", "run", "index", "source", "check", "bench", "tune", "cache"])
 def test_help_has_examples(warploom, command):
     assert f"Examples:\n  warploom {command}" in warploom(f"{command} --help").stdout
     assert warploom(f"help {command}").stdout == warploom(f"{command} --help").stdout

@@ -66,6 +66,11 @@ for call, message in [
 assert_as_alone(index, 3)
 
 
+with pytest.warns(match="the ranks will not stay identical.*parameter 0 with values"):
+    wl.optim.SGD([wl.asarray(own_queries)], group=group).step([wl.asarray(queries)])
+with pytest.warns(match="the ranks will not stay identical.*settings with values"):
+    wl.optim.SGD([wl.asarray(queries.copy())], lr=1 + odd, group=group).step([wl.asarray(queries)])
+
 for local in (False, True):
     Model(local, "dot", "float32", f"{sys.argv[2]}/index", group, local).wander(30)
 print("passed")

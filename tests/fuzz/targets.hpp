@@ -17,6 +17,7 @@
 #include "ops/optim/checkpoint.hpp"
 #include "runtime/tuning.hpp"
 #include "warploom/io.hpp"
+#include "warploom/search.hpp"
 
 // What libFuzzer and the seeded test both run. A reader may refuse a file with FileError; any other exception is a
 // fault.
@@ -168,6 +169,35 @@ inline bool read_shards(const std::string& path, std::int64_t /*bytes*/) {
   return true;
 }
 
+inline std::vector<std::string> index_seeds() {
+  search::Index index(seed_array({3, 2}, uint8), {.metric = "hamming", .ids = Array(std::vector{51, 52, 53}, "cpu")});
+  index.remove(Array(std::vector{52}, "cpu"));
+  return {written_by([&](const std::string& path) { index.save(path); })};
+}
+
+inline bool open_index(const std::string& path, std::int64_t /*bytes*/) {
+  const search::Index index = search::Index::load(path, {"cpu"});
+  ensure(index.reconstruct(index.ids()).shape(0) == index.size() && index.size() <= index.added(), "each id has a row");
+  return true;
+}
+
+/// The checksum would stop nearly every mutation, so a file that is refused is read again with its checksum made right.
+inline bool read_index(const std::string& path, std::int64_t bytes) {
+  try {
+    return open_index(path, bytes);
+  } catch (const FileError&) {
+    const NamedArrays arrays = load_dict(path, "cpu");
+    const io::Metadata metadata = io::SafetensorsReader("fuzz", path).metadata();
+    const auto stated = metadata.find("checksum");
+    const InputFile file(path, path);
+    std::string contents = file.text(0, bytes);
+    const std::size_t at = stated == metadata.end() ? std::string::npos : contents.find(stated->second);
+    if (at == std::string::npos) return false;
+    contents.replace(at, stated->second.size(), io::checksum(arrays, metadata));
+    return Target{"index", nullptr, open_index, {}}.run(contents);
+  }
+}
+
 inline const DeviceInfo tuned_device{.name = "a device", .driver = "1.0"};
 
 inline std::vector<std::string> tuning_seeds() {
@@ -203,6 +233,7 @@ inline const Target targets[] = {
      read_safetensors,
      {"0", "-1", "1,", "1e999", "4294967296", "9223372036854775807", "null", "[", "{", "\\ud800", "BOOL", "U16",
       "F8_E5M2", "F8_E8M0", "FNUZ", "__metadata__"}},
+    {"index", index_seeds, read_index, {"0", "-1", "9223372036854775807", "\xff", "\x33", "I8", "U8", "dot"}},
     {"tuning",
      tuning_seeds,
      read_tuning,

@@ -4,6 +4,8 @@
 
 #include "core/element.hpp"
 #include "core/require.hpp"
+#include "core/warning.hpp"
+#include "dist/values.hpp"
 #include "runtime/access.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/op_entry.hpp"
@@ -119,6 +121,21 @@ void Stepper::prepare_averaging() {
   packer_ = ArraySet::create(std::move(sources));
 }
 
+/// Averaged gradients keep the ranks identical only if they start so. It reads every parameter, and so is done once.
+void Stepper::warn_if_ranks_differ() const {
+  try {
+    group_.require_agreement("first step", [&] {
+      std::string text = dist::describe_values(group_, "settings", numbers_.slice(0, verdict_length));
+      for (std::size_t i = 0; i < members().size(); ++i)
+        text += dist::describe_values(group_, fmt::format("parameter {}", i), members()[i].param);
+      return text;
+    });
+  } catch (const InvalidArgument& difference) {
+    warn(fmt::format("{}: the ranks will not stay identical; group.broadcast gives them the same parameters. At the {}",
+                     to_string(method_), difference.what()));
+  }
+}
+
 void Stepper::set_settings(std::span<const Settings> settings, int first_group) {
   constexpr std::int64_t count = Coefficients<double>::count;
   const std::int64_t start = verdict_length + first_group * count;
@@ -174,6 +191,7 @@ void Stepper::run(const StepRequest& request, const std::function<void(ArraySet&
       return fmt::format("{}gradients for the parameters marked {}\nmax_grad_norm {}\nskip_nonfinite {}", description_,
                          packer_->presence(), request.max_grad_norm.value_or(-1), skip_nonfinite);
     });
+    if (!std::exchange(compared_values_, true)) warn_if_ranks_differ();
     average(given_scaling(request));
   } else {
     give_gradients(*arrays_);

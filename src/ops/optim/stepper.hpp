@@ -58,6 +58,7 @@ class Stepper {
   kernel::Arguments judge_arguments(int tiles, const Scaling& scaling, double max_norm, bool skip_nonfinite) const;
   void judge(const Array& norms, const Scaling& scaling, const kernel::Arguments& arguments) const;
   Array scratch(std::int64_t length) const;
+  void warn_if_ranks_differ() const;
 
   Method method_;
   Device device_;
@@ -78,6 +79,7 @@ class Stepper {
   std::unique_ptr<ArraySet> packer_;
   std::vector<Array> buckets_;
   std::string description_;
+  bool compared_values_ = false;
 };
 
 }  // namespace warploom::ops::optim
