@@ -13,6 +13,7 @@
 #include "warploom/fuse.hpp"
 #include "warploom/indexing.hpp"
 #include "warploom/io.hpp"
+#include "warploom/kmeans.hpp"
 #include "warploom/linalg.hpp"
 #include "warploom/manipulation.hpp"
 #include "warploom/math.hpp"

@@ -8,6 +8,7 @@
 #include "core/require.hpp"
 #include "dist.hpp"
 #include "exchange.hpp"
+#include "kmeans.hpp"
 #include "warploom/registry.hpp"
 
 namespace warploom::python {
@@ -94,7 +95,8 @@ void set_state(Index& self, const nb::tuple& state) {
 }  // namespace
 
 void bind_search(nb::module_& module) {
-  nb::module_ search = module.def_submodule("search", "Exact nearest neighbours.");
+  nb::module_ search = module.def_submodule("search", "Exact nearest neighbours, and k-means.");
+  bind_kmeans(search);
   nb::class_<Index>(search, "Index", "A base that is searched many times. Rows that it shares must not change.")
       .def("__init__", construct, "base"_a, "metric"_a = "l2", nb::kw_only(), "group"_a = nb::none(),
            "device"_a = nb::none(), "ids"_a = nb::none(), "local"_a = false)

@@ -71,6 +71,19 @@ with pytest.warns(match="the ranks will not stay identical.*parameter 0 with val
 with pytest.warns(match="the ranks will not stay identical.*settings with values"):
     wl.optim.SGD([wl.asarray(queries.copy())], lr=1 + odd, group=group).step([wl.asarray(queries)])
 
+# The first rank has no rows, and the first centres leave a cluster empty.
+points = rng.standard_normal((300, 4)).astype("float32")
+cuts = [0, 0, *[100] * (group.size - 2), 300]
+own, start = slice(*cuts[group.rank : group.rank + 2]), points[[0, 1, 2, 2]]
+together, alone = wl.search.kmeans(points[own], 4, init=start, group=group), wl.search.kmeans(points, 4, init=start)
+np.testing.assert_allclose(together.centres.numpy(), alone.centres.numpy(), atol=1e-5)
+assert together.labels.tolist() == alone.labels.tolist()[own] and together.inertia == pytest.approx(alone.inertia)
+for init in ("k-means++", "random"):
+    drawn = group.all_gather(wl.search.kmeans(points[own], 5, init=init, iterations=0, group=group).centres).numpy()
+    assert (drawn == drawn[0]).all() and len(set(drawn[0, :, 0]) & set(points[:, 0])) == 5
+with pytest.raises(wl.InvalidArgument, match="first centres with values"):
+    wl.search.kmeans(points, 4, init=start + odd, group=group)
+
 for local in (False, True):
     Model(local, "dot", "float32", f"{sys.argv[2]}/index", group, local).wander(30)
 print("passed")
