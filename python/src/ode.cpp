@@ -42,7 +42,11 @@ std::optional<ode::TimeSpan> if_span(nb::handle object) {
 }
 
 Array to_spans(nb::handle object) {
-  const bool is_pairs = PySequence_Check(object.ptr()) != 0 || is_array_like(object);
+  const bool is_list = nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
+  bool is_pairs = is_list || is_array_like(object);
+  if (is_list) {
+    for (const nb::handle row : object) is_pairs = is_pairs && !if_scalar(row);
+  }
   Array spans = is_pairs ? to_float64(object) : Array();
   require<ArgumentTypeError>(is_pairs && spans.ndim() == 2,
                              "ode.solve: t_span must be two numbers, (t0, t1), or an array of [systems, 2]; times to "

@@ -146,6 +146,13 @@ def test_no_ball_falls_through_the_floor(method, dtype, direction):
     np.testing.assert_allclose(solution.t.numpy(), rest, rtol=0.05 if dtype is np.float32 else 1e-5)
 
 
+@pytest.mark.parametrize("method", ["rk4", "dopri5"])
+def test_nor_one_that_is_put_back_on_it(method):
+    floor = Event(height, action=lambda t, y, p: [0, -0.8 * y[1]])
+    solution = wl.ode.solve(ball, on_cpu([1, 0]), (0, 30), None, method, 0.1, events=[floor])
+    assert solution.status.item() == CHATTERING and solution.t.item() == pytest.approx(9)
+
+
 def test_an_event_may_be_written_as_for_scipy_and_pickled():
     def landing(t, y, p):
         return y[0]

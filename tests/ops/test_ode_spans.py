@@ -101,6 +101,7 @@ def test_tables_events_and_columns_past_one_binding():
     [
         ({"t_span": np.ones((4, 3))}, r"a real array of \[systems, 2\]; got float64 \[4, 3\]"),
         ({"t_span": np.ones((5, 2))}, r"a row for each of the 4 systems, or one for all; got \[5, 2\]"),
+        ({"t_span": (0, np.ones(4))}, r"two numbers, \(t0, t1\), or an array of \[systems, 2\]"),
         ({"t_span": [[0, np.nan]]}, "every time span must be finite"),
         ({"t_span": [[0, 1]], "t_eval": [0, 1, 0.5]}, "in rising or falling order"),
         ({"f": lambda t, y, p: [wl.interp(t, [0, 1], np.ones((3, 2)))]}, "a row for each of the 4 systems"),

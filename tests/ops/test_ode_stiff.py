@@ -77,9 +77,19 @@ def test_a_stiff_failure_leaves_its_neighbours_alone_and_cuts_change_no_bit(devi
     assert not alone[4].any() and together[4][[3, 4]].tolist() == [NOT_FINITE, STEP_TOO_SMALL]
 
 
-def test_float32_follows_jumps_shorter_than_its_time_resolves(device):
-    solution = wl.ode.solve(van_der_pol, [2, 0], (0, 2000), [1000], "rodas5", rtol=1e-5)
+def test_float32_follows_jumps_shorter_than_its_time_resolves():
+    solution = wl.ode.solve(van_der_pol, on_cpu([2, 0], np.float32), (0, 2000), [1000], "rodas5", rtol=1e-5)
     assert solution.status.item() == DONE and solution.y.numpy()[0] == pytest.approx(1.70617, rel=1e-3)
+
+
+def test_a_tolerance_finer_than_the_rounding_of_t_does_not_stall_a_driven_system():
+    times = np.linspace(0, 200, 999)
+    y0 = on_cpu([0], np.float32)
+    solution = wl.ode.solve(
+        lambda t, y, p: [1e6 * (wl.sin(t) - y[0])], y0, (0, 200), None, "rodas5", None, 1e-6, t_eval=times
+    )
+    assert solution.steps.item() < 2000
+    np.testing.assert_allclose(solution.ys.numpy()[:, 0], np.sin(times), atol=4 * 200 * 2**-23)
 
 
 @pytest.mark.parametrize("method", STIFF)

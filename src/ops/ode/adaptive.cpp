@@ -266,7 +266,11 @@ class AdaptiveKernel {
   void attempt_step() const {
     Attempt attempt = aim();
     take(attempt);
-    const Exprs scale = scales(attempt.y, attempt.step.y);
+    Exprs scale = scales(attempt.y, attempt.step.y);
+    if (attempt.implicit && has_long_time_ && spec_.batch.f.reads_time()) {
+      const Exprs noise = attempt.implicit->time_noise();
+      for (int i = 0; i < states_; ++i) scale[i] = kernel::max(scale[i], 2 * noise[i]);
+    }
     const Expr error = measure_error(attempt, scale);
     // A state that overflows has an infinite scale, which would hide its error.
     Expr total_scale = scale[0];

@@ -210,19 +210,19 @@ void Events::fire_first(const AcceptedStep& step, const Expr& from, const Expr& 
              });
 
   cut_ = high;
+  const Point root = step.at(high);
   for (std::size_t i = 0; i < watches_.size(); ++i) {
     const Watch& watch = watches_[i];
     watch.has_fired = has_crossed(i, at_high[i]);
     watch.past_root = at_high[i];
     pending[i] = pending[i] & !watch.has_fired.get();
-    // g never got to the side that it was heading for: the events have come closer together than time resolves.
-    chatters_ = chatters_ | (watch.has_fired & is_assumed(watch) & (low == from));
+    // g never got to the side that it was heading for, or is back sooner than time resolves.
+    chatters_ = chatters_ | (watch.has_fired & is_assumed(watch) & ((low == from) | (root.time <= watch.grace)));
     // A column jumps wherever f does.
     if (watch.spec.terminal || watch.spec.action.defined() || spec_.has_columns) is_cut_ = is_cut_ | watch.has_fired;
   }
   is_cut_ = is_cut_ | chatters_;
   if (spec_.has_columns) return;
-  const Point root = step.at(high);
   for (int i = 0; i < std::ssize(watches_); ++i) when(watches_[i].has_fired & !chatters_.get(), [&] { log(i, root); });
 }
 

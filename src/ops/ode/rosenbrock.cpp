@@ -47,7 +47,7 @@ RosenbrockStep::RosenbrockStep(const System& system, std::function<Place(const P
   const Entries jacobian = [&](const auto& sink) { model_.jacobian(start_, sink); };
   solve_ = spec_.has_dense_lu ? factor_dense(n, shift_, jacobian, system.work, system.matrix(), spec_.threads)
                               : factor_sparse(n, shift_, jacobian);
-  const Exprs drift =
+  drift_ =
       spec_.f.reads_time() ? model_.slope_change(start_, {constant(1, spec_.time_dtype), {}}) : Exprs(spec_.states());
 
   const Exprs& y = start_.state;
@@ -57,8 +57,8 @@ RosenbrockStep::RosenbrockStep(const System& system, std::function<Place(const P
     const WeightedSum coupled(tableau.coupling[stage], k);
     for (std::size_t i = 0; i < y.size(); ++i) {
       if (stage > 0) point.addend[i] = coupled.terms[i] * (per_h_ * coupled.factor);
-      if (drift[i].defined() && tableau.drift[stage] != 0) {
-        point.addend[i] = plus(point.addend[i], drift[i] * (h * tableau.drift[stage]));
+      if (drift_[i].defined() && tableau.drift[stage] != 0) {
+        point.addend[i] = plus(point.addend[i], drift_[i] * (h * tableau.drift[stage]));
       }
     }
     return point;
@@ -95,6 +95,19 @@ std::vector<Exprs> RosenbrockStep::interpolation_errors(const Polynomial& interp
     for (Expr& slope : point.addend) slope = slope * -per_h_;
     return point;
   });
+}
+
+Exprs RosenbrockStep::time_noise() const {
+  const Expr rounding = cast(abs(start_.t) * epsilon(spec_.time_dtype), spec_.dtype);
+  Exprs noise;
+  for (int first = 0; first < spec_.states(); first += spec_.equations) {
+    Exprs change;
+    for (const Expr& each : std::span(drift_).subspan(first, spec_.equations)) {
+      change.push_back(each.defined() ? each * rounding : constant(0, spec_.dtype));
+    }
+    for (const Expr& moved : solve_(change)) noise.push_back(abs(moved));
+  }
+  return noise;
 }
 
 Exprs RosenbrockStep::smoothed_slope(const Exprs& f, const Exprs& interpolated) const {

@@ -18,6 +18,9 @@ class RosenbrockStep {
   /// Estimates of the interpolant's error inside the step. Each is its defect, f less its own slope, through the
   /// step's linear solve. Where the problem is stiff, that is the distance from the slow solution.
   std::vector<Exprs> interpolation_errors(const Polynomial& interpolant) const;
+  /// How far each value of y moves when f's t is off by its rounding. In float32 that can exceed the tolerance, and no
+  /// shorter step would help.
+  Exprs time_noise() const;
   /// y's slope at a point of the interpolant. In stiff directions f magnifies the point's error, so there it takes the
   /// interpolant's own slope, and f elsewhere.
   Exprs smoothed_slope(const Exprs& f, const Exprs& interpolated) const;
@@ -33,6 +36,8 @@ class RosenbrockStep {
   Place start_;
   Expr per_h_;
   Expr shift_;
+  /// df/dt.
+  Exprs drift_;
   LinearSolver solve_;
   Step step_;
 };
