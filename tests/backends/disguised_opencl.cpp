@@ -1,8 +1,9 @@
 // The real OpenCL loader, which this is linked to, passed off as an open driver on an NVIDIA card whose registers
-// allow only 64 threads in a workgroup of any kernel.
+// allow only 64 threads in a workgroup of any kernel. With STAND_IN_DISCRETE, it is a GPU of that name.
 #include <CL/cl.h>
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <cstring>
 
 namespace {
@@ -19,6 +20,10 @@ Function* real(Function*, const char* name) {
 cl_int clGetDeviceInfo(cl_device_id device, cl_device_info query, std::size_t room, void* value, std::size_t* size) {
   const cl_int status = real(clGetDeviceInfo, __func__)(device, query, room, value, size);
   if (query == CL_DEVICE_VENDOR_ID) *static_cast<cl_uint*>(value) = 0x10de;
+  if (const char* name = std::getenv("STAND_IN_DISCRETE"); name != nullptr && value != nullptr) {
+    if (query == CL_DEVICE_TYPE) *static_cast<cl_device_type*>(value) = CL_DEVICE_TYPE_GPU;
+    if (query == CL_DEVICE_NAME) std::strncpy(static_cast<char*>(value), name, room);
+  }
   return status;
 }
 

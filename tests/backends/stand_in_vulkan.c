@@ -1,8 +1,9 @@
 // Stands in front of the Vulkan loader, to which it is linked and which serves every other function. It counts some
-// calls, fails others on request, and can pass the software driver off as a discrete GPU.
+// calls, fails or drops others on request, and can pass the software driver off as a discrete GPU.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 #include <vulkan/vulkan_core.h>
 
 #define REAL(name) ((PFN_##name)dlsym(RTLD_NEXT, #name))
@@ -13,7 +14,10 @@ VkResult submission_failure, wait_failure, allocation_failure, pipeline_failure;
 
 void vkGetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalDeviceProperties* properties) {
   REAL(vkGetPhysicalDeviceProperties)(device, properties);
-  if (getenv("STAND_IN_DISCRETE")) properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  const char* name = getenv("STAND_IN_DISCRETE");
+  if (!name) return;
+  properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  strcpy(properties->deviceName, name);
 }
 
 VkResult vkQueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo* work, VkFence fence) {
@@ -29,6 +33,7 @@ void vkCmdPipelineBarrier(VkCommandBuffer commands, VkPipelineStageFlags from, V
                           VkDependencyFlags flags, uint32_t count, const VkMemoryBarrier* memory, uint32_t buffer_count,
                           const VkBufferMemoryBarrier* buffers, uint32_t image_count,
                           const VkImageMemoryBarrier* images) {
+  if (getenv("STAND_IN_NO_BARRIERS")) return;
   barriers += to != VK_PIPELINE_STAGE_HOST_BIT;
   REAL(vkCmdPipelineBarrier)(commands, from, to, flags, count, memory, buffer_count, buffers, image_count, images);
 }

@@ -11,7 +11,8 @@ import pytest
 
 import warploom as wl
 from harness import vulkan
-from harness.programs import BUILD, run
+from harness.devices import missing_device
+from harness.programs import BUILD, run, shared_library
 
 PRELUDE = """
 import ctypes, os, numpy as np, pytest, warploom as wl
@@ -164,18 +165,24 @@ def test_a_forked_child_refuses_a_replay(watch):
     """)
 
 
-def test_vulkan_is_listed_last_but_is_faster_than_opencl_and_webgpu(stand_in):
-    if wl.default_device().info.is_gpu:
-        pytest.skip("needs a machine whose only GPU is the stand-in")
-    environment = stand_in | {"STAND_IN_DISCRETE": "1"}
-    for choice in ("", "fastest"):
-        listing = run(BUILD / "bin/warploom", "devices", "--json", **environment, WARPLOOM_DEVICE=choice).stdout
-        devices = json.loads(listing)["devices"]
-        assert [device["backend"] for device in devices[-2:]] == ["vulkan", "cpu"]
-        assert [device["device"] for device in devices if device["default"]] == ["vulkan:0"]
-    advice = "WARPLOOM_DEVICE=fastest"
-    assert advice not in run(BUILD / "bin/warploom", "devices", **environment, WARPLOOM_DEVICE="").stdout
+def test_a_card_keeps_opencl_as_its_default_unless_the_fastest_is_asked_for(stand_in, tmp_path):
+    if wl.default_device().info.is_gpu or missing_device("opencl"):
+        pytest.skip("needs OpenCL, on a machine whose only GPU is the stand-in")
     assert wl.Device("fastest") == wl.Device("cpu")
+    shared_library(
+        Path(__file__).with_name("disguised_opencl.cpp"),
+        tmp_path / "libOpenCL.so.1",
+        "-Wl,--no-as-needed",
+        "-l:libOpenCL.so.1",
+    )
+    drivers = f"{stand_in['WARPLOOM_DRIVER_PATH']}:{tmp_path}"
+    environment = stand_in | {"STAND_IN_DISCRETE": "Card", "WARPLOOM_DRIVER_PATH": drivers}
+    usual, fastest = (
+        run(BUILD / "bin/warploom", "devices", **environment, WARPLOOM_DEVICE=name).stdout for name in ("", "fastest")
+    )
+    assert re.search(r"\* opencl:0 .*\n(.*\n)*  vulkan:0 +Card, .*the same card as opencl:0\n", usual)
+    assert "vulkan:0 is likely to be faster than opencl:0. WARPLOOM_DEVICE=fastest" in usual
+    assert "* vulkan:0" in fastest and "likely" not in fastest
 
 
 @pytest.mark.parametrize("target", ["vulkan", "vulkan:baseline"])
@@ -183,6 +190,14 @@ def test_the_command_prints_what_the_assembler_reads(target):
     source = run(BUILD / "bin/warploom", "source", "relu", "--target", target).stdout
     assert re.search(r";   x, at byte \d+: float32 array.* = x", source)
     vulkan.validate(source)
+
+
+def test_the_validation_layers_would_find_a_missing_barrier(stand_in, tmp_path):
+    environment = (
+        vulkan.validation(tmp_path) | stand_in | {"WARPLOOM_VULKAN_BASELINE": "1", "STAND_IN_NO_BARRIERS": "1"}
+    )
+    report = run(sys.executable, "-c", PRELUDE + "(wl.ones(3) + 1).numpy()", **environment).stdout
+    assert "Validation" in report and "READ-AFTER-WRITE" in report
 
 
 BENEATH_THE_OPS = ["tests/backends/test_emulation.py", "tests/ops/test_capture.py", "tests/backends/test_drivers.py"]
