@@ -8,10 +8,12 @@ void bind_io(nb::module_& module) {
   using namespace nb::literals;
   module.def(
       "load",
-      [](nb::handle path, DeviceLike device) {
-        return without_gil([name = to_path(path), chosen = to_optional_device(device)] { return load(name, chosen); });
+      [](nb::handle path, DeviceLike device, bool keep_dtypes) {
+        return without_gil([keep_dtypes, name = to_path(path), chosen = to_optional_device(device)] {
+          return load(name, chosen, {keep_dtypes});
+        });
       },
-      "path"_a, "device"_a = nb::none(),
+      "path"_a, "device"_a = nb::none(), nb::kw_only(), "keep_dtypes"_a = false,
       "Reads a .npy file of any version, byte order and memory order, or a .fvecs, .ivecs or .bvecs file.");
   module.def(
       "save",

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "exchange.hpp"
+#include "warploom/io.hpp"
 #include "warploom/optim.hpp"
 
 namespace warploom::python {
@@ -113,11 +114,12 @@ void bind_optimizer(nb::module_& module) {
 void bind_safetensors(nb::module_& module) {
   module.def(
       "load_dict",
-      [](nb::handle path, DeviceLike device) {
-        return without_gil(
-            [name = to_path(path), chosen = to_optional_device(device)] { return load_dict(name, chosen); });
+      [](nb::handle path, DeviceLike device, bool keep_dtypes) {
+        return without_gil([keep_dtypes, name = to_path(path), chosen = to_optional_device(device)] {
+          return load_dict(name, chosen, {keep_dtypes});
+        });
       },
-      "path"_a, "device"_a = nb::none(),
+      "path"_a, "device"_a = nb::none(), nb::kw_only(), "keep_dtypes"_a = false,
       "Reads the named arrays of a .safetensors file, of a .npz file, or of the shards that a JSON index lists.");
   module.def(
       "load_metadata",

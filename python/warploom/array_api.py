@@ -1,6 +1,7 @@
 """The array API standard, 2024.12: what `x.__array_namespace__()` returns.
 
-Its names are `warploom`'s own, but for the few defined here, where the two differ.
+Its names are `warploom`'s own, but for the few defined here, where the two differ or `inspect.signature` could not
+read the parameters.
 """
 
 import builtins
@@ -68,6 +69,24 @@ def astype(  # type: ignore[no-redef]
     if not copy and dtype == x.dtype and device in (None, x.device):
         return x
     return _core.asarray(x, dtype, device, copy=True)
+
+
+def from_dlpack(  # type: ignore[no-redef]
+    x: Any, /, *, device: Device | None = None, copy: builtins.bool | None = None
+) -> Array:
+    return _core.from_dlpack(x, device=device, copy=copy)
+
+
+def isdtype(dtype: DType, kind: Any) -> builtins.bool:  # type: ignore[no-redef]
+    return _core.isdtype(dtype, kind)
+
+
+def meshgrid(*arrays: Array, indexing: str = "xy") -> list[Array]:  # type: ignore[no-redef]
+    return _core.meshgrid(*arrays, indexing=indexing)
+
+
+def tensordot(x1: Array, x2: Array, /, *, axes: Any = 2) -> Array:  # type: ignore[no-redef]
+    return _core.tensordot(x1, x2, axes)
 
 
 def finfo(type: DType | Array, /) -> _core.finfo:  # type: ignore[no-redef]
@@ -139,6 +158,8 @@ def cumulative_prod(  # type: ignore[no-redef]
 
 
 class _Linalg:
+    tensordot = staticmethod(tensordot)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(_core.linalg, name)
 

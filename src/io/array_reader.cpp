@@ -6,15 +6,21 @@
 
 namespace warploom::io {
 
+StoredType loaded_type(StoredType type, const LoadOptions& options) {
+  if (!options.keep_dtypes || (type.foreign != Foreign::uint16 && type.foreign != Foreign::uint64)) return type;
+  return {type.foreign == Foreign::uint16 ? uint16 : uint64, Foreign::none, type.swapped};
+}
+
 void ArrayReader::read_from(std::int64_t element, const Array& x) const {
   read_elements(*input_, data_start_ + element * header_.type.itemsize(), header_.type, x);
 }
 
-Array ArrayReader::read(OptionalDevice device) const {
+Array ArrayReader::read(OptionalDevice device, const LoadOptions& options) const {
+  const StoredType type = loaded_type(header_.type, options);
   Shape stored_shape = shape();
   if (header_.fortran_order) std::reverse(stored_shape.begin(), stored_shape.end());
-  const Array x = empty(stored_shape, {.dtype = dtype(), .device = device});
-  read_from(0, x);
+  const Array x = empty(stored_shape, {.dtype = type.dtype, .device = device});
+  read_elements(*input_, data_start_, type, x);
   return header_.fortran_order ? x.T() : x;
 }
 

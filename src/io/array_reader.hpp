@@ -6,9 +6,12 @@
 
 #include "core/files.hpp"
 #include "io/npy_header.hpp"
-#include "warploom/array.hpp"
+#include "warploom/io.hpp"
 
 namespace warploom::io {
+
+/// The type as these options load it.
+StoredType loaded_type(StoredType type, const LoadOptions& options);
 
 /// One stored array, whose size has been checked against its file's.
 class ArrayReader {
@@ -20,7 +23,7 @@ class ArrayReader {
   const Shape& shape() const { return header_.shape; }
   DType dtype() const { return header_.type.dtype; }
 
-  Array read(OptionalDevice device = {}) const;
+  Array read(OptionalDevice device = {}, const LoadOptions& options = {}) const;
   /// `count` rows of a matrix, from row `first` on.
   Array read_rows(std::int64_t first, std::int64_t count, OptionalDevice device = {}) const;
 

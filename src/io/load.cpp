@@ -16,17 +16,25 @@ io::ArrayReader io::open_array(const std::string& path) {
   return dtype ? open_vecs(std::move(file), *dtype) : open_npy(std::move(file));
 }
 
-Array load(const std::string& path, OptionalDevice device) { return io::open_array(path).read(device); }
+Array load(const std::string& path, OptionalDevice device) { return load(path, device, {}); }
+NamedArrays load_dict(const std::string& path, OptionalDevice device) { return load_dict(path, device, {}); }
 
-NamedArrays load_dict(const std::string& path, OptionalDevice device) {
+Array load(const std::string& path, OptionalDevice device, const LoadOptions& options) {
+  return io::open_array(path).read(device, options);
+}
+
+NamedArrays load_dict(const std::string& path, OptionalDevice device, const LoadOptions& options) {
   const InputFile file(path, "load_dict: " + path);
   const io::Format format = io::format_of(file);
   if (format != io::Format::safetensors && io::vecs_dtype(path)) file.refuse("holds one array; read it with load");
-  if (format == io::Format::zip) return io::read_npz(path, file, device);
-  if (format == io::Format::json) return io::read_shards(path, file, device);
+  if (format == io::Format::zip) return io::read_npz(path, file, device, options);
+  if (format == io::Format::json) return io::read_shards(path, file, device, options);
   const io::SafetensorsReader reader("load_dict", path);
   NamedArrays arrays;
-  for (const auto& [name, entry] : reader.entries()) arrays[name] = reader.read(entry, device);
+  for (auto [name, entry] : reader.entries()) {
+    entry.type = io::loaded_type(entry.type, options);
+    arrays[name] = reader.read(entry, device);
+  }
   return arrays;
 }
 

@@ -123,7 +123,7 @@ std::map<std::string, zip_stat_t> list_members(const Input& file, zip_t* archive
 
 }  // namespace
 
-NamedArrays read_npz(const std::string& path, const Input& file, OptionalDevice device) {
+NamedArrays read_npz(const std::string& path, const Input& file, OptionalDevice device, const LoadOptions& options) {
   int code = 0;
   const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(libzip().open(path.c_str(), ZIP_RDONLY, &code),
                                                          libzip().discard);
@@ -138,7 +138,7 @@ NamedArrays read_npz(const std::string& path, const Input& file, OptionalDevice 
     auto owned = std::make_unique<Member>(file, archive.get(), entry);
     const Member& member = *owned;
     const ArrayReader reader = open_npy(std::move(owned));
-    arrays[name] = reader.read(device);
+    arrays[name] = reader.read(device, options);
     member.verify_checksum();
   }
   return arrays;

@@ -7,6 +7,7 @@
 
 #include "core/require.hpp"
 #include "core/text.hpp"
+#include "io/array_reader.hpp"
 #include "io/safetensors.hpp"
 
 namespace warploom::io {
@@ -84,7 +85,8 @@ class IndexReader final : public json::json_sax_t {
 
 }  // namespace
 
-NamedArrays read_shards(const std::string& path, const Input& index, OptionalDevice device) {
+NamedArrays read_shards(const std::string& path, const Input& index, OptionalDevice device,
+                        const LoadOptions& options) {
   if (index.size() > max_index_bytes)
     index.refuse(fmt::format("has {} bytes; the most for the index of a model is {}", index.size(), max_index_bytes));
   const Shards shards = IndexReader(index).read();
@@ -97,7 +99,9 @@ NamedArrays read_shards(const std::string& path, const Input& index, OptionalDev
         const auto entry = shard.entries().find(name);
         if (entry == shard.entries().end())
           index.refuse(fmt::format("puts '{}' in {}, which lacks it", printable(name), printable(file.string())));
-        if (loads) arrays[name] = shard.read(entry->second, device);
+        SafetensorsEntry wanted = entry->second;
+        wanted.type = loaded_type(wanted.type, options);
+        if (loads) arrays[name] = shard.read(wanted, device);
       }
     }
   }

@@ -38,16 +38,17 @@ def case(name, args, reference=None, tolerance=STABLE, plan=(), full=True, dtype
 def elimination():
     for dtype in DTYPES:
         full = dtype != "float32"
-        for shape in [(5, 7, 7), (70, 70)]:
-            yield case("cholesky", [conditioned(shape, dtype, hermitian=True)], full=full)
-            yield case("solve", [conditioned(shape, dtype), normal((shape[-1], 3), dtype)], full=full)
-        x = conditioned((2, 9, 9), dtype)
+        for n in (7, 70):
+            a, b = conditioned((5, n, n), dtype), normal((n, 7), dtype)
+            yield case("cholesky", [conditioned((5, n, n), dtype, hermitian=True)], full=full or n > 7)
+            yield case("solve", [a, b], full=full or n > 7)
+        x = conditioned((5, 7, 7), dtype)
         yield case("cholesky", [conditioned((2, 9, 9), dtype, hermitian=True)], upper=True)
         for name in ("inv", "det", "slogdet"):
             yield case(name, [x], full=full)
     tall = BLOCKED | {"linalg.panel_rows": 64}
     yield case("cholesky", [conditioned((2, 150, 150), hermitian=True)], plan=tall)
-    yield case("solve", [conditioned((2, 150, 150)), normal(150)], plan=tall, full=False)
+    yield case("solve", [conditioned((2, 150, 150)), normal(150)], plan=tall)
     for n in (1, 2, 3, 16, 17, 32, 33):
         yield case("cholesky", [conditioned((3, n, n), hermitian=True)])
         yield case("inv", [conditioned((3, n, n))])
@@ -57,9 +58,9 @@ def elimination():
         a = Input((90, 90), "float32", lambda rng, shape: rng.normal(size=shape) / 40 + 2 * np.eye(90))
         for unit in (False, True):
             keywords = {"lower": lower, "unit_diagonal": unit}
-            yield case(
-                "solve_triangular", [a, normal((90, 37))], scipy.linalg.solve_triangular, full=lower or unit, **keywords
-            )
+            yield case("solve_triangular", [a, normal((90, 37))], scipy.linalg.solve_triangular, **keywords)
+    upper = Input((7, 7), "float32", lambda rng, shape: rng.normal(size=shape) / 9 + 2 * np.eye(7))
+    yield case("solve_triangular", [upper, normal((7, 7))], scipy.linalg.solve_triangular, full=False)
     for name in ("cholesky", "inv", "det", "slogdet", "eigh", "svd", "qr"):
         for shape in [(0, 3, 3), (2, 0, 0)]:
             yield case(name, [normal(shape)])
@@ -75,22 +76,29 @@ def unitary():
     vectors = Tolerance(400, scale="max", why="as STABLE, over gaps between values of 1/25 or more of the greatest")
     for dtype in DTYPES:
         full = dtype != "float32"
-        for shape, plan in [((3, 9, 5), {}), ((300, 3), {"linalg.tile_rows": 64}), ((2, 10, 13), BLOCKED)]:
+        for shape, plan in [((2, 9, 7), {}), ((300, 3), {"linalg.tile_rows": 64}), ((2, 10, 13), BLOCKED)]:
             x = conditioned(shape, dtype)
             yield Case(
-                sizes_of(wl.linalg.qr), [x], sizes_of(np.linalg.qr), {}, STABLE, plan=plan, full=full, name="linalg.qr"
+                sizes_of(wl.linalg.qr),
+                [x],
+                sizes_of(np.linalg.qr),
+                {},
+                STABLE,
+                plan=plan,
+                full=full or bool(plan),
+                name="linalg.qr",
             )
         for n, plan in [(7, {}), (19, {"linalg.jacobi_size": 8})]:
             x, settings = (
                 conditioned((2, n, n), dtype, hermitian=True),
-                {"tolerance": vectors, "plan": plan, "full": full},
+                {"tolerance": vectors, "plan": plan, "full": full or bool(plan)},
             )
             yield Case(sizes_of(wl.linalg.eigh), [x], sizes_of(np.linalg.eigh), name="linalg.eigh", **settings)
             x, reduced = conditioned((2, n, n + 2), dtype), {"full_matrices": False}
             yield Case(sizes_of(wl.linalg.svd), [x], sizes_of(np.linalg.svd), reduced, name="linalg.svd", **settings)
-        yield case("eigvalsh", [conditioned((3, 7, 7), dtype, hermitian=True)], full=full)
+        yield case("eigvalsh", [conditioned((2, 7, 7), dtype, hermitian=True)], full=full)
         for name in ("svdvals", "pinv", "matrix_rank"):
-            yield case(name, [conditioned((3, 9, 7), dtype)], full=full)
+            yield case(name, [conditioned((2, 7, 9), dtype)], full=full)
         yield case(
             "lstsq", [conditioned((9, 7), dtype), normal((9, 2), dtype)], dtype=(None, None, "int64", None), full=full
         )

@@ -179,3 +179,15 @@ def test_any_file_name(tmp_path):
     ]:
         wl.save(tmp_path / name, np.int32([4]))
         assert wl.load(str(tmp_path / name), "cpu").tolist() == [4]
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint64"])
+def test_unsigned_dtypes_can_be_kept(tmp_path, dtype):
+    values = np.array([0, np.iinfo(dtype).max], dtype)
+    np.save(tmp_path / "a.npy", values.astype(values.dtype.newbyteorder(">")))
+    np.savez(tmp_path / "a.npz", x=values)
+    x = wl.load(tmp_path / "a.npy", "cpu", keep_dtypes=True)
+    wl.save_dict(tmp_path / "a.safetensors", {"x": x})
+    (tmp_path / "a.json").write_text('{"weight_map": {"x": "a.safetensors"}}')
+    for name in ("a.npz", "a.safetensors", "a.json"):
+        assert_same(wl.load_dict(tmp_path / name, "cpu", keep_dtypes=True)["x"], values)

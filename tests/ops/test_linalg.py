@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 import warploom as wl
-from harness import epsilon, skip_unless
+from harness import COMPLEX, epsilon, skip_unless
 
 SPECTRA = {
     "even": lambda n: np.linspace(1, 2, n),
@@ -53,15 +53,21 @@ def assert_like_lapack(errors, x, ours, theirs):
     assert np.all(got <= 10 * np.fmax(want, epsilon(x.dtype))), f"{got / epsilon(x.dtype)}, {want / epsilon(x.dtype)}"
 
 
-@pytest.fixture(params=["float32", "complex64", pytest.param("float64", marks=pytest.mark.full)])
+@pytest.fixture
+def device(device, request):
+    """Software drivers take seconds for each of the many kernels that larger matrices need."""
+    if not request.config.getoption("full") and not (device.info.is_gpu or device.backend == "cpu"):
+        pytest.skip("runs on software drivers with --full")
+    return device
+
+
+@pytest.fixture(params=["float32", *(pytest.param(name, marks=pytest.mark.full) for name in ("float64", *COMPLEX))])
 def dtype(request, device):
-    if not request.config.getoption("full") and request.param != "float32" and device != wl.Device("cpu"):
-        pytest.skip("the case table has the other dtypes")
-    skip_unless(device, *["float64"] * (request.param == "float64"))
+    skip_unless(device, *["float64"] * (request.param in ("float64", "complex128")))
     return request.param
 
 
-@pytest.fixture(params=[pytest.param(12, id="small"), pytest.param(70, id="large", marks=pytest.mark.full)])
+@pytest.fixture(params=[12, pytest.param(100, marks=pytest.mark.full)])
 def n(request):
     return request.param
 
@@ -115,6 +121,16 @@ def test_solve_and_cholesky(dtype, n):
             assert_like_lapack(lambda a, factor: distance(factor @ adjoint(factor), a), a, [ours], [theirs])
 
 
+def test_the_ways_of_large_matrices(device):
+    a, b = matrix("even", (70, 70), "float32", hermitian=True), matrix("even", (70, 6), "float32")
+    with wl.forced_plan(
+        {"linalg.panel_width": 4, "linalg.panel_rows": 64, "linalg.tile_rows": 64, "linalg.jacobi_size": 8}
+    ):
+        x, (q, r), (values, vectors) = wl.linalg.solve(a, b), wl.linalg.qr(b), wl.linalg.eigh(a[:10, :10])
+    products = (a @ x, b), (q @ r, b), (vectors * values @ vectors.T, a[:10, :10])
+    assert max(distance(*wide(*pair)) for pair in products) < 10 * epsilon("float32")
+
+
 @pytest.mark.parametrize("size", [3, 40])
 @pytest.mark.parametrize(
     ("call", "message"),
@@ -138,7 +154,7 @@ def test_a_singular_matrix_has_a_determinant(device):
     assert [result.item() for result in (wl.linalg.det(x), *wl.linalg.slogdet(x))] == [0, 0, -np.inf]
 
 
-@pytest.mark.parametrize("size", [3, 20])
+@pytest.mark.parametrize("size", [3, 9])
 def test_iterations_end_on_what_is_not_finite(device, size):
     x = np.stack([np.eye(size, dtype=np.float32)] * 3)
     x[0, 1, 0], x[2, 0, 0] = np.nan, np.inf
