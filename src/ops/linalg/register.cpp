@@ -108,7 +108,7 @@ void register_linalg(runtime::OpTable& table) {
       "a=65536x3 b=65536x3");
   add(
       "outer", "a: array, b: array", "The outer product of two 1-D arrays.",
-      [](const Call& call) { return Results{outer(call.array("a"), call.array("b"))}; }, "a=1024 b=1024");
+      [](const Call& call) { return Results{outer(call.array("a"), call.array("b"))}; }, "a=65536 b=16");
 }
 
 }  // namespace warploom::ops
