@@ -6,6 +6,7 @@
 #include "core/require.hpp"
 #include "exchange.hpp"
 #include "foreign.hpp"
+#include "host_numbers.hpp"
 #include "registry.hpp"
 #include "runtime/destination.hpp"
 #include "runtime/signature.hpp"
@@ -224,15 +225,14 @@ class Arguments {
 
   /// Integers from 2^63 on count as reals, but for a seed, and for a value that is to meet uint64.
   Scalar exact(const Parameter& parameter, nb::handle object, Scalar number) const {
-    if (number.real() < 0x1p63 || !PyIndex_Check(object.ptr())) return number;
+    if (number.real() < 0x1p63) return number;
     const auto is_uint64 = [](nb::handle x) {
       return x && (if_array(x) != nullptr ? if_array(x)->dtype() == uint64
                                           : !if_scalar(x) && !is_array_like(x) && if_dtype(x) == uint64);
     };
     const bool is_value = parameter.kind == Kind::operand || parameter.kind == Kind::number;
     const bool is_unsigned = parameter.name == "seed" || (is_value && std::ranges::any_of(given(), is_uint64));
-    std::uint64_t bits = 0;
-    return is_unsigned && nb::try_cast(nb::int_(object), bits) ? Scalar(bits) : number;
+    return is_unsigned ? with_64_bits(object, number) : number;
   }
 
   Scalar to_number(const Parameter& parameter, nb::handle object) const {

@@ -62,6 +62,12 @@ nb::object trace_elementwise_call(const Op& op, std::span<const nb::handle> argu
       mode = nb::str(arguments[i]).c_str();
     }
   }
+  if (std::ranges::any_of(operands, [](const Expr& x) { return x.defined() && x.dtype() == uint64; })) {
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (const Scalar* number = operands[i].literal(); number != nullptr && if_expr(arguments[i]) == nullptr)
+        operands[i] = with_64_bits(arguments[i], *number);
+    }
+  }
   for (int i = 0; i < 2 && operands.size() == 2; ++i) {
     const ops::OperandPlace place{op.name(), i};
     if (!ops::needs_comparand(place, operands[i].dtype(), operands[1 - i].dtype())) continue;

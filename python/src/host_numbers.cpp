@@ -57,17 +57,23 @@ nb::object apply_operator(nb::handle function, nb::handle left, nb::handle right
   return function(nb::module_::import_("numpy").attr("asarray")(left), right).attr("item")();
 }
 
-Scalar to_scalar(nb::handle result) {
-  const std::optional<Scalar> number = if_scalar(result);
-  require(number.has_value(), "fuse: arithmetic on the function's numbers gave an integer too large for float64");
-  return *number;
-}
-
 std::string text_of(const HostStep::Source& source) {
   return source.place >= 0 ? fmt::format("#{}", source.place) : nb::repr(source.constant).c_str();
 }
 
 }  // namespace
+
+Scalar with_64_bits(nb::handle object, Scalar number) {
+  std::uint64_t bits = 0;
+  const bool is_long = number.real() >= 0x1p63 && PyIndex_Check(object.ptr());
+  return is_long && nb::try_cast(nb::int_(object), bits) ? Scalar(bits) : number;
+}
+
+Scalar HostNumbers::to_scalar(nb::handle result) const {
+  const std::optional<Scalar> number = if_scalar(result);
+  require(number.has_value(), "fuse: arithmetic on the function's numbers gave an integer too large for float64");
+  return has_uint64_ ? with_64_bits(result, *number) : *number;
+}
 
 nb::object HostNumbers::value(const HostStep::Source& source) const {
   if (source.place < 0) return source.constant;
@@ -83,6 +89,11 @@ void HostNumbers::evaluate() {
 }
 
 void HostNumbers::run(std::vector<Operand>& operands, const std::function<void()>& call) {
+  has_uint64_ =
+      std::ranges::any_of(operands, [](const Operand& x) { return x.is_array() && x.array().dtype() == uint64; });
+  for (std::size_t i = 0; has_uint64_ && i < nb::len(arguments_); ++i) {
+    if (!operands[i].is_array()) operands[i] = to_scalar(arguments_[i]);
+  }
   evaluate();
   for (std::size_t i = operands.size() - nb::len(arguments_); i < results_.size(); ++i)
     operands.emplace_back(to_scalar(results_[i]));
@@ -132,14 +143,14 @@ nb::object HostNumbers::step(std::string_view name, const HostStep::Apply& apply
   if (!self.may_add_steps_ || index >= most_steps) return {};
   if (found == self.steps_.end()) {
     // One that raises is never kept.
-    to_scalar(apply(self.value(*a), self.value(*b)));
+    self.to_scalar(apply(self.value(*a), self.value(*b)));
     index = self.steps_.size();
     self.steps_.push_back({key, apply, *a, *b});
   }
   // Literals stand in for the missing arguments, so that this trace can go on to find the rest.
   self.evaluate();
   while (self.traced_.size() <= given + index)
-    self.traced_.push_back(wrap(Expr(to_scalar(self.results_[self.traced_.size() - given]))));
+    self.traced_.push_back(wrap(Expr(self.to_scalar(self.results_[self.traced_.size() - given]))));
   return self.traced_[given + index];
 }
 

@@ -14,6 +14,10 @@
 // on the host, and whose result is one more argument of the kernel. Call all of this with the GIL held.
 namespace warploom::python {
 
+/// `number`, which `if_scalar` made of `object`; but an integer from 2^63 to 2^64 - 1, which that rounds to a real,
+/// with all its bits. For a number that is to meet uint64.
+Scalar with_64_bits(nb::handle object, Scalar number);
+
 struct HostStep {
   /// The second operand is None for a unary step.
   using Apply = std::function<nb::object(nb::handle, nb::handle)>;
@@ -51,6 +55,7 @@ class HostNumbers {
  private:
   /// Brings `results_` up to date with the steps.
   void evaluate();
+  Scalar to_scalar(nb::handle result) const;
   nb::object value(const HostStep::Source& source) const;
   std::optional<HostStep::Source> source_of(nb::handle object) const;
 
@@ -60,6 +65,7 @@ class HostNumbers {
   /// While tracing: the `wl.Expr` of each argument and step.
   std::vector<nb::object> traced_;
   bool may_add_steps_ = true;
+  bool has_uint64_ = false;
 };
 
 }  // namespace warploom::python

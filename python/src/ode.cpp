@@ -151,7 +151,8 @@ ode::ArrayFunction to_array_function(std::string_view op, nb::handle f) {
     const nb::object result = f(t, wrap(y));
     require<ArgumentTypeError>(is_array_like(result), "{}: f must return an array, not {}", op,
                                nb::inst_name(result).c_str());
-    return to_array(result, std::nullopt, y.device());
+    if (!is_host_data(result)) return to_array(result, {}, {});
+    return asarray_beside(result, real_dtype(y.dtype()) == float64, y.device());
   };
 }
 

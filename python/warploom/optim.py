@@ -1,5 +1,6 @@
 """Optimizers that update all of their arrays together, with PyTorch's keywords, defaults and conventions."""
 
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -32,6 +33,14 @@ def _to_keywords(settings: Mapping[str, float]) -> dict[str, Any]:
     if "beta1" in keywords:
         keywords["betas"] = (keywords.pop("beta1"), keywords.pop("beta2"))
     return keywords
+
+
+def _folded_seed(name: str, seed: int) -> int:
+    """The kernels take 32 bits."""
+    if not 0 <= seed < 2**64:
+        raise InvalidArgument(f"{name}: seed must be in [0, 2^64), but is {seed}")
+    high, low = divmod(operator.index(seed), 2**32)  # NumPy's narrow integers cannot meet 2^32
+    return high ^ low
 
 
 def _listed(arrays: Any) -> list[Any]:
@@ -106,8 +115,6 @@ class Optimizer:
         groups = entries if entries and all(isinstance(entry, Mapping) for entry in entries) else [{"params": entries}]
         if not all("params" in keywords for keywords in groups):
             raise InvalidArgument(f"{name}: every parameter group needs 'params'")
-        if not 0 <= seed < 2**64:
-            raise InvalidArgument(f"{name}: seed must be in [0, 2^64), but is {seed}")
         arrays = [[_parameter(name, x) for x in _listed(keywords["params"])] for keywords in groups]
         self._native = _optim.Optimizer(
             name,
@@ -115,7 +122,7 @@ class Optimizer:
             _to_settings({**defaults, "maximize": maximize}),
             master_weights,
             stochastic_rounding,
-            (seed ^ seed >> 32) % 2**32,
+            _folded_seed(name, seed),
             group,
         )
         self._options = dict(master_weights=master_weights, stochastic_rounding=stochastic_rounding, group=group)

@@ -11,7 +11,7 @@ from . import _keywords
 from ._core import Array, InvalidArgument, Unsupported, _optim, dist
 from ._torch_devices import on_current_stream, our_device
 from ._torch_functions import cross_entropy, fuse, layer_norm, rms_norm
-from .optim import _to_settings
+from .optim import _folded_seed, _to_settings
 
 __all__ = [
     "LAMB",
@@ -141,11 +141,9 @@ class Optimizer(torch.optim.Optimizer):
     ) -> None:
         if differentiable:
             raise Unsupported(f"{self._name}: autograd cannot see through a step, so differentiable must be False")
-        if not 0 <= seed < 2**64:
-            raise InvalidArgument(f"{self._name}: seed must be in [0, 2^64), but is {seed}")
         self.master_weights = master_weights
         self.stochastic_rounding = stochastic_rounding
-        self.seed = (seed ^ seed >> 32) % 2**32
+        self.seed = _folded_seed(self._name, seed)
         self.group = group
         self._keywords = (*defaults, "maximize")
         self._plan: _Plan | None = None

@@ -36,6 +36,19 @@ def test_fusing_does_not_change_the_answer(device, name):
             assert (got.dtype, got.tolist()) == (want.dtype, want.tolist()), number
 
 
+@pytest.mark.parametrize(
+    ("function", "number"),
+    [
+        (lambda x, n: x * 0x9E3779B97F4A7C15 + n, 1),
+        (lambda x, n: x * n, 0x9E3779B97F4A7C15),
+        (lambda x, bits: x ^ (2**bits - 1), 64),
+    ],
+)
+def test_a_number_beside_uint64_keeps_64_bits(device, function, number):
+    got = wl.fuse(function)(wl.asarray([3, 7], "uint64"), number)
+    assert (got.dtype, got.tolist()) == ("uint64", [function(n, number) % 2**64 for n in (3, 7)])
+
+
 def test_new_numbers_trace_nothing_new():
     traces = []
     fused = wl.fuse(lambda x, a, b=2: traces.append(a) or x * (a + 1) * b)

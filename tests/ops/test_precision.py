@@ -38,6 +38,7 @@ TENTHS = {
     "fused choice": lambda x: wl.fuse(lambda a: a - wl.where(a == 0, -0.05, 0.5) * 2)(x),
     "fused function of a number": lambda x: wl.fuse(lambda a, n: a + wl.reciprocal(n))(x, 10),
     "query": lambda x: wl.search.Index(x[None] + 1, "dot").search([[0.1]], 1).scores,
+    "slope": lambda x: wl.ode.solve_system(lambda t, y: [0.1 / 6], x, (0, 6), method="rk4", dt=6).y,
     "gradient": lambda x: (wl.optim.SGD([x], lr=1.0).step([[-0.1]]), x)[1],
 }
 
@@ -120,6 +121,18 @@ def test_the_transform_of_large_integers(device):
     assert_close(wl.fft.rfft(x), np.fft.rfft(x), Tolerance(1, why="each part is rounded once"))
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+def test_interpolation_between_large_integers(device, dtype):
+    limits = np.iinfo(dtype)
+    x = (SECONDS + np.array([-9, 0, 1, 4, 7, 8, 9])).astype(dtype)
+    xp = np.array([limits.min, SECONDS, SECONDS + 4, SECONDS + 8, limits.max], dtype)
+    assert wl.interp(x, xp, [0, 0, 1, -1, -1]).tolist() == [0, 0, 0.25, 1, -0.5, -1, -1]
+    if device.info.capabilities.float64:
+        assert wl.interp(x[:4], np.float32([SECONDS, SECONDS + 128]), [0, 128]).tolist() == [0, 0, 1, 4]
+        got = wl.interp(np.float32([SECONDS, -np.inf, np.inf, np.nan]), x[[0, 4]], [0, 16])
+        np.testing.assert_array_equal(got.numpy(), np.float32([9, 0, 16, np.nan]), strict=True)
+
+
 def test_ramps_of_large_integers(device):
     assert wl.linspace(SECONDS + 1, SECONDS + 8, 3, dtype="int64").tolist() == [SECONDS + n for n in (1, 4, 8)]
     assert wl.arange(1.7e9 + 1, 1.7e9 + 4, dtype="int32").tolist() == [SECONDS + n for n in (1, 2, 3)]
@@ -140,11 +153,19 @@ def test_clip_takes_bounds_that_exclude_nothing(device, dtype):
             clip(x, 2**40, 2**41)
 
 
+def test_clip_of_uint64_takes_a_negative_lower_bound(device):
+    x = wl.asarray(np.array([0, 7, 2**64 - 1], np.uint64), "uint64")
+    for clip in (wl.clip, wl.fuse(lambda x, low, high: wl.clip(x, low, high))):
+        assert clip(x, -1, 9).tolist() == [0, 7, 9]
+    assert wl.fuse(lambda x: wl.clip(x, -1, 9))(x).tolist() == [0, 7, 9]
+    assert wl.clip(x, 2**63).tolist() == wl.fuse(lambda x: wl.clip(x, 2**63))(x).tolist() == [2**63, 2**63, 2**64 - 1]
+
+
 def test_a_seed_has_64_bits(device):
     for seed in (2**63 + 1, np.uint64(2**64 - 1)):
         signed = int(seed) - 2**64
         assert wl.random.uniform(8, seed=seed).tolist() == wl.random.uniform(8, seed=signed).tolist()
     with pytest.raises(wl.InvalidArgument, match="seed"):
         wl.random.normal(8, seed=2**64)
-    seeds = [wl.optim.SGD([wl.ones(1)], lr=1.0, seed=seed).state_dict()["seed"] for seed in (5, 2**63 + 5)]
-    assert seeds[0] == 5 != seeds[1]
+    seeds = [wl.optim.SGD([wl.ones(1)], lr=1.0, seed=seed).state_dict()["seed"] for seed in (np.int32(5), 2**63 + 5)]
+    assert seeds == [5, 2**31 + 5]

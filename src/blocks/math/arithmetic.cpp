@@ -112,6 +112,7 @@ Expr extreme(std::string_view op, std::string_view primitive, const Expr& first,
 
 /// A bound beyond an integer dtype's range holds nothing back, so the end of the range can stand for it.
 Expr within_range(const Expr& bound, DType dtype, bool is_upper) {
+  if (dtype == uint64 && bound.dtype() == int64 && !is_upper) return max(bound, 0);
   if (!is_integer(dtype) || itemsize(dtype) == 8 || itemsize(bound.dtype()) <= itemsize(dtype)) return bound;
   const std::int64_t count = std::int64_t{1} << 8 * itemsize(dtype);
   const std::int64_t least = is_unsigned(dtype) ? 0 : -count / 2;

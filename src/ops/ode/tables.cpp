@@ -6,6 +6,7 @@
 
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/reduce/reducers.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
 #include "warploom/elementwise.hpp"
@@ -62,6 +63,8 @@ Expr look_up_in(const Expr& x, int rows, const Column& xp, const Column& fp) {
 
 struct InterpSpec {
   DType dtype = float32;
+  /// That of x and xp.
+  DType position_dtype = float32;
   DType index_dtype = int32;
   int rows = 2;
   auto operator<=>(const InterpSpec&) const = default;
@@ -71,8 +74,8 @@ constexpr int interp_threads = 256;
 
 void interp_kernel(const InterpSpec& spec) {
   set_workgroup_size(interp_threads);
-  const Buffer x = input("x", spec.dtype);
-  const Buffer xp = input("xp", spec.dtype);
+  const Buffer x = input("x", spec.position_dtype);
+  const Buffer xp = input("xp", spec.position_dtype);
   const Buffer fp = input("fp", spec.dtype);
   const Buffer y = output("y", spec.dtype);
   const Expr last_row = scalar("last_row", int32);
@@ -81,7 +84,21 @@ void interp_kernel(const InterpSpec& spec) {
     return [&](const Expr& row) { return column.load(kernel::min(row, last_row)); };
   };
   const Expr i = global_id(spec.index_dtype);
-  when(i < count, [&] { y[i] = look_up_in(x.load(i), spec.rows, padded(xp), padded(fp)); });
+  when(i < count, [&] {
+    const Expr at = x.load(i);
+    // Distances from x have room for the digits that the positions themselves would lose.
+    const Column from_x = [&](const Expr& row) { return cast(reduce::difference(padded(xp)(row), at), spec.dtype); };
+    y[i] = spec.position_dtype == spec.dtype ? look_up_in(at, spec.rows, padded(xp), padded(fp))
+                                             : look_up_in(constant(0, spec.dtype), spec.rows, from_x, padded(fp));
+  });
+}
+
+/// `result`, unless that would drop the low digits of integers, such as seconds of Unix time.
+DType position_dtype(DType x, DType xp, DType result, const DeviceInfo& device) {
+  const auto is_long = [](DType dtype) { return is_integer(dtype) && itemsize(dtype) >= 4; };
+  if (result == float64 || !(is_long(x) || is_long(xp))) return result;
+  if (is_integer(x) && is_integer(xp)) return promote_types(x, xp);
+  return device.capabilities.float64 ? float64 : result;
 }
 
 }  // namespace
@@ -188,11 +205,13 @@ Array interp(const Array& x, const Array& xp, const Array& fp, const OutOptions&
   const DType dtype = promote_types(promote_types(x.dtype(), float32), promote_types(xp.dtype(), fp.dtype()));
   require_arithmetic("interp", device, dtype);
   const Output result("interp", options.out, x.shape(), dtype, device, {x, xp, fp}, Output::Layout::row_major);
-  const auto prepared = [&](const Array& array) { return contiguous(array.astype(dtype)); };
+  const DType positions = position_dtype(x.dtype(), xp.dtype(), dtype, device.info());
+  const auto prepared = [&](const Array& array, DType as) { return contiguous(array.astype(as)); };
   kernel::Kernel("interp", interp_kernel)
-      .launch(device, {dtype, index_dtype({result.array()}), padded_rows(xp)},
+      .launch(device, {dtype, positions, index_dtype({result.array()}), padded_rows(xp)},
               (x.size() + interp_threads - 1) / interp_threads,
-              {prepared(x), prepared(xp), prepared(fp), result.array(), xp.size() - 1, x.size()});
+              {prepared(x, positions), prepared(xp, positions), prepared(fp, dtype), result.array(), xp.size() - 1,
+               x.size()});
   return result.finish();
 }
 
