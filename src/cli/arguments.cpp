@@ -26,7 +26,8 @@ std::pair<int, std::vector<std::string>> TypedArguments::parse(std::string_view 
   const std::string_view name = assignment.substr(0, equals), value = assignment.substr(equals + 1);
   try {
     const int position = op_.position(name);
-    require(!registry::is_destination(op_, op_.parameters()[position]), "{}: `out` has no use here", op_.name());
+    require(!registry::is_destination(op_, op_.parameters()[position]),
+            "{}: `out` has no use here; `run` writes a result with -o FILE", op_.name());
     if (op_.parameters()[position].kind != Kind::arrays) return {position, {std::string(value)}};
     const std::vector<std::string_view> paths = split(value, ",");
     return {position, {paths.begin(), paths.end()}};

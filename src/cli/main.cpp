@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "cli/commands.hpp"
+#include "cli/spelling.hpp"
 #include "core/text.hpp"
 #include "warploom/device.hpp"
 #include "warploom/error.hpp"
@@ -95,7 +96,7 @@ class CommandLine {
   }
 
  private:
-  /// Turns `help run` into `run --help`, and an op's `--axis 1` into `-p axis=1`.
+  /// Turns `help run` into `run --help`, and an op's `--axis 1` or `-axis 1` into `-p axis=1`.
   std::vector<std::string> in_usual_form(std::vector<std::string> words) const {
     if (words.empty()) return words;
     if (words[0] == "help") {
@@ -108,11 +109,14 @@ class CommandLine {
       return !word.starts_with('-') || parse_number<double>(word) || parse_integers(word);
     };
     for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+      if (is_value(*word) || *word == "-") continue;
       const std::size_t equals = word->find('=');
-      if (!word->starts_with("--") || commands[0]->get_option_no_throw(word->substr(0, equals)) != nullptr) continue;
-      word->replace(0, 2, "--parameter=");
+      const bool is_long = word->starts_with("--");
+      if (commands[0]->get_option_no_throw(word->substr(0, is_long ? equals : 2)) != nullptr) continue;
+      const std::string key = word->substr(is_long ? 2 : 1);
+      *word = "--parameter=" + key;
       if (equals != std::string::npos) continue;
-      const bool has_value = word + 1 != words.end() && is_value(word[1]);
+      const bool has_value = word + 1 != words.end() && is_value(word[1]) && (parse_switch(word[1]) || !is_switch(key));
       *word += "=" + (has_value ? word[1] : "true");
       if (has_value) words.erase(word + 1);
     }

@@ -17,6 +17,15 @@ std::string plain(std::string_view name) {
 
 const registry::Op& typed_op(std::string_view name) { return registry::get(plain(name)); }
 
+bool is_switch(std::string_view key) {
+  const auto is_it = [name = plain(key)](const registry::Parameter& parameter) {
+    return parameter.name == name && parameter.kind == registry::Parameter::Kind::boolean;
+  };
+  return std::ranges::any_of(registry::names(), [&](const std::string& op) {
+    return std::ranges::any_of(registry::get(op).parameters(), is_it);
+  });
+}
+
 std::string respelled(const registry::Op& op, std::string_view assignment) {
   const std::size_t equals = assignment.find('=');
   if (equals == std::string_view::npos) return std::string(assignment);

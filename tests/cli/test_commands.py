@@ -188,9 +188,17 @@ def test_help_has_examples(warploom, command):
     assert warploom(f"help {command}").stdout == warploom(f"{command} --help").stdout
 
 
-@pytest.mark.parametrize("options", ["--axis 1 --keepdims", "--keepdims --axis -1", "--axis=1 --keepdims yes -d cpu"])
-def test_a_parameter_can_be_an_option(warploom, options):
-    assert warploom(f"run sum x.npy {options}").stdout == warploom("run sum x.npy -p axis=1 -p keepdims=true").stdout
+@pytest.mark.parametrize(
+    "words",
+    [
+        "x.npy --axis 1 --keepdims",
+        "x.npy --keepdims --axis -1",
+        "x.npy --axis=1 --keepdims yes -d cpu",
+        "--keepdims x.npy -axis 1 -dcpu",
+    ],
+)
+def test_a_parameter_can_be_an_option(warploom, words):
+    assert warploom(f"run sum {words}").stdout == warploom("run sum x.npy -p axis=1 -p keepdims=true").stdout
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.safetensors"])
