@@ -191,7 +191,7 @@ def stiff(machine: Machine, peer: str, systems: int) -> Race:
 
 def rows() -> Iterator[Row]:
     cuda, gpus, cpu = ("cuda",), ("cuda", "vulkan"), ("cpu",)
-    note = "diffrax launches kernels for every step"
+    note = "weak spot: diffrax launches kernels for every step"
     waits, queued = "both sides wait for each solve", "the peer queues its solves, and we wait for each"
     million, robertsons = ("dopri5", 1 << 20, 1e-6), "ode rodas5 f64 2^16 Robertson, 1e-6"
     yield Row("ode rk4 f32 2^20 Lorenz, 1000 steps", fixed, (1 << 20, 1000, torch.float32), 0.95, 1.05, cuda)
