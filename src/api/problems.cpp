@@ -194,10 +194,7 @@ Problem resized(const Op& op, const Problem& problem, std::int64_t elements, boo
     const double length = std::ceil(static_cast<double>(first[0]) * std::pow(factor, 1 / axes));
     Problem trial = with_length(whole, first[0], static_cast<std::int64_t>(length) | (ragged ? 1 : 0), every_axis);
     trial.device = offline_device("opencl");
-    if (!op.can_specialize(trial)) continue;
-    // An outer product grows with the square.
-    const auto is_outsized = [&](const Array& x) { return x.defined() && x.size() > 1024 * elements; };
-    if (std::ranges::none_of(op(make_call(op, trial, *trial.device)), is_outsized)) return trial;
+    if (op.can_specialize(trial)) return trial;
   }
   return whole;
 }

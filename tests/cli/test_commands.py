@@ -141,10 +141,6 @@ def test_check(warploom, device):
     assert 0 < report["ops"][-1 if ops else wl.registry.names().index("softmax")]["error"] < 1e-5
 
 
-def test_check_keeps_an_outer_product_small(warploom):
-    assert "[1024]" in warploom("check linalg.outer").stdout
-
-
 def test_check_allows_a_result_to_overflow_its_dtype(warploom):
     assert "\nok " in warploom("check reciprocal --dtype f16").stdout
 
