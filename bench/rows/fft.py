@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import scipy.fft
 import torch
 
 import warploom as wl
@@ -61,6 +62,13 @@ def transform(machine: Machine, name: str, shape: tuple[int, ...], dtype: torch.
     return Race(lambda: ours(x, *rest), {"cuFFT": lambda: theirs(tensor, *rest)}, bytes=moved, challengers=challengers)
 
 
+def on_cpu(machine: Machine, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Race:
+    tensor = machine.randn(shape, dtype)
+    x, threads = machine.share(tensor), machine.device.info.compute_units
+    ours, theirs = getattr(wl.fft, name), getattr(scipy.fft, name)
+    return Race(lambda: ours(x), {"SciPy": lambda: theirs(tensor.numpy(), workers=threads)})
+
+
 def convolution(machine: Machine, rows: int, length: int, taps: int) -> Race:
     signal, weights = machine.randn((rows, length)), machine.randn(taps)
     x, h = machine.share(signal), machine.share(weights)
@@ -97,6 +105,10 @@ def rows() -> Iterator[Row]:
         yield row("rfft", (batch, n), torch.float32)
         yield row("irfft", (batch, n // 2 + 1), torch.complex64)
     yield row("rfft2", (4, 4096, 4096), torch.float32)
+    for name, shape in [("fft", (1024, 1024)), ("fft", (1024, 1000)), ("fft", (2, 2**20)), ("fft2", (1024, 1024))]:
+        title, problem = f"{name} complex64 {shape[0]}x{shape[1]}, beside SciPy", (name, shape, torch.complex64)
+        yield Row(title, on_cpu, problem, floor=0.7, goal=1.1, backends=("cpu",))
+    yield Row("rfft float32 2048x1024, beside SciPy", on_cpu, ("rfft", (2048, 1024), torch.float32), backends=("cpu",))
     for taps in (9, 31, 33, 255, 4097, 65_537):
         yield Row(f"fft.convolve float32 64x1048576, {taps} taps", convolution, (64, 2**20, taps), note=WHOLE_SIGNAL)
     for n in LENGTHS:

@@ -287,7 +287,7 @@ int rows_together(Device device, const Budget& budget, std::int64_t height, std:
 
 /// Cooley and Tukey's split of the height, whose first factor is transformed together with the width.
 Chain transform_planes(const Array& x, const Array& y, bool inverse, double scale) {
-  const Budget budget = device_budget(x.device().info(), y.dtype());
+  const Budget budget = device_budget(x.device().info(), y.dtype(), y.size());
   const int axis = x.ndim() - 2;
   const std::int64_t height = x.shape(axis), width = x.shape(-1);
   if (x.stride(-1) != 1 || y.stride(-1) != 1) return {};
@@ -324,7 +324,7 @@ Chain transform_planes(const Array& x, const Array& y, bool inverse, double scal
 Chain transform_axis(Kind kind, const Array& x, const Array& y, int axis, std::int64_t n, bool inverse, double scale) {
   const bool real = kind != Kind::complex;
   const bool to_real = kind == Kind::complex_to_real;
-  const Budget budget = device_budget(x.device().info(), complex_dtype(y.dtype()));
+  const Budget budget = device_budget(x.device().info(), complex_dtype(y.dtype()), y.size());
   Signals from(x, axis, inverse);
   const Signals to(y, axis, inverse && !to_real);
   from.side.length = std::min(from.side.length, to_real ? n / 2 + 1 : n);

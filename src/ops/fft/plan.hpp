@@ -52,8 +52,8 @@ struct Budget {
   int column_bytes = 0;
   auto operator<=>(const Budget&) const = default;
 };
-/// `dtype` is complex.
-Budget device_budget(const DeviceInfo& device, DType dtype);
+/// `dtype` is complex. `points` counts those of all signals together, where that is known.
+Budget device_budget(const DeviceInfo& device, DType dtype, std::int64_t points = 0);
 
 /// The sequences that one workgroup transforms.
 struct TilePlan {
