@@ -56,6 +56,10 @@ def op_signature(op, method: bool) -> str:
         if not parameter.required:
             text += " | None = None" if parameter.default is None else f" = {parameter.default!r}".replace("inf", "...")
         parameters.append(text)
+    if op.name in ("conv1d", "conv2d"):
+        parameters.append("activation: str | None = None")
+    if op.name in ("gemm", "conv1d", "conv2d"):
+        parameters += ["epilogue: typing.Callable[..., typing.Any] | None = None", "extra: typing.Any = ()"]
     if method:
         parameters[0] = "self"
     return f"({', '.join(parameters)}) -> {result_type(op)}"

@@ -55,6 +55,10 @@ struct ConvOptions {
   std::int64_t groups = 1;
   Precision precision = Precision::highest;
   Array out{};
+  Activation activation = Activation::none;
+  /// Applied last, to the sum and `extra`: numbers, and arrays that broadcast to the result.
+  TracedEpilogue epilogue{};
+  std::vector<Operand> extra{};
 };
 using Conv1dOptions = ConvOptions<std::int64_t>;
 using Conv2dOptions = ConvOptions<Size2d>;

@@ -3,9 +3,12 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "warploom/array.hpp"
+#include "warploom/epilogue.hpp"
 #include "warploom/math.hpp"
+#include "warploom/operand.hpp"
 
 // Products of matrices and vectors, of real and complex floating dtypes. Operands are promoted to one dtype, and 16-bit
 // ones are summed in float32.
@@ -43,6 +46,9 @@ struct GemmOptions {
   std::optional<DType> out_dtype{};
   Precision precision = Precision::highest;
   Array out{};
+  /// Applied last, to the sum and `extra`: numbers, and arrays that broadcast to the result.
+  TracedEpilogue epilogue{};
+  std::vector<Operand> extra{};
 };
 
 /// activation(alpha * a @ b + beta * c + bias), for [..., m, k] and [..., k, n].

@@ -282,7 +282,8 @@ nb::handle result_class(const std::string& op, const std::vector<std::string>& f
   return made;
 }
 
-nb::object call_op(const Op& op, PyObject* const* arguments, std::size_t positional, PyObject* keywords) {
+nb::object call_op(const Op& op, PyObject* const* arguments, std::size_t positional, PyObject* keywords,
+                   const std::function<registry::Results(const registry::Call&)>& instead) {
   const Arguments sorted(op, arguments, positional, keywords);
   const std::span given = sorted.given();
   for (const nb::handle object : given) {
@@ -293,7 +294,7 @@ nb::object call_op(const Op& op, PyObject* const* arguments, std::size_t positio
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (given[i].is_valid()) call.set(static_cast<int>(i), sorted.convert(i));
   }
-  registry::Results results = without_gil([&] { return op(call); });
+  registry::Results results = instead ? instead(call) : without_gil([&] { return op(call); });
   if (sorted.loses_gradient(results)) warn_of_lost_gradient(op.name());
 
   if (op.result_names().empty() && results.size() <= 1 && !registry::gives_list(op))

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "core/require.hpp"
+#include "epilogue.hpp"
 #include "exchange.hpp"
 #include "expr.hpp"
 #include "host_numbers.hpp"
@@ -13,11 +15,23 @@ namespace {
 
 using namespace nb::literals;
 
+/// That of the call in progress on this thread, which a kept epilogue uses if it meets new dtypes.
+thread_local const FusedTraces::Definition* epilogue_definition = nullptr;
+
+Expr trace_epilogue(const Expr& sum, std::span<const Expr> extra) {
+  std::vector<Expr> arguments{sum};
+  arguments.insert(arguments.end(), extra.begin(), extra.end());
+  const FusedTraces::Returned returned = (*epilogue_definition)(arguments);
+  require(returned.elements.size() == 1, "epilogue: the function must return one value, and cannot reduce");
+  return returned.elements[0];
+}
+
 /// What is known of a function for one list of `argument_kinds`.
 struct Form {
   explicit Form(const std::string& name) : traces(name) {}
   FusedTraces traces;
   HostSteps steps;
+  TracedEpilogue epilogue = trace_epilogue;
 };
 
 /// The Python function itself is the instance's `__wrapped__`, where the garbage collector sees it.
@@ -87,8 +101,7 @@ nb::tuple by_position(const std::string& name, nb::handle function, const nb::ar
 }
 
 using Self = nb::pointer_and_handle<FusedFunction>;
-using Work =
-    std::function<std::vector<Array>(const FusedTraces&, const FusedTraces::Definition&, std::span<const Operand>)>;
+using Work = std::function<std::vector<Array>(const Form&, const FusedTraces::Definition&, std::span<const Operand>)>;
 
 nb::tuple arguments_of(Self self, const nb::args& positional, const nb::kwargs& keywords) {
   if (keywords.empty()) return nb::borrow<nb::tuple>(positional);
@@ -106,7 +119,7 @@ std::vector<Array> run(Self self, const nb::tuple& arguments, const Work& work) 
     return to_returned(fused, numbers.trace(self.h.attr("__wrapped__"), elements));
   };
   std::vector<Array> results;
-  numbers.run(operands, [&] { results = without_gil([&] { return work(form.traces, definition, operands); }); });
+  numbers.run(operands, [&] { results = without_gil([&] { return work(form, definition, operands); }); });
   return results;
 }
 
@@ -132,10 +145,9 @@ nb::object call(Self self, const nb::args& positional, nb::handle out, const nb:
   if (!out.is_none()) {
     for (const nb::handle array : one_or_several(out)) outputs.push_back(asarray(array, {.copy = false}));
   }
-  std::vector<Array> results =
-      run(self, arguments, [&](const FusedTraces& traces, const auto& definition, auto operands) {
-        return traces.call(definition, operands, outputs);
-      });
+  std::vector<Array> results = run(self, arguments, [&](const Form& form, const auto& definition, auto operands) {
+    return form.traces.call(definition, operands, outputs);
+  });
   return out.is_none() ? as_returned(*self.p, std::move(results)) : nb::borrow(out);
 }
 
@@ -163,18 +175,17 @@ nb::object vjp(Self self, nb::handle cotangents, const nb::args& positional, nb:
     }
     if (wanted.empty()) return nb::tuple();
   }
-  return as_tuple(run(self, arguments, [&](const FusedTraces& traces, const auto& definition, auto operands) {
-    return traces.vjp(definition, changes, operands, wanted);
+  return as_tuple(run(self, arguments, [&](const Form& form, const auto& definition, auto operands) {
+    return form.traces.vjp(definition, changes, operands, wanted);
   }));
 }
 
 nb::object jvp(Self self, nb::handle tangents, const nb::args& positional, const nb::kwargs& keywords) {
   const nb::tuple arguments = arguments_of(self, positional, keywords);
   const std::vector<std::optional<Operand>> changes = to_changes(self.p->name, tangents, arguments);
-  return as_returned(*self.p,
-                     run(self, arguments, [&](const FusedTraces& traces, const auto& definition, auto operands) {
-                       return traces.jvp(definition, changes, operands);
-                     }));
+  return as_returned(*self.p, run(self, arguments, [&](const Form& form, const auto& definition, auto operands) {
+    return form.traces.jvp(definition, changes, operands);
+  }));
 }
 
 nb::object fuse(const nb::callable& function) {
@@ -185,6 +196,23 @@ nb::object fuse(const nb::callable& function) {
 }
 
 }  // namespace
+
+registry::Results with_epilogue(nb::handle function, nb::handle extra, const Array& beside,
+                                const std::function<registry::Results(TracedEpilogue, std::vector<Operand>)>& work) {
+  const nb::object fused =
+      nb::isinstance<FusedFunction>(function) ? nb::borrow(function) : fuse(nb::borrow<nb::callable>(function));
+  // An array holds the sum's place among the arguments.
+  const nb::tuple arguments(nb::make_tuple(wrap(beside)) + one_or_several(extra));
+  return run({nb::inst_ptr<FusedFunction>(fused), fused}, arguments,
+             [&](const Form& form, const auto& definition, auto operands) {
+               struct Restore {
+                 const FusedTraces::Definition* outer;
+                 ~Restore() { epilogue_definition = outer; }
+               };
+               const Restore restore{std::exchange(epilogue_definition, &definition)};
+               return work(form.epilogue, {operands.begin() + 1, operands.end()});
+             });
+}
 
 void bind_fuse(nb::module_& module) {
   bind_expr(module);

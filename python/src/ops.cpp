@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "calls.hpp"
+#include "epilogue.hpp"
 #include "registry.hpp"
 
 namespace warploom::python {
@@ -23,9 +24,11 @@ struct Function {
 /// A built-in function finds its op in the state of a module of its own; any other `self` would make it a method.
 PyModuleDef holder = {PyModuleDef_HEAD_INIT, "warploom", nullptr, sizeof(const Op*)};
 
+template <bool HasEpilogue>
 PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t positional, PyObject* keywords) noexcept {
   try {
     const Op& op = **static_cast<const Op**>(PyModule_GetState(self));
+    if constexpr (HasEpilogue) return call_with_epilogue(op, arguments, positional, keywords).release().ptr();
     return call_op(op, arguments, positional, keywords).release().ptr();
   } catch (...) {
     raise_current_exception();
@@ -52,13 +55,14 @@ std::string docstring(const Op& op, const std::string& name) {
     const std::string literal = nb::repr(default_of(parameter)).c_str();
     parameters += "=" + (literal == "inf" ? "1e999" : literal == "-inf" ? "-1e999" : literal);
   }
-  return name + "(" + parameters + ")\n--\n\n" + op.definition().summary;
+  return name + "(" + parameters.append(epilogue_keywords(op)) + ")\n--\n\n" + op.definition().summary;
 }
 
 nb::object make_function(const Op& op, nb::handle module_name) {
   const std::string name = op.name().substr(op.name().rfind('.') + 1);
   auto* const function = new Function{name, docstring(op, name)};
-  function->method = {function->name.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)),
+  const auto entry = epilogue_keywords(op).empty() ? &call<false> : &call<true>;
+  function->method = {function->name.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(entry)),
                       METH_FASTCALL | METH_KEYWORDS, function->doc.c_str()};
   const nb::object self = nb::steal(PyModule_Create(&holder));
   if (!self.is_valid()) throw nb::python_error();

@@ -29,10 +29,9 @@ void append_factor(Arguments& arguments, Scalar factor, DType dtype) {
 }
 
 /// The addend's element under each accumulator. Places past an edge read the edge, so that no load needs a branch.
-Exprs gather(const Matrix& addend, Varies varies, const Tile& tile, const Accumulators& places) {
+Exprs gather(const Matrix& addend, Varies varies, const Tile& tile, const Accumulators& places, DType dtype) {
   const MatrixSpec& spec = addend.spec();
   const int width = spec.column_major ? 1 : std::min(places.run, spec.vector);
-  const DType dtype = places.values[0].dtype();
   Exprs values;
   Exprs row_values;
   for (int i = 0; i < places.row_count(); ++i) {
@@ -62,8 +61,17 @@ Expr activate_for(DType dtype, const Expr& value, Activation activation) {
   return widen(activate(math::Promoted{dtype, value.firmness()}.result(value), activation));
 }
 
+TracedFinish TracedFinish::viewed(const std::function<Array(const Array&)>& view) const {
+  TracedFinish other = *this;
+  for (Array& x : other.arrays) x = view(x);
+  return other;
+}
+
 EpilogueSpec EpilogueSpec::of(const Finish& finish, int run) {
-  return {finish.scales(), describe(finish.c, run), describe(finish.bias, run), finish.activation};
+  EpilogueSpec spec{finish.scales(), describe(finish.c, run), describe(finish.bias, run), finish.activation,
+                    finish.traced.function};
+  for (const Array& x : finish.traced.arrays) spec.arrays.push_back(describe(x, run));
+  return spec;
 }
 
 Epilogue::Epilogue(const EpilogueSpec& spec, DType dtype, DType index_dtype) : spec_(spec) {
@@ -73,6 +81,10 @@ Epilogue::Epilogue(const EpilogueSpec& spec, DType dtype, DType index_dtype) : s
     beta_ = declare_factor("beta", dtype);
   }
   if (spec.bias.varies != Varies::absent) bias_ = Matrix::input("bias", spec.bias.matrix, index_dtype);
+  for (const EpilogueSpec::Addend& x : spec.arrays) arrays_.push_back(Matrix::input("extra", x.matrix, index_dtype));
+  if (!spec.function.defined()) return;
+  for (const auto& [type, firmness] : spec.function.argument_types())
+    numbers_.push_back(firmness == Firmness::number ? scalar("number", type) : Expr());
 }
 
 void Epilogue::append(Arguments& arguments, const Finish& finish, DType dtype) {
@@ -82,17 +94,34 @@ void Epilogue::append(Arguments& arguments, const Finish& finish, DType dtype) {
     append_factor(arguments, finish.beta, dtype);
   }
   if (finish.bias.defined()) Matrix::append(arguments, finish.bias);
+  for (const Array& x : finish.traced.arrays) Matrix::append(arguments, x);
+  arguments.insert(arguments.end(), finish.traced.numbers.begin(), finish.traced.numbers.end());
 }
 
 Accumulators Epilogue::operator()(const Tile& tile, Accumulators values) const {
-  const Exprs c = spec_.c.varies == Varies::absent ? Exprs{} : gather(c_, spec_.c.varies, tile, values);
-  const Exprs bias = spec_.bias.varies == Varies::absent ? Exprs{} : gather(bias_, spec_.bias.varies, tile, values);
+  const DType dtype = values.values[0].dtype();
+  const Exprs c = spec_.c.varies == Varies::absent ? Exprs{} : gather(c_, spec_.c.varies, tile, values, dtype);
+  const Exprs bias =
+      spec_.bias.varies == Varies::absent ? Exprs{} : gather(bias_, spec_.bias.varies, tile, values, dtype);
+  std::vector<Exprs> extra;
+  for (std::size_t i = 0; i < arrays_.size(); ++i)
+    extra.push_back(gather(arrays_[i], spec_.arrays[i].varies, tile, values, compute_dtype(arrays_[i].spec().dtype)));
   for (std::size_t i = 0; i < values.values.size(); ++i) {
     Expr& value = values.values[i];
     if (spec_.scales) value = alpha_ * value;
     if (!c.empty()) value = multiply_add(beta_, c[i], value);
     if (!bias.empty()) value = value + bias[i];
-    if (spec_.activation != Activation::none) value = activate(value, spec_.activation);
+    if (!spec_.function.defined()) {
+      if (spec_.activation != Activation::none) value = activate(value, spec_.activation);
+      continue;
+    }
+    const std::vector<ValueType>& types = spec_.function.argument_types();
+    Exprs arguments = numbers_;
+    arguments[0] = activate(expect_dtype(value, types[0].dtype), spec_.activation);
+    for (std::size_t at = 1, array = 0; at < types.size(); ++at) {
+      if (!arguments[at].defined()) arguments[at] = expect_dtype(extra[array++][i], types[at].dtype);
+    }
+    value = spec_.function(arguments)[0];
   }
   return values;
 }

@@ -1,22 +1,42 @@
 #pragma once
 
+#include <vector>
+
+#include "warploom/kernel/function.hpp"
 #include "warploom/kernel/matrix/strided.hpp"
 #include "warploom/math.hpp"
 
-// activation(alpha * product + beta * c + bias), on accumulators, before they are rounded and stored.
+// activation(alpha * product + beta * c + bias), and then a user's function, on accumulators, before they are rounded
+// and stored.
 namespace warploom::kernel::matrix {
 
-/// On the host. `c` and `bias` have the result's four axes, with strides of 0 where they are broadcast, or are left
-/// out.
+/// A user's function, if it is defined. It takes the sum, and then these arrays and numbers as its argument types say.
+struct TracedFinish {
+  Function function{};
+  std::vector<Array> arrays{};
+  std::vector<Scalar> numbers{};
+  /// For a convolution, whose Finish takes it over.
+  Activation activation = Activation::none;
+
+  bool defined() const { return function.defined(); }
+  /// With other views of its arrays.
+  TracedFinish viewed(const std::function<Array(const Array&)>& view) const;
+};
+
+/// On the host. `c`, `bias` and the traced arrays have the result's four axes, with strides of 0 where they are
+/// broadcast, or are left out.
 struct Finish {
   Scalar alpha = 1;
   Array c{};
   Scalar beta = 1;
   Array bias{};
   Activation activation = Activation::none;
+  TracedFinish traced{};
 
   bool scales() const { return alpha.real() != 1 || alpha.imag() != 0; }
-  bool does_nothing() const { return !scales() && !c.defined() && !bias.defined() && activation == Activation::none; }
+  bool does_nothing() const {
+    return !scales() && !c.defined() && !bias.defined() && activation == Activation::none && !traced.defined();
+  }
 };
 
 struct EpilogueSpec {
@@ -30,6 +50,8 @@ struct EpilogueSpec {
   Addend c{};
   Addend bias{};
   Activation activation = Activation::none;
+  Function function{};
+  std::vector<Addend> arrays{};
   auto operator<=>(const EpilogueSpec&) const = default;
 
   /// `run` is that of the accumulators.
@@ -56,6 +78,9 @@ class Epilogue {
   EpilogueSpec spec_;
   Expr alpha_, beta_;
   Matrix c_, bias_;
+  std::vector<Matrix> arrays_;
+  /// For each of the function's arguments; undefined unless it is a number.
+  Exprs numbers_;
 };
 
 }  // namespace warploom::kernel::matrix

@@ -3,7 +3,9 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/convolution.hpp"
+#include "ops/matmul/ending.hpp"
 #include "runtime/op_entry.hpp"
+#include "warploom/copy.hpp"
 
 #include "warploom/views.hpp"
 
@@ -90,7 +92,8 @@ void require_bias(std::string_view op, const Array& bias, std::int64_t filters) 
 template <class Size>
 Array forward(std::string_view op, const Array& x, const Array& w, const ConvOptions<Size>& options) {
   const Array& bias = options.bias;
-  const runtime::OpEntry entry = enter(op, x, w, bias, options);
+  const bool has_ending = options.epilogue.defined() || options.activation != Activation::none;
+  const runtime::OpEntry entry = enter(has_ending ? "conv with epilogue" : op, x, w, bias, options);
   if (entry) return entry.result();
   const Geometry geometry(op, x.shape(), w.shape(), options);
   const Form& form = geometry.form;
@@ -100,6 +103,15 @@ Array forward(std::string_view op, const Array& x, const Array& w, const ConvOpt
   const ops::Output y = form.output(options.out, geometry.result, channels_last, dtype, {x, w, bias});
   Convolution problem = geometry.problem(x.astype(dtype), w.astype(dtype), y.array());
   if (bias.defined()) problem.bias = split_groups(bias.astype(dtype), 0, geometry.groups);
+  if (has_ending || !options.extra.empty()) {
+    const ops::Ending ending{options.activation, options.epilogue, options.extra};
+    problem.ending =
+        ops::trace_ending(op, ending, problem.sum_dtype(), y.array(), options.out).viewed([&](const Array& extra) {
+          const Array grouped = split_groups(form.as_images(extra), 1, geometry.groups);
+          if (ops::conv::pixel_matrices(grouped).defined()) return grouped;
+          return copy(grouped, {ops::windows::empty_images(grouped.shape(), true, extra.dtype(), extra.device())});
+        });
+  }
   ops::conv::convolve(problem);
   return y.finish();
 }

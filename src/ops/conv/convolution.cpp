@@ -1,8 +1,10 @@
 #include "ops/conv/convolution.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/shape.hpp"
+#include "ops/matmul/ending.hpp"
 #include "ops/matmul/product.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/view.hpp"
@@ -20,11 +22,16 @@ constexpr std::int64_t longest = std::int64_t{1} << 29;
 bool always(const Convolution& /*problem*/, const DeviceInfo& /*device*/) { return true; }
 void run_portable_weights(const Convolution& problem) { run_portable(problem.for_weights()); }
 
+template <void (*Run)(const Convolution&)>
+void then_end(const Convolution& problem) {
+  run_and_end(problem, Run);
+}
+
 constexpr runtime::Variant<Convolution> variants[] = {
-    {"rows", rows_accepts, run_rows, rows_suits},
-    {"merged", merged_accepts, run_merged, merged_suits},
-    {"rolling", rolling_accepts, run_rolling, rolling_suits},
-    {"direct", direct_accepts, run_direct, direct_suits},
+    {"rows", rows_accepts, then_end<run_rows>, rows_suits},
+    {"merged", merged_accepts, then_end<run_merged>, merged_suits},
+    {"rolling", rolling_accepts, then_end<run_rolling>, rolling_suits},
+    {"direct", direct_accepts, then_end<run_direct>, direct_suits},
     {"pointwise", pointwise_accepts, run_pointwise, pointwise_suits},
     {"strips", strips_accepts, run_strips},
     {"halo", halo_accepts, run_halo, halo_suits},
@@ -135,6 +142,22 @@ Array Convolution::bias_matrices() const {
   return runtime::as_strided(bias, {groups(), 1, pixels(), filters()}, {bias.stride(0), 0, 0, bias.stride(1)});
 }
 
+kernel::matrix::Finish Convolution::finish() const {
+  return {.bias = bias_matrices(), .activation = ending.activation, .traced = ending.viewed(pixel_matrices)};
+}
+
+DType Convolution::index_dtype() const {
+  DType widest = ops::index_dtype({x, w, y, bias});
+  for (const Array& extra : ending.arrays) widest = promote_types(widest, ops::index_dtype({extra}));
+  return widest;
+}
+
+void run_and_end(Convolution problem, void (*run)(const Convolution&)) {
+  const kernel::matrix::TracedFinish ending = std::exchange(problem.ending, {});
+  run(problem);
+  if (ending.defined()) apply_ending(ending, problem.y, problem.y);
+}
+
 Convolution Convolution::for_weights() const {
   return {swap_axes_1_and_2(x),
           swap_axes_1_and_2(y),
@@ -181,6 +204,8 @@ void fill_with_bias(const Array& y, const Array& bias) {
 
 void convolve(const Convolution& problem) {
   if (problem.y.size() == 0) return;
+  if (problem.ending.defined() && (problem.x.size() == 0 || axis_to_halve(problem) != 0))
+    return run_and_end(problem, convolve);
   if (problem.x.size() == 0) return fill_with_bias(problem.y, problem.bias);
   if (const int axis = axis_to_halve(problem)) {
     for (const int half : {0, 1}) convolve(half_of(problem, axis, half));
@@ -223,6 +248,8 @@ void run_pointwise(const Convolution& problem) {
   products::Product product{
       .a = matrices(x), .b = weight_matrices(problem.w, y.shape(1)), .out = y, .precision = problem.precision};
   if (problem.bias.defined()) product.finish.bias = broadcast_to(problem.bias_matrices().slice(2, 0, 1), y.shape());
+  product.finish.activation = problem.ending.activation;
+  product.finish.traced = problem.ending.viewed(matrices);
   products::multiply(product);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "blocks/matrix/epilogue.hpp"
 #include "ops/conv/window.hpp"
 
 // The two problems to which convolutions and their gradients come down, and the variants that solve them.
@@ -23,6 +24,8 @@ struct Convolution {
   Array bias{};
   /// For Hopper's forward kernels: an int32 that they set if a sum is not finite.
   Array alarm{};
+  /// Follows the bias. Its arrays have y's shape, and pixels that join into one axis.
+  kernel::matrix::TracedFinish ending{};
 
   DType dtype() const { return x.dtype(); }
   DType sum_dtype() const { return compute_dtype(dtype()); }
@@ -40,10 +43,12 @@ struct Convolution {
   std::int64_t operand_bytes() const { return x.nbytes() + w.nbytes() + y.nbytes(); }
   /// Whether tensor cores must take each value as three bfloat16.
   bool splits() const { return dtype() == float32 && precision == Precision::highest; }
-  DType index_dtype() const { return ops::index_dtype({x, w, y, bias}); }
+  DType index_dtype() const;
 
   /// The bias under each of [group, 1, pixel, filter], if there is one.
   Array bias_matrices() const;
+  /// That and the ending, with their arrays as such matrices.
+  kernel::matrix::Finish finish() const;
   /// The convolution whose result is this one's weight gradient: images and channels change places, as do stride and
   /// dilation, and y's gradient is the filter.
   Convolution for_weights() const;
@@ -65,6 +70,9 @@ Array pixel_matrices(const Array& x);
 void fill_with_bias(const Array& y, const Array& bias);
 /// Writes the sum of `parts` along an axis, plus any `bias`, to `out`.
 void add_up(const Array& parts, int axis, const Array& out, const Array& bias = {});
+
+/// For a kernel that takes no ending: `run` gets the problem without it, and a second launch applies it to y.
+void run_and_end(Convolution problem, void (*run)(const Convolution&));
 
 // Variants, from the most specialised. Where one has a second `run`, that is for the weight gradient.
 

@@ -78,7 +78,7 @@ void launch_mma(const Convolution& problem, Along along) {
   sizes.parts = choose_parts(device, ceil_div(sizes.k, loop.depth), tiles::parts_to_fill(device, product, loop));
 
   run_in_parts(problem, sizes.parts, [&](const Convolution& part) {
-    const Finish finish{.bias = part.bias_matrices()};
+    const Finish finish = part.finish();
     const int run = std::min(loop.sums.share(device).run, 16 / itemsize(part.y.dtype()));
     const MmaSpec spec{
         loop,

@@ -3,6 +3,7 @@
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/unfolding.hpp"
+#include "ops/matmul/ending.hpp"
 #include "warploom/creation.hpp"
 #include "warploom/kernel/matrix/portable_loop.hpp"
 #include "warploom/views.hpp"
@@ -91,9 +92,9 @@ void launch_portable(const Convolution& problem, const Array& alarm) {
   }
 
   run_in_parts(problem, sizes.parts, [&](const Convolution& part) {
-    Finish finish;
-    if (part.bias.defined())
-      finish.bias = pixels_across ? matrix_transpose(part.bias_matrices()) : part.bias_matrices();
+    Finish finish = part.finish();
+    if (pixels_across && part.bias.defined()) finish.bias = matrix_transpose(finish.bias);
+    if (pixels_across) finish.traced = finish.traced.viewed(matrix_transpose);
     const UnfoldingSpec unfolding = UnfoldingSpec::of(part, device.vector_bytes / itemsize(plan.dtype));
     const int run = plan.run(device);
     const int column_axis = !pixels_across ? 2 : unfolding.images_last ? 1 : 4;
@@ -116,14 +117,22 @@ void launch_portable(const Convolution& problem, const Array& alarm) {
 
 }  // namespace
 
-void run_portable(const Convolution& problem) { launch_portable(problem, {}); }
+void run_portable(const Convolution& problem) {
+  // An ending's arrays count pixels image by image.
+  if (!problem.ending.arrays.empty() && UnfoldingSpec::of(problem, 1).images_last)
+    return run_and_end(problem, run_portable);
+  launch_portable(problem, {});
+}
 
 void mend(const Convolution& problem, const Array& alarm) { launch_portable(problem, alarm); }
 
 void run_and_mend(Convolution problem, void (*run)(const Convolution&)) {
+  // An ending could hide the NaN that marks what to mend.
+  const TracedFinish ending = std::exchange(problem.ending, {});
   problem.alarm = zeros({1}, {int32, problem.device()});
   run(problem);
   mend(problem, problem.alarm);
+  if (ending.defined()) apply_ending(ending, problem.y, problem.y);
 }
 
 }  // namespace warploom::ops::conv

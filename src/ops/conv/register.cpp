@@ -1,6 +1,7 @@
 #include "core/require.hpp"
 #include "ops/conv/window.hpp"
 #include "ops/families.hpp"
+#include "ops/matmul/ending.hpp"
 
 namespace warploom::ops {
 namespace {
@@ -24,6 +25,17 @@ Options options_of(const Call& call) {
   options.precision = parse_precision(call.op().name(), call.string("precision"));
   options.out = call.array("out");
   return options;
+}
+
+template <class Size>
+Results call_forward(Array (*forward)(const Array&, const Array&, const ConvOptions<Size>&), const Call& call,
+                     const Ending& ending) {
+  auto options = options_of<ConvOptions<Size>>(call);
+  options.bias = call.array("bias");
+  options.activation = ending.activation;
+  options.epilogue = ending.epilogue;
+  options.extra = ending.extra;
+  return {forward(call.array("x"), call.array("w"), options)};
 }
 
 /// Each element of the forward result is a sum over one filter.
@@ -53,11 +65,7 @@ void add_ops(runtime::OpTable& table, const std::string& name, const std::string
       {.name = name,
        .signature = "x: array, w: array, bias: array = None, " + keywords,
        .summary = "The convolution, as in PyTorch, of " + shapes + ".",
-       .run = [forward](const Call& call) -> Results {
-         auto options = options_of<ConvOptions<Size>>(call);
-         options.bias = call.array("bias");
-         return {forward(call.array("x"), call.array("w"), options)};
-       },
+       .run = [forward](const Call& call) { return call_forward(forward, call, {}); },
        .example = "x=" + example.x + " w=" + example.w,
        .bound = registry::Bound::compute,
        .operations = [](const Call& call, const Results& results) { return operations(results[0], call.array("w")); }});
@@ -114,6 +122,10 @@ void add_transposed(runtime::OpTable& table, const std::string& name, const std:
 }
 
 }  // namespace
+
+Results call_convolution(const Call& call, const Ending& ending) {
+  return call.op().name() == "conv1d" ? call_forward(conv1d, call, ending) : call_forward(conv2d, call, ending);
+}
 
 void register_conv(runtime::OpTable& table) {
   add_transposed(table, "conv_transpose1d", "[batch, channels, length] with [channels, filters / groups, taps]",

@@ -83,10 +83,14 @@ void run_strips(const Convolution& problem) {
   const Array w = reshape(contiguous(channels_last(problem.w)), {problem.groups(), 1, problem.filters(), -1});
   const Array y = with_joined_pixels(problem.y);
   const Array matrices = pixel_matrices(y);
-  const Array bias = problem.bias_matrices();
+  const kernel::matrix::Finish whole = problem.finish();
   for_each_strip(problem, [&](const Array& strip, std::int64_t start, std::int64_t stop) {
+    const auto pixels = [&](const Array& x) { return x.defined() ? x.slice(2, start, stop) : x; };
     products::multiply(
-        {strip, w, matrices.slice(2, start, stop), {.bias = bias.defined() ? bias.slice(2, start, stop) : bias}});
+        {strip,
+         w,
+         pixels(matrices),
+         {.bias = pixels(whole.bias), .activation = whole.activation, .traced = whole.traced.viewed(pixels)}});
   });
   if (&y.view() != &problem.y.view()) copy(y, {problem.y});
 }

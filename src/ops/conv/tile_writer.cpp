@@ -41,7 +41,7 @@ void raise_if_not_finite(const Buffer& alarm, const Accumulators& sums) {
 WriterSpec WriterSpec::of(const Convolution& problem, const TileShape& tile, Size2d phases) {
   const Array y = phases == Size2d(1) ? pixel_matrices(problem.y) : Array{};
   WriterSpec spec{.is_matrix = y.defined(),
-                  .epilogue = EpilogueSpec::of({.bias = problem.bias_matrices()}, 2),
+                  .epilogue = EpilogueSpec::of(problem.finish(), 2),
                   .index_dtype = problem.index_dtype(),
                   .has_alarm = problem.alarm.defined()};
   if (spec.is_matrix) {
@@ -65,7 +65,7 @@ TileWriter::TileWriter(const WriterSpec& spec, const sm90::LoopPlan& loop)
 
 void TileWriter::append(Arguments& arguments, const Convolution& problem, const WriterSpec& spec,
                         const sm90::LoopPlan& loop) {
-  Epilogue::append(arguments, {.bias = problem.bias_matrices()}, float32);
+  Epilogue::append(arguments, problem.finish(), float32);
   if (spec.is_matrix) {
     sm90::TileStore::append(arguments, pixel_matrices(problem.y), spec.store, loop);
   } else {

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/shape.hpp"
+#include "ops/matmul/ending.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/view.hpp"
 #include "warploom/kernel/tiles/main_loop.hpp"
@@ -204,12 +205,17 @@ void run_in_parts(const Convolution& problem, int parts, const std::function<voi
   Convolution partial = problem;
   partial.y = windows::empty_images(shape, is_channels_last(problem.y), problem.sum_dtype(), problem.device());
   partial.bias = {};
+  partial.ending = {};
   launch(partial);
 
   shape[0] = problem.groups();
   shape.insert(1, parts);
   const Array bias = problem.bias.defined() ? reshape(problem.bias, {shape[0], 1, problem.filters(), 1, 1}) : Array{};
-  add_up(reshape(partial.y, shape), 1, problem.y, bias);
+  if (!problem.ending.defined()) return add_up(reshape(partial.y, shape), 1, problem.y, bias);
+  const Array sums =
+      windows::empty_images(problem.y.shape(), is_channels_last(problem.y), problem.sum_dtype(), problem.device());
+  add_up(reshape(partial.y, shape), 1, sums, bias);
+  apply_ending(problem.ending, sums, problem.y);
 }
 
 }  // namespace warploom::ops::conv

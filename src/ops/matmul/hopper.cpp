@@ -85,7 +85,7 @@ void launch(const Product& product, const Array& a, const Array& b, const Hopper
   if (loop.dtype == float64)
     spec.store = {.matrix = MatrixSpec::of(product.out, 16 / itemsize(spec.sum_dtype)), .index_dtype = index_dtype};
   loop.alternates = can_alternate(loop) && spec.store.route == sm90::StorePlan::Route::tma;
-  std::swap(spec.store.activation, spec.epilogue.activation);
+  if (!product.finish.traced.defined()) std::swap(spec.store.activation, spec.epilogue.activation);
   const bool short_tiles = sizes.k <= 4 * loop.tile.depth;
   // A result that no cache holds would only push the operands out: 8% faster on an H100 for attention's scores.
   constexpr std::int64_t cache_bytes = 50 << 20;

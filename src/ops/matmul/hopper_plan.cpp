@@ -211,13 +211,19 @@ Estimate best_tile(const Problem& problem) {
   return known[key] = best;
 }
 
+bool has_long_function(const Finish& finish) {
+  return finish.traced.defined() && finish.traced.function.instruction_count() > 12;
+}
+
 int finishing_time(const Finish& finish) {
-  return (kernel::matrix::is_costly(finish.activation) ? 80 : 0) + (finish.c.defined() ? 60 : 0) +
+  return (kernel::matrix::is_costly(finish.activation) || has_long_function(finish) ? 80 : 0) +
+         static_cast<int>(finish.traced.arrays.size()) * 60 + (finish.c.defined() ? 60 : 0) +
          (finish.bias.defined() ? 13 : 0);
 }
 
 /// Long activations take ptxas over 3 seconds if there are more.
 int most_finished(const Product& product) {
+  if (has_long_function(product.finish)) return is_half(product.out.dtype()) ? 128 : 96;
   if (!kernel::matrix::is_costly(product.finish.activation)) return 192;
   if (!is_half(product.out.dtype())) return 96;
   return product.finish.activation == Activation::gelu ? 128 : 192;

@@ -3,6 +3,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/matmul/ending.hpp"
 #include "ops/matmul/product.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
@@ -96,7 +97,9 @@ Array run(std::string_view op, const Operands& operands, const GemmOptions& opti
   ops::products::multiply({as_operand(a),
                            as_operand(b),
                            as_matrices(result.array()),
-                           {options.alpha, as_matrices(c), options.beta, as_matrices(bias), options.activation},
+                           {options.alpha, as_matrices(c), options.beta, as_matrices(bias), options.activation,
+                            ops::trace_ending(op, {.epilogue = options.epilogue, .extra = options.extra},
+                                              compute_dtype(dtype), result.array(), options.out)},
                            options.precision,
                            conjugate_a});
   return result.finish();
@@ -148,9 +151,9 @@ Array matmul(const Array& a, const Array& b, const MatmulOptions& options) {
 }
 
 Array gemm(const Array& a, const Array& b, const GemmOptions& options) {
-  const runtime::OpEntry entry("gemm", a, b, options.c, options.alpha, options.beta, options.bias,
-                               name_if_any(options.activation), options.out_dtype, name_of(options.precision),
-                               options.out);
+  const runtime::OpEntry entry(options.epilogue.defined() ? "gemm with epilogue" : "gemm", a, b, options.c,
+                               options.alpha, options.beta, options.bias, name_if_any(options.activation),
+                               options.out_dtype, name_of(options.precision), options.out);
   if (entry) return entry.result();
   require(a.ndim() >= 2 && b.ndim() >= 2, "gemm: a is {} and b is {}; both need at least two axes", a.shape(),
           b.shape());

@@ -116,7 +116,7 @@ void run_mma(const Product& product) {
                        part.sum_dtype(),
                        MatrixSpec::of(part.out, run),
                        EpilogueSpec::of(part.finish, run),
-                       index_dtype({a, b, part.a, part.b, part.out, part.finish.c, part.finish.bias})};
+                       promote_types(index_dtype({a, b}), part.index_dtype())};
     Matrix::append(arguments, part.out);
     Epilogue::append(arguments, part.finish, spec.sum_dtype);
     TileGrid::append(arguments, sizes, loop.tile());

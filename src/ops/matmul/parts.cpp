@@ -77,7 +77,7 @@ void add_parts(const Product& product, const Array& parts) {
   const AddPartsSpec spec{.parts = {.dtype = dtype, .dense = true, .vector = width},
                           .out = MatrixSpec::of(product.out, width),
                           .epilogue = EpilogueSpec::of(product.finish, width),
-                          .index_dtype = index_dtype({parts, product.out, product.finish.c, product.finish.bias}),
+                          .index_dtype = promote_types(index_dtype({parts}), product.index_dtype()),
                           .threads = device.vector_bytes == 0 ? std::min(1024, device.max_workgroup_size) : 128,
                           .team = !crowded || part_count < 16 ? 1
                                   : part_count < 256          ? 8

@@ -30,6 +30,7 @@ std::vector<Array*> arrays_of(Product& product) {
   std::vector<Array*> arrays{&product.a, &product.b, &product.out};
   if (product.finish.c.defined()) arrays.push_back(&product.finish.c);
   if (product.finish.bias.defined()) arrays.push_back(&product.finish.bias);
+  for (Array& x : product.finish.traced.arrays) arrays.push_back(&x);
   return arrays;
 }
 
@@ -140,10 +141,15 @@ Product Product::transposed() const {
   for (Array* x : {&swapped.out, &swapped.finish.c, &swapped.finish.bias}) {
     if (x->defined()) *x = matrix_transpose(*x);
   }
+  swapped.finish.traced = finish.traced.viewed(matrix_transpose);
   return swapped;
 }
 
-DType Product::index_dtype() const { return ops::index_dtype({a, b, out, finish.c, finish.bias}); }
+DType Product::index_dtype() const {
+  DType dtype = ops::index_dtype({a, b, out, finish.c, finish.bias});
+  for (const Array& x : finish.traced.arrays) dtype = promote_types(dtype, ops::index_dtype({x}));
+  return dtype;
+}
 
 kernel::matrix::GridSizes Product::grid_sizes(bool as_real) const {
   const int width = as_real && is_complex(dtype()) ? 2 : 1;

@@ -1,4 +1,5 @@
 #include "ops/families.hpp"
+#include "ops/matmul/ending.hpp"
 #include "warploom/matmul.hpp"
 
 namespace warploom::ops {
@@ -15,7 +16,9 @@ double count_operations(const Call& call, const Results& results) {
   return terms * (is_complex(results[0].dtype()) ? 8 : 2);
 }
 
-Results call_gemm(const Call& call) {
+}  // namespace
+
+Results call_gemm(const Call& call, const Ending& ending) {
   const Activation activation =
       call.has("activation") ? parse_activation("gemm", call.string("activation")) : Activation::none;
   return {gemm(call.array("a"), call.array("b"),
@@ -26,10 +29,10 @@ Results call_gemm(const Call& call) {
                 .activation = activation,
                 .out_dtype = call.dtype("out_dtype"),
                 .precision = precision_of(call),
-                .out = call.array("out")})};
+                .out = call.array("out"),
+                .epilogue = ending.epilogue,
+                .extra = ending.extra})};
 }
-
-}  // namespace
 
 void register_matmul(runtime::OpTable& table) {
   table.add(
@@ -48,7 +51,7 @@ void register_matmul(runtime::OpTable& table) {
                  "activation: str = None, out_dtype: dtype = None, *, precision: str = \"highest\", "
                  "out: array = None",
              .summary = "activation(alpha * a @ b + beta * c + bias), rounded once. c is not read if beta is 0.",
-             .run = call_gemm,
+             .run = [](const Call& call) { return call_gemm(call, {}); },
              .example = "a=1024x1024 b=1024x1024 bias=1024",
              .bound = Bound::compute,
              .operations = count_operations});
