@@ -19,8 +19,8 @@ using namespace nb::literals;
 using registry::Op;
 using registry::Parameter;
 
-constexpr const char* reductions[] = {"sum", "mean", "min",       "max", "argmin", "argmax",
-                                      "any", "all",  "logsumexp", "var", "std",    "norm"};
+constexpr const char* reductions[] = {"sum", "mean",      "min", "max", "argmin", "argmax", "any",
+                                      "all", "logsumexp", "var", "std", "norm",   "prod"};
 
 /// The ufuncs through which NumPy's scalars do `number * expr` and its like.
 constexpr const char* operator_ufuncs[] = {

@@ -109,6 +109,7 @@ def test_every_elementwise_op(device, name, operands, dtype):
         lambda xp, a, b: (xp.maximum(a, b), xp.minimum(a, b), xp.clip(a, -1, 1), xp.clip(a, b, b + 1)),
         lambda xp, a, b: (a**2, a**0, (a * a) ** (b * b), 2**a, (a + 3) ** -0.5),
         lambda xp, a, b: (xp.max(a, axis=0), xp.min(b, axis=0), xp.norm(a * b, axis=0), xp.std(b, axis=0)),
+        lambda xp, a, b: (xp.prod(a, axis=0), xp.prod(b, axis=0), xp.prod(b + 0.5, axis=0)),
         lambda xp, a, b: (xp.gelu(a, approximate="tanh"), xp.gelu_backward(a, b, approximate="tanh")),
     ],
 )

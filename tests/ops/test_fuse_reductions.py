@@ -53,6 +53,7 @@ def test_every_reduction_may_stand_beside_the_others(device, dtype):
         (lambda x: (x - x.mean(axis=1, keepdims=True), wl.logsumexp(x, axis=1), x.sum(axis=1) + 1), [(3, 0)]),
         (lambda x: x - x.max(axis=1, keepdims=True), [(0, 3)]),
         (lambda x: x + x.sum(), [()]),
+        (lambda x: (x / wl.prod(x, axis=1, keepdims=True), wl.prod(x > -1, axis=1)), [(3, 5)]),
     ],
 )
 def test_shapes_are_those_of_separate_calls(device, function, shapes):

@@ -55,6 +55,14 @@ Expr of_line_extreme(const At& at, std::string_view find_first) {
   return select(shares, at.over(line_sum(cast(shares, at.y.dtype()))), 0);
 }
 
+/// The product of the other elements, which a division would lose at a zero.
+Expr of_line_product(const At& at) {
+  const Expr is_zero = cast(at.x == 0, at.y.dtype());
+  const Expr factor = select(at.x == 0, 1, at.x);
+  const Expr others = reduce_line("prod", factor, {at.y.dtype()})[0] / factor;
+  return at.t * select(line_sum(is_zero) > is_zero, 0, others);
+}
+
 /// A constant as a literal, for which pow has short forms.
 Expr as_literal(const Expr& x) {
   if (is_complex(x.dtype())) return x;
@@ -181,6 +189,7 @@ constexpr std::pair<std::string_view, Rule> rules[] = {
     {"line_sum", [](const At& at) { return at.t; }},
     {"line_max", [](const At& at) { return of_line_extreme(at, "argmax"); }},
     {"line_min", [](const At& at) { return of_line_extreme(at, "argmin"); }},
+    {"line_prod", of_line_product},
     {"line_norm", of_length},
     // The sum of exp(x - reference). Whatever is made of both does not depend on the reference, so that is held fixed.
     {"line_logsumexp", [](const At& at) { return at.t * exp(at.x - at.reference); }},

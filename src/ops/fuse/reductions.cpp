@@ -39,7 +39,7 @@ rows::Distribution distribution(const char* op, const Expr& x, const SoftmaxOpti
 reduce::Kind kind_of(const Reduced& reduced) {
   using reduce::Kind;
   if (reduced.op == "norm") return reduce::norm_kind(reduced.ord);
-  for (int i = 0; i < static_cast<int>(Kind::norm_1); ++i) {
+  for (int i = 0; i <= static_cast<int>(Kind::prod); ++i) {
     if (reduce::reducer(static_cast<Kind>(i)).name == reduced.op) return static_cast<Kind>(i);
   }
   fail("fuse: there is no reduction named '{}'", reduced.op);

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/require.hpp"
 #include "warploom/math.hpp"
 
 namespace warploom::ops::rows {
@@ -12,8 +13,8 @@ using lang::Primitive;
 using reduce::Kind;
 
 /// The others are made of these. Two stages give a variance with no cancellation.
-constexpr Kind primitive_kinds[] = {Kind::sum,    Kind::min,       Kind::max,   Kind::argmin,
-                                    Kind::argmax, Kind::logsumexp, Kind::norm_2};
+constexpr Kind primitive_kinds[] = {Kind::sum,    Kind::min,       Kind::max,    Kind::argmin,
+                                    Kind::argmax, Kind::logsumexp, Kind::norm_2, Kind::prod};
 
 Expr as_inexact(const Expr& x) { return cast(x, reduce::inexact_dtype(x.dtype())); }
 
@@ -55,6 +56,10 @@ Expr in_compute_dtype(Kind kind, const Expr& x, double correction, int tag, int 
       return total(x, tag);
     case Kind::mean:
       return average(x, tag);
+    case Kind::prod:
+      require<Unsupported>(!is_complex(x.dtype()),
+                           "prod: of complex values it can only end a fused function, and has no derivative");
+      return primitive(kind, is_floating(x.dtype()) ? x : cast(x, int64), tag);
     case Kind::any:
     case Kind::all:
       return primitive(kind == Kind::any ? Kind::max : Kind::min, cast(x, bool_), tag);
