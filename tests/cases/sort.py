@@ -29,11 +29,19 @@ def awkward(shape, dtype="float32", **settings):
     return Input(shape, dtype, make, **settings)
 
 
-def sort_cases(op, reference):
+def sort_cases(op, reference, unsampled):
+    """The two ops share their kernels' parts, and software drivers compile those slowly, so each leaves one out."""
     for variant, shape in [("host", (3, 500)), ("counting", (9, 37)), ("tiles", (3, 1000)), ("passes", (2, 9001))]:
         for position, dtype in enumerate(("float32", "bool", *INTEGERS, "float16", "bfloat16", "float64")):
             keywords, plan = {"descending": position % 2 == 1}, {"sort": variant}
-            yield Case(op, [awkward(shape, dtype)], reference, keywords, plan=plan, full=dtype != "float32")
+            yield Case(
+                op,
+                [awkward(shape, dtype)],
+                reference,
+                keywords,
+                plan=plan,
+                full=dtype != "float32" or variant == unsampled,
+            )
         yield Case(op, [awkward(shape)], reference, {"descending": True}, plan=plan, full=True)
     yield Case(op, [awkward((2, 200), "int64")], reference, {"descending": True})
     for length in (1, 2, 80, 81, 288, 289, 2304, 2305, 4352, 4353):
@@ -122,8 +130,8 @@ def bincount_cases():
 
 
 def cases():
-    yield from sort_cases("sort", sort)
-    yield from sort_cases("argsort", argsort)
+    yield from sort_cases("sort", sort, unsampled="passes")
+    yield from sort_cases("argsort", argsort, unsampled="tiles")
     yield from unique_cases()
     yield from searchsorted_cases()
     yield from index_add_cases()
