@@ -68,24 +68,43 @@ class Panel {
                      });
   }
 
+  /// Calls `body` in a loop over the steps. On a GPU that is several loops, each without the columns that are done.
+  void for_each_step(const Expr& columns, const std::function<void(const Expr&)>& body) {
+    const int stage = target().subgroup_width >= 32 ? std::min(width_, 8) : width_;
+    for (int first = 0; first < width_; first += stage) {
+      columns_left_ = width_ - first;
+      for (auto step : loop(first, min(columns, first + stage), 1, {.unroll = 1})) body(step);
+    }
+  }
+
+  void store_row(const Memory& memory, const Expr& place) const {
+    const Exprs values = read(row_);
+    for (int i = 0; i < columns_left_; i += run()) memory.store_vector(place + i, std::span(values).subspan(i, run()));
+  }
+
   /// Gives the team the pivot row that `write` stores from the given place on. Steps alternate between two places, and
   /// so need one barrier each.
   Exprs share_pivot_row(const Expr& step, const std::function<void(const Memory&, const Expr&)>& write) const {
     const Expr first = (share_.team.index() * 2 + (step & 1)) * width_;
     write(pivot_rows_, first);
     barrier();
-    return pivot_rows_.load_vector(first, width_);
+    Exprs values;
+    for (int i = 0; i < columns_left_; i += run())
+      std::ranges::copy(pivot_rows_.load_vector(first + i, run()), std::back_inserter(values));
+    return values;
   }
 
   /// Keeps `finished` as the factors' element in this column, and subtracts a multiple of the pivot row from the rest.
   void eliminate(const Expr& step, const Expr& finished, const Expr& multiple, const Exprs& pivot_row) const {
     tile_.store(slot(local_id(), step), finished);
-    for (int column = 1; column < width_; ++column) row_[column - 1] = row_[column] - multiple * pivot_row[column];
+    for (int column = 1; column < columns_left_; ++column)
+      row_[column - 1] = row_[column] - multiple * pivot_row[column];
   }
 
  private:
   using Visitor = std::function<void(const Expr&, const Expr&, const Expr&, const Expr&)>;
 
+  int run() const { return std::min(width_, 4); }
   Expr slot(const Expr& thread, const Expr& column) const { return thread * (width_ + 1) + column; }
 
   void for_each_element(const Expr& row, const Expr& height, const Expr& columns, const Visitor& visit) const {
@@ -98,7 +117,7 @@ class Panel {
     }
   }
 
-  int width_;
+  int width_, columns_left_ = 0;
   const Share& share_;
   Memory tile_;
   Shared<int> places_;
@@ -123,7 +142,7 @@ void lu_step(const Panel& panel, const Expr& position, const Expr& step, bool sh
   const Vars& row = panel.row();
   if (shifts) when(position == step, [&] { row[0] += select(real(row[0]) < 0, -1, 1); });
   const Exprs pivot_row = panel.share_pivot_row(step, [&](const Memory& memory, const Expr& place) {
-    when(position == step, [&] { memory.store_vector(place, read(row)); });
+    when(position == step, [&] { panel.store_row(memory, place); });
   });
   const Expr is_below = position > step;
   const Expr multiple = select(is_below & (pivot_row[0] != 0), row[0] / pivot_row[0], 0);
@@ -147,15 +166,15 @@ void unpivoted_kernel(const PanelSpec& spec) {
   const Matrices factors = Matrices::out("factors", spec.dtype, spec.index_dtype);
   const Expr is_top = share.member < columns;
   const Expr row = select(is_top, share.member, share.member + share.part * (spec.rows - columns));
-  const Panel panel(spec, share);
+  Panel panel(spec, share);
   panel.load(x, row, height, columns);
-  for (auto step : loop(0, columns, 1, {.unroll = 1})) {
+  panel.for_each_step(columns, [&](const Expr& step) {
     if (spec.method == Method::cholesky) {
       cholesky_step(panel, share, step, spec.width);
     } else {
       lu_step(panel, share.member, step, spec.method == Method::shifted_lu);
     }
-  }
+  });
   panel.store(factors, select(is_top & (share.part > 0), height, row), height, columns);
 }
 
@@ -175,16 +194,16 @@ void pivoting_kernel(const PanelSpec& spec) {
   // Rows that do not exist get positions of their own too.
   const Expr exists = row < height;
   const Var position(select(exists, row, height + share.member), "position");
-  const Panel panel(spec, share);
+  Panel panel(spec, share);
   panel.load(x, row, height, columns);
-  for (auto step : loop(0, columns, 1, {.unroll = 1})) {
+  panel.for_each_step(columns, [&](const Expr& step) {
     const Expr pivot = choose_pivot(share.team, panel.row()[0], position, step, exists);
     when(share.is_active & (position == pivot), [&] {
       chosen.store(share.matrix, 0, share.part * columns + step, select(share.parts == 1, first_row + pivot, row));
     });
     position = select(position == pivot, step, select(position == step, pivot, position));
     lu_step(panel, position, step, false);
-  }
+  });
   if (spec.method == Method::nominate) return;
   panel.store(Matrices::out("factors", spec.dtype, spec.index_dtype), position, height, columns);
 }
