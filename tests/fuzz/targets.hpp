@@ -164,7 +164,7 @@ struct ShardFolder {
 
 inline bool read_shards(const std::string& path, std::int64_t /*bytes*/) {
   static const ShardFolder folder;
-  ensure(io::read_shards(folder.path / "index.json", InputFile(path, path), "cpu").size() <= 2,
+  ensure(io::read_shards(folder.path / "index.json", InputFile(path, path), "cpu", {}).size() <= 2,
          "only the shard is read");
   return true;
 }
