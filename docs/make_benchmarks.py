@@ -34,7 +34,7 @@ CHART = {
         "Matrix product, float32": "matmul f32 4096x4096x4096 nt",
         "FFT of a prime length": "fft complex64 65536x1009",
         "ResNet-50's convolutions": "conv2d bf16 channels-last, ResNet-50's 53 at batch 128",
-        "RMSprop step on GPT-2": "wl.optim.RMSprop f32 GPT-2",
+        "AdamW step on GPT-2": "wl.optim.AdamW f32 GPT-2",
         "Matrix product, bfloat16": "matmul bf16 4096x4096x4096 nt",
         "Softmax": "softmax bf16 32768x4096",
         "FFT of length 1024": "fft complex64 65536x1024",

@@ -162,6 +162,8 @@ def row(prefix: str, shape: Shape, floor: float | None = None, goal: float | Non
         note = "we split float32 for the tensor cores; cuBLAS does not use them at this accuracy"
     elif shape.n % 8 or shape.k % 8:
         note = "weak spot: cuBLAS is slow on rows that are not aligned"
+    elif shape[:3] == (512, 512, 512):
+        note = "we gain between launches: one kernel alone, in a profiler, is slower than cuBLAS's"
     return Row(f"{prefix} {shape}", matmul, (shape,), floor, goal, note=note)
 
 

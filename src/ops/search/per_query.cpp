@@ -233,7 +233,8 @@ void scan_per_query(const Scan& scan) {
   const DeviceInfo& device = scan.base.device().info();
   const bool on_host = device.vector_bytes == 0;
   const ScoreSpec score = score_spec(scan, on_host ? 256 : 128);
-  const int threads = threads_for_each(scan, score.walk.team <= 8 ? 1 : 4);
+  // On an H100, threads are fastest alone up to 128 float32 columns, and whole teams beyond.
+  const int threads = threads_for_each(scan, score.walk.team <= 16 ? 1 : score.walk.team);
   const int rows = runtime::choose("knn.rows", on_host ? 16 : 8, {1, 2, 4, 8});
   const PerQuerySpec spec{score, slots_for(scan.best.keys.shape(1)), rows, threads};
   Kernel("knn_per_query", per_query_kernel)
@@ -255,7 +256,10 @@ void scan_best_first(const Scan& scan, const Summaries& summaries) {
   const DeviceInfo& device = scan.base.device().info();
   const ScoreSpec score = score_spec(scan, device.vector_bytes == 0 ? 64 : device.subgroup_width);
   const int rows = runtime::choose("knn.rows", std::min(summaries.grouping.cell, 4), {1, 2, 4, 8});
-  const PerQuerySpec spec{score, static_cast<int>(scan.best.keys.shape(1)), rows, threads_for_each(scan, 4)};
+  // On an H100, 8 threads beat 16 by a tenth for the nearest row; 4 are slower, and so are fewer for longer rows.
+  const auto k = static_cast<int>(scan.best.keys.shape(1));
+  const PerQuerySpec spec{score, k, rows,
+                          threads_for_each(scan, k == 1 && score.walk.team <= 16 ? 8 : score.walk.team)};
   Arguments arguments = Worker::arguments(scan);
   Bounds::append(arguments, summaries);
   Groups::append(arguments, summaries.grouping);

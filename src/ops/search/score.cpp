@@ -166,7 +166,7 @@ Exprs Scorer::own_sums(const Exprs& query_starts, const Exprs& row_starts) const
 Exprs Scorer::sums_of_members(const Expr& query_start, const Exprs& row_starts, const Expr& first, int members) const {
   const RowWalk& walk = spec_.walk;
   std::vector<Exprs> parts;
-  if (members > 4 || (members > 2 && row_starts.size() > 4)) {
+  if (members > (row_starts.size() > 4 ? 1 : 4)) {
     for (const int offset : {0, members / 2})
       parts.push_back(sums_of_members(query_start, row_starts, first + offset, members / 2));
   } else {
