@@ -157,7 +157,7 @@ def draw_chart(rows: dict[str, Row]) -> None:
             axes.text(1.03 * max(ratio, 1), position, f"{row.ratio} × {row.peer.rpartition(' ')[0]}", va="center")
         axes.set_yticks(range(len(shown)), [label for label, _ in shown])
         axes.axvline(1, color="0.3", linewidth=0.8)
-        axes.set(xscale="log", xlim=(0.45, 12), ylim=(len(shown) - 0.3, -0.7))
+        axes.set(xscale="log", xlim=(0.4, 12), ylim=(len(shown) - 0.3, -0.7))
         axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(left=False)
