@@ -172,3 +172,5 @@ def test_ten_thousand_operations_are_traced_into_one_copy():
 def test_a_function_too_long_to_compile_is_refused():
     with pytest.raises(wl.Unsupported, match=r"comes to \d+ instructions.*the limit is 262144"):
         chain(wl.sin, 5000)(wl.ones((2,), device="cpu"))
+    with pytest.raises(wl.Unsupported, match="the limit is 32768"):
+        chain(wl.sin, 5000)(wl.empty((2,), device=wl.offline_device("opencl")))

@@ -61,8 +61,16 @@ void require_compilable(const lang::Outline& outline, const DeviceInfo& device) 
     if (known == 0) {
       std::vector<kernel::ValueType> types;
       for (const DType dtype : called->operands) types.push_back({dtype});
-      known = lang::trace_outline(outline.code.name, device, types, called->definition, lang::Calls::expanded)
-                  .code.values.size();
+      const ir::Kernel code =
+          lang::trace_outline(outline.code.name, device, types, called->definition, lang::Calls::expanded).code;
+      known = code.values.size();
+      // OpenCL's compilers inline these long routines every time. CUDA and HIP, which have pointers, call them.
+      ir::for_each_instruction(code, [&](const ir::Instruction& each) {
+        using enum ir::Intrinsic;
+        const auto function = static_cast<ir::Intrinsic>(each.bits);
+        const bool is_long = each.op == ir::Op::intrinsic && (function == sin || function == cos || function == pow);
+        known += is_long && !device.capabilities.pointers ? 200 : 0;
+      });
     }
     size += known;
   });
