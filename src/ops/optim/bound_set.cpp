@@ -200,24 +200,24 @@ class BoundSet final : public ArraySet {
       if (index_dtype({entry.param}) == int64) spec.index_dtype = int64;
     }
     for (int slot = static_cast<int>(batch.size()); slot < spec.slots; ++slot) {
-      if (has(touched, param)) arguments.emplace_back(placeholder(2 * slot));
-      if (has(touched, grad)) arguments.emplace_back(placeholder(2 * slot + 1));
+      if (has(touched, param)) arguments.emplace_back(placeholder(2 * slot, batch[0].param.dtype()));
+      if (has(touched, grad)) arguments.emplace_back(placeholder(2 * slot + 1, batch[0].grad.dtype()));
       arguments.insert(arguments.end(), {workgroups, 0, 0, 0, 0, 0});
     }
     launch(spec, workgroups, std::move(arguments));
   }
 
   /// Fills an unused binding. Each has its own, since WebGPU limits how one buffer may be bound twice.
-  const Array& placeholder(int binding) {
+  const Array& placeholder(int binding, DType dtype) {
     const runtime::PausedRecording paused;
-    Array& result = placeholders_[binding];
-    if (!result.defined()) result = empty({4}, {.device = device()});
+    Array& result = placeholders_[{binding, dtype}];
+    if (!result.defined()) result = empty({8}, {dtype, device()});
     return result;
   }
 
   std::vector<Kind> kinds_;
   bool wrote_params_ = false;
-  std::map<int, Array> placeholders_;
+  std::map<std::pair<int, DType>, Array> placeholders_;
 };
 
 }  // namespace
