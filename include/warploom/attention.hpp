@@ -3,11 +3,12 @@
 #include <cstdint>
 #include <optional>
 
+#include "warploom/added.hpp"
 #include "warploom/array.hpp"
 
 // Scaled dot-product attention. q is [batch, heads, queries, size]; k and v are [batch, key heads, keys, size], where
 // the key heads divide the heads. They have one real floating dtype and any strides, and v may have a size of its own.
-namespace warploom {
+namespace warploom::added {
 
 /// A query's position is its index plus (the sequence's keys - the queries), so the last query lies at the last key.
 struct AttentionOptions {
@@ -41,4 +42,4 @@ struct AttentionGradients {
 AttentionGradients attention_backward(const Array& grad, const Array& q, const Array& k, const Array& v,
                                       const Array& out, const Array& lse, const AttentionOptions& options = {});
 
-}  // namespace warploom
+}  // namespace warploom::added

@@ -3,11 +3,12 @@
 #include <cstdint>
 #include <vector>
 
+#include "warploom/added.hpp"
 #include "warploom/array.hpp"
 #include "warploom/operand.hpp"
 
 // Selecting by a mask, and adding up by an index. `take` and `put` are in manipulation.hpp.
-namespace warploom {
+namespace warploom::added {
 
 /// For each axis, the int64 coordinates of the elements that are not zero, in row-major order. Waits for the device.
 std::vector<Array> nonzero(const Array& x);
@@ -41,4 +42,4 @@ struct BincountOptions {
 /// How often each of 0, 1, ... max(x) occurs among these non-negative integers, as int64. Waits for the device.
 Array bincount(const Array& x, const BincountOptions& options = {});
 
-}  // namespace warploom
+}  // namespace warploom::added

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "warploom/added.hpp"
 #include "warploom/array.hpp"
 
 // Normalization over the last axis, as in PyTorch. A weight or bias has that axis alone, and may be left undefined. Any
 // of the arrays may be of any real floating-point dtype; results have the dtype of what they belong to.
-namespace warploom {
+namespace warploom::added {
 
 struct LayerNormOptions {
   Array weight{};
@@ -35,4 +36,4 @@ Array rms_norm(const Array& x, const RmsNormOptions& options = {});
 NormGradients layer_norm_backward(const Array& grad, const Array& x, const LayerNormOptions& options = {});
 NormGradients rms_norm_backward(const Array& grad, const Array& x, const RmsNormOptions& options = {});
 
-}  // namespace warploom
+}  // namespace warploom::added

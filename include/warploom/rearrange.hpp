@@ -5,11 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "warploom/added.hpp"
 #include "warploom/array.hpp"
 #include "warploom/operand.hpp"
 
 // The array API standard's smaller ops, made of views and other ops.
-namespace warploom {
+namespace warploom::added {
 
 /// Views of one shape.
 std::vector<Array> broadcast_arrays(const std::vector<Array>& arrays);
@@ -71,4 +72,4 @@ Array diff(const Array& x, const DiffOptions& options = {});
 Array tensordot(const Array& a, const Array& b, int axes = 2);
 Array tensordot(const Array& a, const Array& b, const Dims& a_axes, const Dims& b_axes);
 
-}  // namespace warploom
+}  // namespace warploom::added

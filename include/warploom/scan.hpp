@@ -2,10 +2,11 @@
 
 #include <optional>
 
+#include "warploom/added.hpp"
 #include "warploom/array.hpp"
 
 // Running sums and products along an axis. They repeat bit for bit.
-namespace warploom {
+namespace warploom::added {
 
 struct CumulativeOptions {
   /// May be left out if x has one axis.
@@ -20,4 +21,4 @@ struct CumulativeOptions {
 Array cumulative_sum(const Array& x, const CumulativeOptions& options = {});
 Array cumulative_prod(const Array& x, const CumulativeOptions& options = {});
 
-}  // namespace warploom
+}  // namespace warploom::added

@@ -2,11 +2,12 @@
 
 #include <string>
 
+#include "warploom/added.hpp"
 #include "warploom/array.hpp"
 
 // Sorting, and what rests on it. NaN comes after every number, and complex numbers are ordered by their real parts
 // first. Positions and counts are int64.
-namespace warploom {
+namespace warploom::added {
 
 struct SortOptions {
   int axis = -1;
@@ -46,4 +47,4 @@ Unique unique_counts(const Array& x);
 Unique unique_inverse(const Array& x);
 Unique unique_all(const Array& x);
 
-}  // namespace warploom
+}  // namespace warploom::added

@@ -15,7 +15,7 @@
 #include "warploom/fuse.hpp"
 #include "warploom/views.hpp"
 
-namespace warploom {
+namespace warploom::added {
 namespace {
 
 using namespace ops::attending;
@@ -179,4 +179,4 @@ AttentionGradients attention_backward(const Array& grad, const Array& q, const A
   return problem.gradients;
 }
 
-}  // namespace warploom
+}  // namespace warploom::added

@@ -17,7 +17,7 @@
 #include "warploom/sort.hpp"
 #include "warploom/views.hpp"
 
-namespace warploom {
+namespace warploom::added {
 namespace {
 
 /// Copies the two parts along each axis, from this one on, past each other.
@@ -211,4 +211,4 @@ Array tensordot(const Array& a, const Array& b, const Dims& a_axes, const Dims& 
   return reshape(matmul(matrix_transpose(a_rows), b_rows), shape);
 }
 
-}  // namespace warploom
+}  // namespace warploom::added

@@ -7,7 +7,7 @@
 #include "runtime/view.hpp"
 #include "warploom/math.hpp"
 
-namespace warploom {
+namespace warploom::added {
 namespace {
 
 using kernel::Exprs;
@@ -122,4 +122,4 @@ NormGradients rms_norm_backward(const Array& grad, const Array& x, const RmsNorm
   return gradients("rms_norm_backward", rows, grad, x, without_bias(options));
 }
 
-}  // namespace warploom
+}  // namespace warploom::added

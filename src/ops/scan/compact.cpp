@@ -14,8 +14,7 @@
 #include "warploom/manipulation.hpp"
 #include "warploom/views.hpp"
 
-namespace warploom {
-namespace ops::scan {
+namespace warploom::ops::scan {
 namespace {
 
 using namespace kernel;
@@ -96,7 +95,9 @@ Array Marks::select(const Array& x) const {
   return out;
 }
 
-}  // namespace ops::scan
+}  // namespace warploom::ops::scan
+
+namespace warploom::added {
 
 std::vector<Array> nonzero(const Array& x) {
   const runtime::OpEntry entry("nonzero", x);
@@ -132,4 +133,4 @@ Array masked_select(const Array& x, const Array& mask, const MaskedSelectOptions
   return take(reshape(x, shape), marks.positions(), {axis});
 }
 
-}  // namespace warploom
+}  // namespace warploom::added

@@ -7,7 +7,7 @@
 #include "warploom/scan.hpp"
 #include "warploom/views.hpp"
 
-namespace warploom {
+namespace warploom::added {
 namespace {
 
 using ops::scan::Operation;
@@ -42,4 +42,4 @@ Array cumulative_prod(const Array& x, const CumulativeOptions& options) {
   return cumulative("cumulative_prod", Operation::product, x, options);
 }
 
-}  // namespace warploom
+}  // namespace warploom::added

@@ -12,7 +12,7 @@
 #include "warploom/manipulation.hpp"
 #include "warploom/reduce.hpp"
 
-namespace warploom {
+namespace warploom::added {
 namespace {
 
 using namespace kernel;
@@ -90,4 +90,4 @@ Array bincount(const Array& x, const BincountOptions& options) {
   return total;
 }
 
-}  // namespace warploom
+}  // namespace warploom::added

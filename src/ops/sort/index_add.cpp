@@ -21,7 +21,7 @@
 #include "warploom/kernel/language.hpp"
 #include "warploom/views.hpp"
 
-namespace warploom {
+namespace warploom::added {
 namespace {
 
 using namespace kernel;
@@ -209,4 +209,4 @@ Array index_add(const Array& x, const Array& indices, const Operand& values, con
   return result.finish();
 }
 
-}  // namespace warploom
+}  // namespace warploom::added

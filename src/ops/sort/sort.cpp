@@ -11,7 +11,7 @@
 #include "warploom/manipulation.hpp"
 #include "warploom/views.hpp"
 
-namespace warploom {
+namespace warploom::added {
 namespace {
 
 using namespace kernel;
@@ -95,4 +95,4 @@ Array searchsorted(const Array& x1, const Array& x2, const SearchsortedOptions& 
   return out;
 }
 
-}  // namespace warploom
+}  // namespace warploom::added

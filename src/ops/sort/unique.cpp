@@ -9,7 +9,7 @@
 #include "warploom/sort.hpp"
 #include "warploom/views.hpp"
 
-namespace warploom {
+namespace warploom::added {
 namespace {
 
 Array starts_of_runs(const Array& sorted) {
@@ -69,4 +69,4 @@ Unique unique_all(const Array& x) {
   return entry ? Unique{entry.result(0), entry.result(1), entry.result(2), entry.result(3)} : with_positions(x, true);
 }
 
-}  // namespace warploom
+}  // namespace warploom::added
