@@ -220,6 +220,8 @@ def test_the_validation_layers_find_nothing(baseline, extent, tmp_path):
     if extent == "whole":
         options += ["--full", "-m", "not full"]
     environment = vulkan.recent_lavapipe() | vulkan.validation(tmp_path) | {"WARPLOOM_VULKAN_BASELINE": baseline}
+    # Looking for the default device would load HIP, whose LLVM shares symbols with this lavapipe's and crashes it.
+    environment["WARPLOOM_DEVICE"] = "vulkan"
     output = run(sys.executable, "-m", "pytest", *options, "tests/ops/test_cases.py", *BENEATH_THE_OPS, **environment)
     assert "Validation" not in output.stdout, output.stdout
 
