@@ -208,7 +208,7 @@ class Optimizer(torch.optim.Optimizer):
             state[name] = _laid_out_for(param, strides, value if state.get(name) is None else state[name])
         return {name: state[name] for name in initial}
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator, unused-ignore]
     def step(
         self,
         closure: Callable[[], Any] | None = None,

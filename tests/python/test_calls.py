@@ -20,6 +20,10 @@ def _on_cpu():
         yield
 
 
+# A traced function is no value of the registry, so only Python's functions have these keywords.
+ENDINGS = {"gemm": ["epilogue", "extra"]} | dict.fromkeys(("conv1d", "conv2d"), ["activation", "epilogue", "extra"])
+
+
 def test_every_op_is_a_documented_function():
     for name in wl.registry.names():
         if not wl.registry.get(name).is_function:
@@ -29,7 +33,8 @@ def test_every_op_is_a_documented_function():
             assert op.summary in function.__doc__
             continue
         assert function.__doc__ == op.summary != "", name
-        assert list(inspect.signature(function).parameters) == [parameter.name for parameter in op.parameters], name
+        parameters = [parameter.name for parameter in op.parameters] + ENDINGS.get(name, [])
+        assert list(inspect.signature(function).parameters) == parameters, name
         assert getattr(importlib.import_module(function.__module__), function.__name__) is function
 
 
