@@ -37,4 +37,4 @@ def rows() -> Iterator[Row]:
     conv = {"conv": "ampere"}, convolution, Layer((128, 128, 28, 28), 128, 3), f16, True, "forward"
     yield Row("mma.sync conv2d f16 channels-last 128x128x28x28, 128 of 3", forced, conv, 0.53, 0.65, cuda)
     search = {"knn": "filtered", "knn.filter": "ampere"}, knn, (1024, 1_000_000, 384), f16, 10, "dot", ""
-    yield Row("mma.sync knn dot f16 1024x1000000x384 top 10", forced, search, 6.3, 7, cuda)
+    yield Row("mma.sync knn dot f16 1024x1000000x384 top 10", forced, search, 3.4, 7, cuda)

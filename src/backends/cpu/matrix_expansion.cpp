@@ -16,8 +16,8 @@ class Expansion {
   ir::Block run(const ir::Block& block) && {
     for (const ir::Instruction& instruction : block) {
       if (instruction.op == Op::load_matrices) {
-        const Ids row =
-            emit({.op = Op::load, .operands = instruction.operands, .target = instruction.target}, uint32, 4);
+        const Ids row = emit({.op = Op::load, .operands = instruction.operands, .target = instruction.target},
+                             kernel_.memories[instruction.target].dtype, 4);
         expanded_.emplace_back(instruction).operands = row;
       } else if (instruction.op == Op::mma) {
         multiply(instruction);

@@ -58,7 +58,7 @@ GlobalTile PackedOperand::tile(const matrix::Batch& batch) const {
                    select(inside, min(left, 16 / itemsize(spec.dtype)), 0)};
     };
   };
-  return {matrix_.buffer(), chunks, spec_.ragged};
+  return {matrix_.buffer(), chunks, spec_.ragged, true};
 }
 
 }  // namespace warploom::kernel::tiles

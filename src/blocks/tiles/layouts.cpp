@@ -78,7 +78,7 @@ std::vector<Exprs> load_blocks(const MatrixUnit& unit, const FragmentLayout& lay
 
   const bool along_k = tile.layout.along == Along::k;
   const bool by_ldmatrix = unit.kind == MatrixUnit::Kind::mma_sync && target().capabilities.matrix_loads &&
-                           origins.size() % 4 == 0 && (is_half(dtype) || (dtype == int8 && along_k));
+                           origins.size() % 4 == 0 && (is_half(dtype) || (dtype != float64 && along_k));
   Position own = position_of(layout.thread_bits, local_id());
   own.row = own.row + first_line;
   const int vector = along_k ? std::min(run_of(layout), 16 / itemsize(dtype)) / per_word : 1;
@@ -100,8 +100,9 @@ std::vector<Exprs> load_blocks(const MatrixUnit& unit, const FragmentLayout& lay
 }
 
 Expr as_register(const MatrixUnit& unit, const Expr& word) {
-  return unit.operand_dtype == float32 && unit.kind != MatrixUnit::Kind::multiply_add ? sm80::round_to_tf32(word)
-                                                                                      : word;
+  return unit.operand_dtype == float32 && unit.kind != MatrixUnit::Kind::multiply_add
+             ? sm80::round_to_tf32(bitcast(word, float32))
+             : word;
 }
 
 }  // namespace warploom::kernel::tiles

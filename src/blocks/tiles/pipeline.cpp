@@ -71,7 +71,6 @@ class Copier {
       when(wanted, [&] { put(tile, fetch(step)); });
       return;
     }
-    // Without a branch around them, the copies can be scheduled among the products.
     const int size = itemsize(layout_.dtype);
     for (const Piece& piece : pieces_) {
       const auto [index, count] = piece.find(k_of(piece, step));
@@ -176,9 +175,15 @@ void Pipeline::run(const Expr& steps, const std::vector<TileSource>& sources, co
   if (target().capabilities.async_copies && stages_ > 1) {
     // A group is committed even when empty, so that a fixed count of them is always ahead.
     const auto fill = [&](const Expr& step, const Stage& into) {
-      when(step < steps, [&] {
-        for (int i = 0; i < count; ++i) copiers[i].start_copy(into[i], step, true);
-      });
+      const auto start = [&](const Expr& wanted) {
+        for (int i = 0; i < count; ++i) copiers[i].start_copy(into[i], step, wanted);
+      };
+      // On an H100, predicated copies are 6% faster than a branch for matmul, and up to 12% slower for convolution.
+      if (sources[0].operand.is_strided) {
+        start(step < steps);
+      } else {
+        when(step < steps, [&] { start(true); });
+      }
       sm80::commit_copies();
     };
     for (int first = 0; first < stages_ - 1; ++first) fill(first, stage(first));

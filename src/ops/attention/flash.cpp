@@ -75,10 +75,12 @@ std::vector<FlashSpec> plans(const Problem& problem, const DeviceInfo& device, P
       }
     }
   }
-  // Rows that would mostly stand empty, as in decoding, only take room from other workgroups.
+  // Rows that would mostly stand empty, as in decoding, only take room from other workgroups, and so do long steps
+  // there.
   const auto drawbacks = [&](const FlashSpec& spec) {
     return std::pair(!device.is_gpu && sums_per_thread(spec, device) > most_software_sums,
-                     (spec.rows > 16 && spec.rows >= 2 * rows_of(problem, pass)) + (spec.block == 16));
+                     (spec.rows > 16 && spec.rows >= 2 * rows_of(problem, pass)) +
+                         (spec.block == 16 || (spec.rows == 16 && spec.block > 32)));
   };
   std::stable_sort(fitting.begin(), fitting.end(),
                    [&](const FlashSpec& x, const FlashSpec& y) { return drawbacks(x) < drawbacks(y); });

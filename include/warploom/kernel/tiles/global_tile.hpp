@@ -29,6 +29,8 @@ struct GlobalTile {
   std::function<std::function<Chunk(const Expr& k)>(const Expr& line)> chunks{};
   /// Whether a chunk may be wanted in part.
   bool ragged = false;
+  /// A chunk takes only a few instructions to find, so that they can go among the products.
+  bool is_strided = false;
 
   /// Set instead of those.
   std::function<Expr(const Expr& line, const Expr& k)> element{};
