@@ -271,6 +271,22 @@ def test_a_solution_can_be_pickled():
         assert getattr(restored, field).tolist() == getattr(solution, field).tolist()
 
 
+def test_a_repeated_solve_still_traces_f_once_and_sees_it_change(device):
+    calls, table = [], np.array([[1.0], [5]])
+
+    def solve(f):
+        return wl.ode.solve(lambda t, y, p: calls.append(0) or f(t, y, p), [0], (0, 1), DRIFT).y.numpy().ravel()
+
+    for rate in (1, 1, 1, 2, 2, 2):
+        assert solve(quadratic if rate == 1 else lambda t, y, p: [2]) == pytest.approx([rate])
+    with pytest.raises(ZeroDivisionError):
+        solve(lambda t, y, p: [1 / 0])
+    for scale in (1, 2, 3):
+        table[:] *= scale
+        assert solve(lambda t, y, p: [wl.interp(t, [0], table)]) == pytest.approx(table.ravel())
+    assert len(calls) == 10
+
+
 def test_a_changed_closure_is_seen():
     for rate in (1, 2):
         solution = wl.ode.solve(lambda t, y, p, rate=rate: [rate], on_cpu([0]), (0, 1))

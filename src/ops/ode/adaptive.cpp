@@ -447,7 +447,7 @@ std::int64_t adaptive_work(const BatchSpec& spec, int max_events) {
          (spec.has_dense_lu ? dense_length(spec.equations) : 0);
 }
 
-bool solve_adaptive(const Batch& batch, const Tolerances& tolerances) {
+Ending solve_adaptive(const Batch& batch, const Tolerances& tolerances, const std::function<bool()>& confirm) {
   const Timeline& timeline = batch.timeline;
   const Device device = batch.device();
   const auto& [rtol, atol] = tolerances;
@@ -480,6 +480,7 @@ bool solve_adaptive(const Batch& batch, const Tolerances& tolerances) {
     arguments.insert(arguments.end(), settings.begin(), settings.end());
     arguments.insert(arguments.end(), {pacer.steps(), stamp});
     Kernel("ode_adaptive", adaptive_kernel).launch(device, spec, batch.workgroups(), arguments);
+    if (!resumes && confirm && !confirm()) return Ending::dropped;
     if (device.info().offline) break;
     const std::vector<double> raised = download_reals(batch.part_of(work, 0, flags));
     ran_out |= raised[out_of_steps_flag] == stamp;
@@ -488,7 +489,7 @@ bool solve_adaptive(const Batch& batch, const Tolerances& tolerances) {
     if (batch.progress) batch.progress(fraction_done(batch.solution));
   }
   if (logs_length > 0) EventLog::copy_out(batch, batch.part_of(work, logs_start, logs_length));
-  return ran_out;
+  return ran_out ? Ending::out_of_steps : Ending::finished;
 }
 
 }  // namespace warploom::ops::ode

@@ -189,8 +189,10 @@ struct Tolerances {
 
 /// `scales` were taken out of f.
 void solve_fixed(const Batch& batch, const Scales& scales);
-/// Returns false if no system ran out of steps.
-bool solve_adaptive(const Batch& batch, const Tolerances& tolerances);
+/// `out_of_steps` if any system may have run out.
+enum class Ending : std::uint8_t { finished, out_of_steps, dropped };
+/// `confirm`, if given, runs while the device works on the first launch, and returns whether the solve is wanted.
+Ending solve_adaptive(const Batch& batch, const Tolerances& tolerances, const std::function<bool()>& confirm);
 /// The elements of the work buffer that it takes for each thread, at most.
 std::int64_t adaptive_work(const BatchSpec& spec, int max_events);
 

@@ -179,7 +179,9 @@ class Solver {
  public:
   /// `spans` is undefined where all systems share `span`.
   Solver(const RightHandSide& f, const Array& y0, TimeSpan span, const Array& spans, const SolveOptions& options)
-      : options_(options),
+      : f_(f),
+        given_y0_(y0),
+        options_(options),
         device_(common_device(op, {y0, options.params})),
         systems_(count_systems(y0, options.params)),
         dtype_(state_dtype(y0)),
@@ -201,17 +203,6 @@ class Solver {
             op, options.max_events);
     if (spec_.has_own_spans) tables_.add(spans);
     if (spec_.splits_times) tables_.add_remainder(spans);
-    trace_all(f);
-    for (const Array& own : tables_.own_columns()) {
-      require(own.shape(0) == systems_ || own.shape(0) == 1 || systems_ == 1,
-              "{}: t_span and each table must have a row for each of the {} systems, or one for all; got {}", op,
-              systems_, own.shape());
-      if (systems_ == 1) systems_ = own.shape(0);
-    }
-    is_single_ =
-        y0.ndim() == 1 && (!options.params.defined() || options.params.ndim() == 1) && tables_.own_columns().empty();
-    y0_ = as_rows(y0, systems_, dtype_);
-    if (spec_.parameters > 0) params_ = as_rows(options.params, systems_, dtype_);
   }
 
   Solution solve() {
@@ -222,9 +213,12 @@ class Solver {
 
     // The columns are a second solve, so they change nothing in the first.
     const double share = options_.sensitivities ? 1.0 / (1 + 2 * (spec_.parameters + spec_.equations)) : 1;
-    Solution solution = solve_batches(false, tolerances, 0, share);
-    if (options_.sensitivities)
-      add_sensitivities(solution, solve_batches(true, tolerances, share, 1), spec_.parameters);
+    Solution solution = solve_states(tolerances, share);
+    if (options_.sensitivities) {
+      BatchSpec columns = spec_;
+      columns.has_columns = true;
+      add_sensitivities(solution, *solve_batches(columns, tolerances, share, 1), spec_.parameters);
+    }
 
     if (ran_out_) {
       timeline_.suggest_stiff_method(op, sum(equal(solution.status, code(Status::out_of_steps))).item<std::int64_t>(),
@@ -241,6 +235,9 @@ class Solver {
   }
 
  private:
+  /// All but f that picks a solve's kernel.
+  using Setting = std::tuple<Device, BatchSpec, std::int64_t, std::size_t, double, std::size_t, std::size_t>;
+
   DType widest() const { return device_.info().capabilities.float64 ? float64 : dtype_; }
 
   /// Whether the host can lay out the steps of all systems.
@@ -248,8 +245,53 @@ class Solver {
     return !tableau_.is_adaptive() && !spec_.has_own_spans && options_.events.empty() && !options_.sensitivities;
   }
 
-  void trace_all(const RightHandSide& f) {
-    spec_.f = trace("f", f, spec_.equations, spec_, device_, tables_,
+  /// Tracing f takes as long as a small solve. So when a thread keeps repeating one solve, as a fit does, the device
+  /// starts on the last f while this one is traced. If the two differ, that work is dropped.
+  Solution solve_states(const Tolerances& tolerances, double share) {
+    thread_local std::optional<Setting> last_setting;
+    thread_local BatchSpec last;
+    thread_local bool was_repeated = false;
+    const Setting setting{device_,
+                          spec_,
+                          systems_,
+                          timeline_.stops.size(),
+                          timeline_.max_step,
+                          given_.relative.size(),
+                          given_.absolute.size()};
+    const bool is_plain = tableau_.is_adaptive() && options_.events.empty() && !spec_.has_own_spans && systems_ > 0;
+    const bool is_queued = !device_.info().capabilities.host_memory && !device_.info().offline;
+    const bool is_alike = is_plain && is_queued && last_setting == setting;
+    const BatchSpec guess = last;
+    const bool guesses = is_alike && was_repeated;
+    const auto trace_and_compare = [&] {
+      trace_all();
+      count_own_rows();
+      was_repeated = is_alike && spec_.f == guess.f && tables_.length(1) == 0;
+      last_setting = setting;
+      last = spec_;
+      return was_repeated;
+    };
+    if (!guesses) {
+      trace_and_compare();
+    } else if (std::optional<Solution> solution = solve_batches(guess, tolerances, 0, share, trace_and_compare)) {
+      return *solution;
+    }
+    return *solve_batches(spec_, tolerances, 0, share);
+  }
+
+  void count_own_rows() {
+    for (const Array& own : tables_.own_columns()) {
+      require(own.shape(0) == systems_ || own.shape(0) == 1 || systems_ == 1,
+              "{}: t_span and each table must have a row for each of the {} systems, or one for all; got {}", op,
+              systems_, own.shape());
+      if (systems_ == 1) systems_ = own.shape(0);
+    }
+    is_single_ = given_y0_.ndim() == 1 && (!options_.params.defined() || options_.params.ndim() == 1) &&
+                 tables_.own_columns().empty();
+  }
+
+  void trace_all() {
+    spec_.f = trace("f", f_, spec_.equations, spec_, device_, tables_,
                     [&](const Expr& term) { return shares_grid() ? scales_.take_from(term) : term; });
     bool reads_time = spec_.f.reads_time();
     for (const Event& event : options_.events) {
@@ -302,10 +344,12 @@ class Solver {
 
   int max_events() const { return static_cast<int>(options_.max_events); }
 
-  /// Reports progress between these two fractions.
-  Solution solve_batches(bool has_columns, const Tolerances& tolerances, double from, double to) {
-    BatchSpec spec = spec_;
-    spec.has_columns = has_columns;
+  /// Reports progress between these two fractions. Gives nothing if `confirm`, which is called once the first launch is
+  /// queued, says no.
+  std::optional<Solution> solve_batches(BatchSpec spec, const Tolerances& tolerances, double from, double to,
+                                        const std::function<bool()>& confirm = {}) {
+    y0_ = as_rows(given_y0_, systems_, dtype_);
+    if (spec.parameters > 0) params_ = as_rows(options_.params, systems_, dtype_);
     spec.threads = choose_threads(device_.info(), systems_ * spec.columns());
     spec.inlining = choose_inlining(spec, device_.info());
     const std::int64_t size = batch_size(spec);
@@ -333,13 +377,17 @@ class Solver {
       if (shares_grid()) {
         solve_fixed(batch, scales_);
       } else {
-        ran_out_ |= solve_adaptive(batch, tolerances);
+        const Ending ending = solve_adaptive(batch, tolerances, first == 0 ? confirm : nullptr);
+        if (ending == Ending::dropped) return std::nullopt;
+        ran_out_ |= ending == Ending::out_of_steps;
       }
       if (options_.progress && first + count < systems_) progress(1);
     }
     return solution;
   }
 
+  const RightHandSide& f_;
+  const Array& given_y0_;
   const SolveOptions& options_;
   Device device_;
   std::int64_t systems_;
