@@ -16,6 +16,7 @@ set(origin $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 set(CMAKE_CXX_EXTENSIONS OFF)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
+include(cmake/Compiling.cmake)
 include(cmake/Dependencies.cmake)
 add_subdirectory(src)
 if(WARPLOOM_BUILD_CLI)

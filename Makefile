@@ -20,7 +20,7 @@ setup: ## Install what building needs
 
 build: setup ## Build the library, build/bin/warploom and the examples
 	@[ -f build/build.ninja ] || { $(CONFIGURE) -DWARPLOOM_BUILD_TESTS=OFF > /dev/null; }
-	@CCACHE_BASEDIR=$$PWD cmake --build build --target warploom_cli warploom_examples
+	@cmake --build build --target warploom_cli warploom_examples
 
 build-all: ## Also build the Python module and the tests
 	@tools/setup test

@@ -35,14 +35,8 @@ target_link_options(warploom_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disa
 # For daemon threads; see gil.cpp.
 target_link_options(warploom_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--wrap=__gxx_personality_v0>)
 
-# Only these are on the path of every call.
-foreach(source IN LISTS sources)
-  set(level -O1)
-  if(source MATCHES "/(calls|operators|tensors)\\.cpp$")
-    set(level -O2)
-  endif()
-  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:${level}>)
-endforeach()
+target_precompile_headers(warploom_python PRIVATE <nanobind/nanobind.h> ${WARPLOOM_COMMON_HEADERS})
+warploom_optimize(warploom_python "/(calls|operators|tensors)\\.cpp$")
 
 add_custom_command(OUTPUT ${package}/_core.pyi
   COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/make_stubs.py ${package}

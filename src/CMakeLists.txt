@@ -10,16 +10,8 @@ target_include_directories(warploom
 target_include_directories(warploom SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${LIBZIP_INCLUDE_DIR})
 target_link_libraries(warploom PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(warploom PRIVATE -fvisibility-inlines-hidden -fno-semantic-interposition)
-
-# Most of the library runs once for each kernel, while tracing: higher levels there cost build time and size for nothing.
-set(hot_path "/src/(core|runtime|backends/(cpu|cuda|modules)|ops/common|ops/elementwise/map)")
-foreach(source IN LISTS sources)
-  set(level -O1)
-  if(source MATCHES ${hot_path})
-    set(level -O2)
-  endif()
-  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:${level}>)
-endforeach()
+target_precompile_headers(warploom PRIVATE ${WARPLOOM_COMMON_HEADERS})
+warploom_optimize(warploom "/src/(core|runtime|backends/(cpu|cuda|modules)|ops/common|ops/elementwise/map)")
 
 # A back end or op family with dependencies of its own declares them in its folder.
 file(GLOB_RECURSE parts CONFIGURE_DEPENDS */part.cmake)

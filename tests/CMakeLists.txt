@@ -4,6 +4,7 @@ add_executable(warploom_tests ${test_sources})
 target_include_directories(warploom_tests PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(warploom_tests PRIVATE warploom fmt::fmt GTest::gmock GTest::gtest_main)
 target_compile_options(warploom_tests PRIVATE -O0)
+target_precompile_headers(warploom_tests PRIVATE <gmock/gmock.h> ${WARPLOOM_COMMON_HEADERS})
 add_test(NAME warploom_tests COMMAND warploom_tests)
 
 # Programs written against a release see the public headers alone.

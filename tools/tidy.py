@@ -6,6 +6,7 @@ A clean result is remembered, outside the checkout, under a hash of the preproce
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -14,12 +15,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("WARPLOOM_TOOLS", Path.home() / ".cache/warploom-tools")) / "tidy"
-TIDY = ["clang-tidy-19", "--quiet", "-p", str(ROOT / "build"), "--extra-arg=-w"]
+# Before version 22, most of the time went on matching the system's headers.
+TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-w"]
+
+
+def command_of(entry: dict[str, str]) -> list[str]:
+    """Without the output, and without the precompiled header, which is in GCC's format and hides missing includes."""
+    return shlex.split(re.sub(r" (-o|-include) \S+| -c \S+$", "", entry["command"]))
 
 
 def fingerprint(entry: dict[str, str], rules: bytes) -> str:
-    command = shlex.split(entry["command"])
-    del command[command.index("-o") : command.index("-o") + 2]
+    command = [*command_of(entry), entry["file"]]
     # Comments are kept for NOLINT's sake. A file that does not preprocess will not pass clang-tidy either.
     text = subprocess.run([*command, "-E", "-P", "-C"], cwd=entry["directory"], capture_output=True).stdout
     everything = b"\0".join([rules, " ".join(TIDY + command).encode(), text])
@@ -30,7 +36,9 @@ def check(entry: dict[str, str], rules: bytes) -> str:
     marker = CACHE / fingerprint(entry, rules)
     if marker.exists():
         return "unchanged"
-    result = subprocess.run([*TIDY, entry["file"]], capture_output=True, text=True)
+    result = subprocess.run(
+        [*TIDY, entry["file"], "--", *command_of(entry)[1:]], cwd=entry["directory"], capture_output=True, text=True
+    )
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
         return "with findings"

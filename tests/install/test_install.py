@@ -108,7 +108,7 @@ def check_stubs(venv):
 @pytest.mark.timeout(3600)
 def test_a_wheel(tmp_path):
     offline = ["--no-deps", "--no-index"]
-    pip("wheel", ROOT, *offline, "--no-build-isolation", *cached_build(), "-w", tmp_path, CCACHE_BASEDIR=str(ROOT))
+    pip("wheel", ROOT, *offline, "--no-build-isolation", *cached_build(), "-w", tmp_path)
     venv = Venv(tmp_path / "venv")
     pip("--python", venv.python, "install", *offline, *tmp_path.glob("*.whl"))
     for numpy in Path(np.__file__).parents[1].glob("numpy*"):
