@@ -74,6 +74,7 @@ def test_directions_and_no_event_at_the_start(method, sign):
 def test_nor_at_a_start_that_is_a_rounding_from_its_root():
     solution = wl.ode.solve(ball, on_cpu([0, 0]), (math.pi, 7), events=[lambda t, y, p: wl.sin(t)])
     assert solution.event_counts.item() == 1 and solution.t_events.numpy()[0, 0] == pytest.approx(2 * math.pi)
+    assert wl.ode.solve(ball, on_cpu([0, 0]), (math.pi, 4), events=[lambda t, y, p: wl.sin(t)]).event_counts.item() == 0
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -151,6 +152,13 @@ def test_nor_one_that_is_put_back_on_it(method):
     floor = Event(height, action=lambda t, y, p: [0, -0.8 * y[1]])
     solution = wl.ode.solve(ball, on_cpu([1, 0]), (0, 30), None, method, 0.1, events=[floor])
     assert solution.status.item() == CHATTERING and solution.t.item() == pytest.approx(9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nor_through_one_that_moves(dtype):
+    floor = Event(lambda t, y, p: y[0] - 0.1 * t, action=lambda t, y, p: [y[0], 0.1 - p[0] * (y[1] - 0.1)])
+    solution = wl.ode.solve(ball, on_cpu([1, 0], dtype), (0, 30), np.linspace(0.3, 0.8, 200)[:, None], events=[floor])
+    assert (solution.status.numpy() == CHATTERING).all()
 
 
 def test_an_event_may_be_written_as_for_scipy_and_pickled():

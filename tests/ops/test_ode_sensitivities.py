@@ -114,6 +114,35 @@ def test_through_jumps_of_f_that_events_mark(method):
     assert solution.dy_dy0.item() == pytest.approx(0.25, rel=1e-7)
 
 
+def test_also_where_the_state_or_the_time_is_large():
+    warm, level = on_cpu([300]).astype(wl.float32), lambda t, y, p: y[0] - p[0]
+    options = {"rtol": 1e-6, "sensitivities": True}
+    solution = wl.ode.solve(
+        lambda t, y, p: [wl.where(y[0] < p[0], 2, 0.5)], warm, (0, 3), [301], events=level, **options
+    )
+    assert solution.dy_dparams.item() == pytest.approx(0.75, rel=1e-3)
+    span, alarm = (1e6, 1e6 + 3), lambda t, y, p: t - p[0]
+    solution = wl.ode.solve(
+        lambda t, y, p: [wl.where(t > p[0], 1, 0)], on_cpu([0]), span, [1e6 + 1], events=alarm, **options
+    )
+    assert solution.dy_dparams.item() == pytest.approx(-1)
+
+
+def test_events_that_only_watch_change_nothing_in_float32():
+    y0, options = on_cpu([1, 0]).astype(wl.float32), {"rtol": 1e-6, "atol": 1e-7, "sensitivities": True}
+    solution = wl.ode.solve(lambda t, y, p: [y[1], -y[0]], y0, (0, 200), events=lambda t, y, p: y[0] - 0.5, **options)
+    turn = [[np.cos(200), np.sin(200)], [-np.sin(200), np.cos(200)]]
+    np.testing.assert_allclose(solution.dy_dy0.numpy(), turn, atol=1e-3)
+
+
+def test_events_that_a_parameter_would_part_are_refused():
+    doses = [Event(lambda t, y, p, i=i: t - p[i], action=lambda t, y, p: [y[0] + 1]) for i in (0, 1)]
+    options = tight("dopri5") | {"events": doses, "sensitivities": True}
+    solution = wl.ode.solve(lambda t, y, p: [-y[0]], on_cpu([0]), (0, 2), [[1, 1], [1, 1.5]], **options)
+    assert solution.status.tolist() == [3, 0]
+    np.testing.assert_allclose(solution.dy_dparams.numpy()[:, 0], [[np.nan, np.nan], np.exp([-1, -0.5])], rtol=1e-7)
+
+
 def test_to_an_event_in_a_fast_species():
     f, y0, end, params = PROBLEMS["Robertson"]
     event = Event(lambda t, y, p: y[1] - 1e-6, terminal=True, direction=-1)

@@ -32,7 +32,7 @@ int BatchSpec::step_cost() const {
 int BatchSpec::step_iterations() const {
   const Tableau& tableau = tableau_of(method);
   // Beside the stages: a Jacobian, checks of the interpolant, and slopes after a stop or an event.
-  const int evaluations = tableau.stages() + (tableau.is_implicit() ? 4 : 0) + (events.empty() ? 1 : 4);
+  const int evaluations = tableau.stages() + (tableau.is_implicit() ? 4 : 0) + (events.empty() ? 1 : 6);
   const int derivatives = !has_columns ? 1 : tableau.is_implicit() ? 4 : 2;
   int iterations = evaluations * (1 + derivatives * f.iterations()) + 24;
   if (has_dense_lu) iterations += dense_iterations(equations, evaluations * (has_columns ? 2 : 1));

@@ -12,6 +12,8 @@ using namespace kernel;
 constexpr int samples = 4;
 /// After so many secant steps, a root that is still not pinned down is bisected.
 constexpr int secant_steps = 12;
+/// The distance from a root at which f is taken grows fourfold, up to this many times.
+constexpr int widenings = 12;
 
 double assumed(DType dtype) { return dtype == float32 ? 0x1p-120 : 0x1p-1000; }
 
@@ -76,7 +78,12 @@ Events::Events(const System& system)
       cut_(constant(0, spec_.dtype), "cut") {
   const Expr zero = constant(0, spec_.dtype);
   for (const EventSpec& event : spec_.events) {
-    watches_.push_back({event, {zero, "event_value"}, {zero, "grace"}, {zero, "past_root"}, {false, "has_fired"}});
+    watches_.push_back({event,
+                        {zero, "event_value"},
+                        {zero, "grace"},
+                        {zero, "past_root"},
+                        {false, "has_fired"},
+                        {false, "was_leaving"}});
   }
 }
 
@@ -105,14 +112,18 @@ Expr Events::is_assumed(const Watch& watch) const { return abs(watch.value.get()
 void Events::start(const Exprs& slope) const {
   const Point now{system_.time, read(system_.y)};
   const Exprs g = values(now);
+  // g's t rounds at its own size, also where time is counted from the start of the span.
+  const Expr instant =
+      system_.smallest_step() + cast(abs(system_.origin) * SmallestStep(spec_.time_dtype).relative, spec_.dtype);
   for (std::size_t i = 0; i < g.size(); ++i) {
     const Expr speed = abs(rate(watches_[i], system_.place(now), slope));
-    watches_[i].value = select(isfinite(speed) & (abs(g[i]) <= speed * system_.smallest_step()), 0, g[i]);
+    watches_[i].value = select(isfinite(speed) & (abs(g[i]) <= speed * instant), 0, g[i]);
   }
 }
 
 // An action may leave g a rounding past its root and send it back, as a bounce does. That is no new crossing, so g
-// counts as being on the side that it is heading for.
+// counts as being on the side that it is heading for. But a g that only crossed by rounding keeps its side, or a
+// bounce would send it through.
 void Events::restart(const Exprs& slope) const {
   const Point now{system_.time, read(system_.y)};
   const Exprs g = values(now);
@@ -124,7 +135,8 @@ void Events::restart(const Exprs& slope) const {
     const Expr was_on_root = watch.has_fired & (abs(g[i]) <= fma(speed, instant, 2 * abs(watch.past_root.get())));
     const Expr is_on_root =
         (was_on_root | (g[i] == 0) | (is_assumed(watch) & (now.time <= watch.grace))) & (speed > 0) & isfinite(speed);
-    watch.value = select(is_on_root, from_side(velocity, constant(assumed(spec_.dtype), spec_.dtype)), g[i]);
+    const Expr side = select(watch.has_fired & watch.was_leaving.get(), watch.value.get(), velocity);
+    watch.value = select(is_on_root, from_side(side, constant(assumed(spec_.dtype), spec_.dtype)), g[i]);
     watch.grace = now.time + 2 * (instant + kernel::max(-g[i] / velocity, 0));
   }
 }
@@ -239,13 +251,23 @@ void Events::log(int event, const Point& at) const {
   });
 }
 
+/// The interpolant's, without a column.
+Exprs Events::slope_at_cut(const AcceptedStep& step) const {
+  Exprs slope = step.interpolant.derivative(cut_);
+  slope.resize(spec_.equations);
+  for (Expr& each : slope) each = each / (system_.direction * step.size);
+  return slope;
+}
+
 Expr Events::act(const AcceptedStep& step) const {
   const Point root = step.at(cut_);
+  const Exprs slope = slope_at_cut(step);
   const Vars y = variables_of({root.state.begin(), root.state.begin() + spec_.equations}, "acted");
   Expr ends = constant(false, bool_);
   for (const Watch& watch : watches_) {
     if (watch.spec.terminal) ends = ends | watch.has_fired;
     if (!watch.spec.action.defined()) continue;
+    watch.was_leaving = from_side(watch.value.get(), system_.direction * rate(watch, system_.place(root), slope)) > 0;
     when(watch.has_fired & !chatters_.get(),
          [&] { assign(y, system_.model().call(watch.spec.action, system_.place({root.time, read(y)}))); });
   }
@@ -261,6 +283,27 @@ Expr Events::act(const AcceptedStep& step) const {
                 select(is_finite, select(ends, code(Status::stopped_by_event), running), code(Status::not_finite)));
 }
 
+/// How far to either side of a root each g that fired is clear of its rounding, which is coarse if t or y is large.
+Expr Events::clearance(const Point& root, const Exprs& slope, const Expr& least) const {
+  const Var<> found(least, "clearance");
+  const Var<> trial(least * 0.25, "trial");
+  for ([[maybe_unused]] const Expr turn : loop(0, widenings, 1, {.unroll = 1})) {
+    const Expr offset = trial;
+    const Exprs early = values({root.time - offset, plus_multiple(root.state, -system_.direction * offset, slope)});
+    const Exprs late = values({root.time + offset, plus_multiple(root.state, system_.direction * offset, slope)});
+    Expr is_clear = constant(true, bool_);
+    for (std::size_t i = 0; i < watches_.size(); ++i) {
+      const Expr side = watches_[i].value;
+      const Expr straddles = (from_side(side, early[i]) > 0) & (from_side(side, late[i]) < 0);
+      is_clear = is_clear & (straddles | !watches_[i].has_fired.get());
+    }
+    trial = offset * 4;
+    found = select(is_clear, trial.get(), found.get());
+    break_if(is_clear);
+  }
+  return found;
+}
+
 // The event's time moves with the column's parameter, by `delay`. So the state at the event changes by the column plus
 // delay times the slope before it; the actions carry that over; and the new column is that less delay times the slope
 // after it. Where the solve ends, its last state is the one at the event.
@@ -269,29 +312,43 @@ Exprs Events::carry_column(const AcceptedStep& step, const Point& before, const 
   const int n = spec_.equations;
   const Exprs y(before.state.begin(), before.state.begin() + n);
   const Exprs column(before.state.begin() + n, before.state.end());
-  Exprs interpolated = step.interpolant.derivative(cut_);
-  interpolated.resize(n);
-  for (Expr& slope : interpolated) slope = slope / (system_.direction * step.size);
+  const Exprs interpolated = slope_at_cut(step);
 
-  // f may jump at the event too, so its slopes are taken just to either side.
-  const Expr aside = kernel::max(abs(before.time), step.size) * (spec_.dtype == float32 ? 0x1p-18 : 0x1p-40);
+  // f may jump at the event too, so it is taken at two points to either side, and extrapolated to the event.
+  const Expr least = kernel::max(abs(before.time), step.size) * (spec_.dtype == float32 ? 0x1p-18 : 0x1p-40);
+  const Expr aside = clearance({before.time, y}, interpolated, least);
   const Expr h = system_.direction * aside;
   const auto next = [&](std::span<const Exprs> known) -> Point {
-    if (known.empty()) return {before.time - aside, plus_multiple(y, -h, interpolated)};
-    return known.size() == 1 ? Point{before.time, after}
-                             : Point{before.time + aside, plus_multiple(after, h, known[1])};
+    const double place = static_cast<double>(known.size()) - 2;
+    if (place == 0) return {before.time, after};
+    return {before.time + aside * place,
+            place < 0 ? plus_multiple(y, h * place, interpolated) : plus_multiple(after, h * place, known[2])};
   };
   std::vector<Exprs> f;
-  evaluate_in_turn([&](const Point& at) { return model.call(spec_.f, system_.place(at)); }, spec_.inlining, 3, y, next,
+  evaluate_in_turn([&](const Point& at) { return model.call(spec_.f, system_.place(at)); }, spec_.inlining, 5, y, next,
                    f);
-  const Exprs slope_before = step.best_slope(f[0], interpolated);
+  Exprs f_before;
+  Exprs f_after;
+  for (int i = 0; i < n; ++i) {
+    f_before.push_back(2 * f[1][i] - f[0][i]);
+    f_after.push_back(2 * f[3][i] - f[4][i]);
+  }
+  const Exprs slope_before = step.best_slope(f_before, interpolated);
 
   const Place root = system_.place({before.time, y});
   Expr delay = constant(0, spec_.dtype);
+  Expr has_delay = constant(false, bool_);
+  Expr delays_differ = constant(false, bool_);
   for (const Watch& watch : watches_) {
     const Expr change = model.change(watch.spec.g, root, {{}, column}, true)[0];
-    if (change.defined()) delay = select(watch.has_fired, -change / rate(watch, root, slope_before), delay);
+    const Expr own = change.defined() ? -change / rate(watch, root, slope_before) : constant(0, spec_.dtype);
+    const Expr has_fired = watch.has_fired;
+    delays_differ = delays_differ | (has_fired & has_delay & (abs(own - delay) > 1e-3 * abs(own)));
+    has_delay = has_delay | has_fired;
+    delay = select(has_fired, own, delay);
   }
+  // Events at one instant that the parameter would part have no one delay, so the column fails.
+  delay = select(delays_differ, constant(std::numeric_limits<double>::quiet_NaN(), spec_.dtype), delay);
 
   const Vars state = variables_of(y, "acted");
   const Vars total = variables_of(plus_multiple(column, delay, slope_before), "acted_change");
@@ -308,7 +365,7 @@ Exprs Events::carry_column(const AcceptedStep& step, const Point& before, const 
   }
   Exprs carried;
   for (int i = 0; i < n; ++i) {
-    const Expr slope_after = select(has_acted, f[2][i], slope_before[i] + (f[2][i] - f[0][i]));
+    const Expr slope_after = select(has_acted, f_after[i], slope_before[i] + (f_after[i] - f_before[i]));
     carried.push_back(select(ends, total[i], fma(-delay, slope_after, total[i])));
   }
   return carried;

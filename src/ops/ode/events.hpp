@@ -58,6 +58,8 @@ class Events {
     /// g just past the root, in the step that was cut.
     kernel::Var<> past_root;
     kernel::Var<bool> has_fired;
+    /// Whether g was moving away from its root at the cut, so that only its rounding crossed.
+    kernel::Var<bool> was_leaving;
   };
 
   Exprs values(const Point& at) const;
@@ -67,6 +69,8 @@ class Events {
   void fire_first(const AcceptedStep& step, const Expr& from, const Expr& to, const Exprs& at_end,
                   const kernel::Vars& pending) const;
   void log(int event, const Point& at) const;
+  Exprs slope_at_cut(const AcceptedStep& step) const;
+  Expr clearance(const Point& root, const Exprs& slope, const Expr& least) const;
   Exprs carry_column(const AcceptedStep& step, const Point& before, const Exprs& after, const Expr& ends) const;
 
   const System& system_;
