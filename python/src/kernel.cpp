@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "core/require.hpp"
 #include "exchange.hpp"

@@ -2,6 +2,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <utility>
+
 #include "core/require.hpp"
 #include "kernel.hpp"
 #include "lang/access.hpp"

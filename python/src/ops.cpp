@@ -3,6 +3,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
+
 #include "calls.hpp"
 #include "epilogue.hpp"
 #include "registry.hpp"

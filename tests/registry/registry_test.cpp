@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <utility>
+
 #include "api/problems.hpp"
 #include "warploom/elementwise.hpp"
 #include "warploom/kernel/language.hpp"

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <mutex>
 #include <numeric>
+#include <utility>
 
 #include "backends/vulkan/queue.hpp"
 #include "core/require.hpp"

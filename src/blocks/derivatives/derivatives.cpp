@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <utility>
 
 #include "blocks/derivatives/rules.hpp"
 #include "blocks/lines.hpp"

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"

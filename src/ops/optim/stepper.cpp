@@ -1,6 +1,7 @@
 #include "ops/optim/stepper.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/element.hpp"
 #include "core/require.hpp"
