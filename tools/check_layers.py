@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["core", "ir", "lang", "print", "runtime", "backends", "blocks", "io", "dist", "ops", "api", "cli"]
+LAYERS = ["core", "ir", "lang", "print", "runtime", "backends", "blocks", "io", "dist", "ops", "api", "c", "cli"]
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "api/dlpack.hpp"
 #include "calls.hpp"
 #include "core/require.hpp"
 #include "exchange.hpp"
@@ -85,8 +86,9 @@ nb::object export_dlpack(const Array& x, std::optional<std::intptr_t> stream,
                          std::optional<std::pair<int, int>> max_version, std::optional<std::pair<int, int>> device,
                          std::optional<bool> copy) {
   // A simulator reports the host as its device, but may have no addresses to share.
-  const bool moves = device && (*device != dlpack_device(x.device()) || !shares_memory(x.device()));
-  if (moves && (copy == false || *device != dlpack_device("cpu"))) {
+  const bool moves =
+      device && (*device != api::dlpack::device_code(x.device()) || !api::dlpack::shares_memory(x.device()));
+  if (moves && (copy == false || *device != api::dlpack::device_code("cpu"))) {
     throw nb::buffer_error("__dlpack__: the only other device that an array can be exported to is the host, by a copy");
   }
   // PyTorch aborts the process on a negative stride.
@@ -225,7 +227,7 @@ void def_conversions(nb::class_<Array>& array) {
            [](Array& x, const nb::tuple& state) {
              new (&x) Array(asarray(state[0], {nb::cast<DType>(state[1]), to_device(state[2]), true}));
            })
-      .def("__dlpack_device__", [](const Array& x) { return dlpack_device(x.device()); })
+      .def("__dlpack_device__", [](const Array& x) { return api::dlpack::device_code(x.device()); })
       .def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none());
 }

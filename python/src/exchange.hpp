@@ -19,10 +19,6 @@ Array asarray_beside(nb::handle object, bool beside_double, OptionalDevice devic
 
 /// Views the tensor where it lies, after the work that its library has queued on it.
 Array from_dlpack(nb::handle tensor);
-/// DLPack's device type and index.
-std::pair<int, int> dlpack_device(Device device);
-/// Whether other libraries can use arrays that lie there.
-bool shares_memory(Device device);
 /// A capsule whose tensor is ready for work queued on the consumer's `stream`.
 nb::object to_dlpack(const Array& x, std::optional<std::intptr_t> stream, bool versioned, bool copied);
 

@@ -64,18 +64,17 @@ constexpr std::string_view or_none = " | None";
 /// Likewise for one that also takes a word: "padding: ints | str = 0".
 constexpr std::string_view or_word = " | str";
 
-bool takes_none(const Op& op, const Parameter& parameter) {
-  if (!parameter.required && parameter.default_value.index() == 0) return true;
-  const std::string_view kind = kind_names[static_cast<int>(parameter.kind)];
-  return op.definition().signature.find(fmt::format("{}: {}{}", parameter.name, kind, or_none)) != std::string::npos;
+bool has_suffix(const Op& op, const Parameter& parameter, std::string_view suffix) {
+  const std::string declared = fmt::format("{}: {}{}", parameter.name, kind_name(parameter), suffix);
+  return op.definition().signature.find(declared) != std::string::npos;
 }
 
 Parameter parse_parameter(std::string_view op, std::string_view text, bool keyword_only) {
   const std::vector<std::string_view> pieces = split(text, ":=");
-  std::string_view kind_name = pieces.size() >= 2 ? pieces[1] : "";
-  if (kind_name.ends_with(or_none)) kind_name.remove_suffix(or_none.size());
-  if (kind_name.ends_with(or_word)) kind_name.remove_suffix(or_word.size());
-  const auto* kind = std::find(std::begin(kind_names), std::end(kind_names), kind_name);
+  std::string_view written = pieces.size() >= 2 ? pieces[1] : "";
+  if (written.ends_with(or_none)) written.remove_suffix(or_none.size());
+  if (written.ends_with(or_word)) written.remove_suffix(or_word.size());
+  const auto* kind = std::find(std::begin(kind_names), std::end(kind_names), written);
   require(kind != std::end(kind_names) && pieces.size() <= 3,
           "{}: '{}' is not a parameter; write 'name: kind' or 'name: kind = default'", op, text);
   Parameter parameter{
@@ -93,10 +92,13 @@ const T& held(const Call& call, std::string_view name) {
 
 }  // namespace
 
-bool takes_word(const Op& op, const Parameter& parameter) {
-  const std::string_view kind = kind_names[static_cast<int>(parameter.kind)];
-  return op.definition().signature.find(fmt::format("{}: {}{}", parameter.name, kind, or_word)) != std::string::npos;
+std::string_view kind_name(const Parameter& parameter) { return kind_names[static_cast<int>(parameter.kind)]; }
+
+bool takes_none(const Op& op, const Parameter& parameter) {
+  return (!parameter.required && parameter.default_value.index() == 0) || has_suffix(op, parameter, or_none);
 }
+
+bool takes_word(const Op& op, const Parameter& parameter) { return has_suffix(op, parameter, or_word); }
 
 bool gives_list(const Op& op) { return op.definition().signature.find("-> *") != std::string::npos; }
 
@@ -127,7 +129,7 @@ Value parse_value(const Parameter& parameter, std::string_view text) {
     return std::string(trimmed(text, "\""));
   }
   require(is_of_kind(value, parameter.kind), "'{}' takes a value of kind {}; got '{}'", parameter.name,
-          kind_names[static_cast<int>(parameter.kind)], text);
+          kind_name(parameter), text);
   return value;
 }
 
@@ -174,8 +176,8 @@ void Call::set(int position, Value value) {
     value = std::vector{std::get<Scalar>(value).integer()};
   const auto is_word = [&] { return is_of_kind(value, Kind::string) && takes_word(*op_, parameter); };
   if (value.index() == 0 ? !takes_none(*op_, parameter) : !is_of_kind(value, parameter.kind) && !is_word()) {
-    fail("{}: '{}' takes a value of kind {}; got {}", op_->name(), parameter.name,
-         kind_names[static_cast<int>(parameter.kind)], describe(value));
+    fail("{}: '{}' takes a value of kind {}; got {}", op_->name(), parameter.name, kind_name(parameter),
+         describe(value));
   }
   values_[position] = std::move(value);
 }

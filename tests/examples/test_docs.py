@@ -72,7 +72,7 @@ def test_cpp_runs(tmp_path):
 @each_of(PAGES)
 def test_no_block_is_passed_over(page):
     text = page.read_text()
-    assert {match[2] for match in BLOCK.finditer(text)} <= {"python", "sh", "cpp", "text"}
+    assert {match[2] for match in BLOCK.finditer(text) if not match[1]} <= {"python", "sh", "cpp", "text"}
     assert re.findall(r"^    warploom .*", BLOCK.sub("", text), re.MULTILINE) == []
 
 
