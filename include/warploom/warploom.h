@@ -229,6 +229,7 @@ WARPLOOM_C_API warploom_status warploom_index_load(const char* path, const char*
 WARPLOOM_C_API void warploom_index_free(warploom_index* index);
 
 /* Making arguments. Other languages fill in the struct. */
+/* NOLINTBEGIN(modernize-use-nullptr) */
 
 static inline warploom_argument warploom_arg_none(const char* name) {
   const warploom_argument argument = {name, NULL, 0, 0, 0, WARPLOOM_NONE};
@@ -266,6 +267,7 @@ static inline warploom_argument warploom_arg_text(const char* name, const char* 
   const warploom_argument argument = {name, text, 0, 0, 0, WARPLOOM_TEXT};
   return argument;
 }
+/* NOLINTEND(modernize-use-nullptr) */
 
 #ifdef __cplusplus
 }
