@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/shape.hpp"
-#include "ops/conv/patch.hpp"
+#include "ops/conv/direct/patch.hpp"
 #include "ops/pool/pooling.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/view.hpp"

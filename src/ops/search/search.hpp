@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "ops/search/scan.hpp"
-#include "ops/search/sketch.hpp"
+#include "ops/search/exact/scan.hpp"
+#include "ops/search/filter/sketch.hpp"
 #include "warploom/search.hpp"
 
 // One search, over a base that comes in chunks. knn, Index and StreamingSearch differ only in where those come from.

@@ -1,0 +1,371 @@
+#include "ops/search/filter/filter.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "blocks/sm90/tma_operand.hpp"
+#include "core/shape.hpp"
+#include "runtime/choice.hpp"
+#include "warploom/copy.hpp"
+#include "warploom/kernel/matrix/portable_loop.hpp"
+#include "warploom/kernel/tiles.hpp"
+#include "warploom/matmul.hpp"
+#include "warploom/views.hpp"
+
+namespace warploom::ops::search {
+namespace {
+
+using namespace kernel::matrix;
+
+/// As the main loops take their operands.
+Array as_batch(const Array& x) { return expand_dims(expand_dims(x)); }
+
+/// A group is scored whole where two of the best k fall into it, which costs about k^2 group^2 / (2 rows) rows a query.
+/// This keeps that to 4 k.
+std::int64_t largest_group(const Scan& scan) {
+  const auto ratio = static_cast<double>(scan.base.shape(0)) / static_cast<double>(scan.best.keys.shape(1));
+  return static_cast<std::int64_t>(std::min({std::sqrt(8 * ratio), ratio / 4, 256.0}));
+}
+
+}  // namespace
+
+// A query's k best cells are scored whole, and the filter pays for each cell. On an H100, a cell costs it as much as
+// two bytes of a row cost the exact pass.
+int plan_cell(const Scan& scan) {
+  const auto scored_bytes =
+      static_cast<double>(scan.best.keys.shape(1) * scan.base.shape(1) * itemsize(scan.base.dtype()));
+  const auto balanced =
+      static_cast<unsigned>(std::min(std::sqrt(2 * static_cast<double>(scan.base.shape(0)) / scored_bytes), 8.0));
+  const auto least = static_cast<unsigned>(std::max<std::int64_t>(largest_group(scan) / most_cells, 1));
+  return runtime::choose("knn.cell", static_cast<int>(std::bit_floor(std::max(balanced, least))), {1, 2, 4, 8});
+}
+
+Grouping plan_groups(const Scan& scan, TileShape tile, int columns, int run, int cell, int tasks) {
+  const DeviceInfo& device = scan.base.device().info();
+  const std::int64_t tile_count =
+      ceil_div(scan.queries.shape(0), tile.rows) * ceil_div(scan.base.shape(0), tile.columns);
+  const int most = most_cells * cell / columns;
+  std::int64_t tiles =
+      std::min({largest_group(scan) / columns, tile_count / (tasks * device.compute_units), std::int64_t{most}});
+  if (device.max_loop_iterations > 0) {
+    tiles = std::min(tiles, device.max_loop_iterations / (ceil_div(scan.base.shape(1), tile.depth) + 4));
+  }
+  const int preferred = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(tiles, 1))));
+  return {tile.columns / columns, run, cell,
+          columns * runtime::choose("knn.tiles", preferred,
+                                    {preferred, 1, std::min(2, most), std::min(4, most), std::min(8, most),
+                                     std::min(16, most), most})};
+}
+
+void run_batches(const Filtering& filtering, const Grouping& grouping,
+                 const std::function<void(const FilterBatch&)>& launch) {
+  const auto& [whole, sketch] = filtering;
+  const Device device = whole.base.device();
+  const std::int64_t blocks = ceil_div(whole.base.shape(0), grouping.block()), groups = blocks * grouping.lanes;
+  const std::int64_t bytes_each = 4 * groups * Summaries::planes + 2 * whole.base.shape(1);
+  const std::int64_t fitting = std::max<std::int64_t>(scratch_budget(device.info()) / bytes_each, 1);
+  const std::int64_t batch = fitting < 256 ? fitting : fitting / 256 * 256;
+  const Array measures = empty({blocks, 2}, {int32, device});
+  if (!sketch.measures.defined()) fill(measures, 0);
+  for (std::int64_t first = 0; first < whole.queries.shape(0); first += batch) {
+    const Scan scan = whole.batch(first, batch);
+    const QuerySketch queries = sketch_queries(scan.queries, sketch, scan.metric);
+    const std::int64_t count = scan.queries.shape(0);
+    const Summaries summaries{empty({count, int{Summaries::planes}, groups}, {int32, device}), measures, queries.terms,
+                              grouping};
+    FilterBatch own{queries.rows, count, blocks, {}};
+    Summarizer::append(own.arguments, sketch, scan.mask, summaries);
+    launch(own);
+    scan_survivors(scan, summaries);
+  }
+}
+
+SummarySpec summary_spec(const Scan& scan, TileShape tile, const Grouping& grouping, bool measured) {
+  return {ranking_of(scan.metric), masking_of(scan.mask), tile.columns, grouping.cell, measured};
+}
+
+namespace {
+
+// In all three kernels, neighbouring workgroups take the same block of the base, and so share it in the L2 cache.
+
+struct HopperSpec {
+  sm90::LoopPlan loop;
+  SummarySpec summary;
+  auto operator<=>(const HopperSpec&) const = default;
+};
+
+/// The greatest sum of squares among this thread's pieces of a stage's rows, of which eight neighbours take one. The
+/// `shares` workgroups that multiply these rows by other queries take turns. The maximum drops NaN.
+Expr greatest_squares(const sm90::LoopPlan& plan, const Expr& tile, const Expr& share, const Expr& shares) {
+  const int turn = 32 * plan.consumer_warps() * 16;
+  const Var greatest(0.0f, "greatest_squares");
+  for (auto offset : loop(share * turn, plan.b_tile().bytes(), shares * turn, {.unroll = 1})) {
+    const Exprs words = native({.text = "ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];",
+                                .results = {uint32, uint32, uint32, uint32},
+                                .inputs = {sm90::advance(tile, offset + local_id() * 16)}});
+    Expr squares = constant(0, float32);
+    for (int i = 0; i < 8; ++i) {
+      const Expr value = unpack_half(words[i / 2], i % 2, plan.dtype);
+      squares = fma(value, value, squares);
+    }
+    greatest = max(greatest, squares);
+  }
+  return greatest;
+}
+
+void hopper_kernel(const HopperSpec& spec) {
+  const sm90::LoopPlan& plan = spec.loop;
+  const sm90::MainLoop main_loop(plan);
+  const Summarizer summarizer(spec.summary);
+  const sm90::TmaOperand queries("queries", plan.a_tile());
+  const sm90::TmaOperand base("base", plan.b_tile(), plan.cluster);
+  const Expr query_tiles = scalar("query_tiles", int32);
+  const Expr task_count = scalar("task_count", int32);
+  const Expr steps = scalar("steps", int32);
+  const auto share = [&](const Expr& task) { return task % query_tiles * plan.cluster + group_id() % plan.cluster; };
+  const auto first_query = [&](const Expr& task) { return share(task) * plan.tile.rows; };
+
+  const auto produce = [&](const sm90::Producer& producer) {
+    for (auto task : sm90::resident_tiles(plan, task_count)) {
+      const Expr query = first_query(task);
+      for (auto column : summarizer.tiles(task / query_tiles)) {
+        producer.load(steps, [&](const Expr& step, const sm90::Stage& stage) {
+          sm90::arrive_expecting(stage.full, queries.bytes() + base.bytes());
+          queries.load(stage.a, stage.full, {}, query, step);
+          base.load(stage.b, stage.full, {}, column, step);
+        });
+      }
+    }
+  };
+  const auto consume = [&](const sm90::Consumer& consumer) {
+    const Expr lane = sm90::lane_index();
+    Accumulators layout{.run = 2};
+    for (const int row : {0, 8}) layout.rows.push_back(consumer.first_row(0) + (lane >> 2) + row);
+    for (int j = 0; j < plan.tile.columns / 4; ++j) layout.columns.push_back((lane & 3) * 2 + (j / 2 * 8 + j % 2));
+    for (auto task : sm90::resident_tiles(plan, task_count)) {
+      const Var longest(0.0f, "longest_squares");
+      const auto multiply = [&](const Expr& /*first_column*/) {
+        if (spec.summary.measured) return consumer.multiply(steps);
+        const Vars squares = make_vars(1, 0.0f, "squares");
+        const Accumulators products =
+            consumer.multiply(steps, {.read_stage = [&](const sm90::Stage& stage) {
+                                squares[0] += greatest_squares(plan, stage.b, share(task), query_tiles * plan.cluster);
+                                sm90::settle(squares);
+                              }});
+        for (const int gap : {1, 2, 4}) squares[0] += shuffle_xor(squares[0], gap);
+        longest = max(longest, squares[0]);
+        return products;
+      };
+      summarizer.summarize(first_query(task), task / query_tiles, layout.row_count(), multiply, layout);
+      if (!spec.summary.measured) {
+        const Measures rows = measure_unchanged(longest);
+        summarizer.raise_measures(task / query_tiles, rows.length, rows.loss);
+      }
+    }
+  };
+  main_loop.run(produce, consume);
+}
+
+void run_hopper(const Filtering& filtering) {
+  const auto& [scan, sketch] = filtering;
+  const Device device = scan.base.device();
+  const std::int64_t query_count = scan.queries.shape(0);
+  const int columns = runtime::choose("knn.columns", largest_group(scan) < 64 ? 64 : 256, {64, 128, 256});
+  sm90::LoopPlan loop{.dtype = sketch.rows.dtype(), .tile = {query_count <= 64 ? 64 : 128, columns, 64}, .stages = 0};
+  loop.stages = std::min((device.info().max_shared_bytes - loop.shared_bytes()) / loop.stage_bytes(), 8);
+  const bool pairs_up = query_count > 128 && (ceil_div(query_count, 128) % 2 == 0 || query_count > 4096);
+  loop.cluster = runtime::choose("knn.cluster", pairs_up ? std::min(device.info().max_cluster_size, 2) : 1, {1, 2});
+  const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, plan_cell(scan));
+  const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping, sketch.measures.defined())};
+
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    const Array queries = as_batch(batch.queries);
+    Arguments arguments = batch.arguments;
+    const std::int64_t query_tiles = ceil_div(queries.shape(2), loop.tile.rows * loop.cluster);
+    sm90::TmaOperand::append(arguments, queries, loop.a_tile());
+    sm90::TmaOperand::append(arguments, as_batch(filtering.sketch.rows), loop.b_tile(), loop.cluster);
+    arguments.insert(arguments.end(),
+                     {query_tiles, query_tiles * batch.blocks, ceil_div(queries.shape(3), loop.tile.depth)});
+    Kernel("knn_filter_hopper", hopper_kernel)
+        .launch(device, spec, sm90::resident_workgroups(loop, device.info(), query_tiles * batch.blocks), arguments);
+  });
+}
+
+/// For the main loops that give a workgroup one block.
+void summarize_block(const Summarizer& summarizer, TileShape tile, const Expr& query_count, const Expr& dimension,
+                     int thread_rows, const std::function<Accumulators(const Tile&)>& multiply) {
+  const Expr query_tiles = (query_count + (tile.rows - 1)) / tile.rows;
+  const Expr first_query = group_id() % query_tiles * tile.rows;
+  const Expr steps = (dimension + (tile.depth - 1)) / tile.depth;
+  summarizer.summarize(first_query, group_id() / query_tiles, thread_rows, [&](const Expr& column) {
+    return multiply({.row = first_query, .column = column, .steps = steps});
+  });
+}
+
+struct MmaSpec {
+  tiles::LoopPlan loop;
+  SummarySpec summary;
+  tiles::PackedOperand::Spec queries, base;
+  auto operator<=>(const MmaSpec&) const = default;
+};
+
+void mma_kernel(const MmaSpec& spec) {
+  const tiles::MainLoop main_loop(spec.loop);
+  const Summarizer summarizer(spec.summary);
+  const tiles::PackedOperand queries("queries", spec.queries);
+  const tiles::PackedOperand base("base", spec.base);
+  summarize_block(summarizer, spec.loop.tile(), queries.lines(), queries.depth(), spec.loop.sums.share(target()).rows,
+                  [&](const Tile& tile) { return main_loop.multiply(tile, queries.tile(), base.tile()); });
+}
+
+bool mma_accepts(const Filtering& filtering, const DeviceInfo& device) {
+  return tiles::Unit::best(device, filtering.sketch.rows.dtype()).is_hardware();
+}
+
+void run_mma(const Filtering& filtering) {
+  const Scan& scan = filtering.scan;
+  const DeviceInfo& device = scan.base.device().info();
+  const tiles::Unit unit = tiles::Unit::best(device, filtering.sketch.rows.dtype());
+  // Each subgroup takes whole rows of the tile, so that few threads share a query.
+  const int rows = scan.queries.shape(0) <= 64 || !device.is_gpu ? 64 : 128;
+  const int columns = largest_group(scan) < 32 || !device.is_gpu ? 64 : 128;
+  const tiles::LoopPlan loop = tiles::plan_main_loop("knn", device, {unit}, {unit, rows, columns, 4, 1});
+  const tiles::Partition::ThreadShare share = loop.sums.share(device);
+  const Grouping grouping = plan_groups(scan, loop.tile(), share.columns, share.run, plan_cell(scan));
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    Arguments arguments = batch.arguments;
+    const MmaSpec spec{loop, summary_spec(scan, loop.tile(), grouping),
+                       tiles::PackedOperand::append(arguments, as_batch(batch.queries), Along::k),
+                       tiles::PackedOperand::append(arguments, as_batch(filtering.sketch.rows), Along::k)};
+    Kernel("knn_filter_mma", mma_kernel)
+        .launch(scan.base.device(), spec, ceil_div(batch.queries.shape(0), rows) * batch.blocks, arguments);
+  });
+}
+
+struct PortableSpec {
+  PortablePlan loop;
+  SummarySpec summary;
+  MatrixSpec operands;
+  auto operator<=>(const PortableSpec&) const = default;
+};
+
+void portable_kernel(const PortableSpec& spec) {
+  const PortableLoop main_loop(spec.loop);
+  const Summarizer summarizer(spec.summary);
+  const Matrix queries = Matrix::input("queries", spec.operands, int32);
+  const Matrix base = Matrix::input("base", spec.operands, int32);
+  summarize_block(summarizer, spec.loop.tile, queries.rows(), queries.columns(), spec.loop.thread_rows,
+                  [&](const Tile& tile) {
+                    return main_loop.multiply(tile, strided_loader(queries, {}), strided_loader(base, {}));
+                  });
+}
+
+void run_portable(const Filtering& filtering) {
+  const Scan& scan = filtering.scan;
+  const DeviceInfo& device = scan.base.device().info();
+  const PortablePlan loop = plan_portable_loop("knn", device, float32, scan.queries.shape(0), scan.base.shape(0));
+  const Grouping grouping = plan_groups(scan, loop.tile, loop.thread_columns, loop.run(device), loop.thread_columns);
+  const int vector = device.vector_bytes > 0 && scan.base.shape(1) % 4 == 0 ? 4 : 1;
+  const Array base = as_batch(filtering.sketch.rows);
+  const PortableSpec spec{
+      loop, summary_spec(scan, loop.tile, grouping), {.dtype = base.dtype(), .dense = true, .vector = vector}};
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    Arguments arguments = batch.arguments;
+    Matrix::append(arguments, as_batch(batch.queries));
+    Matrix::append(arguments, base);
+    Kernel("knn_filter_portable", portable_kernel)
+        .launch(base.device(), spec, ceil_div(batch.queries.shape(0), loop.tile.rows) * batch.blocks, arguments);
+  });
+}
+
+constexpr TileShape host_tile{256, 32, 1};
+constexpr int host_lanes = 4;
+
+/// Summarizes products that lie in memory, for the blocks from `first_block` on.
+void host_kernel(const SummarySpec& spec) {
+  set_workgroup_size(host_tile.rows * host_lanes);
+  const Summarizer summarizer(spec);
+  const Matrix products = Matrix::input("products", {.dense = true}, int32);
+  const Expr first_block = scalar("first_block", int32);
+  const Expr first_column = scalar("first_column", int32);
+  const Expr query_tiles = (products.rows() + (host_tile.rows - 1)) / host_tile.rows;
+  const Expr first_query = group_id() % query_tiles * host_tile.rows;
+  summarizer.summarize(first_query, first_block + group_id() / query_tiles, 1, [&](const Expr& column) {
+    Accumulators values{.rows = {local_id() / host_lanes}};
+    const Expr start = products.row_offset(min(first_query + values.rows[0], products.rows() - 1));
+    for (int j = 0; j < host_tile.columns; j += host_lanes) {
+      values.columns.push_back(local_id() % host_lanes + j);
+      const Expr inside = min(column - first_column + values.columns.back(), products.columns() - 1);
+      values.values.push_back(products.buffer().load(start + inside));
+    }
+    return values;
+  });
+}
+
+/// On the host a matrix product through BLAS, a cache's worth at a time, far outruns an interpreted main loop.
+void run_host(const Filtering& filtering) {
+  const Scan& scan = filtering.scan;
+  const int columns = host_tile.columns / host_lanes;
+  const Grouping grouping = plan_groups(scan, host_tile, columns, 1, columns);
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    const Array queries = as_batch(batch.queries);
+    const std::int64_t blocks = batch.blocks;
+    const Array wide_queries = queries.astype(float32);
+    const std::int64_t rows = (1 << 20) / std::max(queries.shape(2), queries.shape(3));
+    const std::int64_t step = std::max<std::int64_t>(rows / grouping.block(), 1);
+    for (std::int64_t block = 0; block < blocks; block += step) {
+      const std::int64_t first = block * grouping.block();
+      const Array base = filtering.sketch.rows.slice(0, first, first + step * grouping.block()).astype(float32);
+      Arguments arguments = batch.arguments;
+      Matrix::append(arguments, matmul(wide_queries, base.T()));
+      arguments.insert(arguments.end(), {block, first});
+      Kernel("knn_filter_host", host_kernel)
+          .launch(base.device(), summary_spec(scan, host_tile, grouping),
+                  ceil_div(queries.shape(2), host_tile.rows) * std::min(step, blocks - block), arguments);
+    }
+  });
+}
+
+}  // namespace
+
+bool filter_accepts(const Scan& scan) {
+  // The error bound takes the relative error of a sum to be small.
+  const std::int64_t dimension = scan.base.shape(1);
+  return dimension > 0 && dimension <= (1 << 18) &&
+         scan.best.keys.shape(1) <= Shortlist::longest(scan.base.device().info());
+}
+
+bool filter_suits(const Scan& scan, bool sketched) {
+  const std::int64_t queries = scan.queries.shape(0), rows = scan.base.shape(0);
+  // Below this many queries, reading the base for each is quicker than sketching it, or than a tile's spare rows.
+  const bool matrix_units = tiles::Unit::best(scan.base.device().info(), float16).is_hardware();
+  const std::int64_t passes = !matrix_units ? 4 : sketched ? 0 : sketches_in_place(scan.base) ? 1 : 2;
+  const std::int64_t fewest = std::max<std::int64_t>(passes * (scans_several_queries(scan) ? 4 : 1) + 1, 2);
+  return queries >= fewest && rows >= 32 * scan.best.keys.shape(1) && queries * rows >= (1 << 17);
+}
+
+bool suits_one_pass(const Scan& scan) {
+  return filter_suits(scan, true) && scan.queries.shape(0) > (is_half(scan.base.dtype()) ? 2 : 4);
+}
+
+bool in_place_accepts(const Scan& scan) {
+  // A tile that is longer than the base would hold undefined rows.
+  return filter_accepts(scan) && scan.metric == Metric::dot && sketches_in_place(scan.base) &&
+         scan.base.shape(0) >= 256 && scan.base.device().info().capabilities.warpgroup_mma;
+}
+
+void filter_in_place_and_scan(const Scan& scan) { run_hopper({scan, {.rows = scan.base}}); }
+
+void filter_and_scan(const Scan& scan, const Sketch& sketch) {
+  static constexpr runtime::Variant<Filtering> variants[] = {
+      {"hopper", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warpgroup_mma; },
+       run_hopper},
+      {"ampere", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warp_mma; }, run_mma},
+      {"mma", mma_accepts, run_mma},
+      {"host", [](const Filtering&, const DeviceInfo& device) { return device.vector_bytes == 0; }, run_host},
+      {"portable", [](const Filtering&, const DeviceInfo&) { return true; }, run_portable}};
+  runtime::dispatch("knn.filter", scan.base.device(), variants, Filtering{scan, sketch});
+}
+
+}  // namespace warploom::ops::search
