@@ -1,6 +1,7 @@
 #include "backends/vulkan/adapter.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "backends/mesa.hpp"
@@ -144,6 +145,9 @@ void list_matrix_units(Adapter& adapter, const Features& has) {
           shape.a_type != operands || shape.b_type != operands || shape.c_type != sums || shape.result_type != sums) {
         continue;
       }
+      // Tiles are cut into blocks by powers of two, and the shallowest step of a pipeline is 32 bytes.
+      const auto fits = [](u32 extent, u32 most) { return std::has_single_bit(extent) && extent <= most; };
+      if (!fits(shape.m_size, 16) || !fits(shape.n_size, 16) || !fits(shape.k_size, 32 / itemsize(dtype))) continue;
       info.matrix_units.push_back({MatrixUnit::Kind::opaque, static_cast<int>(shape.m_size),
                                    static_cast<int>(shape.n_size), static_cast<int>(shape.k_size), dtype,
                                    compute_dtype(dtype), info.subgroup_width, speedup});

@@ -1,7 +1,6 @@
 #include "warploom/kernel/tiles/global_tile.hpp"
 
 #include "blocks/matrix/packing.hpp"
-#include "blocks/sm80/instructions.hpp"
 #include "core/shape.hpp"
 #include "runtime/context.hpp"
 #include "runtime/view.hpp"
@@ -26,9 +25,8 @@ PackedOperand::Spec PackedOperand::append(Arguments& arguments, const Array& x, 
   const int near = along == Along::k ? 3 : 2;
   const int chunk = 16 / itemsize(x.dtype());
   Array packed = matrix::pack(x, {along});
-  // cp.async reads only the bytes that are wanted. A plain load reads the last chunk whole.
-  const bool exact = sm80::has_cp_async(x.device().info());
-  const bool reads_past_end = !exact && packed.shape(near) % chunk != 0;
+  // A plain load reads the last chunk whole. Even a device with cp.async uses those, in a pipeline of one stage.
+  const bool reads_past_end = packed.shape(near) % chunk != 0;
   if (reads_past_end && round_up(packed.view().end, 16) > packed.view().storage->allocation().bytes) {
     packed = matrix::pack(x, {.along = along, .padded = true});
   }
