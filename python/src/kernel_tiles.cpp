@@ -112,14 +112,14 @@ PlannedArguments plan_product(nb::handle result, nb::handle left, nb::handle rig
   return planned;
 }
 
-/// The copies for a later step start after this step's first products, or else when it ends.
+/// The copies for a later step start after this step's first products, or for warpgroups when it ends.
 void stream(const Product& self, const Tile& tile, const nb::callable& consume) {
   const Unit unit = self.plan.sums.unit;
   self.pipeline.run(tile.steps, {{self.a.tile(), tile.row}, {self.b.tile(), tile.column}},
                     [&](const Expr& /*step*/, Stage& stage) {
                       for (int k = 0; k < self.plan.depth; k += unit.on(kernel::target()).depth) {
                         consume(Slab{stage[0], k}, Slab{stage[1], k});
-                        stage.prefetch();
+                        if (!self.plan.sums.by_warpgroups) stage.prefetch();
                       }
                     });
 }

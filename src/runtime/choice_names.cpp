@@ -7,7 +7,7 @@ namespace {
 
 /// One family to a line or two. A name stays here after its choice has gone, since programs may still force it.
 constexpr std::string_view names =
-    "attention attention.key_tile attention.log_block attention.parts attention.tile "
+    "attention attention.key_tile attention.log_block attention.parts attention.tile attention.warpgroups "
     "concat "
     "conv conv.depth conv.interleaved conv.parts conv.patch_channels conv.patch_columns conv.patch_rows conv.phases "
     "conv.portable_tile conv.run conv.threads_per_unit conv.tile "

@@ -59,6 +59,8 @@ def passes(
     is_half = dtype in ("float16", "bfloat16")
     settings = {"plan": ({"attention": variant} if variant else {}) | (plan or {}), "full": full}
     settings["needs"] = has_matrix_units if variant == "flash" else ()
+    if "attention.warpgroups" in settings["plan"]:
+        settings["needs"] = lambda info: info.capabilities.warpgroup_mma
     tolerance, wide = halves(dtype)[0] if is_half else WIDE, "float32" if is_half else dtype
     if full:
         yield Case(
@@ -75,7 +77,21 @@ def given(*lengths):
     return values(lengths, "int64")
 
 
+def by_warpgroups():
+    """Blocks come by TMA, but by cp.async with lengths, with broadcasting, and for heads in threes."""
+    for use, tile in ((1, 128064), (2, 128064), (1, 64064)):
+        plan = {"attention.warpgroups": use, "attention.tile": tile, "attention.key_tile": tile}
+        yield from passes("flash", "bfloat16", (2, 4, 300, 80), 2, 521, 64, HEADS_LAST, plan=plan, causal=True)
+    plan = {"attention.warpgroups": 2}
+    yield from passes("flash", "float16", (1, 3, 200, 64), 1, 700, 128, plan=plan, window=150)
+    yield from passes("flash", "float16", (3, 2, 70, 128), 1, 600, plan=plan, lengths=given(600, 0, 141))
+    yield from passes("flash", "float16", (2, 2, 70, 64), 2, 150, layout="broadcast", plan=plan)
+    yield from passes("flash", "float16", (1, 2, 70, 64), 2, 450, plan=plan, mask=normal((2, 70, 450), "float16"))
+    yield from passes("flash", "float16", (1, 1, 70, 64), 1, 900, plan=plan | {"attention.parts": 3}, causal=True)
+
+
 def cases():
+    yield from by_warpgroups()
     for variant, dtype in (("flash", "float16"), ("blocked", "float32")):
         yield from passes(variant, dtype, (2, 4, 37, 24), 2, 70, full=False, causal=True)
         yield from passes(variant, "bfloat16", (1, 2, 70, 16), 2, 130, 40, HEADS_LAST)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
-from harness.devices import MATRIX_SIMULATORS
+from harness.devices import MATRIX_SIMULATORS, missing_compiler
 
 
 def drawn(*shapes, dtype="float16", device=None):
@@ -60,6 +60,17 @@ def test_errors_are_at_most_twice_those_of_pytorchs_kernels(device, dtype, size)
     for got, again, theirs, exact in zip(ours(), ours(), pytorch(getattr(torch, dtype)), pytorch(torch.float64)):
         assert np.array_equal(got, again)
         assert np.linalg.norm(got - exact) <= 2 * np.linalg.norm(theirs - exact)
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_on_hopper_the_products_overlap_and_nothing_spills(size):
+    if reason := missing_compiler("cuda:sm_90a"):
+        pytest.skip(reason)
+    target = wl.offline_device("cuda:sm_90a")
+    x = wl.empty((4, 16, 4096, size), dtype=wl.bfloat16, device=target)
+    (launch,) = wl.observe_plan(lambda: wl.attention(x, x, x)).launches
+    log = wl.compile_offline(target, launch.source)
+    assert "wgmma" in launch.source and " 0 bytes spill stores" in log and "Performance Loss" not in log
 
 
 def test_the_scores_are_never_held_whole():

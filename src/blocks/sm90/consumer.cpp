@@ -14,13 +14,6 @@ SharedOperand slice_of(const OperandTile& tile, const Expr& address, int first_l
 
 int blocks_per_warp(const LoopPlan& plan) { return plan.tile.rows / (16 * plan.tile_warps()); }
 
-Exprs settled(const Exprs& values) {
-  Vars variables;
-  for (const Expr& value : values) variables.emplace_back(value, "settled");
-  settle(variables);
-  return read(variables);
-}
-
 /// The four words that wgmma takes of 16 rows, from `offset` bytes into each.
 Exprs fragment(const Expr& row, int offset) { return settled(sm80::load_matrices(advance(row, offset), false)); }
 

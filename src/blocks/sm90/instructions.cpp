@@ -61,12 +61,20 @@ void named_barrier(const Expr& id, int threads) {
   native({.text = fmt::format("bar.sync %0, {};", threads), .inputs = {cast(id, int32)}});
 }
 
+void arrive_at_named_barrier(const Expr& id, int threads) {
+  native({.text = fmt::format("bar.arrive %0, {};", threads), .inputs = {cast(id, int32)}});
+}
+
 void shrink_registers(int count) { native({.text = fmt::format("setmaxnreg.dec.sync.aligned.u32 {};", count)}); }
 
 void grow_registers(int count) { native({.text = fmt::format("setmaxnreg.inc.sync.aligned.u32 {};", count)}); }
 
 void init_mbarrier(const Expr& mbarrier, int arrivals) {
   native({.text = fmt::format("mbarrier.init.shared::cta.b64 [%0], {};", arrivals), .inputs = {mbarrier}});
+}
+
+void invalidate_mbarrier(const Expr& mbarrier) {
+  native({.text = "mbarrier.inval.shared::cta.b64 [%0];", .inputs = {mbarrier}});
 }
 
 void publish_mbarriers(int cluster_size) {
@@ -157,6 +165,13 @@ void wgmma(DType dtype, std::span<const Var<>> sums, const Exprs& a, const Share
 }
 
 void settle(std::span<const Var<>> variables) { native({.text = "", .updated = addresses_of(variables)}); }
+
+Exprs settled(const Exprs& values) {
+  Vars variables;
+  for (const Expr& value : values) variables.emplace_back(value, "settled");
+  settle(variables);
+  return read(variables);
+}
 
 void wgmma_commit() { native({.text = "wgmma.commit_group.sync.aligned;"}); }
 

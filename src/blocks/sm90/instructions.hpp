@@ -21,6 +21,8 @@ void await_earlier_kernels();
 Expr elect_one();
 /// Waits for `threads` threads, a multiple of 32, that name the same `id`, an int32 from 1 to 15.
 void named_barrier(const Expr& id, int threads);
+/// Counts among those threads, and does not wait.
+void arrive_at_named_barrier(const Expr& id, int threads);
 /// A whole warpgroup gives up or claims registers, to have `count` a thread. The kernel must be one if/else of roles.
 void shrink_registers(int count);
 void grow_registers(int count);
@@ -29,6 +31,7 @@ void grow_registers(int count);
 // -----------
 
 void init_mbarrier(const Expr& mbarrier, int arrivals);
+void invalidate_mbarrier(const Expr& mbarrier);
 /// Every thread calls this after `init_mbarrier`. It waits for the workgroup, or the whole cluster if there is one.
 void publish_mbarriers(int cluster_size);
 void arrive(const Expr& mbarrier);
@@ -82,6 +85,7 @@ void wgmma(DType dtype, std::span<const Var<>> sums, const SharedOperand& a, con
 void wgmma(DType dtype, std::span<const Var<>> sums, const Exprs& a, const SharedOperand& b, const Expr& keep);
 /// Makes the compiler finish computing these by this point.
 void settle(std::span<const Var<>> variables);
+Exprs settled(const Exprs& values);
 void wgmma_commit();
 /// Waits until at most `pending` committed groups are unfinished. Name the `sums` that are read next.
 void wgmma_wait(int pending, std::span<const Var<>> sums = {});

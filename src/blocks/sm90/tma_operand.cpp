@@ -18,7 +18,7 @@ int grain(const OperandTile& tile) { return tile.along == Along::k ? 8 : tile.sl
 
 }  // namespace
 
-TensorMap map_matrices(const Array& x, int rows, int columns, int swizzle_bytes, bool round_to_tf32) {
+TensorMap map_boxes(const Array& x, const TensorMapOptions& options) {
   Shape shape = x.shape();
   Strides strides = x.strides();
   strides[3] = 1;
@@ -28,8 +28,11 @@ TensorMap map_matrices(const Array& x, int rows, int columns, int swizzle_bytes,
     shape[axis] = 1;
     strides[axis] = round_up(shape[3], 16);
   }
-  return {runtime::as_strided(x, shape, strides),
-          {.box = {1, 1, rows, columns}, .swizzle_bytes = swizzle_bytes, .round_to_tf32 = round_to_tf32}};
+  return {runtime::as_strided(x, shape, strides), options};
+}
+
+TensorMap map_matrices(const Array& x, int rows, int columns, int swizzle_bytes, bool round_to_tf32) {
+  return map_boxes(x, {.box = {1, 1, rows, columns}, .swizzle_bytes = swizzle_bytes, .round_to_tf32 = round_to_tf32});
 }
 
 TmaOperand::TmaOperand(std::string_view name, const OperandTile& tile, int sharers, Edge edge)

@@ -40,7 +40,9 @@ class TmaOperand {
   Expr last_map_;
 };
 
-/// Describes the matrices of an array of four axes, which are dense on the last, in boxes of `rows` by `columns`.
+/// Describes an array of four axes, dense on the last. An axis of stride 0 is given one element.
+TensorMap map_boxes(const Array& x, const TensorMapOptions& options);
+/// The same, in boxes of `rows` by `columns` of one matrix.
 TensorMap map_matrices(const Array& x, int rows, int columns, int swizzle_bytes, bool round_to_tf32 = false);
 
 }  // namespace warploom::kernel::sm90

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "blocks/tiles/layouts.hpp"
+#include "blocks/tiles/warpgroups.hpp"
 #include "core/require.hpp"
 #include "lang/matrix.hpp"
 
@@ -101,6 +102,15 @@ void store(const SharedTile& destination, const Fragment& fragment) {
       tile.memory.store_vector(tile.word_index(fragment.rows[i], fragment.columns[j]), words);
     }
   }
+  if (tile.layout.feeds_warpgroups) sm90::fence_shared_accesses();
+}
+
+TileLayout Partition::operand_layout(const DeviceInfo& device, int lines, int depth, Along along) const {
+  TileLayout layout = TileLayout::for_unit(unit.on(device), lines, depth, along);
+  layout.feeds_warpgroups = by_warpgroups;
+  require(!by_warpgroups || std::min(lines, depth) >= box_side,
+          "tiles: warpgroups multiply tiles of at least {0} by {0}; got {1} by {2}", box_side, lines, depth);
+  return layout;
 }
 
 Partition::ThreadShare Partition::share(const DeviceInfo& device) const {
@@ -136,7 +146,14 @@ Sums::Sums(const Partition& partition, std::optional<Staging> staging)
           partition.columns, partition.subgroups_down, partition.subgroups_across, unit_.rows, unit_.columns);
   require(workgroup_size() == partition.threads(target()), "tiles: these sums need a workgroup of {} threads, not {}",
           partition.threads(target()), workgroup_size());
-  subgroup_ = local_id() >> std::countr_zero(static_cast<unsigned>(unit_.threads));
+  require(
+      !partition.by_warpgroups ||
+          (partition.unit.has_warpgroups(target()) && row_blocks_ == 1 && partition.subgroups_down % 4 == 0 &&
+           partition.subgroups_across == 1 && partition.columns <= 256),
+      "tiles: by_warpgroups needs a unit that has_warpgroups, and subgroups in fours, each with 16 whole rows of at "
+      "most 256 columns");
+  subgroup_ = partition.by_warpgroups ? sm90::warp_index()
+                                      : local_id() >> std::countr_zero(static_cast<unsigned>(unit_.threads));
   first_row_ = subgroup_ / partition.subgroups_across * (row_blocks_ * unit_.rows);
   first_column_ = subgroup_ % partition.subgroups_across * (column_blocks_ * unit_.columns);
   slots_ = make_vars(row_blocks_ * column_blocks_ * layout_.slots(), constant(0, unit_.sum_dtype), "sum");
@@ -157,6 +174,11 @@ Operand Sums::load(const SharedTile& tile, bool is_a, int k) const {
   const int block_lines = is_a ? unit_.rows : unit_.columns, count = is_a ? row_blocks_ : column_blocks_;
   Operand operand;
   operand.tile_ = tile;
+  operand.k_ = k;
+  if (partition_.by_warpgroups) {
+    require(layout.feeds_warpgroups, "tiles: warpgroups read only tiles laid out by Partition::operand_layout");
+    return operand;
+  }
   if (!is_opaque(unit_)) {
     operand.blocks_ = load_blocks(unit_, is_a ? unit_.a : unit_.b, tile, first_line, block_lines, count, k);
     return operand;
@@ -170,7 +192,30 @@ Operand Sums::load(const SharedTile& tile, bool is_a, int k) const {
 Operand Sums::load_a(const SharedTile& a, int k) const { return load(a, true, k); }
 Operand Sums::load_b(const SharedTile& b, int k) const { return load(b, false, k); }
 
+const Vars& Sums::slots() const {
+  if (partition_.by_warpgroups) sm90::wgmma_wait(0, slots_);
+  return slots_;
+}
+
+void Sums::start_products(std::span<const Operand> a, const SharedTile& b, int first_k) const {
+  std::vector<Exprs> registers;
+  for (const Operand& x : a) registers.push_back(x.blocks_.empty() ? Exprs() : sm90::settled(x.blocks_[0]));
+  sm90::settle(slots_);
+  sm90::wgmma_fence();
+  for (int i = 0; i < std::ssize(a); ++i) {
+    const int k = first_k + i * unit_.depth;
+    const sm90::SharedOperand right = warpgroup_operand(load_b(b, k).tile_, 0, k);
+    if (registers[i].empty()) {
+      sm90::wgmma(unit_.operand_dtype, slots_, warpgroup_operand(a[i].tile_, subgroup_ >> 2, a[i].k_), right, 1);
+    } else {
+      sm90::wgmma(unit_.operand_dtype, slots_, registers[i], right, 1);
+    }
+  }
+  sm90::wgmma_commit();
+}
+
 void Sums::mma(const Operand& a, const Operand& b) const {
+  if (partition_.by_warpgroups) return start_products({&a, 1}, b.tile_, b.k_);
   if (is_opaque(unit_)) {
     const auto in_place = [](const Operand& x) {
       lang::SharedBlocks blocks{x.tile_.memory,
@@ -197,6 +242,11 @@ void Sums::mma(const Operand& a, const Operand& b) const {
 void Sums::mma(const SharedTile& a, const SharedTile& b) const {
   require(a.layout.depth == b.layout.depth, "tiles: a is {} deep and b {}; they must be equal", a.layout.depth,
           b.layout.depth);
+  if (partition_.by_warpgroups) {
+    std::vector<Operand> slices;
+    for (int k = 0; k < a.layout.depth; k += unit_.depth) slices.push_back(load_a(a, k));
+    return start_products(slices, b, 0);
+  }
   for (int k = 0; k < a.layout.depth; k += unit_.depth) {
     const Operand b_blocks = load_b(b, k);
     mma(load_a(a, k), b_blocks);
@@ -217,8 +267,9 @@ void Sums::mma(const Fragment& a, const SharedTile& b) const {
     mma(staged, b);
     return barrier();
   }
+  std::vector<Operand> slices;
   for (int k = 0; k < depth; k += unit_.depth) {
-    Operand held;
+    Operand& held = slices.emplace_back();
     for (int block = 0; block < row_blocks_; ++block) {
       Exprs& registers = held.blocks_.emplace_back();
       Exprs elements;
@@ -230,8 +281,9 @@ void Sums::mma(const Fragment& a, const SharedTile& b) const {
         elements.clear();
       }
     }
-    mma(held, load_b(b, k));
+    if (!partition_.by_warpgroups) mma(held, load_b(b, k));
   }
+  if (partition_.by_warpgroups) start_products(slices, b, 0);
 }
 
 Fragment Sums::positions(std::vector<int>& places) const {
@@ -248,6 +300,11 @@ Fragment Sums::positions(std::vector<int>& places) const {
                      place_in(columns, block % column_blocks_ * unit_.columns + at.column));
   }
   return fragment;
+}
+
+Fragment Sums::positions() const {
+  std::vector<int> places;
+  return positions(places);
 }
 
 void Sums::stage(const std::function<void(int, const Expr&)>& write,
@@ -268,7 +325,8 @@ Fragment Sums::values() const {
   Fragment fragment = positions(places);
   const int slots = layout_.slots(), run = fragment.run;
   if (!is_opaque(unit_)) {
-    for (std::size_t n = 0; n < slots_.size(); ++n) fragment.values[places[n]] = slots_[n];
+    const Vars& sums = this->slots();
+    for (std::size_t n = 0; n < sums.size(); ++n) fragment.values[places[n]] = sums[n];
     return fragment;
   }
   const Expr own = (local_id() & (unit_.threads - 1)) * run;
@@ -291,6 +349,7 @@ void Sums::scale_rows(const Exprs& factors) const {
   // A slot lies in the same row in every block across, so one column of blocks carries the factors to all.
   Partition one_column = partition_;
   one_column.columns = partition_.subgroups_across * unit_.columns;
+  one_column.by_warpgroups = false;
   const Sums carriers(one_column, staging_);
   std::vector<int> places;
   Fragment spread = carriers.positions(places);
@@ -299,8 +358,9 @@ void Sums::scale_rows(const Exprs& factors) const {
   for (std::size_t n = 0; n < spread.values.size(); ++n) spread.values[n] = factors[n / spread.columns.size()];
   carriers.assign(spread);
   const std::size_t slots = layout_.slots();
-  for (std::size_t n = 0; n < slots_.size(); ++n)
-    slots_[n] *= carriers.slots_[n / (column_blocks_ * slots) * slots + n % slots];
+  const Vars& sums = this->slots();
+  for (std::size_t n = 0; n < sums.size(); ++n)
+    sums[n] *= carriers.slots_[n / (column_blocks_ * slots) * slots + n % slots];
 }
 
 void Sums::assign(const Fragment& fragment) const {
@@ -309,7 +369,8 @@ void Sums::assign(const Fragment& fragment) const {
   std::vector<int> places;
   const int slots = layout_.slots(), run = positions(places).run;
   if (!is_opaque(unit_)) {
-    for (std::size_t n = 0; n < slots_.size(); ++n) slots_[n] = fragment.values[places[n]];
+    const Vars& sums = this->slots();
+    for (std::size_t n = 0; n < sums.size(); ++n) sums[n] = fragment.values[places[n]];
     return;
   }
   const Expr own = (local_id() & (unit_.threads - 1)) * run;

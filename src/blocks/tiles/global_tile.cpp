@@ -1,9 +1,12 @@
 #include "warploom/kernel/tiles/global_tile.hpp"
 
 #include "blocks/matrix/packing.hpp"
+#include "blocks/sm90/tma_operand.hpp"
+#include "blocks/tiles/warpgroups.hpp"
 #include "core/shape.hpp"
 #include "runtime/context.hpp"
 #include "runtime/view.hpp"
+#include "warploom/views.hpp"
 
 namespace warploom::kernel::tiles {
 
@@ -37,13 +40,20 @@ PackedOperand::Spec PackedOperand::append(Arguments& arguments, const Array& x, 
     whole_chunks[near] = round_up(whole_chunks[near], chunk);
     arguments[first].array = runtime::as_strided(packed, whole_chunks, packed.strides());
   }
+  const DeviceInfo& device = x.device().info();
+  const bool has_boxes = Unit::best(device, x.dtype()).has_warpgroups(device) && packed.size() > 0;
+  if (has_boxes) {
+    arguments.emplace_back(
+        sm90::map_matrices(along == Along::k ? packed : matrix_transpose(packed), box_side, box_side, 128));
+  }
   // What lies past the last line may be read as anything.
-  return {x.dtype(), along, reads_past_end && along == Along::k};
+  return {x.dtype(), along, reads_past_end && along == Along::k, has_boxes};
 }
 
 PackedOperand::PackedOperand(std::string_view name, const Spec& spec, DType index_dtype)
     : spec_(spec),
-      matrix_(Matrix::input(name, {word_dtype(spec.dtype), spec.along == Along::lines, true}, index_dtype)) {}
+      matrix_(Matrix::input(name, {word_dtype(spec.dtype), spec.along == Along::lines, true}, index_dtype)),
+      map_(spec.has_boxes ? tensor_map(std::string(name) + "_boxes") : Expr()) {}
 
 GlobalTile PackedOperand::tile(const matrix::Batch& batch) const {
   const auto chunks = [spec = spec_, x = matrix_, batch](const Expr& wanted) {
@@ -56,7 +66,15 @@ GlobalTile PackedOperand::tile(const matrix::Batch& batch) const {
                    select(inside, min(left, 16 / itemsize(spec.dtype)), 0)};
     };
   };
-  return {matrix_.buffer(), chunks, spec_.ragged, true};
+  GlobalTile tile{matrix_.buffer(), chunks, spec_.ragged, true};
+  if (!spec_.has_boxes) return tile;
+  // The map has only one matrix along an axis that is broadcast.
+  const Expr outer = select(matrix_.batch_offset({1, 0}) == 0, 0, batch.outer);
+  const Expr inner = select(matrix_.batch_offset({0, 1}) == 0, 0, batch.inner);
+  tile.box = [=, map = map_, along_k = spec_.along == Along::k](const Expr& line, const Expr& k) {
+    return Box{map, {outer, inner, along_k ? line : k, along_k ? k : line}};
+  };
+  return tile;
 }
 
 }  // namespace warploom::kernel::tiles

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "blocks/tiles/warpgroups.hpp"
+
 namespace warploom::kernel::tiles {
 
 std::vector<TileLayout> LoopPlan::layouts(const DeviceInfo& device) const {
-  const MatrixUnit& unit = sums.unit.on(device);
-  std::vector<TileLayout> all(planes, TileLayout::for_unit(unit, sums.rows, depth, a));
-  all.resize(2 * all.size(), TileLayout::for_unit(unit, sums.columns, depth, b));
+  std::vector<TileLayout> all(planes, sums.operand_layout(device, sums.rows, depth, a));
+  all.resize(2 * all.size(), sums.operand_layout(device, sums.columns, depth, b));
   return all;
 }
 
@@ -15,7 +16,8 @@ int LoopPlan::shared_bytes(const DeviceInfo& device) const {
   const MatrixUnit& unit = sums.unit.on(device);
   const int plane_bytes = TileLayout::for_unit(unit, sums.rows, depth, a).bytes() +
                           TileLayout::for_unit(unit, sums.columns, depth, b).bytes();
-  return std::max(stages * planes * plane_bytes, sums.staging_bytes(device));
+  const int state_bytes = sums.by_warpgroups ? BoxRing::bytes_per_stage : 0;
+  return std::max(stages * (planes * plane_bytes + state_bytes), sums.staging_bytes(device));
 }
 
 MainLoop::MainLoop(const LoopPlan& plan)
@@ -35,11 +37,12 @@ Fragment MainLoop::multiply_planes(const matrix::Tile& tile, const std::vector<G
   const MatrixUnit& unit = plan_.sums.unit.on(target());
   const int planes = plan_.planes;
   const Sums sums(plan_.sums, {{pipeline_.memory(), pipeline_.bytes()}});
-  const Vars& slots = sums.slots();
   // Matrix units truncate their sums, so where float32's accuracy is wanted each step's are added up outside them.
-  const Vars totals = make_vars(planes > 1 ? static_cast<int>(slots.size()) : 0, constant(0, unit.sum_dtype), "total");
+  const Vars totals =
+      make_vars(planes > 1 ? static_cast<int>(sums.slots().size()) : 0, constant(0, unit.sum_dtype), "total");
 
   pipeline_.run(tile.steps, sources, [&](const Expr& /*step*/, Stage& stage) {
+    if (plan_.sums.by_warpgroups && planes == 1) return sums.mma(stage[0], stage[1]);
     for (int k = 0; k < plan_.depth; k += unit.depth) {
       std::vector<Operand> a_planes, b_planes;
       for (int plane = 0; plane < planes; ++plane) {
@@ -52,12 +55,14 @@ Fragment MainLoop::multiply_planes(const matrix::Tile& tile, const std::vector<G
       }
       stage.prefetch();
     }
+    if (totals.empty()) return;
+    const Vars& slots = sums.slots();
     for (std::size_t i = 0; i < totals.size(); ++i) {
       totals[i] += slots[i];
       slots[i] = constant(0, unit.sum_dtype);
     }
   });
-  for (std::size_t i = 0; i < totals.size(); ++i) slots[i] = totals[i];
+  for (std::size_t i = 0; i < totals.size(); ++i) sums.slots()[i] = totals[i];
   return sums.values();
 }
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "blocks/sm80/instructions.hpp"
+#include "blocks/tiles/warpgroups.hpp"
 #include "core/require.hpp"
 
 namespace warploom::kernel::tiles {
@@ -132,6 +132,7 @@ void copy(const SharedTile& destination, const TileSource& source) {
   copier.start_copy(destination, 0, true);
   sm80::commit_copies();
   sm80::wait_for_copies(0);
+  if (destination.layout.feeds_warpgroups) sm90::fence_shared_accesses();
 }
 
 void Stage::prefetch() {
@@ -148,10 +149,12 @@ Pipeline::Pipeline(std::vector<TileLayout> tiles, int stages, int least_bytes)
   for (const TileLayout& tile : tiles_) {
     require(word_dtype(tile.dtype) == word, "tiles: one pipeline cannot hold both {} and {}", tiles_[0].dtype,
             tile.dtype);
+    require(tile.feeds_warpgroups == tiles_[0].feeds_warpgroups && (stages > 1 || !tile.feeds_warpgroups),
+            "tiles: a pipeline for warpgroups needs at least 2 stages, and all its tiles laid out for them");
     stage_bytes_ += tile.bytes();
   }
   bytes_ = std::max(stages * stage_bytes_, least_bytes);
-  memory_ = shared_memory(word, bytes_ / itemsize(word), {.name = "stages", .alignment = 128});
+  memory_ = shared_memory(word, bytes_ / itemsize(word), {.name = "stages", .alignment = tiles_[0].alignment()});
 }
 
 Stage Pipeline::stage(const Expr& index) const {
@@ -165,9 +168,24 @@ Stage Pipeline::stage(const Expr& index) const {
   return stage;
 }
 
-void Pipeline::run(const Expr& steps, const std::vector<TileSource>& sources, const Consume& consume) const {
+void Pipeline::run(const Expr& steps, const std::vector<TileSource>& sources, const Consume& consume,
+                   const Body& prepare) const {
   require(sources.size() == tiles_.size(), "tiles: the pipeline has {} tiles, but got {} sources", tiles_.size(),
           sources.size());
+  const bool for_warpgroups = tiles_[0].feeds_warpgroups;
+  if (for_warpgroups && std::ranges::all_of(sources, [](const TileSource& x) { return x.operand.box != nullptr; })) {
+    const BoxRing ring(stages_, steps, sources, [&](const Expr& index) { return stage(index); });
+    prepare();
+    barrier();
+    return ring.run([&](const Expr& step, const Expr& index, const Body& release_last) {
+      Stage current = stage(index);
+      current.prefetch_ = release_last;
+      consume(step, current);
+      current.prefetch();
+    });
+  }
+
+  prepare();
   std::vector<Copier> copiers;
   for (std::size_t i = 0; i < tiles_.size(); ++i) copiers.emplace_back(tiles_[i], sources[i]);
   const int count = static_cast<int>(copiers.size());
@@ -190,11 +208,13 @@ void Pipeline::run(const Expr& steps, const std::vector<TileSource>& sources, co
     const Var<int> index(0, "stage");
     for (auto step : loop(0, steps, 1, {.unroll = 1})) {
       sm80::wait_for_copies(stages_ - 2);
+      if (for_warpgroups) sm90::fence_shared_accesses();
       barrier();
       Stage current = stage(index);
       current.prefetch_ = [&] { fill(step + (stages_ - 1), stage(select(index == 0, stages_ - 1, index - 1))); };
       consume(step, current);
       current.prefetch();
+      if (for_warpgroups) sm90::wgmma_wait(0);
       index = select(index == stages_ - 1, 0, index + 1);
     }
     return barrier();

@@ -28,6 +28,8 @@ constexpr TileForm narrow_forms[] = {
     {128, 128, 2, 2, 1}, {128, 256, 2, 4, 1.01}, {64, 64, 2, 2, 1.5}, {64, 128, 2, 2, 1.2}, {128, 64, 2, 2, 1.2}};
 constexpr TileForm wide_forms[] = {
     {128, 64, 2, 2, 1}, {128, 128, 2, 4, 1.01}, {64, 64, 2, 2, 1.15}, {32, 32, 2, 2, 1.8}};
+constexpr TileForm warpgroup_forms[] = {
+    {128, 256, 8, 1, 1}, {128, 128, 8, 1, 1.1}, {64, 128, 4, 1, 1.5}, {64, 64, 4, 1, 2}};
 
 /// Two workgroups of four warps, or one of eight, fill a compute unit's registers.
 constexpr int resident_threads = 256;
@@ -70,8 +72,9 @@ int pipeline_penalty(const DeviceInfo& device, const LoopPlan& plan, int shared_
     best_stages = 1;
   }
   // If they can, two small workgroups share a compute unit, so that one multiplies while the other waits.
-  const bool crowds = has_ring && plan.sums.threads(device) <= resident_threads / 2 &&
-                      shared_bytes > device.max_shared_bytes / 2 - reserved_shared_bytes;
+  const bool is_small =
+      plan.sums.by_warpgroups ? plan.sums.columns <= 128 : plan.sums.threads(device) <= resident_threads / 2;
+  const bool crowds = has_ring && is_small && shared_bytes > device.max_shared_bytes / 2 - reserved_shared_bytes;
   const int bytes = plan.depth * itemsize(unit.operand_dtype);
   return 4 * crowds + 3 * std::max(best_stages - plan.stages, 0) + (bytes == best_bytes ? 0 : bytes == 32 ? 5 : 2);
 }
@@ -90,6 +93,7 @@ LoopPlan choose_pipeline(std::string_view op, const DeviceInfo& device, const Lo
     const int depth = bytes / itemsize(unit.operand_dtype);
     for (int stages = device.capabilities.async_copies ? most_stages : 2; stages >= 1 && depth >= unit.depth;
          --stages) {
+      if (sums.by_warpgroups && (bytes < 128 || stages < 2)) continue;
       const int name = depth * 10 + stages, shared_bytes = plan_named(name).shared_bytes(device);
       if (shared_bytes > device.max_shared_bytes) continue;
       const int penalty = pipeline_penalty(device, plan_named(name), shared_bytes);
@@ -106,9 +110,11 @@ LoopPlan choose_pipeline(std::string_view op, const DeviceInfo& device, const Lo
 
 LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const LoopProblem& problem) {
   const bool wide = problem.unit.dtype == float64 || problem.planes > 1 || !problem.unit.is_hardware();
+  const bool by_warpgroups = problem.allows_warpgroups && !wide && problem.unit.has_warpgroups(device);
   const auto partition = [&](const TileForm& form) {
-    return fit_subgroups(device, {problem.unit, form.rows, form.columns, form.subgroups_down, form.subgroups_across},
-                         false);
+    return fit_subgroups(
+        device, {problem.unit, form.rows, form.columns, form.subgroups_down, form.subgroups_across, by_warpgroups},
+        false);
   };
   const auto time = [&](const TileForm& form) {
     const std::int64_t turns = ceil_div(problem.sizes.tile_count({form.rows, form.columns}), device.compute_units);
@@ -119,7 +125,9 @@ LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const Loo
     return std::pair(compiles_slowly || usual.shared_bytes(device) > device.max_shared_bytes,
                      static_cast<double>(turns) * sums * form.cost);
   };
-  const std::span<const TileForm> forms = wide ? std::span<const TileForm>(wide_forms) : narrow_forms;
+  const std::span<const TileForm> forms = by_warpgroups ? warpgroup_forms
+                                          : wide        ? std::span<const TileForm>(wide_forms)
+                                                        : narrow_forms;
   const auto fastest = std::min_element(forms.begin(), forms.end(),
                                         [&](const TileForm& x, const TileForm& y) { return time(x) < time(y); });
   std::vector<int> names;

@@ -1,5 +1,6 @@
 #include "warploom/kernel/tiles/shared_tile.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "core/require.hpp"
@@ -28,8 +29,11 @@ Expr offset_in(int unit_bytes, const SharedTile& tile, const Expr& line, const E
   const int period = size < 4 || (size == 4 && along_k) ? 8 : 4;
   const Expr near_row = row + more_rows % period;
   const Expr shift = pitch < banks ? (near_row & 6) * (banks / 16) : (near_row & (period - 1)) * (banks / period);
-  const int rest = (more_rows - more_rows % period) * pitch + more_units - more_units % banks;
-  return start + (near_row * pitch + ((in_row + more_units % banks) ^ shift)) + rest;
+  const int slab_pitch = std::min(pitch, banks), rows = layout.row_count();
+  const Expr slab = pitch > banks ? start + (in_row & -banks) * rows : start;
+  const Expr in_slab = pitch > banks ? in_row & (banks - 1) : in_row;
+  const int rest = (more_rows - more_rows % period) * slab_pitch + (more_units - more_units % banks) * rows;
+  return slab + (near_row * slab_pitch + ((in_slab + more_units % banks) ^ shift)) + rest;
 }
 
 }  // namespace
@@ -48,7 +52,8 @@ TileLayout TileLayout::for_unit(const MatrixUnit& unit, int lines, int depth, Al
 
 SharedTile SharedTile::allocate(const TileLayout& layout, std::string_view name) {
   const DType word = word_dtype(layout.dtype);
-  return {layout, shared_memory(word, layout.bytes() / itemsize(word), {.name = name, .alignment = 128})};
+  return {layout,
+          shared_memory(word, layout.bytes() / itemsize(word), {.name = name, .alignment = layout.alignment()})};
 }
 
 SharedTile SharedTile::transposed() const {

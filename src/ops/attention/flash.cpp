@@ -4,8 +4,11 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <numbers>
 
 #include "blocks/matrix/packing.hpp"
+#include "blocks/sm90/tma_operand.hpp"
+#include "blocks/tiles/warpgroups.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "runtime/choice.hpp"
@@ -22,6 +25,7 @@ using tiles::TileLayout;
 
 /// Of a thread's registers, so many may hold sums.
 constexpr int most_sums = 192;
+constexpr int registers_per_unit = 65536, most_registers = 256, most_resident = 3;
 /// Software drivers and the interpreter take seconds to compile more.
 constexpr int most_software_sums = 48;
 /// A part of the keys shorter than this does not repay the launch that combines the parts.
@@ -51,13 +55,55 @@ int sums_per_thread(const FlashSpec& spec, const DeviceInfo& device) {
   return (spec.rows * columns + fetched) / spec.partition(spec.block).threads(device);
 }
 
-/// The tiles that fit the device, the best first.
+int width(const Array& x) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max<std::int64_t>(x.shape(3), 16))));
+}
+
+/// The arrays whose blocks stream past a pass's rows.
+std::array<Array, 2> streamed(const Problem& problem, Pass pass) {
+  return pass == Pass::key_gradients ? std::array{problem.q, problem.grad} : std::array{problem.k, problem.v};
+}
+
+/// The heads whose tokens lie folded together in those.
+std::int64_t streamed_heads(const Problem& problem, Pass pass) {
+  return pass == Pass::key_gradients ? problem.group() : 1;
+}
+
+/// TMA gives zeros only past an array's end, not past a length, and cannot repeat an element.
+bool streams_in_boxes(const Problem& problem, Pass pass) {
+  const auto repeats = [](const Array& x) {
+    return (x.shape(0) > 1 && x.stride(0) == 0) || (x.shape(1) > 1 && x.stride(1) == 0);
+  };
+  return (pass == Pass::key_gradients || !problem.lengths.defined()) &&
+         tiles::box_side % streamed_heads(problem, pass) == 0 && std::ranges::none_of(streamed(problem, pass), repeats);
+}
+
+/// The tiles for wgmma that fit the device, the best first.
+std::vector<FlashSpec> warpgroup_plans(const Problem& problem, const DeviceInfo& device, Pass pass) {
+  const tiles::Unit unit = tiles::Unit::best(device, problem.q.dtype());
+  if (!unit.has_warpgroups(device) || std::min(width(problem.k), width(problem.v)) < tiles::box_side) return {};
+  std::vector<FlashSpec> fitting;
+  for (const auto& [rows, block] : {std::pair(128, 128), {128, 64}, {256, 64}, {64, 128}, {64, 64}}) {
+    FlashSpec spec{pass, unit, rows, rows / 16, block, 3, width(problem.k), width(problem.v), true};
+    spec.has_boxes = streams_in_boxes(problem, pass);
+    const int sums = sums_per_thread(spec, device), threads = spec.partition(block).threads(device);
+    // Beside its sums, a thread holds their rounded copies, its addresses, and in the keys' pass each column's terms.
+    const int registers = sums + (pass == Pass::key_gradients ? 3 * block / 4 : block / 4) + 16;
+    const int resident = std::min(registers_per_unit / (threads * registers), most_resident);
+    const auto fit_in_shared = [&] { return device.max_shared_bytes / shared_bytes(spec, device); };
+    if (fit_in_shared() < resident) spec.stages = 2;
+    spec.resident = std::min(resident, fit_in_shared());
+    if (spec.resident == 1) spec.stages = 3;
+    if (fit_in_shared() == 0) spec.stages = 2;
+    if (registers <= most_registers && spec.resident > 0) fitting.push_back(spec);
+  }
+  return fitting;
+}
+
+/// The same for any other unit.
 std::vector<FlashSpec> plans(const Problem& problem, const DeviceInfo& device, Pass pass) {
   const tiles::Unit unit = tiles::Unit::best(device, problem.q.dtype());
   if (!is_half(unit.dtype) || !unit.is_hardware() || std::max(problem.k.shape(3), problem.v.shape(3)) > 256) return {};
-  const auto width = [](const Array& x) {
-    return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max<std::int64_t>(x.shape(3), 16))));
-  };
   const MatrixUnit& hardware = unit.on(device);
   const bool has_ring = device.capabilities.async_copies;
   std::vector<FlashSpec> fitting;
@@ -88,25 +134,33 @@ std::vector<FlashSpec> plans(const Problem& problem, const DeviceInfo& device, P
 }
 
 FlashSpec choose_plan(const Problem& problem, Pass pass) {
-  const std::vector<FlashSpec> fitting = plans(problem, problem.device().info(), pass);
+  const DeviceInfo& device = problem.device().info();
+  std::vector<FlashSpec> fitting = warpgroup_plans(problem, device, pass);
+  // 0 is without wgmma, 1 is with it, and 2 has the warpgroups take turns. Decoding would leave most of its rows empty.
+  const int use =
+      fitting.empty() ? 0 : runtime::choose("attention.warpgroups", rows_of(problem, pass) > 32 ? 2 : 0, {0, 1, 2});
+  if (use == 0) fitting = plans(problem, device, pass);
   std::vector<int> names;
   for (const FlashSpec& spec : fitting) names.push_back(spec.rows * 1000 + spec.block);
   const int chosen = pass == Pass::key_gradients ? runtime::choose("attention.key_tile", names[0], names)
                                                  : runtime::choose("attention.tile", names[0], names);
-  return fitting[std::find(names.begin(), names.end(), chosen) - names.begin()];
+  FlashSpec spec = fitting[std::find(names.begin(), names.end(), chosen) - names.begin()];
+  spec.takes_turns = use == 2 && spec.has_boxes && spec.rows == 2 * tiles::box_side;
+  return spec;
 }
 
 /// x with rows of whole, aligned chunks: itself, or a copy that has zeros after them.
 Array in_chunks(const Array& x) { return matrix::pack(x, {.padded = x.shape(3) % 8 != 0}); }
 
 /// `results` have `parts` entries for each sequence.
-void launch(const Problem& problem, FlashSpec spec, int parts, const std::vector<Array>& results) {
+void launch(const Problem& problem, FlashSpec spec, int parts, const std::vector<Array>& results,
+            const Array& terms = {}) {
   const Device device = problem.device();
   if (problem.mask.defined()) spec.mask = problem.mask.dtype();
   spec.has_lengths = problem.lengths.defined();
   spec.writes_lse = spec.pass == Pass::forward && problem.lse.defined();
-  spec.index_dtype =
-      index_dtype({problem.q, problem.k, problem.v, problem.mask, problem.grad, results.front(), results.back()});
+  spec.index_dtype = index_dtype(
+      {problem.q, problem.k, problem.v, problem.mask, problem.grad, terms, results.front(), results.back()});
   const std::int64_t row_tiles = ceil_div(rows_of(problem, spec.pass), spec.rows);
   Arguments arguments;
   arguments.reserve(64);
@@ -116,9 +170,17 @@ void launch(const Problem& problem, FlashSpec spec, int parts, const std::vector
                    {problem.key_heads(), row_tiles, parts, problem.scale, problem.before, problem.after});
   if (spec.has_lengths) arguments.emplace_back(problem.lengths);
   if (spec.mask) Matrix::append(arguments, problem.mask);
+  if (spec.has_boxes) {
+    const std::int64_t heads = streamed_heads(problem, spec.pass);
+    for (const Array& x : streamed(problem, spec.pass)) {
+      arguments.emplace_back(
+          sm90::map_boxes(permute_dims(x, {0, 2, 1, 3}),
+                          {.box = {1, tiles::box_side / heads, heads, tiles::box_side}, .swizzle_bytes = 128}));
+    }
+  }
   if (problem.is_backward()) {
     Matrix::append(arguments, problem.grad);
-    arguments.insert(arguments.end(), {problem.lse, problem.delta});
+    arguments.emplace_back(terms);
   }
   for (std::size_t i = 0; i < results.size(); ++i) {
     spec.results[i] = MatrixSpec::of(results[i], 16 / itemsize(results[i].dtype()));
@@ -193,12 +255,45 @@ void forward(const Problem& problem) {
               arguments);
 }
 
+struct TermsSpec {
+  DType index_dtype;
+  auto operator<=>(const TermsSpec&) const = default;
+};
+
+constexpr int terms_threads = 64;
+
+void terms_kernel(const TermsSpec& spec) {
+  set_workgroup_size(terms_threads);
+  const Buffer lse = input("lse", float32), delta = input("delta", float32), terms = output("terms", float32);
+  const Expr group = scalar("group", int32), queries = scalar("queries", int32), blocks = scalar("blocks", int32);
+  const Expr key_head = cast(group_id() / blocks, spec.index_dtype), rows = group * queries;
+  const Expr row = group_id() % blocks * terms_threads + local_id(), real_row = min(row, rows - 1);
+  when(row < rows + longest_tile, [&] {
+    const Expr index = key_head * rows + (real_row % group * queries + real_row / group), origin = lse[index];
+    const Exprs pair{select(origin == -std::numeric_limits<float>::infinity(), 0, origin * std::numbers::log2e),
+                     delta[index]};
+    terms.store_vector((key_head * (rows + longest_tile) + row) * 2, pair);
+  });
+}
+
+/// For each folded query, the origin of its scores and its delta. The last query's fill a tile's worth of rows more, so
+/// that the passes can read them with no arithmetic.
+Array terms_of(const Problem& problem) {
+  const std::int64_t key_heads = problem.batches() * problem.key_heads();
+  const std::int64_t rows = problem.group() * problem.queries() + longest_tile, blocks = ceil_div(rows, terms_threads);
+  Array terms = empty({key_heads, rows, 2}, {float32, problem.device()});
+  Kernel("attention_terms", terms_kernel)
+      .launch(problem.device(), {index_dtype({terms})}, key_heads * blocks,
+              {problem.lse, problem.delta, terms, problem.group(), problem.queries(), blocks});
+  return terms;
+}
+
 }  // namespace
 
 bool flash_accepts(const Problem& problem, const DeviceInfo& device) {
-  // With a limit on loops, the steps of the longest side must stay within it. The keys' pass binds ten arrays.
+  // With a limit on loops, the steps of the longest side must stay within it. The keys' pass binds nine arrays.
   const std::int64_t steps = std::max(problem.keys(), problem.group() * problem.queries()) / 16;
-  return tiles::fewest_parts(device, steps) <= 1 && device.max_buffers >= 10 &&
+  return tiles::fewest_parts(device, steps) <= 1 && device.max_buffers >= 9 &&
          !plans(problem, device, problem.is_backward() ? Pass::key_gradients : Pass::forward).empty();
 }
 
@@ -212,8 +307,9 @@ void run_flash(const Problem& given) {
   }
   if (!problem.is_backward()) return forward(problem);
   const auto& [dq, dk, dv] = problem.gradients;
-  launch(problem, choose_plan(problem, Pass::query_gradients), 1, {dq});
-  launch(problem, choose_plan(problem, Pass::key_gradients), 1, {dk, dv});
+  const Array terms = terms_of(problem);
+  launch(problem, choose_plan(problem, Pass::query_gradients), 1, {dq}, terms);
+  launch(problem, choose_plan(problem, Pass::key_gradients), 1, {dk, dv}, terms);
 }
 
 }  // namespace warploom::ops::attending

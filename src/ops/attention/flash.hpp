@@ -17,6 +17,9 @@ enum class Pass : std::uint8_t {
   key_gradients,
 };
 
+/// The most tokens in a tile's rows or in a block.
+inline constexpr int longest_tile = 256;
+
 struct FlashSpec {
   Pass pass;
   kernel::tiles::Unit unit;
@@ -25,6 +28,13 @@ struct FlashSpec {
   int block, stages;
   /// The sizes of k and of v, rounded up to powers of two.
   int key_width, value_width;
+  bool by_warpgroups = false;
+  /// Two warpgroups work on their scores in turn, so that one always multiplies (FlashAttention-3's ping-pong).
+  bool takes_turns = false;
+  /// The other side's blocks come by TMA.
+  bool has_boxes = false;
+  /// How many workgroups must fit a compute unit's registers; 0 leaves that to the compiler.
+  int resident = 0;
   std::optional<DType> mask{};
   bool has_lengths = false;
   bool writes_lse = false;
@@ -33,7 +43,7 @@ struct FlashSpec {
   DType index_dtype = int32;
   auto operator<=>(const FlashSpec&) const = default;
 
-  kernel::tiles::Partition partition(int columns) const { return {unit, rows, columns, subgroups, 1}; }
+  kernel::tiles::Partition partition(int columns) const { return {unit, rows, columns, subgroups, 1, by_warpgroups}; }
   /// Through which an opaque unit's scores pass.
   int staging_bytes(const DeviceInfo& device) const { return 2 * partition(block).staging_bytes(device); }
 };

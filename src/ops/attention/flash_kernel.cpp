@@ -25,7 +25,6 @@ class Flash {
  public:
   explicit Flash(const FlashSpec& spec)
       : spec_(spec),
-        unit_(spec.unit.on(target())),
         rows_are_keys_(spec.pass == Pass::key_gradients),
         q_(operand("q")),
         k_(operand("k")),
@@ -38,7 +37,9 @@ class Flash {
     const Expr before = scalar("before", int32), after = scalar("after", int32);
     const Buffer lengths = spec.has_lengths ? input("lengths", int32) : Buffer();
     if (spec.mask) mask_ = Matrix::input("mask", {.dtype = *spec.mask}, spec.index_dtype);
+    if (spec.has_boxes) maps_ = {tensor_map("first_boxes"), tensor_map("second_boxes")};
     sm90::await_earlier_kernels();
+    if (spec.takes_turns) warpgroup_ = sm90::warp_index() >> 2;
 
     // With a causal mask the last queries and the first keys have the most work, so they start first.
     const Expr tile = group_id() % row_tiles, head = group_id() / row_tiles / parts_;
@@ -56,26 +57,31 @@ class Flash {
   void forward() const {
     const Matrix out = Matrix::output("out", spec_.results[0], spec_.index_dtype);
     const Buffer lse = spec_.writes_lse ? output("lse", float32) : Buffer();
-    const SharedTile q = hold(q_, spec_.key_width);
+    const SharedTile q = held_tile(spec_.key_width);
     const Sums sums = zeros(spec_.value_width);
     const int count = spec_.partition(spec_.block).share(target()).rows;
     const Vars peaks = make_vars(count, -infinity, "peak"), totals = make_vars(count, 0.0f, "total");
-    stream(k_, v_, [&](const Expr& first, Stage& stage) {
-      Fragment weights = scores(q, stage, first);
-      const Exprs greatest = reduce_rows(weights, [](const Expr& a, const Expr& b) { return max(a, b); });
-      Exprs fades;
-      for (int i = 0; i < count; ++i) {
-        const Expr peak = max(peaks[i], greatest[i]), origin = select(peak == -infinity, 0, peak);
-        fades.push_back(approximate_exp2(peaks[i] - origin));
-        peaks[i] = peak;
-        Exprs row;
-        for (int j = 0; j < weights.column_count(); ++j)
-          row.push_back(weights.at(i, j) = approximate_exp2(weights.at(i, j) - origin));
-        totals[i] = fma(totals[i], fades[i], tree_reduce(row, std::plus<>()));
-      }
-      sums.scale_rows(fades);
-      sums.mma(weights, stage[1]);
-    });
+    stream(
+        k_, v_, [&] { hold(q, q_); },
+        [&](const Expr& first, Stage& stage) {
+          if (!spec_.by_warpgroups) stage.prefetch();
+          const Sums products = product(q, stage[0].transposed());
+          stage.prefetch();
+          Fragment weights = scores(products, first);
+          const Exprs greatest = reduce_rows(weights, [](const Expr& a, const Expr& b) { return max(a, b); });
+          Exprs fades;
+          for (int i = 0; i < count; ++i) {
+            const Expr peak = max(peaks[i], greatest[i]), origin = select(peak == -infinity, 0, peak);
+            fades.push_back(approximate_exp2(peaks[i] - origin));
+            peaks[i] = peak;
+            Exprs row;
+            for (int j = 0; j < weights.column_count(); ++j)
+              row.push_back(weights.at(i, j) = approximate_exp2(weights.at(i, j) - origin));
+            totals[i] = fma(totals[i], fades[i], tree_reduce(row, std::plus<>()));
+          }
+          sums.scale_rows(fades);
+          sums.mma(weights, stage[1]);
+        });
 
     // Each part of the keys has results of its own.
     const Expr batch = batch_ * parts_ + part_;
@@ -95,21 +101,28 @@ class Flash {
   /// With the roles of the two sides exchanged, the keys' pass is the queries' pass and one more product.
   void backward() const {
     const Matrix grad = operand("grad");
-    const Buffer lse = input("lse", float32), delta = input("delta", float32);
-    const SharedTile own = hold(rows_are_keys_ ? k_ : q_, spec_.key_width);
-    const SharedTile own_values = hold(rows_are_keys_ ? v_ : grad, spec_.value_width);
+    const Buffer terms = input("terms", float32);
+    const Expr first_term = cast(batch_ * key_heads_ + key_head_, spec_.index_dtype) * (folded_queries_ + longest_tile);
+    const SharedTile own = held_tile(spec_.key_width), own_values = held_tile(spec_.value_width);
+    const auto prepare = [&] {
+      hold(own, rows_are_keys_ ? k_ : q_);
+      hold(own_values, rows_are_keys_ ? v_ : grad);
+    };
     const Sums gradients = zeros(spec_.key_width);
     const std::optional<Sums> value_gradients = rows_are_keys_ ? std::optional(zeros(spec_.value_width)) : std::nullopt;
-    stream(rows_are_keys_ ? q_ : k_, rows_are_keys_ ? grad : v_, [&](const Expr& first, Stage& stage) {
-      Fragment weights = scores(own, stage, first);
-      Fragment pulls = product(own_values, stage[1].transposed());
+    stream(rows_are_keys_ ? q_ : k_, rows_are_keys_ ? grad : v_, prepare, [&](const Expr& first, Stage& stage) {
+      if (!spec_.by_warpgroups) stage.prefetch();
+      const Sums products = product(own, stage[0].transposed());
+      const Sums value_products = product(own_values, stage[1].transposed());
+      stage.prefetch();
+      const Fragment places = products.positions();
       Exprs origins, deltas;
-      for (const Expr& line : rows_are_keys_ ? weights.columns : weights.rows) {
-        const Expr index = term_index(batch_, query((rows_are_keys_ ? first : first_row_) + line));
-        const Expr origin = lse[index];
-        origins.push_back(select(origin == -infinity, 0, origin * std::numbers::log2e));
-        deltas.push_back(delta[index]);
+      for (const Expr& line : rows_are_keys_ ? places.columns : places.rows) {
+        const Exprs pair = terms.load_vector((first_term + (rows_are_keys_ ? first : first_row_) + line) * 2, 2);
+        origins.push_back(pair[0]);
+        deltas.push_back(pair[1]);
       }
+      Fragment weights = scores(products, first), pulls = value_products.values();
       for (int i = 0; i < weights.row_count(); ++i) {
         for (int j = 0; j < weights.column_count(); ++j) {
           const int n = rows_are_keys_ ? j : i;
@@ -142,7 +155,7 @@ class Flash {
   }
   Token key(const Expr& row) const { return {key_head_, min(row, k_.rows() - 1), row < band_.length}; }
 
-  /// In `lse` and `delta`.
+  /// In `lse`.
   Expr term_index(const Expr& batch, const Token& token) const {
     return cast(batch * key_heads_ * group_.value() + token.head, spec_.index_dtype) * q_.rows() + token.index;
   }
@@ -155,14 +168,16 @@ class Flash {
         select(inside & token.exists, constant(8, int32), 0)};
   }
 
-  SharedTile hold(const Matrix& x, int width) const {
+  SharedTile held_tile(int width) const {
+    return SharedTile::allocate(spec_.partition(width).operand_layout(target(), spec_.rows, width), "held");
+  }
+
+  void hold(const SharedTile& tile, const Matrix& x) const {
     const auto chunks = [&](const Expr& row) {
       return
           [&, token = rows_are_keys_ ? key(row) : query(row)](const Expr& column) { return chunk(x, token, column); };
     };
-    SharedTile tile = SharedTile::allocate(TileLayout::for_unit(unit_, spec_.rows, width), "held");
     copy(tile, {{x.buffer(), chunks}, first_row_});
-    return tile;
   }
 
   /// The stretch of the other side that this workgroup's rows may see, or be seen by.
@@ -176,36 +191,56 @@ class Flash {
   }
 
   /// Runs `consume` on each block of that stretch, in this workgroup's part. A stage's tiles are [size, tokens].
-  void stream(const Matrix& x, const Matrix& values,
+  void stream(const Matrix& x, const Matrix& values, const Body& prepare,
               const std::function<void(const Expr& first, Stage&)>& consume) const {
     const auto [start, limit] = reach();
     const Expr all_steps = max(limit - start + (spec_.block - 1), 0) / spec_.block;
     const Expr steps_per_part = (all_steps + parts_ - 1) / parts_;
     const Expr first = start + part_ * steps_per_part * spec_.block;
-    const auto source = [&](const Matrix& operand) {
+    const auto source = [&](const Matrix& operand, const Expr& map) {
       const auto chunks = [this, operand](const Expr& column) {
         return [this, operand, column](const Expr& row) {
           return chunk(operand, rows_are_keys_ ? query(row) : key(row), column);
         };
       };
-      return TileSource{{operand.buffer(), chunks}, 0, first};
+      TileSource made{{operand.buffer(), chunks}, 0, first};
+      if (!spec_.has_boxes) return made;
+      // A box holds all the heads of its tokens that share a key head.
+      made.operand.box = [this, map](const Expr& column, const Expr& row) {
+        if (!rows_are_keys_) return Box{map, {batch_, row, key_head_, column}};
+        return Box{map, {batch_, group_.divide(row).quotient, key_head_ * group_.value(), column}};
+      };
+      return made;
     };
-    const auto layout = [&](int width) { return TileLayout::for_unit(unit_, width, spec_.block, Along::lines); };
+    const auto layout = [&](int width) {
+      return spec_.partition(width).operand_layout(target(), width, spec_.block, Along::lines);
+    };
+    if (spec_.takes_turns) when(warpgroup_ == 1, [&] { pass_turn(); });
     Pipeline({layout(spec_.key_width), layout(spec_.value_width)}, spec_.stages)
-        .run(min(steps_per_part, all_steps - part_ * steps_per_part), {source(x), source(values)},
-             [&](const Expr& step, Stage& stage) { consume(first + step * spec_.block, stage); });
+        .run(
+            min(steps_per_part, all_steps - part_ * steps_per_part), {source(x, maps_[0]), source(values, maps_[1])},
+            [&](const Expr& step, Stage& stage) {
+              consume(first + step * spec_.block, stage);
+              if (spec_.takes_turns) pass_turn();
+            },
+            prepare);
+    // The second warpgroup's last turn is still on offer.
+    if (spec_.takes_turns) when(warpgroup_ == 0, [&] { await_turn(); });
   }
 
-  Fragment product(const SharedTile& a, const SharedTile& b) const {
-    const Sums sums = zeros(spec_.block);
+  void await_turn() const { sm90::named_barrier(1 + warpgroup_, workgroup_size()); }
+  void pass_turn() const { sm90::arrive_at_named_barrier(2 - warpgroup_, workgroup_size()); }
+
+  Sums product(const SharedTile& a, const SharedTile& b) const {
+    Sums sums = zeros(spec_.block);
     sums.mma(a, b);
-    return sums.values();
+    return sums;
   }
 
   /// Scaled and masked, for the block that starts at `first`.
-  Fragment scores(const SharedTile& own, Stage& stage, const Expr& first) const {
-    stage.prefetch();
-    Fragment tile = product(own, stage[0].transposed());
+  Fragment scores(const Sums& products, const Expr& first) const {
+    if (spec_.takes_turns) await_turn();
+    Fragment tile = products.values();
     Vars values;
     for (const Expr& value : tile.values) values.emplace_back(value * (scale_ * std::numbers::log2e), "score");
     const Expr first_query = rows_are_keys_ ? first : first_row_, first_key = rows_are_keys_ ? first_row_ : first;
@@ -255,11 +290,11 @@ class Flash {
   }
 
   const FlashSpec& spec_;
-  const MatrixUnit& unit_;
   bool rows_are_keys_;
   Matrix q_, k_, v_, mask_;
   Divisor group_;
-  Expr key_heads_, parts_, scale_;
+  std::array<Expr, 2> maps_;
+  Expr key_heads_, parts_, scale_, warpgroup_;
   Expr batch_, key_head_, part_, first_row_, folded_queries_;
   Band band_;
   std::optional<Sums::Staging> staging_;
@@ -269,6 +304,7 @@ class Flash {
 
 void flash_kernel(const FlashSpec& spec) {
   set_workgroup_size(spec.partition(spec.block).threads(target()));
+  if (spec.resident > 0) set_resident_workgroups(spec.resident);
   const Flash flash(spec);
   spec.pass == Pass::forward ? flash.forward() : flash.backward();
 }

@@ -97,6 +97,8 @@ void run_mma(const Product& product) {
   const auto axis = [&](const Array& x) { return unit.dtype == int8 ? Along::k : nearest_axis(x); };
   tiles::LoopProblem problem{unit, product.grid_sizes(true), complex ? Along::k : axis(product.a), axis(product.b),
                              split ? split_planes : 1};
+  // Hopper has a variant of its own, so there this one shows what other cards get.
+  problem.allows_warpgroups = false;
   problem.sizes.parts =
       static_cast<int>(std::clamp<std::int64_t>(problem.sizes.k / shortest_part, 1, product.most_parts()));
   const tiles::LoopPlan loop = tiles::plan_main_loop("matmul", device, problem);

@@ -30,9 +30,14 @@ struct Partition {
   int columns = 0;
   int subgroups_down = 1;
   int subgroups_across = 1;
+  /// Each four subgroups multiply together, on a unit that `has_warpgroups`. A subgroup then takes 16 whole rows, of up
+  /// to 256 columns, and `mma` returns before its product is done; whatever reads the sums waits for it.
+  bool by_warpgroups = false;
   auto operator<=>(const Partition&) const = default;
 
   int threads(const DeviceInfo& device) const { return subgroups_down * subgroups_across * unit.on(device).threads; }
+  /// For a tile that these sums multiply.
+  TileLayout operand_layout(const DeviceInfo& device, int lines, int depth, Along along = Along::k) const;
   /// What a thread's Fragment will be like: its rows, its columns, and the neighbours in a run of those.
   struct ThreadShare {
     int rows, columns, run;
@@ -45,13 +50,15 @@ struct Partition {
   int operand_bytes(const DeviceInfo& device) const;
 };
 
-/// A subgroup's lines of a or of b, over one instruction's depth: in registers, or for an opaque unit still in place.
+/// A subgroup's lines of a or of b, over one instruction's depth: in registers, or still in place for an opaque unit
+/// and for warpgroups.
 class Operand {
  private:
   friend class Sums;
   /// For each block: its registers, or its index in `tile_`.
   std::vector<Exprs> blocks_;
   SharedTile tile_;
+  int k_ = 0;
 };
 
 /// A tile of sums, in the registers where a matrix unit wants them. They start as zeros.
@@ -77,9 +84,11 @@ class Sums {
   void mma(const Operand& a, const Operand& b) const;
 
   /// This thread's sums, in no stated order: enough for work that needs no position, on any unit.
-  const Vars& slots() const { return slots_; }
+  const Vars& slots() const;
   /// The sums with their positions. An opaque unit's go through shared memory.
   Fragment values() const;
+  /// The same without the values, which costs nothing.
+  Fragment positions() const;
   /// Takes a fragment with the rows and columns that `values` gives.
   void assign(const Fragment& fragment) const;
   /// Multiplies each of the thread's rows, in the order of `values`, by a factor. All who hold a row give the same one.
@@ -87,6 +96,8 @@ class Sums {
 
  private:
   Operand load(const SharedTile& tile, bool is_a, int k) const;
+  /// By warpgroups. The operands of a follow each other along k.
+  void start_products(std::span<const Operand> a, const SharedTile& b, int first_k) const;
   /// For each of the slots, as `values` sees them, its place in the fragment.
   Fragment positions(std::vector<int>& places) const;
   /// Passes the blocks through the staging memory, as many at a time as fit.

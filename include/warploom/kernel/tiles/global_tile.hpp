@@ -15,6 +15,12 @@ struct Chunk {
   Expr count;
 };
 
+/// 64 lines by 64 of k, as a TensorMap with a swizzle of 128 bytes describes them.
+struct Box {
+  Expr map;
+  Exprs coordinates;
+};
+
 /// Where an operand's tiles come from. Past the end of k it must give zeros. Lines past its end may give anything.
 struct GlobalTile {
   /// Any operand at all, an element at a time: misaligned, gathered or dequantised. `element` gets a line and a k.
@@ -34,6 +40,8 @@ struct GlobalTile {
 
   /// Set instead of those.
   std::function<Expr(const Expr& line, const Expr& k)> element{};
+  /// May be set as well. A pipeline for warpgroups whose operands all have it copies by TMA, which is faster still.
+  std::function<Box(const Expr& line, const Expr& k)> box{};
 };
 
 /// A batch of matrices whose rows start at multiples of 16 bytes, so that they can be copied in chunks. On the host it
@@ -44,6 +52,7 @@ class PackedOperand {
     DType dtype = float16;
     Along along = Along::k;
     bool ragged = false;
+    bool has_boxes = false;
     auto operator<=>(const Spec&) const = default;
   };
 
@@ -59,6 +68,7 @@ class PackedOperand {
  private:
   Spec spec_;
   matrix::Matrix matrix_;
+  Expr map_;
 };
 
 }  // namespace warploom::kernel::tiles

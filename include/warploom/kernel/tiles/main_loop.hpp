@@ -38,6 +38,8 @@ struct LoopProblem {
   Along a = Along::k;
   Along b = Along::k;
   int planes = 1;
+  /// Whether the sums may be `by_warpgroups`.
+  bool allows_warpgroups = true;
 };
 
 /// Chooses the tile, its partition and the pipeline. The names of its choices start with `op`.

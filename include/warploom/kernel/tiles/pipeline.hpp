@@ -30,17 +30,19 @@ class Stage {
 };
 
 /// Streams operands through shared memory, a tile of each at every step, so that copying overlaps with multiplying.
-/// With `async_copies` the stages form a ring that cp.async fills. Elsewhere the next step's tiles wait in registers,
-/// and there are one or two stages.
+/// With `async_copies` the stages form a ring that cp.async or TMA fills. Elsewhere the next step's tiles wait in
+/// registers, and there are one or two stages.
 class Pipeline {
  public:
   /// Takes the shared memory, and at least `least_bytes` of it. The tiles have one word dtype.
   Pipeline(std::vector<TileLayout> tiles, int stages, int least_bytes = 0);
 
   /// Runs `consume` for each step from 0. Each source moves on along k by its tile's depth at every step: for one that
-  /// should move across its lines instead, describe its transpose, and use the tile `transposed`.
-  void run(const Expr& steps, const std::vector<TileSource>& sources,
-           const std::function<void(const Expr& step, Stage& stage)>& consume) const;
+  /// should move across its lines instead, describe its transpose, and use the tile `transposed`. Before the first
+  /// step come `prepare`, which may overlap with the first copies, and a barrier.
+  void run(
+      const Expr& steps, const std::vector<TileSource>& sources,
+      const std::function<void(const Expr& step, Stage& stage)>& consume, const Body& prepare = [] {}) const;
 
   /// Between runs it is free for other uses, which must end with a `barrier`.
   const Memory& memory() const { return memory_; }

@@ -22,8 +22,11 @@ struct TileLayout {
   int lines = 0;
   int depth = 0;
   Along along = Along::k;
-  /// The 16-byte chunks of each row are permuted. Otherwise each row is followed by 16 bytes of padding.
+  /// The 16-byte chunks of each row are permuted, and longer rows are cut into slabs of 128 bytes, which follow each
+  /// other. Otherwise each row is followed by 16 bytes of padding.
   bool swizzled = false;
+  /// It is read by sums that are `by_warpgroups`. Both sides are then at least 64.
+  bool feeds_warpgroups = false;
   auto operator<=>(const TileLayout&) const = default;
 
   /// Swizzled where the unit and the rows' length allow it.
@@ -33,6 +36,7 @@ struct TileLayout {
   int row_bytes() const { return (along == Along::k ? depth : lines) * itemsize(dtype); }
   int pitch_bytes() const { return row_bytes() + (swizzled ? 0 : 16); }
   int bytes() const { return row_count() * pitch_bytes(); }
+  int alignment() const { return feeds_warpgroups ? 1024 : 128; }
 };
 
 /// A view of a tile in shared memory.

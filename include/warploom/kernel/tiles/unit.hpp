@@ -19,6 +19,10 @@ struct Unit {
   static Unit best(const DeviceInfo& device, DType dtype, bool allow_tf32 = false);
 
   bool is_hardware() const { return index >= 0; }
+  /// Whether four subgroups can drive it together, straight from shared memory, as with Hopper's wgmma.
+  bool has_warpgroups(const DeviceInfo& device) const {
+    return is_hardware() && is_half(dtype) && device.capabilities.warpgroup_mma;
+  }
   const MatrixUnit& on(const DeviceInfo& device) const;
 };
 
