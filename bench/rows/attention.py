@@ -65,8 +65,8 @@ def rows() -> Iterator[Row]:
         yield Row(f"attention_backward bf16 {layer}", race, (layer, bf16, True), 0.7, 1.05, cuda)
     for layer in (Layer(16, 32, 8, 1, 8192, 128), Layer(1, 32, 8, 1, 65536, 128)):
         yield Row(f"attention bf16 {layer}", race, (layer, bf16, False), 0.95, 1.04, cuda)
-    odd = Layer(3, 10, 10, 1999, 1999, 80, True)
-    yield Row(f"attention bf16 {odd}", race, (odd, bf16, False), backends=cuda)
+    for layer in (Layer(3, 10, 10, 1999, 1999, 80, True), long._replace(size=64), long._replace(batch=2, size=256)):
+        yield Row(f"attention bf16 {layer}", race, (layer, bf16, False), backends=cuda)
     yield Row(f"vulkan attention f16 {long}", race, (long, torch.float16, False), 0.22, 0.45, ("vulkan",))
     small = Layer(2, 12, 12, 512, 512, 64)
     yield Row(f"cpu attention f32 {small}", race, (small, torch.float32, False), 0.6, 1.1, ("cpu",))

@@ -79,10 +79,10 @@ def given(*lengths):
 
 def by_warpgroups():
     """Blocks come by TMA, but by cp.async with lengths, with broadcasting, and for heads in threes."""
-    for use, tile in ((1, 128064), (2, 128064), (1, 64064)):
-        plan = {"attention.warpgroups": use, "attention.tile": tile, "attention.key_tile": tile}
+    for tile in (128064, 64064):
+        plan = {"attention.warpgroups": 1, "attention.tile": tile, "attention.key_tile": tile}
         yield from passes("flash", "bfloat16", (2, 4, 300, 80), 2, 521, 64, HEADS_LAST, plan=plan, causal=True)
-    plan = {"attention.warpgroups": 2}
+    plan = {"attention.warpgroups": 1}
     yield from passes("flash", "float16", (1, 3, 200, 64), 1, 700, 128, plan=plan, window=150)
     yield from passes("flash", "float16", (3, 2, 70, 128), 1, 600, plan=plan, lengths=given(600, 0, 141))
     yield from passes("flash", "float16", (2, 2, 70, 64), 2, 150, layout="broadcast", plan=plan)
@@ -97,6 +97,7 @@ def cases():
         yield from passes(variant, "bfloat16", (1, 2, 70, 16), 2, 130, 40, HEADS_LAST)
         yield from passes(variant, dtype, (1, 3, 90, 13), 1, 50, layout="strided", causal=True, scale=0.5)
         yield from passes(variant, dtype, (1, 1, 150, 16), 1, 150, window=20)
+        yield from passes(variant, dtype, (1, 1, 20, 16), 1, 50, causal=True, scale=-0.25)
         yield from passes(variant, dtype, (3, 2, 9, 16), 1, 100, causal=True, window=40, lengths=given(100, 0, 41))
         yield from passes(variant, dtype, (2, 2, 20, 16), 2, 45, mask=normal((2, 1, 20, 45), "bool"))
         yield from passes(variant, dtype, (2, 2, 20, 16), 1, 45, layout="broadcast", mask=normal((2, 20, 45), dtype))

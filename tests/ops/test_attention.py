@@ -62,6 +62,14 @@ def test_errors_are_at_most_twice_those_of_pytorchs_kernels(device, dtype, size)
         assert np.linalg.norm(got - exact) <= 2 * np.linalg.norm(theirs - exact)
 
 
+@pytest.mark.parametrize("device", ["cpu", "cpu:ampere"], indirect=True)
+def test_huge_scores_choose_one_key(device):
+    q, k, v = drawn((1, 1, 40, 16), (1, 1, 100, 16), (1, 1, 100, 16))
+    q, k = q * 8192, k * 8192
+    chosen = (q.numpy().astype(float) @ k.numpy().astype(float).swapaxes(-1, -2)).argmax(-1)[0, 0]
+    assert np.array_equal(wl.attention(q, k, v).numpy()[0, 0], v.numpy()[0, 0, chosen])
+
+
 @pytest.mark.parametrize("size", [64, 128])
 def test_on_hopper_the_products_overlap_and_nothing_spills(size):
     if reason := missing_compiler("cuda:sm_90a"):

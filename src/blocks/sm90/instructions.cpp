@@ -61,10 +61,6 @@ void named_barrier(const Expr& id, int threads) {
   native({.text = fmt::format("bar.sync %0, {};", threads), .inputs = {cast(id, int32)}});
 }
 
-void arrive_at_named_barrier(const Expr& id, int threads) {
-  native({.text = fmt::format("bar.arrive %0, {};", threads), .inputs = {cast(id, int32)}});
-}
-
 void shrink_registers(int count) { native({.text = fmt::format("setmaxnreg.dec.sync.aligned.u32 {};", count)}); }
 
 void grow_registers(int count) { native({.text = fmt::format("setmaxnreg.inc.sync.aligned.u32 {};", count)}); }

@@ -359,8 +359,15 @@ void Sums::scale_rows(const Exprs& factors) const {
   carriers.assign(spread);
   const std::size_t slots = layout_.slots();
   const Vars& sums = this->slots();
-  for (std::size_t n = 0; n < sums.size(); ++n)
-    sums[n] *= carriers.slots_[n / (column_blocks_ * slots) * slots + n % slots];
+  const auto scale = [&] {
+    for (std::size_t n = 0; n < sums.size(); ++n)
+      sums[n] *= carriers.slots_[n / (column_blocks_ * slots) * slots + n % slots];
+  };
+  if (is_opaque(unit_)) return scale();
+  // In an online softmax most steps change no row's peak.
+  Expr changes = constant(false, bool_);
+  for (const Expr& factor : factors) changes = changes | (factor != 1);
+  when(changes, scale);
 }
 
 void Sums::assign(const Fragment& fragment) const {

@@ -26,6 +26,7 @@ using tiles::TileLayout;
 /// Of a thread's registers, so many may hold sums.
 constexpr int most_sums = 192;
 constexpr int registers_per_unit = 65536, most_registers = 256, most_resident = 3;
+constexpr std::int64_t short_stream = 1024;
 /// Software drivers and the interpreter take seconds to compile more.
 constexpr int most_software_sums = 48;
 /// A part of the keys shorter than this does not repay the launch that combines the parts.
@@ -83,7 +84,7 @@ std::vector<FlashSpec> warpgroup_plans(const Problem& problem, const DeviceInfo&
   const tiles::Unit unit = tiles::Unit::best(device, problem.q.dtype());
   if (!unit.has_warpgroups(device) || std::min(width(problem.k), width(problem.v)) < tiles::box_side) return {};
   std::vector<FlashSpec> fitting;
-  for (const auto& [rows, block] : {std::pair(128, 128), {128, 64}, {256, 64}, {64, 128}, {64, 64}}) {
+  for (const auto& [rows, block] : {std::pair(128, 64), {128, 128}, {64, 128}, {64, 64}}) {
     FlashSpec spec{pass, unit, rows, rows / 16, block, 3, width(problem.k), width(problem.v), true};
     spec.has_boxes = streams_in_boxes(problem, pass);
     const int sums = sums_per_thread(spec, device), threads = spec.partition(block).threads(device);
@@ -96,6 +97,11 @@ std::vector<FlashSpec> warpgroup_plans(const Problem& problem, const DeviceInfo&
     if (spec.resident == 1) spec.stages = 3;
     if (fit_in_shared() == 0) spec.stages = 2;
     if (registers <= most_registers && spec.resident > 0) fitting.push_back(spec);
+  }
+  // A workgroup with little to do spends much of its time starting and ending, which others beside it can hide.
+  const Array other_side = streamed(problem, pass)[0];
+  if (other_side.shape(2) * streamed_heads(problem, pass) <= short_stream && width(problem.k) == tiles::box_side) {
+    std::ranges::stable_sort(fitting, std::greater<>(), &FlashSpec::resident);
   }
   return fitting;
 }
@@ -136,17 +142,15 @@ std::vector<FlashSpec> plans(const Problem& problem, const DeviceInfo& device, P
 FlashSpec choose_plan(const Problem& problem, Pass pass) {
   const DeviceInfo& device = problem.device().info();
   std::vector<FlashSpec> fitting = warpgroup_plans(problem, device, pass);
-  // 0 is without wgmma, 1 is with it, and 2 has the warpgroups take turns. Decoding would leave most of its rows empty.
-  const int use =
-      fitting.empty() ? 0 : runtime::choose("attention.warpgroups", rows_of(problem, pass) > 32 ? 2 : 0, {0, 1, 2});
-  if (use == 0) fitting = plans(problem, device, pass);
+  // Decoding would leave most of a warpgroup's rows empty.
+  if (fitting.empty() || runtime::choose("attention.warpgroups", rows_of(problem, pass) > 32 ? 1 : 0, {0, 1}) == 0) {
+    fitting = plans(problem, device, pass);
+  }
   std::vector<int> names;
   for (const FlashSpec& spec : fitting) names.push_back(spec.rows * 1000 + spec.block);
   const int chosen = pass == Pass::key_gradients ? runtime::choose("attention.key_tile", names[0], names)
                                                  : runtime::choose("attention.tile", names[0], names);
-  FlashSpec spec = fitting[std::find(names.begin(), names.end(), chosen) - names.begin()];
-  spec.takes_turns = use == 2 && spec.has_boxes && spec.rows == 2 * tiles::box_side;
-  return spec;
+  return fitting[std::find(names.begin(), names.end(), chosen) - names.begin()];
 }
 
 /// x with rows of whole, aligned chunks: itself, or a copy that has zeros after them.
@@ -157,6 +161,7 @@ void launch(const Problem& problem, FlashSpec spec, int parts, const std::vector
             const Array& terms = {}) {
   const Device device = problem.device();
   if (problem.mask.defined()) spec.mask = problem.mask.dtype();
+  spec.scales_late = static_cast<float>(problem.scale) > 1e-30f && spec.mask.value_or(bool_) == bool_;
   spec.has_lengths = problem.lengths.defined();
   spec.writes_lse = spec.pass == Pass::forward && problem.lse.defined();
   spec.index_dtype = index_dtype(

@@ -18,7 +18,7 @@ enum class Pass : std::uint8_t {
 };
 
 /// The most tokens in a tile's rows or in a block.
-inline constexpr int longest_tile = 256;
+inline constexpr int longest_tile = 128;
 
 struct FlashSpec {
   Pass pass;
@@ -29,12 +29,12 @@ struct FlashSpec {
   /// The sizes of k and of v, rounded up to powers of two.
   int key_width, value_width;
   bool by_warpgroups = false;
-  /// Two warpgroups work on their scores in turn, so that one always multiplies (FlashAttention-3's ping-pong).
-  bool takes_turns = false;
   /// The other side's blocks come by TMA.
   bool has_boxes = false;
   /// How many workgroups must fit a compute unit's registers; 0 leaves that to the compiler.
   int resident = 0;
+  /// The scale is positive and nothing is added to the scores, so it can wait for the exponent's multiply-add.
+  bool scales_late = false;
   std::optional<DType> mask{};
   bool has_lengths = false;
   bool writes_lse = false;

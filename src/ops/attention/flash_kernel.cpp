@@ -20,7 +20,7 @@ struct Token {
   Expr head, index, exists;
 };
 
-/// What the passes share: the parameters, and this workgroup's place. Scores are in units of log 2.
+/// What the passes share: the parameters, and this workgroup's place.
 class Flash {
  public:
   explicit Flash(const FlashSpec& spec)
@@ -39,7 +39,7 @@ class Flash {
     if (spec.mask) mask_ = Matrix::input("mask", {.dtype = *spec.mask}, spec.index_dtype);
     if (spec.has_boxes) maps_ = {tensor_map("first_boxes"), tensor_map("second_boxes")};
     sm90::await_earlier_kernels();
-    if (spec.takes_turns) warpgroup_ = sm90::warp_index() >> 2;
+    unit_of_scores_ = spec.scales_late ? scale_ * std::numbers::log2e : constant(1, float32);
 
     // With a causal mask the last queries and the first keys have the most work, so they start first.
     const Expr tile = group_id() % row_tiles, head = group_id() / row_tiles / parts_;
@@ -61,27 +61,30 @@ class Flash {
     const Sums sums = zeros(spec_.value_width);
     const int count = spec_.partition(spec_.block).share(target()).rows;
     const Vars peaks = make_vars(count, -infinity, "peak"), totals = make_vars(count, 0.0f, "total");
-    stream(
-        k_, v_, [&] { hold(q, q_); },
-        [&](const Expr& first, Stage& stage) {
-          if (!spec_.by_warpgroups) stage.prefetch();
-          const Sums products = product(q, stage[0].transposed());
-          stage.prefetch();
-          Fragment weights = scores(products, first);
-          const Exprs greatest = reduce_rows(weights, [](const Expr& a, const Expr& b) { return max(a, b); });
-          Exprs fades;
-          for (int i = 0; i < count; ++i) {
-            const Expr peak = max(peaks[i], greatest[i]), origin = select(peak == -infinity, 0, peak);
-            fades.push_back(approximate_exp2(peaks[i] - origin));
-            peaks[i] = peak;
-            Exprs row;
-            for (int j = 0; j < weights.column_count(); ++j)
-              row.push_back(weights.at(i, j) = approximate_exp2(weights.at(i, j) - origin));
-            totals[i] = fma(totals[i], fades[i], tree_reduce(row, std::plus<>()));
-          }
-          sums.scale_rows(fades);
-          sums.mma(weights, stage[1]);
-        });
+    const auto prepare = [&] { hold(q, q_); };
+    stream(k_, v_, prepare, [&](const Expr& first, Stage& stage) {
+      if (!spec_.by_warpgroups) stage.prefetch();
+      const Sums products = product(q, stage[0].transposed());
+      stage.prefetch();
+      Fragment weights = scores(products, first);
+      const Exprs greatest = reduce_rows(weights, [](const Expr& a, const Expr& b) { return max(a, b); });
+      Exprs origins, fades;
+      for (int i = 0; i < count; ++i) {
+        const Expr peak = max(peaks[i], greatest[i]);
+        origins.push_back(select(peak == -infinity, 0, peak));
+        fades.push_back(approximate_exp2((peaks[i] - origins[i]) * unit_of_scores_));
+        peaks[i] = peak;
+      }
+      origins = scaled_origins(weights, origins);
+      for (int i = 0; i < count; ++i) {
+        Exprs row;
+        for (int j = 0; j < weights.column_count(); ++j)
+          row.push_back(weights.at(i, j) = weight(weights.at(i, j), origins[i]));
+        totals[i] = fma(totals[i], fades[i], tree_reduce(row, std::plus<>()));
+      }
+      sums.scale_rows(fades);
+      sums.mma(weights, stage[1]);
+    });
 
     // Each part of the keys has results of its own.
     const Expr batch = batch_ * parts_ + part_;
@@ -92,8 +95,9 @@ class Flash {
       factors.push_back(select(whole[i] == 0, 0, 1 / whole[i]));
       if (!spec_.writes_lse) continue;
       const Token token = query(first_row_ + values.rows[i]);
-      when(token.exists & (values.row_team.member() == 0),
-           [&] { lse.store(term_index(batch, token), (peaks[i] + log2(whole[i])) * std::numbers::ln2); });
+      when(token.exists & (values.row_team.member() == 0), [&] {
+        lse.store(term_index(batch, token), (peaks[i] * unit_of_scores_ + log2(whole[i])) * std::numbers::ln2);
+      });
     }
     store_rows(out, batch, values, factors);
   }
@@ -126,7 +130,7 @@ class Flash {
       for (int i = 0; i < weights.row_count(); ++i) {
         for (int j = 0; j < weights.column_count(); ++j) {
           const int n = rows_are_keys_ ? j : i;
-          weights.at(i, j) = approximate_exp2(weights.at(i, j) - origins[n]);
+          weights.at(i, j) = weight(weights.at(i, j), origins[n]);
           pulls.at(i, j) = weights.at(i, j) * (pulls.at(i, j) - deltas[n]);
         }
       }
@@ -215,21 +219,11 @@ class Flash {
     const auto layout = [&](int width) {
       return spec_.partition(width).operand_layout(target(), width, spec_.block, Along::lines);
     };
-    if (spec_.takes_turns) when(warpgroup_ == 1, [&] { pass_turn(); });
     Pipeline({layout(spec_.key_width), layout(spec_.value_width)}, spec_.stages)
         .run(
             min(steps_per_part, all_steps - part_ * steps_per_part), {source(x, maps_[0]), source(values, maps_[1])},
-            [&](const Expr& step, Stage& stage) {
-              consume(first + step * spec_.block, stage);
-              if (spec_.takes_turns) pass_turn();
-            },
-            prepare);
-    // The second warpgroup's last turn is still on offer.
-    if (spec_.takes_turns) when(warpgroup_ == 0, [&] { await_turn(); });
+            [&](const Expr& step, Stage& stage) { consume(first + step * spec_.block, stage); }, prepare);
   }
-
-  void await_turn() const { sm90::named_barrier(1 + warpgroup_, workgroup_size()); }
-  void pass_turn() const { sm90::arrive_at_named_barrier(2 - warpgroup_, workgroup_size()); }
 
   Sums product(const SharedTile& a, const SharedTile& b) const {
     Sums sums = zeros(spec_.block);
@@ -237,12 +231,35 @@ class Flash {
     return sums;
   }
 
-  /// Scaled and masked, for the block that starts at `first`.
+  Expr weight(const Expr& score, const Expr& origin) const {
+    return approximate_exp2(spec_.scales_late ? fma(score, unit_of_scores_, -origin) : score - origin);
+  }
+
+  /// The origins of the rows' weights, in units of log 2. That product's rounding error goes into an exponent, so where
+  /// a peak is huge, it is taken from the scores beforehand.
+  Exprs scaled_origins(Fragment& scores, const Exprs& origins) const {
+    if (!spec_.scales_late) return origins;
+    Vars scaled, values;
+    Expr is_huge = constant(false, bool_);
+    for (const Expr& origin : origins) {
+      scaled.emplace_back(origin * unit_of_scores_, "origin");
+      is_huge = is_huge | (abs(scaled.back().get()) > 0x1p20f);
+    }
+    for (const Expr& value : scores.values) values.emplace_back(value, "score");
+    when(is_huge, [&] {
+      for (std::size_t n = 0; n < values.size(); ++n) values[n] -= origins[n / scores.columns.size()];
+      for (const Var<>& origin : scaled) origin = 0.0f;
+    });
+    scores.values = read(values);
+    return read(scaled);
+  }
+
+  /// Masked, and in `unit_of_scores_`, for the block that starts at `first`.
   Fragment scores(const Sums& products, const Expr& first) const {
-    if (spec_.takes_turns) await_turn();
     Fragment tile = products.values();
     Vars values;
-    for (const Expr& value : tile.values) values.emplace_back(value * (scale_ * std::numbers::log2e), "score");
+    for (const Expr& value : tile.values)
+      values.emplace_back(spec_.scales_late ? value : value * (scale_ * std::numbers::log2e), "score");
     const Expr first_query = rows_are_keys_ ? first : first_row_, first_key = rows_are_keys_ ? first_row_ : first;
     const auto hide = [&] {
       for (int i = 0; i < tile.row_count(); ++i) {
@@ -294,7 +311,9 @@ class Flash {
   Matrix q_, k_, v_, mask_;
   Divisor group_;
   std::array<Expr, 2> maps_;
-  Expr key_heads_, parts_, scale_, warpgroup_;
+  Expr key_heads_, parts_, scale_;
+  /// What a score must still be multiplied by, to be in units of log 2.
+  Expr unit_of_scores_;
   Expr batch_, key_head_, part_, first_row_, folded_queries_;
   Band band_;
   std::optional<Sums::Staging> staging_;
