@@ -70,7 +70,7 @@ class ForcedPlan {
 };
 
 /// A device that needs no hardware: ops plan and print their kernels on it, but nothing runs and nothing can be read.
-/// `target` is cuda, hip, opencl, wgsl or metal, optionally with an architecture: "cuda:sm_80", "hip:gfx1100".
+/// `target` is cuda, hip, metal, vulkan, opencl or wgsl, optionally with an architecture: "cuda:sm_80", "hip:gfx1100".
 Device offline_device(std::string_view target);
 
 /// Compiles source for an offline device with the vendor's run-time compiler, and returns its log. Throws CompileError,

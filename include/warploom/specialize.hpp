@@ -56,7 +56,7 @@ struct TargetMetadata {
 /// Its own fields are for the problem's device.
 struct Metadata : TargetMetadata {
   Bound bound = Bound::memory;
-  /// For cuda, hip, opencl, wgsl and metal.
+  /// For cuda, hip, opencl, wgsl, metal and vulkan.
   std::vector<TargetMetadata> targets{};
 };
 

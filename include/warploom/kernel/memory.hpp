@@ -37,10 +37,10 @@ class Memory {
   Exprs load_vector(const Index& index, int count) const;
   void store_vector(const Index& index, std::span<const Expr> values) const;
 
-  /// On int32 or uint32, in a Buffer or Shared. Returns the value before, and orders no other access.
+  /// On int32 or uint32, and `add` on float32, in a Buffer or Shared. Returns the value before; orders no other access.
   Expr atomic(Atomic operation, const Index& index, const Expr& value) const;
 
-  /// Likewise. Stores `value` if the element equals `expected`, and returns the value before.
+  /// On int32 or uint32. Stores `value` if the element equals `expected`, and returns the value before.
   Expr compare_and_swap(const Index& index, const Expr& expected, const Expr& value) const;
 
   /// For native snippets: a Buffer's int64 address, or a Shared's uint32 address in the shared window.
