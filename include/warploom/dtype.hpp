@@ -23,6 +23,8 @@ enum class DType : std::uint8_t {
   complex128,
   uint16,
   uint64,
+  float8_e4m3fn,
+  float8_e5m2,
 };
 using enum DType;
 
@@ -31,12 +33,13 @@ inline constexpr DType all_dtypes[] = {bool_,   int8,     uint8,   int16,   int3
                                        float16, bfloat16, float32, float64, complex64, complex128};
 
 /// Every dtype of this version, in the order of their numbers. Later versions may add to it.
-inline constexpr DType known_dtypes[] = {bool_,    int8,    uint8,   int16,     int32,      uint32, int64, float16,
-                                         bfloat16, float32, float64, complex64, complex128, uint16, uint64};
+inline constexpr DType known_dtypes[] = {bool_,      int8,    uint8,    int16,         int32,      uint32,
+                                         int64,      float16, bfloat16, float32,       float64,    complex64,
+                                         complex128, uint16,  uint64,   float8_e4m3fn, float8_e5m2};
 
 /// Bytes that one element takes in memory.
 constexpr int itemsize(DType dtype) {
-  constexpr int sizes[] = {1, 1, 1, 2, 4, 4, 8, 2, 2, 4, 8, 8, 16, 2, 8};
+  constexpr int sizes[] = {1, 1, 1, 2, 4, 4, 8, 2, 2, 4, 8, 8, 16, 2, 8, 1, 1};
   return sizes[static_cast<int>(dtype)];
 }
 
@@ -44,7 +47,8 @@ constexpr bool is_unsigned(DType dtype) {
   return dtype == uint8 || dtype == uint16 || dtype == uint32 || dtype == uint64;
 }
 constexpr bool is_integer(DType dtype) { return (dtype >= int8 && dtype <= int64) || is_unsigned(dtype); }
-constexpr bool is_floating(DType dtype) { return dtype >= float16 && dtype <= float64; }
+constexpr bool is_float8(DType dtype) { return dtype == float8_e4m3fn || dtype == float8_e5m2; }
+constexpr bool is_floating(DType dtype) { return (dtype >= float16 && dtype <= float64) || is_float8(dtype); }
 constexpr bool is_half(DType dtype) { return dtype == float16 || dtype == bfloat16; }
 constexpr bool is_complex(DType dtype) { return dtype == complex64 || dtype == complex128; }
 constexpr bool is_inexact(DType dtype) { return is_floating(dtype) || is_complex(dtype); }
@@ -60,7 +64,7 @@ constexpr DType complex_dtype(DType dtype) { return real_dtype(dtype) == float64
 
 /// The dtype in which kernels compute on values stored as `dtype`.
 constexpr DType compute_dtype(DType dtype) {
-  if (is_half(dtype)) return float32;
+  if (is_half(dtype) || is_float8(dtype)) return float32;
   return is_integer(dtype) && itemsize(dtype) < 4 ? int32 : dtype;
 }
 

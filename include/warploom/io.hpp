@@ -13,14 +13,14 @@ namespace warploom {
 Array load(const std::string& path, OptionalDevice device = {});
 
 struct LoadOptions {
-  /// Leaves uint16 and uint64 as they are.
+  /// Leaves uint16, uint64, float8_e4m3fn and float8_e5m2 as they are.
   bool keep_dtypes = false;
 };
 Array load(const std::string& path, OptionalDevice device, const LoadOptions& options);
 NamedArrays load_dict(const std::string& path, OptionalDevice device, const LoadOptions& options);
 
-/// Writes a .npy file by rename, so that an interruption leaves the earlier file whole. NumPy has no bfloat16, so that
-/// is written as float32.
+/// Writes a .npy file by rename, so that an interruption leaves the earlier file whole. NumPy has no bfloat16 or
+/// float8, so those are written as float32.
 void save(const std::string& path, const Array& x);
 
 }  // namespace warploom

@@ -196,7 +196,7 @@ void def_conversions(nb::class_<Array>& array) {
       .def("__copy__", duplicate, Waits())
       .def("__deepcopy__", [](const Array& x, const nb::dict& /*memo*/) { return copy(x); })
       .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
-           "Waits, and copies to a NumPy array. bfloat16 widens to float32.")
+           "Waits, and copies to a NumPy array. bfloat16 and float8 widen to float32.")
       .def("item", item, nb::sig("def item(self) -> typing.Any"), "Waits, and gives the only element as a number.")
       .def(
           "tolist", [](const Array& x) { return to_numpy(x).attr("tolist")(); },

@@ -111,7 +111,7 @@ nb::object trace_cast(const Expr& x, nb::handle dtype) {
   const std::optional<DType> to = if_dtype(dtype);
   require<ArgumentTypeError>(to.has_value(), "astype: {} is not one of Warploom's dtypes", nb::repr(dtype).c_str());
   // A traced half may still carry float32's digits.
-  return wrap(cast(is_half(x.dtype()) ? cast(x, float32) : x, *to));
+  return wrap(cast(is_half(x.dtype()) || is_float8(x.dtype()) ? cast(x, float32) : x, *to));
 }
 
 nb::object trace_softmax(const std::string& name, std::span<const nb::handle> arguments) {

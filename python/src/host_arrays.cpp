@@ -79,11 +79,11 @@ std::optional<Strides> shareable_strides(nb::handle ndarray, DType dtype) {
 }
 
 Array upload(nb::handle ndarray, DType dtype, Device device) {
-  if (dtype == bfloat16 && if_dtype(nb::object(ndarray.attr("dtype"))) != bfloat16) {
-    // NumPy has no bfloat16, and the device may have no float64 to round from.
+  if ((dtype == bfloat16 || is_float8(dtype)) && if_dtype(nb::object(ndarray.attr("dtype"))) != dtype) {
+    // NumPy has no such dtype, and the device may have no float64 to round from.
     const std::optional<DType> held = if_dtype(nb::object(ndarray.attr("dtype").attr("name")));
     const Array wide = upload(ndarray, held && !is_complex(*held) ? *held : float64, "cpu");
-    return without_gil([&] { return wide.astype(bfloat16).to(device); });
+    return without_gil([&] { return wide.astype(dtype).to(device); });
   }
   const nb::object packed = numpy().attr("asarray")(ndarray, to_string(dtype), "order"_a = "C");
   const std::span bytes(reinterpret_cast<const std::byte*>(data_of(packed).first),
@@ -196,6 +196,7 @@ Array asarray(nb::handle object, const AsArrayOptions& options) {
 }
 
 nb::object to_numpy(const Array& x) {
+  if (is_float8(x.dtype())) return to_numpy(without_gil([&] { return x.astype(float32); }));
   const bool widen = x.dtype() == bfloat16;
   nb::object ndarray = numpy().attr("empty")(x.shape(), to_string(widen ? float32 : x.dtype()));
   auto* const data = reinterpret_cast<std::byte*>(data_of(ndarray).first);

@@ -58,8 +58,9 @@ struct IntegerInfo {
 FloatInfo float_info(DType dtype) {
   const DType real = real_dtype(dtype);
   require(!is_integer(real) && real != bool_, "finfo: {} is not floating point; use iinfo", dtype);
+  if (real == float8_e4m3fn) return {8, 0x1p-3, 448, 0x1p-6, real};
   const int bits = 8 * itemsize(real);
-  const int exponent_bits = real == float16 ? 5 : real == float64 ? 11 : 8;
+  const int exponent_bits = real == float16 || real == float8_e5m2 ? 5 : real == float64 ? 11 : 8;
   const int greatest_exponent = (1 << (exponent_bits - 1)) - 1;
   const double eps = std::ldexp(1, exponent_bits + 1 - bits);
   return {bits, eps, std::ldexp(2 - eps, greatest_exponent), std::ldexp(1, 1 - greatest_exponent), real};
@@ -183,7 +184,8 @@ void bind_dtypes(nb::module_& module) {
       .def_prop_ro(
           "dtype",
           [=](DTypeObject self) {
-            if (self.dtype == bfloat16) throw nb::attribute_error("NumPy has no bfloat16");
+            if (self.dtype == bfloat16 || is_float8(self.dtype))
+              throw nb::attribute_error(("NumPy has no " + name(self)).c_str());
             return nb::module_::import_("numpy").attr("dtype")(name(self));
           },
           "NumPy's dtype of this name, through which NumPy's functions accept ours.")

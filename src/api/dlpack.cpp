@@ -15,7 +15,9 @@ enum Code : std::uint8_t {
   ieee_float = 2,
   bfloat = 4,
   complex = 5,
-  boolean = 6
+  boolean = 6,
+  e4m3fn = 10,
+  e5m2 = 12,
 };
 enum DeviceType : std::uint8_t {
   cpu = 1,
@@ -35,6 +37,7 @@ Element element_of(DType dtype) {
   if (dtype == bool_) code = boolean;
   if (is_unsigned(dtype)) code = unsigned_integer;
   if (is_floating(dtype)) code = dtype == bfloat16 ? bfloat : ieee_float;
+  if (is_float8(dtype)) code = dtype == float8_e5m2 ? e5m2 : e4m3fn;
   if (is_complex(dtype)) code = complex;
   return {code, static_cast<std::uint8_t>(8 * itemsize(dtype))};
 }

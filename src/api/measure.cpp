@@ -22,6 +22,7 @@ using registry::Results;
 
 /// Halves are rounded once, from float32. Wider dtypes gather error along a long sum or transform.
 double tolerance_of(DType dtype) {
+  if (is_float8(dtype)) return 0x1p-2;
   if (is_half(dtype)) return dtype == float16 ? 0x1p-9 : 0x1p-6;
   return real_dtype(dtype) == float32 ? 1e-5 : 1e-13;
 }

@@ -17,7 +17,8 @@ struct Names {
 constexpr Names names[] = {{"bool", "bool_"},      {"int8", "i8"},     {"uint8", "u8"},    {"int16", "i16"},
                            {"int32", "i32"},       {"uint32", "u32"},  {"int64", "i64"},   {"float16", "f16"},
                            {"bfloat16", "bf16"},   {"float32", "f32"}, {"float64", "f64"}, {"complex64", "c64"},
-                           {"complex128", "c128"}, {"uint16", "u16"},  {"uint64", "u64"}};
+                           {"complex128", "c128"}, {"uint16", "u16"},  {"uint64", "u64"},  {"float8_e4m3fn", "e4m3"},
+                           {"float8_e5m2", "e5m2"}};
 
 /// "float" and "int" are not among them, as their widths differ from one library to the next.
 constexpr std::pair<std::string_view, DType> other_names[] = {{"half", float16},   {"fp16", float16},
@@ -40,6 +41,8 @@ DType promote_integers(DType a, DType b) {
 DType promote_types(DType a, DType b) {
   if (is_integer(a) && is_integer(b)) return promote_integers(a, b);
   if (!is_inexact(a) || !is_inexact(b)) return kind_of(a) > kind_of(b) ? a : b;
+  if (is_float8(a) && is_float8(b)) return a == b ? a : bfloat16;
+  if (is_float8(a) || is_float8(b)) return is_float8(a) ? b : a;
   // These enumerators rise in kind and then in size, so the later one wins but for two pairs.
   const DType low = std::min(a, b);
   const DType high = std::max(a, b);

@@ -13,10 +13,17 @@ namespace {
 struct HalfFormat {
   int fraction_bits;
   int bias;
-  int infinity() const { return (2 * bias + 1) << fraction_bits; }
+  int sign = 0x8000;
+  /// Without it, the last binade holds numbers too, and only its last code is NaN.
+  bool has_infinity = true;
+  /// The greatest magnitude that is not NaN.
+  int limit() const { return has_infinity ? (2 * bias + 1) << fraction_bits : sign - 2; }
 };
 
-HalfFormat half_format(DType dtype) { return dtype == float16 ? HalfFormat{10, 15} : HalfFormat{7, 127}; }
+HalfFormat half_format(DType dtype) {
+  if (is_float8(dtype)) return dtype == float8_e5m2 ? HalfFormat{2, 15, 0x80} : HalfFormat{3, 7, 0x80, false};
+  return dtype == float16 ? HalfFormat{10, 15} : HalfFormat{7, 127};
+}
 
 template <class T>
 T read_as(const void* element, int position = 0) {
@@ -56,28 +63,28 @@ DType Scalar::default_dtype() const {
 
 std::uint16_t half_bits(double value, DType dtype) {
   const HalfFormat format = half_format(dtype);
-  if (std::isnan(value)) return 0x7fff;
-  int magnitude = format.infinity();
-  if (std::abs(value) < std::ldexp(1.0, format.bias + 1)) {
+  if (std::isnan(value)) return static_cast<std::uint16_t>(format.sign - 1);
+  int magnitude = format.limit();
+  if (std::abs(value) < std::ldexp(1.0, format.bias + 2)) {
     const int exponent = std::max(std::ilogb(value), 1 - format.bias);
     // The significand's leading 1, and a carry from rounding, add to the exponent field.
     const auto significand =
         static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent)));
-    magnitude = ((exponent + format.bias - 1) << format.fraction_bits) + significand;
+    magnitude = std::min(((exponent + format.bias - 1) << format.fraction_bits) + significand, format.limit());
   }
-  return static_cast<std::uint16_t>(magnitude | (std::signbit(value) ? 0x8000 : 0));
+  return static_cast<std::uint16_t>(magnitude | (std::signbit(value) ? format.sign : 0));
 }
 
 float half_value(std::uint16_t bits, DType dtype) {
   const HalfFormat format = half_format(dtype);
-  const int magnitude = bits & 0x7fff;
-  if (magnitude > format.infinity()) return std::numeric_limits<float>::quiet_NaN();
+  const int magnitude = bits & (format.sign - 1);
+  if (magnitude > format.limit()) return std::numeric_limits<float>::quiet_NaN();
   const int field = std::max(magnitude >> format.fraction_bits, 1);
   const auto significand = static_cast<float>(magnitude - ((field - 1) << format.fraction_bits));
-  const float value = magnitude == format.infinity()
+  const float value = format.has_infinity && magnitude == format.limit()
                           ? std::numeric_limits<float>::infinity()
                           : std::ldexp(significand, field - format.bias - format.fraction_bits);
-  return (bits & 0x8000) != 0 ? -value : value;
+  return (bits & format.sign) != 0 ? -value : value;
 }
 
 Scalar read_element(const void* element, DType dtype) {
@@ -108,6 +115,9 @@ Scalar read_element(const void* element, DType dtype) {
       return Scalar::complex(read_as<float>(element), read_as<float>(element, 1));
     case complex128:
       return Scalar::complex(read_as<double>(element), read_as<double>(element, 1));
+    case float8_e4m3fn:
+    case float8_e5m2:
+      return half_value(read_as<std::uint8_t>(element), dtype);
     default:
       return half_value(read_as<std::uint16_t>(element), dtype);
   }
@@ -142,6 +152,9 @@ void write_element(void* element, DType dtype, Scalar value) {
       [[fallthrough]];
     case float64:
       return write_as<double>(element, value.real());
+    case float8_e4m3fn:
+    case float8_e5m2:
+      return write_as<std::uint8_t>(element, half_bits(value.real(), dtype));
     default:
       return write_as<std::uint16_t>(element, half_bits(before_narrowing(value), dtype));
   }

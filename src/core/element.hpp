@@ -5,7 +5,7 @@
 #include "warploom/dtype.hpp"
 #include "warploom/scalar.hpp"
 
-// Elements on the host. `dtype` is float16 or bfloat16 for the first two.
+// Elements on the host. `dtype` is float16, bfloat16 or a float8 for the first two.
 namespace warploom {
 
 /// Rounds once, to nearest even.

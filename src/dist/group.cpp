@@ -25,7 +25,7 @@ Reduction parse_reduction(std::string_view op) {
 void require_reducible(std::size_t index, DType dtype, Reduction reduction, std::string_view name) {
   const bool adds = reduction == Reduction::sum || reduction == Reduction::mean;
   const bool possible = reduction == Reduction::mean ? is_inexact(dtype) : (adds ? dtype != bool_ : !is_complex(dtype));
-  require(possible, "all_reduce: array {} is {}, which has no '{}' in place", index, dtype, name);
+  require(possible && !is_float8(dtype), "all_reduce: array {} is {}, which has no '{}' in place", index, dtype, name);
 }
 
 /// Checks arrays that will be written in place, and lists them for the other ranks.

@@ -7,8 +7,14 @@
 namespace warploom::io {
 
 StoredType loaded_type(StoredType type, const LoadOptions& options) {
-  if (!options.keep_dtypes || (type.foreign != Foreign::uint16 && type.foreign != Foreign::uint64)) return type;
-  return {type.foreign == Foreign::uint16 ? uint16 : uint64, Foreign::none, type.swapped};
+  constexpr std::pair<Foreign, DType> kept[] = {{Foreign::uint16, uint16},
+                                                {Foreign::uint64, uint64},
+                                                {Foreign::e4m3, float8_e4m3fn},
+                                                {Foreign::e5m2, float8_e5m2}};
+  for (const auto& [foreign, dtype] : kept) {
+    if (options.keep_dtypes && type.foreign == foreign) return {dtype, Foreign::none, type.swapped};
+  }
+  return type;
 }
 
 void ArrayReader::read_from(std::int64_t element, const Array& x) const {

@@ -55,7 +55,7 @@ ArrayReader open_npy(std::unique_ptr<Input> input) {
 }
 
 void write_npy(StagedFile& file, const Array& x) {
-  const DType dtype = x.dtype() == bfloat16 ? float32 : x.dtype();
+  const DType dtype = x.dtype() == bfloat16 || is_float8(x.dtype()) ? float32 : x.dtype();
   const bool fortran_order = !x.is_contiguous() && x.T().is_contiguous();
   file.write(format_npy_header(dtype, x.shape(), fortran_order));
   write_elements(fortran_order ? x.T() : x, dtype, [&](std::span<const std::byte> bytes) { file.write(bytes); });

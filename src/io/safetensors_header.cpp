@@ -34,7 +34,9 @@ constexpr TypeCode type_codes[] = {{"BOOL", {bool_}},
                                    {"F8_E4M3FNUZ", {bfloat16, Foreign::e4m3_fnuz}},
                                    {"F8_E5M2", {bfloat16, Foreign::e5m2}},
                                    {"F8_E5M2FNUZ", {bfloat16, Foreign::e5m2_fnuz}},
-                                   {"F8_E8M0", {bfloat16, Foreign::e8m0}}};
+                                   {"F8_E8M0", {bfloat16, Foreign::e8m0}},
+                                   {"F8_E4M3", {float8_e4m3fn}},
+                                   {"F8_E5M2", {float8_e5m2}}};
 
 /// The limit of the format's reference reader. Its own fields need 3.
 constexpr int max_depth = 128;

@@ -83,7 +83,7 @@ Expr compare(Op op, const Expr& left, const Expr& right) {
   if (dtype == bool_ && op >= Op::less) dtype = int32;
   // A number meets a half as the half that it would be stored as, so that `x == 0.1` finds an x made from 0.1.
   const auto side = [&](const Expr& x) {
-    return lower(is_half(dtype) && x.firmness() == Firmness::number ? cast(x, dtype) : x, dtype);
+    return lower((is_half(dtype) || is_float8(dtype)) && x.firmness() == Firmness::number ? cast(x, dtype) : x, dtype);
   };
   return Access::make(bool_, Trace::current().pure(op, bool_, {side(a), side(b)}), firmer(a, b));
 }

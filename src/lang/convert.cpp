@@ -5,6 +5,8 @@
 #include "core/element.hpp"
 #include "core/require.hpp"
 #include "lang/access.hpp"
+#include "lang/float8.hpp"
+#include "lang/outline.hpp"
 #include "lang/unsigned.hpp"
 
 namespace warploom {
@@ -124,7 +126,7 @@ Parts lower_parts(const Expr& x, DType dtype) {
 
 Parts lower_for_store(const Expr& x, DType dtype) {
   if (is_complex(x.dtype()) && !is_complex(dtype)) return lower_for_store(dtype == bool_ ? x != 0 : real(x), dtype);
-  if (!is_half(dtype)) return lower_parts(x, dtype);
+  if (!is_half(dtype) && !is_float8(dtype)) return lower_parts(x, dtype);
   if (const Scalar* number = x.literal()) {
     std::uint16_t bits = 0;
     write_element(&bits, dtype, *number);
@@ -182,6 +184,15 @@ Expr cast(const Expr& x, DType dtype) {
     const lang::Id rounded = trace.pure(Op::unpack_half, float32, {packed}, format);
     trace.unrounded[rounded] = parts.real;
     parts.real = rounded;
+  }
+  if (is_float8(dtype) && x.literal() == nullptr) {
+    const auto round = [dtype](std::span<const Expr> value) {
+      return kernel::Exprs{lang::decode_float8(lang::encode_float8(value[0], dtype), dtype)};
+    };
+    const Expr value = Access::make(float32, parts.real);
+    parts.real = lang::lower(
+        lang::call({.name = "astype", .variant = static_cast<int>(dtype), .definition = round, .results = {float32}},
+                   {&value, 1})[0]);
   }
   parts.real = lang::wrap_to(dtype, parts.real);
   return Access::make(dtype, parts, firmness);

@@ -5,6 +5,7 @@
 
 #include "core/require.hpp"
 #include "lang/access.hpp"
+#include "lang/float8.hpp"
 #include "warploom/kernel/native.hpp"
 
 namespace warploom::kernel {
@@ -100,10 +101,12 @@ Exprs Memory::load_vector(const Index& index, int count) const {
   const Id id = Access::id(*this);
   std::vector<Id> parts;
   for_each_access(index, dtype_, count, [&](Id position, int /*first*/, int width) {
-    const std::vector<DType> results(width, compute_dtype(real_dtype(dtype_)));
+    const std::vector<DType> results(width, is_float8(dtype_) ? int32 : compute_dtype(real_dtype(dtype_)));
     for (const Id part : Trace::current().append(
              {.op = Op::load, .operands = {position}, .target = id, .where = index.where}, results)) {
-      parts.push_back(dtype_ == uint16 ? lang::wrap_to(uint16, part) : part);
+      parts.push_back(is_float8(dtype_)  ? lang::lower(lang::decode_float8(Access::make(int32, part), dtype_))
+                      : dtype_ == uint16 ? lang::wrap_to(uint16, part)
+                                         : part);
     }
   });
   Exprs values;
@@ -118,7 +121,8 @@ void Memory::store_vector(const Index& index, std::span<const Expr> values) cons
   std::vector<Id> parts;
   for (const Expr& value : values) {
     const lang::Parts lowered = lang::lower_for_store(value, dtype_);
-    parts.push_back(lowered.real);
+    parts.push_back(is_float8(dtype_) ? lang::lower(lang::encode_float8(Access::make(float32, lowered.real), dtype_))
+                                      : lowered.real);
     if (is_complex(dtype_)) parts.push_back(lowered.imag);
   }
   for_each_access(index, dtype_, static_cast<int>(values.size()), [&](Id position, int first, int width) {

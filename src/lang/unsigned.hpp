@@ -8,7 +8,10 @@
 // of that size, and spells out the few operations in which the sign matters.
 namespace warploom::lang {
 
-constexpr DType ir_dtype(DType dtype) { return dtype == uint16 ? int16 : dtype == uint64 ? int64 : dtype; }
+constexpr DType ir_dtype(DType dtype) {
+  if (is_float8(dtype)) return uint8;
+  return dtype == uint16 ? int16 : dtype == uint64 ? int64 : dtype;
+}
 
 /// `op` on two uint64; nothing where it is the same as on int64.
 std::optional<Expr> apply_unsigned(Op op, const Expr& a, const Expr& b);

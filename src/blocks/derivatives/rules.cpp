@@ -186,6 +186,9 @@ constexpr std::pair<std::string_view, Rule> rules[] = {
     {"gelu_backward", of_gelu_backward},
     {"gelu_tanh_backward", of_gelu_tanh_backward},
 
+    // Rounding to float8.
+    {"astype", [](const At& at) { return at.t; }},
+
     {"line_sum", [](const At& at) { return at.t; }},
     {"line_max", [](const At& at) { return of_line_extreme(at, "argmax"); }},
     {"line_min", [](const At& at) { return of_line_extreme(at, "argmin"); }},

@@ -244,6 +244,7 @@ Expr copysign(const Expr& magnitude, const Expr& sign) {
 
 Expr nextafter(const Expr& x, const Expr& toward) {
   const Promoted type = promote(x, toward).inexact().real("nextafter");
+  require<Unsupported>(!is_float8(type.dtype), "nextafter: does not take {}", type.dtype);
   return type.apply("nextafter", {x, toward},
                     [dtype = type.dtype](const Exprs& v) { return step_toward(v[0], v[1], dtype); });
 }

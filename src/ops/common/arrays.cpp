@@ -23,6 +23,7 @@ Device common_device(std::string_view op, ArrayList arrays) {
 }
 
 void require_arithmetic(std::string_view op, Device device, DType dtype) {
+  require<Unsupported>(!is_float8(dtype), "{}: does not take {}; convert it with astype", op, dtype);
   require<Unsupported>(real_dtype(dtype) != float64 || device.info().capabilities.float64,
                        "{}: {} has no {} arithmetic; convert to {} before moving the data there, or use another device",
                        op, device, dtype, is_complex(dtype) ? complex64 : float32);

@@ -170,7 +170,7 @@ Function ElementFunction::traced(Device device, std::span<const Operand> operand
       if (entry.device == device && entry.function.argument_types() == types) return entry.function;
     }
   }
-  for (const ValueType& type : types) require_arithmetic(name_, device, type.dtype);
+  for (const ValueType& type : types) require_arithmetic(name_, device, compute_dtype(type.dtype));
   Function function;
   try {
     function = Function(device.info(), types, definition_);
@@ -241,7 +241,7 @@ void map_into(std::string_view op, const Function& function, std::span<const Ope
   ensure(outputs.size() == function.result_types().size(), "map_into takes one output for each result");
   for (const Array& output : outputs) {
     require_writable(op, output);
-    require_arithmetic(op, operand_device(op, inputs, output), output.dtype());
+    require_arithmetic(op, operand_device(op, inputs, output), compute_dtype(output.dtype()));
     require(output.shape() == outputs[0].shape(), "{}: the outputs must have one shape; got {} and {}", op,
             outputs[0].shape(), output.shape());
   }

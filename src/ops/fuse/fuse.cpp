@@ -84,7 +84,7 @@ void require_compilable(const lang::Outline& outline, const DeviceInfo& device) 
 Trace trace(const std::string& name, const FusedTraces::Definition& definition, Device device,
             std::span<const Operand> operands, bool any_double = false) {
   const std::vector<kernel::ValueType> types = ops::operand_types(device, operands, any_double);
-  for (const kernel::ValueType& type : types) ops::require_arithmetic(name, device, type.dtype);
+  for (const kernel::ValueType& type : types) ops::require_arithmetic(name, device, compute_dtype(type.dtype));
   Trace traced;
   std::vector<ops::fuse::WrittenAxes> written;
   bool uses_double = false;
