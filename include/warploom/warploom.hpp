@@ -38,3 +38,4 @@
 #include "warploom/standard_math.hpp"
 #include "warploom/tune.hpp"
 #include "warploom/views.hpp"
+#include "warploom/warm.hpp"

@@ -1,6 +1,7 @@
 #include "warploom/capture.hpp"
 
 #include "capture.hpp"
+#include "warploom/warm.hpp"
 
 namespace warploom::python {
 namespace {
@@ -34,6 +35,22 @@ void bind_capture(nb::module_& module) {
         return CapturedFunction{std::move(graph), result};
       },
       "fn"_a, "Calls `fn()` once, and records its launches in place of running them.");
+  module.def(
+      "warm",
+      [](const nb::callable& function) {
+        warm([&] {
+          const AcquiredGil acquired;
+          function();
+        });
+      },
+      "fn"_a, Waits(),
+      "Calls `fn()` once, and compiles on all cores the kernels that it would launch, without running them.");
+  module.def(
+      "export_cache", [](nb::handle path) { return export_cache(to_path(path)); }, "path"_a,
+      "Writes the disk cache's kernels and tuned plans to one file, and returns how many entries that is.");
+  module.def(
+      "import_cache", [](nb::handle path) { return import_cache(to_path(path)); }, "path"_a,
+      "Adds an exported cache's entries to the disk cache, and returns how many were new.");
 }
 
 }  // namespace warploom::python

@@ -137,7 +137,8 @@ void bind_kernel_tiles(nb::module_& module) {
   nb::class_<Tile>(module, "Tile", "One workgroup's part of the result.")
       .def_ro("row", &Tile::row, nb::rv_policy::copy, "Of its corner.")
       .def_ro("column", &Tile::column, nb::rv_policy::copy);
-  nb::class_<Slab>(module, "Slab", "An operand's tile in shared memory, over as much of k as one instruction takes.");
+  const nb::class_<Slab> slab(module, "Slab",
+                              "An operand's tile in shared memory, over as much of k as one instruction takes.");
   nb::class_<Fragment>(module, "Fragment", "This thread's values of a tile, each with its row and column.")
       .def_prop_ro(
           "rows", [](const Fragment& self) { return wrap(self.rows); }, "Counted from the tile's corner.")

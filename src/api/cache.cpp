@@ -4,11 +4,14 @@
 #include <filesystem>
 
 #include "api/backends.hpp"
+#include "core/files.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "runtime/disk_cache.hpp"
 #include "runtime/tuning.hpp"
+#include "warploom/safetensors.hpp"
 #include "warploom/tune.hpp"
+#include "warploom/warm.hpp"
 
 namespace warploom {
 namespace {
@@ -44,7 +47,65 @@ std::vector<std::string> tuning_files() {
   return paths;
 }
 
+// An exported cache is a safetensors file. Each array holds one file's bytes, under its path in the cache's folder.
+constexpr const char* format_key = "warploom.cache";
+constexpr const char* format_version = "1";
+
+std::string folder_for(std::string_view op) {
+  std::string folder = runtime::cache_directory();
+  require<Unsupported>(!folder.empty(), "{}: the cache is off; set WARPLOOM_CACHE_DIR", op);
+  return folder;
+}
+
+bool belongs_in_cache(std::string_view name, std::string_view contents) {
+  const std::vector<std::string_view> parts = split(name, "/");
+  if (parts.size() != 2 || name != fmt::format("{}/{}", parts[0], parts[1])) return false;
+  return parts[0] == "kernels"
+             ? runtime::is_cache_entry(parts[1], contents)
+             : parts[0] == "tuning" && fs::path(parts[1]).filename() == parts[1] && has_tuning_name(parts[1]);
+}
+
 }  // namespace
+
+std::int64_t added::export_cache(const std::string& path) {
+  folder_for("export_cache");
+  NamedArrays files;
+  for (const auto& [folder, paths] :
+       {std::pair("kernels/", runtime::cached_kernel_files()), {"tuning/", tuning_files()}}) {
+    for (const std::string& each : paths) {
+      if (fs::path(each).extension() == ".part") continue;
+      const InputFile file(each, "export_cache: " + each);
+      const std::string bytes = file.text(0, file.size());
+      files[folder + fs::path(each).filename().string()] =
+          Array::from_bytes(std::as_bytes(std::span(bytes)), {file.size()}, uint8, "cpu");
+    }
+  }
+  save_dict(path, files, {{{format_key, format_version}}});
+  return std::ssize(files);
+}
+
+std::int64_t added::import_cache(const std::string& path) {
+  const fs::path folder = folder_for("import_cache");
+  const std::string version = load_metadata(path)[format_key];
+  require<FileError>(!version.empty(), "import_cache: {} is not an exported cache", path);
+  require<FileError>(version == format_version, "import_cache: {} has version {}, and this release reads {}", path,
+                     version, format_version);
+  std::map<fs::path, std::string> fresh;
+  for (const auto& [name, array] : load_dict(path, "cpu")) {
+    std::string bytes(array.nbytes(), '\0');
+    array.copy_to_host(std::as_writable_bytes(std::span(bytes)));
+    require<FileError>(belongs_in_cache(name, bytes), "import_cache: {} is damaged at '{}'", path, name);
+    std::error_code unreadable;
+    if (!fs::exists(folder / name, unreadable)) fresh[folder / name] = std::move(bytes);
+  }
+  for (const auto& [destination, bytes] : fresh) {
+    std::error_code reported_by_the_write;
+    fs::create_directories(destination.parent_path(), reported_by_the_write);
+    replace_file(destination.string(), bytes, false);
+  }
+  runtime::forget_tuning();
+  return std::ssize(fresh);
+}
 
 CacheInfo cache_info() {
   CacheInfo info{runtime::cache_directory()};

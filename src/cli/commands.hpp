@@ -80,8 +80,9 @@ void bench_device(const CommonOptions& common, const TrialOptions& options);
 void tune_device(const CommonOptions& common, const TrialOptions& options);
 
 struct CacheOptions {
-  /// "info" or "clear".
+  /// "info", "clear", "export" or "import".
   std::string action = "info";
+  std::string file;
   bool tuning = false;
 };
 void manage_cache(const CommonOptions& common, const CacheOptions& options);

@@ -70,10 +70,11 @@ class CommandLine {
         ->check(CLI::PositiveNumber);
     tune.add_flag("--dry-run", trial_.dry_run, "Show the winners, but do not store them");
 
-    CLI::App& cache =
-        add("cache", "Show or clear the compiled kernels and tuned plans on disk",
-            {"cache info", "cache clear", "cache clear --tuning"}, [this] { manage_cache(common_, cache_); });
-    cache.add_option("ACTION", cache_.action, "info (the default) or clear");
+    CLI::App& cache = add("cache", "Show, clear, export or import the compiled kernels and tuned plans on disk",
+                          {"cache info", "cache clear", "cache clear --tuning", "cache export app.kernels"},
+                          [this] { manage_cache(common_, cache_); });
+    cache.add_option("ACTION", cache_.action, "info (the default), clear, export or import");
+    cache.add_option("FILE", cache_.file, "To export to, or to import");
     cache.add_flag("--tuning", cache_.tuning, "Clear the tuned plans too");
   }
 

@@ -7,6 +7,7 @@
 #include "cli/problem.hpp"
 #include "core/require.hpp"
 #include "warploom/tune.hpp"
+#include "warploom/warm.hpp"
 
 namespace warploom::cli {
 namespace {
@@ -169,8 +170,12 @@ void tune_device(const CommonOptions& common, const TrialOptions& options) {
 }
 
 void manage_cache(const CommonOptions& common, const CacheOptions& options) {
-  require<UsageError>(options.action == "clear" || (options.action == "info" && !options.tuning),
-                      "cache: say info, clear or clear --tuning");
+  const bool takes_file = options.action == "export" || options.action == "import";
+  require<UsageError>(takes_file != options.file.empty() &&
+                          (options.action == "clear" || ((takes_file || options.action == "info") && !options.tuning)),
+                      "cache: say info, clear or clear --tuning, or export FILE or import FILE");
+  if (options.action == "export") export_cache(options.file);
+  if (options.action == "import") import_cache(options.file);
   if (options.action == "clear") clear_kernel_cache();
   if (options.tuning) clear_tuning();
   const CacheInfo info = cache_info();

@@ -68,12 +68,16 @@ class Storage {
  public:
   Storage(Context& context, std::int64_t bytes);
   Storage(Context& context, Allocation borrowed, std::function<void()> deleter, bool read_only);
+  /// The memory of another, which a capture lends to its temporaries in turn.
+  explicit Storage(std::shared_ptr<Storage> lender);
   ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
   const Allocation& allocation() const { return allocation_; }
   bool is_read_only() const { return read_only_; }
+  /// Takes memory of its own in place of a lender's, which replays would overwrite. No launch may have used it yet.
+  void stop_sharing();
 
   /// Set by whoever borrowed the memory, if its owner has to hear of each use (runtime/access.hpp). It may throw.
   std::function<void(bool writes)> before_use;
@@ -84,6 +88,7 @@ class Storage {
   Context& context_;
   Allocation allocation_;
   std::function<void()> deleter_;
+  std::shared_ptr<Storage> lender_;
   bool is_borrowed_ = false;
   bool read_only_ = false;
 };

@@ -23,15 +23,19 @@ constexpr std::uintmax_t size_limit = std::uintmax_t{512} << 20;
 std::string hex(const Fingerprint& hash) { return fmt::format("{:016x}{:016x}", hash[0], hash[1]); }
 
 /// An entry is its binary's fingerprint in hex, then the binary.
+constexpr std::size_t header = 32;
+
+bool is_whole(std::string_view entry) {
+  return entry.size() >= header && entry.starts_with(hex(fingerprint(entry.substr(header))));
+}
+
 std::optional<std::string> read_entry(const fs::path& path) {
-  constexpr std::size_t header = 32;
   std::error_code error;
   const std::uintmax_t size = fs::file_size(path, error);
   if (error || size > size_limit) return std::nullopt;
   std::string bytes(size, '\0');
   std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
-  if (bytes.size() < header || !bytes.starts_with(hex(fingerprint(std::string_view(bytes).substr(header)))))
-    return std::nullopt;
+  if (!is_whole(bytes)) return std::nullopt;
   return bytes.substr(header);
 }
 
@@ -99,6 +103,10 @@ std::vector<std::string> cached_kernel_files() {
     if (has_entry_name(file) && is_ours(file.path())) paths.push_back(file.path());
   }
   return paths;
+}
+
+bool is_cache_entry(std::string_view name, std::string_view contents) {
+  return name.size() == 32 && is_hex(name) && is_whole(contents);
 }
 
 std::string cached_binary(std::initializer_list<std::string_view> key, const std::function<std::string()>& build) {

@@ -16,5 +16,7 @@ std::string cached_binary(std::initializer_list<std::string_view> key, const std
 
 /// The files that `cached_binary` wrote. The folder may hold a user's own as well.
 std::vector<std::string> cached_kernel_files();
+/// Whether a file of this name and these contents would be one of those.
+bool is_cache_entry(std::string_view name, std::string_view contents);
 
 }  // namespace warploom::runtime

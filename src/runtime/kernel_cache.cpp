@@ -8,59 +8,15 @@
 #include "lang/trace.hpp"
 
 namespace warploom::runtime {
+namespace {
 
-std::shared_ptr<const CompiledKernel> KernelCache::get(const kernel::AnyKernel& kernel, const void* spec) {
-  const Key key{kernel.identity(), kernel.less(), spec};
-  std::unique_lock lock(mutex_);
-  while (true) {
-    if (const auto found = entries_.find(key); found != entries_.end()) {
-      found->second.last_used = ++clock_;
-      return found->second.compiled;
-    }
-    if (!compiling_.contains(key)) return add(key, kernel, lock);
-    compiled_.wait(lock);
-  }
-}
-
-/// Compiles unlocked, so that other threads keep launching. Those that want the same kernel wait.
-std::shared_ptr<const CompiledKernel> KernelCache::add(const Key& key, const kernel::AnyKernel& kernel,
-                                                       std::unique_lock<std::mutex>& lock) {
-  const auto claim = compiling_.insert(key).first;
-  const auto end_claim = [&] {
-    lock.lock();
-    compiling_.erase(claim);
-    compiled_.notify_all();
-  };
-  lock.unlock();
-  Entry entry;
-  try {
-    entry = {kernel.clone(key.spec), compile(kernel, key.spec)};
-  } catch (...) {
-    end_claim();
-    throw;
-  }
-  end_claim();
-
-  Entry evicted;
-  if (entries_.size() >= capacity) {
-    const auto older = [](const auto& a, const auto& b) { return a.second.last_used < b.second.last_used; };
-    evicted = std::move(entries_.extract(std::min_element(entries_.begin(), entries_.end(), older)).mapped());
-  }
-  entry.last_used = ++clock_;
-  entries_.emplace(Key{key.identity, key.less, entry.spec.get()}, entry);
-  // Unloading the evicted kernel may wait for the device.
-  lock.unlock();
-  return entry.compiled;
-}
-
-std::shared_ptr<const CompiledKernel> KernelCache::compile(const kernel::AnyKernel& kernel, const void* spec) {
-  const auto start = std::chrono::steady_clock::now();
-  const lang::TracedKernel traced = lang::trace_kernel(kernel.name(), driver_->info(), [&] { kernel.trace(spec); });
+std::shared_ptr<const CompiledKernel> compile(Driver& driver, const lang::TracedKernel& traced,
+                                              std::chrono::steady_clock::time_point start) {
   const ir::Kernel& code = traced.code;
 
   auto compiled = std::make_shared<CompiledKernel>();
   compiled->name = code.name;
-  compiled->program = driver_->compile(code);
+  compiled->program = driver.compile(code);
   compiled->cluster_size = code.cluster_size;
   compiled->follows_pointers = std::any_of(code.memories.begin(), code.memories.end(),
                                            [](const ir::Memory& memory) { return memory.space == ir::Space::pointer; });
@@ -76,9 +32,75 @@ std::shared_ptr<const CompiledKernel> KernelCache::compile(const kernel::AnyKern
 
   if (logging()) {
     const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
-    log_line(fmt::format("compiled {} for {} in {:.1f} ms", code.name, driver_->info().name, elapsed.count()));
+    log_line(fmt::format("compiled {} for {} in {:.1f} ms", code.name, driver.info().name, elapsed.count()));
   }
   return compiled;
+}
+
+}  // namespace
+
+std::shared_ptr<const CompiledKernel> KernelCache::get(const kernel::AnyKernel& kernel, const void* spec) {
+  const Key key{kernel.identity(), kernel.less(), spec};
+  std::unique_lock lock(mutex_);
+  while (true) {
+    if (const auto found = entries_.find(key); found != entries_.end()) {
+      found->second.last_used = ++clock_;
+      return found->second.compiled;
+    }
+    if (!compiling_.contains(key)) return claim(key, kernel, lock)();
+    compiled_.wait(lock);
+  }
+}
+
+std::function<void()> KernelCache::start(const kernel::AnyKernel& kernel, const void* spec) {
+  const Key key{kernel.identity(), kernel.less(), spec};
+  std::unique_lock lock(mutex_);
+  if (entries_.contains(key) || compiling_.contains(key)) return {};
+  return claim(key, kernel, lock);
+}
+
+/// The work is done unlocked, so that other threads keep launching. Those that want the same kernel wait.
+KernelCache::Compile KernelCache::claim(const Key& key, const kernel::AnyKernel& kernel,
+                                        std::unique_lock<std::mutex>& lock) {
+  const std::shared_ptr<const void> spec = kernel.clone(key.spec);
+  const Key own{key.identity, key.less, spec.get()};
+  compiling_.insert(own);
+  lock.unlock();
+  const auto start = std::chrono::steady_clock::now();
+  std::shared_ptr<const lang::TracedKernel> traced;
+  try {
+    traced = std::make_shared<lang::TracedKernel>(
+        lang::trace_kernel(kernel.name(), driver_->info(), [&] { kernel.trace(key.spec); }));
+  } catch (...) {
+    end_claim(own, {});
+    throw;
+  }
+  return [this, own, spec, traced, start] {
+    Entry entry{spec};
+    try {
+      entry.compiled = compile(*driver_, *traced, start);
+    } catch (...) {
+      end_claim(own, {});
+      throw;
+    }
+    end_claim(own, entry);
+    return entry.compiled;
+  };
+}
+
+void KernelCache::end_claim(const Key& key, Entry entry) {
+  // Before the lock, since unloading a kernel may wait for the device.
+  Entry evicted;
+  const std::lock_guard lock(mutex_);
+  compiling_.erase(key);
+  compiled_.notify_all();
+  if (entry.compiled == nullptr) return;
+  if (entries_.size() >= capacity) {
+    const auto older = [](const auto& a, const auto& b) { return a.second.last_used < b.second.last_used; };
+    evicted = std::move(entries_.extract(std::min_element(entries_.begin(), entries_.end(), older)).mapped());
+  }
+  entry.last_used = ++clock_;
+  entries_.emplace(key, std::move(entry));
 }
 
 }  // namespace warploom::runtime

@@ -36,6 +36,9 @@ class KernelCache {
   explicit KernelCache(Driver& driver) : driver_(&driver) {}
   void set_driver(Driver& driver) { driver_ = &driver; }
   std::shared_ptr<const CompiledKernel> get(const kernel::AnyKernel& kernel, const void* spec);
+  /// Traces the kernel, and returns the rest of compiling it, which some thread must then run: until that ends, `get`
+  /// waits for it. Empty if the kernel is compiled or under way.
+  std::function<void()> start(const kernel::AnyKernel& kernel, const void* spec);
 
  private:
   struct Key {
@@ -52,9 +55,12 @@ class KernelCache {
     std::uint64_t last_used = 0;
   };
 
-  std::shared_ptr<const CompiledKernel> add(const Key& key, const kernel::AnyKernel& kernel,
-                                            std::unique_lock<std::mutex>& lock);
-  std::shared_ptr<const CompiledKernel> compile(const kernel::AnyKernel& kernel, const void* spec);
+  using Compile = std::function<std::shared_ptr<const CompiledKernel>()>;
+
+  /// Claims the key, unlocks and traces.
+  Compile claim(const Key& key, const kernel::AnyKernel& kernel, std::unique_lock<std::mutex>& lock);
+  /// Adds the entry, if it has a kernel.
+  void end_claim(const Key& key, Entry entry);
 
   Driver* driver_;
   std::mutex mutex_;

@@ -11,6 +11,7 @@
 #include "runtime/planned_launch.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/view.hpp"
+#include "runtime/warming.hpp"
 
 namespace warploom {
 namespace {
@@ -34,6 +35,12 @@ void kernel::AnyKernel::launch(Device device, const void* spec, std::int64_t wor
   require<Unsupported>(workgroups > 0 && workgroups <= std::numeric_limits<std::int32_t>::max(),
                        "{}: a launch has up to 2^31 - 1 workgroups; got {}", name_, workgroups);
   runtime::Context& context = device.context();
+  runtime::Recording* const recording = runtime::Recording::current();
+  if (recording != nullptr && recording->warming() != nullptr) {
+    if (std::function<void()> compile = context.kernels().start(*this, spec))
+      recording->warming()->add(std::move(compile));
+    return;
+  }
   const std::shared_ptr<const runtime::CompiledKernel> compiled = context.kernels().get(*this, spec);
   require(workgroups % compiled->cluster_size == 0, "{}: {} workgroups do not make whole clusters of {}", name_,
           workgroups, compiled->cluster_size);
@@ -49,9 +56,8 @@ void kernel::AnyKernel::launch(Device device, const void* spec, std::int64_t wor
     plan->launches.push_back(describe(*this, spec, device, workgroups));
     plan->launches.back().arguments = runtime::planned_arguments(*compiled, arguments);
   }
-  if (runtime::Recording* recording = runtime::Recording::current()) {
+  if (recording != nullptr)
     return recording->add_launch(context, compiled, workgroups, std::move(binder.bound()), arguments);
-  }
   context.driver().launch(*compiled->program, workgroups, binder.bound());
 }
 

@@ -15,6 +15,9 @@ namespace {
 
 thread_local Recording* current_recording = nullptr;
 
+/// Smaller arrays keep their own memory: sharing it would order launches that are short enough to run side by side.
+constexpr std::int64_t least_reused_bytes = 128 << 10;
+
 std::function<void()> join_launches(Context& context, std::vector<RecordedLaunch> launches) {
   if (auto* builder = dynamic_cast<GraphBuilder*>(&context.driver())) {
     if (std::function<void()> graph = builder->build_graph(launches)) {
@@ -34,21 +37,39 @@ std::function<void()> join_launches(Context& context, std::vector<RecordedLaunch
 
 Recording* Recording::current() { return current_recording; }
 
-std::shared_ptr<const Recording> Recording::make(const std::function<void()>& calls) {
+std::shared_ptr<const Recording> Recording::make(const std::function<void()>& calls, Warming* warming) {
   const auto recording = std::make_shared<Recording>();
+  recording->warming_ = warming;
   const PausedRecording outer;
   current_recording = recording.get();
   calls();
   current_recording = nullptr;
-  recording->build_steps();
+  if (warming == nullptr) recording->build_steps();
   return recording;
+}
+
+std::shared_ptr<Storage> Recording::allocate(Context& context, std::int64_t bytes) {
+  if (bytes < least_reused_bytes) return std::make_shared<Storage>(context, bytes);
+  auto block = std::find_if(blocks_.lower_bound(bytes), blocks_.upper_bound(2 * bytes), [&](const auto& sized) {
+    return sized.second.context == &context && sized.second.tenant.use_count() <= 1;
+  });
+  if (block == blocks_.upper_bound(2 * bytes)) {
+    const auto owner = std::make_shared<Storage>(context, bytes);
+    block = blocks_.emplace(owner->allocation().bytes, Block{&context, owner});
+  }
+  auto tenant = std::make_shared<Storage>(block->second.owner);
+  block->second.tenant = tenant;
+  return tenant;
 }
 
 void Recording::add_launch(Context& context, const std::shared_ptr<const CompiledKernel>& kernel,
                            std::int64_t workgroups, std::vector<BoundArgument> bound,
                            const kernel::Arguments& arguments) {
   keep(kernel);
-  keep(std::make_shared<kernel::Arguments>(arguments));
+  for (const kernel::Argument& argument : arguments) {
+    if (argument.descriptor != nullptr) keep(argument.descriptor);
+    if (argument.array.defined() && !allocated_.contains(argument.array.view().storage)) keep(argument.array);
+  }
   Footprint footprint{.is_unknown = kernel->follows_pointers};
   for (std::size_t i = 0; i < bound.size(); ++i) {
     const BoundArgument& argument = bound[i];
@@ -65,6 +86,7 @@ void Recording::add_launch(Context& context, const std::shared_ptr<const Compile
 }
 
 void Recording::add_host_launch(const std::function<void()>& work) {
+  if (warming_ != nullptr) return;
   events_.emplace_back(work);
   has_host_launch_ = true;
   ++launch_count_;

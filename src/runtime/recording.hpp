@@ -15,6 +15,7 @@ namespace warploom::runtime {
 
 struct CompiledKernel;
 class Storage;
+class Warming;
 
 struct RecordedLaunch {
   Program* program = nullptr;
@@ -39,7 +40,12 @@ class Recording {
  public:
   /// The one that this thread is making, or null.
   static Recording* current();
-  static std::shared_ptr<const Recording> make(const std::function<void()>& calls);
+  /// With `warming`, launches are only compiled, and nothing can be replayed.
+  static std::shared_ptr<const Recording> make(const std::function<void()>& calls, Warming* warming = nullptr);
+  Warming* warming() const { return warming_; }
+
+  /// Memory for a new array, which may be that of an earlier one that the function has let go of.
+  std::shared_ptr<Storage> allocate(Context& context, std::int64_t bytes);
 
   void add_launch(Context& context, const std::shared_ptr<const CompiledKernel>& kernel, std::int64_t workgroups,
                   std::vector<BoundArgument> bound, const kernel::Arguments& arguments);
@@ -71,10 +77,18 @@ class Recording {
     Array destination;
     std::vector<std::byte> bytes;
   };
+  /// Memory that arrays take in turn. The latest is in `allocated_`.
+  struct Block {
+    Context* context;
+    std::shared_ptr<Storage> owner;
+    std::weak_ptr<Storage> tenant;
+  };
   using Step = std::function<void()>;
 
   void build_steps();
 
+  Warming* warming_ = nullptr;
+  std::multimap<std::int64_t, Block> blocks_;
   std::vector<std::variant<DeviceLaunch, Upload, Step>> events_;
   std::vector<const Allocation*> written_;
   std::set<std::shared_ptr<Storage>> allocated_;

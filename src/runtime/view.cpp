@@ -48,11 +48,13 @@ std::intptr_t base_address(const View& view) {
 
 Array empty_strided(const Shape& shape, const Strides& strides, DType dtype, Device device) {
   std::shared_ptr<View> view = make_view(device.context(), dtype, shape, strides, 0);
-  view->storage = std::make_shared<Storage>(device.context(), view->end);
   if (Recording* recording = Recording::current()) {
+    view->storage = recording->allocate(device.context(), view->end);
     view->storage->unwritten_bytes = view->end;
     // This also keeps it: handed out again, the memory could be given values that a replay would overwrite.
     recording->add_allocation(view->storage);
+  } else {
+    view->storage = std::make_shared<Storage>(device.context(), view->end);
   }
   return Array(std::move(view));
 }
@@ -142,9 +144,12 @@ void upload(const Array& destination, std::span<const std::byte> bytes) {
          "upload takes a whole contiguous array");
   if (bytes.empty()) return;
   note_use(*view.storage, true);
+  Recording* const recording = Recording::current();
+  if (recording != nullptr && view.storage->unwritten_bytes != 0 && !recording->writes(*view.storage))
+    view.storage->stop_sharing();
   view.context->driver().upload(view.storage->allocation(), view.offset, bytes);
   view.storage->unwritten_bytes = 0;
-  if (Recording* recording = Recording::current()) recording->add_upload(destination, bytes);
+  if (recording != nullptr) recording->add_upload(destination, bytes);
 }
 
 void download(const Array& source, std::span<std::byte> bytes) {

@@ -1,3 +1,4 @@
+import functools
 import gc
 from pathlib import Path
 
@@ -175,3 +176,25 @@ def test_a_capture_exports_only_what_has_its_values():
     for make in (lambda: x + x, lambda: x.__iadd__(1)):
         with pytest.raises(wl.Unsupported, match="cannot hand another library"):
             wl.capture(lambda make=make: np.from_dlpack(make()))
+
+
+def layers(x, table):
+    for _ in range(20):
+        x = wl.tanh(x + wl.asarray(table)) * 0.5 + wl.flip(x, 0)
+    return x
+
+
+def test_a_graph_reuses_its_temporaries(device):
+    x, table = wl.random.normal((200, 300), seed=0), [[1.0] * 300] * 200
+    chain = lambda: functools.reduce(lambda y, _: wl.sin(y) + wl.flip(y, 0), range(30), x)
+    before = wl.memory_stats().in_use
+    graph = wl.capture(chain)
+    assert wl.memory_stats().in_use - before < 4 * x.nbytes
+    assert_array_equal(graph().numpy(), chain().numpy())
+
+    # What is uploaded, or still held, must not share memory with anything.
+    held = []
+    graph = wl.capture(lambda: held.append(x * 2 + 1) or layers(x, table))
+    for _ in range(2):
+        assert_array_equal(graph().numpy(), layers(x, table).numpy())
+        assert_array_equal(held[0].numpy(), (x * 2 + 1).numpy())

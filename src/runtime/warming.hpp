@@ -1,0 +1,33 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace warploom::runtime {
+
+/// The threads on which `warm` compiles. They start as work comes, since the caller may need a kernel meanwhile.
+class Warming {
+ public:
+  ~Warming();
+  void add(std::function<void()> compile);
+  /// Waits for all, and throws the first error.
+  void finish();
+
+ private:
+  void work();
+  void join();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> queue_;
+  bool is_closed_ = false;
+  std::exception_ptr error_;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace warploom::runtime
