@@ -2,7 +2,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: help setup build build-all run test test-full sanitize bench fuzz lint format pack clean
+.PHONY: help setup build build-all run test test-full sanitize bench fuzz lint format pack wheel cross clean
 
 ENV := . tools/env.sh &&
 PYTHON := $(ENV) "$$WARPLOOM_PYTHON"
@@ -61,6 +61,12 @@ format: ## Format the C++ and Python sources
 
 pack: build-all ## Pack the build for a machine with no network
 	@tools/pack
+
+wheel: ## Build a manylinux wheel in dist/, for Python 3.12 and later
+	@tools/wheel $(ARGS)
+
+cross: ## Build for TARGET=aarch64, windows or macos, and run the C++ tests under qemu or Wine
+	@tools/cross "$(TARGET)" $(ARGS)
 
 clean: ## Remove the build
 	rm -rf build build-*/ dist

@@ -7,6 +7,7 @@ from pathlib import Path
 
 LAYERS = ["core", "ir", "lang", "print", "runtime", "backends", "blocks", "io", "dist", "ops", "api", "c", "cli"]
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+HOST_HEADER = re.compile(r"\s*#\s*include\s*<(sys/.*|unistd|dlfcn|fcntl|pthread|sched|windows|io)\.h>")
 
 
 def fault(own: str, included: str) -> str | None:
@@ -35,6 +36,8 @@ def faults(root: Path) -> Iterator[str]:
         for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
             if (match := INCLUDE.match(line)) and (problem := fault(own, match[1])):
                 yield f"{name}:{number}: {match[1]}: {problem}"
+            if HOST_HEADER.match(line) and not name.is_relative_to("src/core/host"):
+                yield f"{name}:{number}: only src/core/host includes the operating system's headers"
 
 
 if __name__ == "__main__":

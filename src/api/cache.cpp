@@ -1,10 +1,9 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 
 #include "api/backends.hpp"
 #include "core/files.hpp"
+#include "core/host/paths.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "runtime/disk_cache.hpp"
@@ -22,15 +21,17 @@ namespace fs = std::filesystem;
 void remove_files(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
     std::error_code error;
-    fs::remove(path, error);
+    fs::remove(host::to_path(path), error);
     require<FileError>(!error, "{} cannot be removed: {}", path, error.message());
   }
-  if (!paths.empty()) rmdir(fs::path(paths.front()).parent_path().c_str());
+  if (paths.empty()) return;
+  const fs::path folder = host::to_path(paths.front()).parent_path();
+  if (std::error_code holds_more; !fs::is_symlink(folder, holds_more)) fs::remove(folder, holds_more);
 }
 
 /// A back end's name, then a hash of the device. The contents are no test, since a damaged file must be removable.
 bool has_tuning_name(const fs::path& path) {
-  const std::string stem = path.stem();
+  const std::string stem = host::to_text(path.stem());
   const std::size_t dash = stem.find('-');
   const auto is_named = [&](const runtime::Backend& backend) { return backend.name == stem.substr(0, dash); };
   return path.extension() == ".json" && stem.size() == dash + 17 && is_hex(stem.substr(dash + 1)) &&
@@ -40,8 +41,8 @@ bool has_tuning_name(const fs::path& path) {
 std::vector<std::string> tuning_files() {
   std::vector<std::string> paths;
   std::error_code absent;
-  for (const fs::directory_entry& file : fs::directory_iterator(runtime::tuning_directory(), absent)) {
-    if (file.is_regular_file(absent) && has_tuning_name(file.path())) paths.push_back(file.path());
+  for (const fs::directory_entry& file : fs::directory_iterator(host::to_path(runtime::tuning_directory()), absent)) {
+    if (file.is_regular_file(absent) && has_tuning_name(file.path())) paths.push_back(host::to_text(file.path()));
   }
   std::ranges::sort(paths);
   return paths;
@@ -60,9 +61,9 @@ std::string folder_for(std::string_view op) {
 bool belongs_in_cache(std::string_view name, std::string_view contents) {
   const std::vector<std::string_view> parts = split(name, "/");
   if (parts.size() != 2 || name != fmt::format("{}/{}", parts[0], parts[1])) return false;
-  return parts[0] == "kernels"
-             ? runtime::is_cache_entry(parts[1], contents)
-             : parts[0] == "tuning" && fs::path(parts[1]).filename() == parts[1] && has_tuning_name(parts[1]);
+  return parts[0] == "kernels" ? runtime::is_cache_entry(parts[1], contents)
+                               : parts[0] == "tuning" && !host::to_path(parts[1]).has_parent_path() &&
+                                     has_tuning_name(host::to_path(parts[1]));
 }
 
 }  // namespace
@@ -73,10 +74,10 @@ std::int64_t added::export_cache(const std::string& path) {
   for (const auto& [folder, paths] :
        {std::pair("kernels/", runtime::cached_kernel_files()), {"tuning/", tuning_files()}}) {
     for (const std::string& each : paths) {
-      if (fs::path(each).extension() == ".part") continue;
+      if (each.ends_with(".part")) continue;
       const InputFile file(each, "export_cache: " + each);
       const std::string bytes = file.text(0, file.size());
-      files[folder + fs::path(each).filename().string()] =
+      files[folder + host::to_text(host::to_path(each).filename())] =
           Array::from_bytes(std::as_bytes(std::span(bytes)), {file.size()}, uint8, "cpu");
     }
   }
@@ -85,7 +86,7 @@ std::int64_t added::export_cache(const std::string& path) {
 }
 
 std::int64_t added::import_cache(const std::string& path) {
-  const fs::path folder = folder_for("import_cache");
+  const fs::path folder = host::to_path(folder_for("import_cache"));
   const std::string version = load_metadata(path)[format_key];
   require<FileError>(!version.empty(), "import_cache: {} is not an exported cache", path);
   require<FileError>(version == format_version, "import_cache: {} has version {}, and this release reads {}", path,
@@ -101,7 +102,7 @@ std::int64_t added::import_cache(const std::string& path) {
   for (const auto& [destination, bytes] : fresh) {
     std::error_code reported_by_the_write;
     fs::create_directories(destination.parent_path(), reported_by_the_write);
-    replace_file(destination.string(), bytes, false);
+    replace_file(host::to_text(destination), bytes, false);
   }
   runtime::forget_tuning();
   return std::ssize(fresh);
@@ -111,7 +112,7 @@ CacheInfo cache_info() {
   CacheInfo info{runtime::cache_directory()};
   for (const std::string& path : runtime::cached_kernel_files()) {
     std::error_code evicted;
-    const std::uintmax_t bytes = fs::file_size(path, evicted);
+    const std::uintmax_t bytes = fs::file_size(host::to_path(path), evicted);
     if (evicted) continue;
     ++info.kernels;
     info.kernel_bytes += static_cast<std::int64_t>(bytes);

@@ -1,10 +1,9 @@
 // Finding devices by name, and the default one.
-#include <pthread.h>
-
 #include <algorithm>
 
 #include "api/backends.hpp"
 #include "backends/cpu/cpu.hpp"
+#include "core/host/system.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
@@ -42,7 +41,7 @@ void abandon_drivers(const Inventory& all) {
 
 Inventory& inventory() {
   static Inventory* const instance = [] {
-    pthread_atfork(nullptr, nullptr, [] {
+    host::call_in_forked_children([] {
       if (instance != nullptr) abandon_drivers(*instance);
     });
     return new Inventory;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstdlib>
-
+#include "core/host/system.hpp"
 #include "core/log.hpp"
 
 namespace warploom::backends {
@@ -9,7 +8,8 @@ namespace warploom::backends {
 /// Where there is no desktop, Mesa's Vulkan device selector prints errors while it looks for one. Only this turns it
 /// off.
 inline void silence_mesa_without_desktop() {
-  if (environment("XDG_RUNTIME_DIR").empty()) setenv("NODEVICE_SELECT", "1", 0);
+  if (environment("XDG_RUNTIME_DIR").empty() && !host::variable("NODEVICE_SELECT"))
+    host::set_variable("NODEVICE_SELECT", "1");
 }
 
 }  // namespace warploom::backends

@@ -5,4 +5,4 @@ target_include_directories(warploom_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(warploom_cli PRIVATE warploom fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS WARPLOOM_VERSION="${PROJECT_VERSION}")
 # The work is all in the library; optimising CLI11 and the JSON writer would triple the time to build them.
-target_compile_options(warploom_cli PRIVATE -O0)
+target_compile_options(warploom_cli PRIVATE ${WARPLOOM_NO_OPTIMIZATION})

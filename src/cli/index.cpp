@@ -4,6 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
 #include "cli/results.hpp"
+#include "core/host/paths.hpp"
 #include "core/require.hpp"
 #include "warploom/io.hpp"
 #include "warploom/search.hpp"
@@ -30,8 +31,9 @@ Index changed(const IndexRequest& request) {
   const Device host("cpu");
   if (request.action == "build") {
     std::error_code absent;
-    require<UsageError>(!std::filesystem::equivalent(request.index, request.input, absent),
-                        "index build: the index would replace its own rows, {}", request.input);
+    require<UsageError>(
+        !std::filesystem::equivalent(host::to_path(request.index), host::to_path(request.input), absent),
+        "index build: the index would replace its own rows, {}", request.input);
     return Index(read(request.input, host), {.metric = request.metric, .ids = read(request.ids, host)});
   }
   Index index = open(request.index, host);

@@ -1,11 +1,11 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
 #include <functional>
 
 #include "cli/commands.hpp"
 #include "cli/spelling.hpp"
+#include "core/host/system.hpp"
 #include "core/text.hpp"
 #include "warploom/device.hpp"
 #include "warploom/error.hpp"
@@ -78,9 +78,9 @@ class CommandLine {
     cache.add_flag("--tuning", cache_.tuning, "Clear the tuned plans too");
   }
 
-  int run(int count, char** arguments) {
+  int run(const std::vector<std::string>& arguments) {
     try {
-      std::vector<std::string> words = in_usual_form({arguments + 1, arguments + count});
+      std::vector<std::string> words = in_usual_form(arguments);
       std::ranges::reverse(words);  // as CLI11 takes them
       app_.parse(words);
     } catch (const CLI::ParseError& error) {
@@ -213,9 +213,8 @@ int report(const std::exception& error, int status) {
 
 int main(int count, char** arguments) {
   using namespace warploom::cli;
-  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes then gives a message, and leaves nothing behind
   try {
-    return CommandLine().run(count, arguments);
+    return CommandLine().run(warploom::host::start_command(count, arguments));
   } catch (const UsageError& error) {
     return report(error, usage_status);
   } catch (const warploom::KernelNotFound& error) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cli/output.hpp"
+#include "core/host/paths.hpp"
 #include "core/require.hpp"
 #include "io/formats.hpp"
 #include "io/npy.hpp"
@@ -28,7 +29,8 @@ ResultFiles::ResultFiles(std::string op, std::vector<std::string> names, std::ve
     io::warn_if_misnamed(op_, path, io::Format::npy);
     const StagedFile trial(path);
     require<UsageError>(
-        targets.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(trial.target()))).second,
+        targets.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(host::to_path(trial.target()))))
+            .second,
         "{}: two results would go to {}", op_, path);
   }
 }

@@ -65,8 +65,6 @@ class StagedFile {
   void commit();
 
  private:
-  void check(bool succeeded) const;
-
   std::string path_, target_, temporary_;
   bool durable_;
   int descriptor_ = -1;

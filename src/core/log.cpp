@@ -3,16 +3,13 @@
 #include <fmt/core.h>
 
 #include <cstdio>
-#include <cstdlib>
 
+#include "core/host/system.hpp"
 #include "core/switches.hpp"
 
 namespace warploom {
 
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
+std::string environment(const char* name) { return host::variable(name).value_or(""); }
 
 bool logging() {
   static const bool is_on = is_switched_on("WARPLOOM_LOG");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/overflow.hpp"
 #include "core/require.hpp"
 
 namespace warploom {
@@ -47,7 +48,7 @@ std::int64_t element_count(std::string_view op, const Shape& shape) {
     require(length >= 0, "{}: shape {} has a negative length", op, shape);
     is_empty |= length == 0;
     // Lengths beside a 0 still multiply into the strides.
-    const bool overflows = __builtin_mul_overflow(count, std::max<std::int64_t>(length, 1), &count);
+    const bool overflows = !try_multiply(count, std::max<std::int64_t>(length, 1));
     require(!overflows && count <= limit, "{}: the size of shape {} overflows; the limit is 2^58 elements", op, shape);
   }
   return is_empty ? 0 : count;

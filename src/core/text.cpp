@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/host/system.hpp"
+
 namespace warploom {
 namespace {
 
@@ -70,6 +72,12 @@ std::size_t edit_distance(std::string_view typed, std::string_view known) {
     }
   }
   return row.back();
+}
+
+template <>
+std::optional<double> parse_number(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  return host::parse_real(text);
 }
 
 std::optional<std::vector<std::int64_t>> parse_integers(std::string_view text) {

@@ -30,6 +30,8 @@ std::optional<T> parse_number(std::string_view text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
+template <>
+std::optional<double> parse_number(std::string_view text);
 
 /// "3x4", "3,4", "(3, 4)", "[3 4]" and their like. Refuses what may be one number in groups of digits: "1,024".
 std::optional<std::vector<std::int64_t>> parse_integers(std::string_view text);

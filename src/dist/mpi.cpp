@@ -4,31 +4,22 @@
 #include <cmath>
 #include <map>
 
+#include "core/log.hpp"
 #include "core/require.hpp"
-#include "core/shared_library.hpp"
+#include "dist/mpi_abi.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom::dist {
 namespace {
 
-// Open MPI's ABI, from 3.0 on: a handle is a pointer, and a predefined one is the address of an exported object.
-using Handle = void*;
+using Handle = MpiAbi::Handle;
 using UserFunction = void(void* in, void* in_out, int* count, Handle* type);
 constexpr int thread_serialized = 2;
-constexpr int comm_type_shared = 0;
-constexpr int max_error_string = 256;
-void* const in_place = reinterpret_cast<void*>(1);
+/// The longest of any implementation.
+constexpr int max_error_string = 1024;
 
 /// MPI counts in int.
 constexpr std::size_t max_message_bytes = std::size_t{1} << 30;
-
-SharedLibrary load_mpi() {
-  try {
-    return SharedLibrary({"libmpi.so.40", "libmpi.40.dylib"});
-  } catch (const Unsupported& error) {
-    fail<Unsupported>("dist.init: Open MPI cannot be loaded ({}); install it, on Debian as openmpi-bin", error.what());
-  }
-}
 
 /// MPI's own minimum and maximum depend on the order of a NaN, or of zeros of both signs, so ranks could differ.
 template <class Real, bool largest>
@@ -81,14 +72,11 @@ void for_each_message(std::span<std::byte> bytes, const Visitor& visit) {
 
 }  // namespace
 
-struct Mpi::Api {
-  SharedLibrary library = load_mpi();
+struct Mpi::Api : MpiAbi {
   Handle byte = predefined("byte");
   std::map<UserFunction*, Handle> user_operations;
 
-  Handle predefined(std::string_view name) const { return library.address(fmt::format("ompi_mpi_{}", name).c_str()); }
-
-  /// The arguments have exactly the types of the function's parameters.
+  /// The arguments are passed just as the function's parameters are.
   template <class... Arguments>
   void call(const char* name, Arguments... arguments) const {
     const int status = reinterpret_cast<int (*)(Arguments...)>(library.address(name))(arguments...);
@@ -129,8 +117,14 @@ Mpi::Mpi() : api_(std::make_unique<Api>()) {
   api_->call("MPI_Comm_set_errhandler", communicator_, api_->predefined("errors_return"));
   api_->call("MPI_Comm_rank", communicator_, &rank_);
   api_->call("MPI_Comm_size", communicator_, &size_);
+  // Under a launcher that it cannot talk to, each process would go on alone and say nothing.
+  const std::string launched = environment("PMI_SIZE");
+  require<Unsupported>(launched.empty() || launched == std::to_string(size_),
+                       "dist.init: the launcher started {} processes, but {} sees {}; use that MPI's own launcher",
+                       launched, api_->library.name(), size_);
   Handle machine = nullptr;
-  api_->call("MPI_Comm_split_type", communicator_, comm_type_shared, rank_, api_->predefined("info_null"), &machine);
+  api_->call("MPI_Comm_split_type", communicator_, api_->comm_type_shared(), rank_, api_->predefined("info_null"),
+             &machine);
   api_->call("MPI_Comm_rank", machine, &local_rank_);
   api_->call("MPI_Comm_free", &machine);
 }
@@ -151,7 +145,7 @@ void Mpi::all_reduce(const Array& x, Reduction reduction) {
   const DType dtype = x.dtype();
   HostBytes host(x, true);
   for_each_message(host.bytes(), [&](void* data, int bytes) {
-    api_->call("MPI_Allreduce", in_place, data, bytes / itemsize(dtype), api_->datatype(dtype),
+    api_->call("MPI_Allreduce", api_->in_place(), data, bytes / itemsize(dtype), api_->datatype(dtype),
                api_->operation(reduction, dtype), communicator_);
   });
   if (reduction == Reduction::mean) (dtype == float32 ? divide_all<float> : divide_all<double>)(host.bytes(), size_);
@@ -181,7 +175,7 @@ void Mpi::all_gather_bytes(std::span<std::byte> all) {
     for (int root = 0; root < size_; ++root) broadcast_bytes(all.subspan(root * part, part), root);
     return;
   }
-  api_->call("MPI_Allgather", in_place, 0, api_->byte, static_cast<void*>(all.data()), static_cast<int>(part),
+  api_->call("MPI_Allgather", api_->in_place(), 0, api_->byte, static_cast<void*>(all.data()), static_cast<int>(part),
              api_->byte, communicator_);
 }
 

@@ -7,7 +7,7 @@
 
 namespace warploom::dist {
 
-/// Open MPI, loaded at run time, on a communicator of our own. Arrays that are not in host memory pass through it.
+/// MPI, loaded at run time, on a communicator of our own. Arrays that are not in host memory pass through it.
 class Mpi final : public Engine {
  public:
   /// Starts MPI unless the program has. Throws Unsupported if the library is absent.

@@ -1,11 +1,10 @@
 #include "dist/world.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <exception>
 
+#include "core/host/system.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/warning.hpp"
@@ -17,13 +16,13 @@ namespace {
 
 bool started_by_launcher() {
   if (!environment("OMPI_COMM_WORLD_SIZE").empty() || !environment("PMIX_RANK").empty()) return true;
+  if (const std::string size = environment("PMI_SIZE"); !size.empty() && size != "1") return true;
   // As a world of one, each of these processes would train alone and say nothing.
   const auto refuse = [](const char* launcher, const std::string& size) {
-    require<Unsupported>(size.empty() || size == "1", "dist.init: {} started these {} processes; use Open MPI's mpirun",
-                         launcher, size);
+    require<Unsupported>(size.empty() || size == "1", "dist.init: {} started these {} processes; use mpirun", launcher,
+                         size);
   };
-  refuse("another MPI's launcher", environment("PMI_SIZE"));
-  refuse("srun without --mpi=pmix", environment("SLURM_STEP_NUM_TASKS"));
+  refuse("srun without --mpi=pmix or --mpi=pmi2", environment("SLURM_STEP_NUM_TASKS"));
   if (!environment("TORCHELASTIC_RUN_ID").empty()) refuse("torchrun", environment("WORLD_SIZE"));
   return false;
 }
@@ -47,9 +46,9 @@ std::string_view differing_line(std::string_view text, std::string_view other) {
 template <void (World::*stop)()>
 void call_at_exit(World* world) {
   static World* const target = world;
-  static const pid_t process = getpid();
+  static const std::int64_t process = host::process_id();
   std::atexit([] {
-    if (getpid() != process) return;  // a forked child is no rank
+    if (host::process_id() != process) return;  // a forked child is no rank
     try {
       (target->*stop)();
     } catch (const Error& error) {

@@ -1,8 +1,8 @@
 #include "io/formats.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
+#include "core/host/paths.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "core/warning.hpp"
@@ -77,9 +77,7 @@ void require_format(const Input& file, Format expected) {
                           expected == Format::npy ? ".npy file, as numpy.save writes" : ".safetensors file"));
 }
 
-std::string extension_of(const std::string& path) {
-  return lower_case(std::filesystem::path(path).extension().string());
-}
+std::string extension_of(const std::string& path) { return lower_case(host::to_text(host::to_path(path).extension())); }
 
 void warn_if_misnamed(std::string_view op, const std::string& path, Format written) {
   const std::string extension = extension_of(path);

@@ -1,28 +1,29 @@
 #include "io/npz.hpp"
 
-#include <zip.h>
-
 #include <algorithm>
 
+#include "core/host/libraries.hpp"
 #include "core/require.hpp"
 #include "core/shared_library.hpp"
 #include "core/text.hpp"
+#include "io/libzip.hpp"
 #include "io/npy.hpp"
 
 namespace warploom::io {
 namespace {
 
-struct Libzip {
-  SharedLibrary library{{std::string("libzip.so.5"), std::string("libzip.so.4")}};
-  decltype(zip_open)* open = nullptr;
-  decltype(zip_discard)* discard = nullptr;
-  decltype(zip_get_num_entries)* get_num_entries = nullptr;
-  decltype(zip_stat_index)* stat_index = nullptr;
-  decltype(zip_strerror)* strerror = nullptr;
-  decltype(zip_fopen_index)* fopen_index = nullptr;
-  decltype(zip_fread)* fread = nullptr;
-  decltype(zip_fclose)* fclose = nullptr;
-  decltype(zip_file_strerror)* file_strerror = nullptr;
+SharedLibrary open_libzip() {
+  try {
+    return SharedLibrary(host::names_here({.gnu_linux = {"libzip.so.5", "libzip.so.4"},
+                                           .macos = {"libzip.5.dylib"},
+                                           .windows = {"zip.dll", "libzip.dll"}}));
+  } catch (const Unsupported& error) {
+    fail<Unsupported>("reading a .npz file needs libzip, which cannot be loaded: {}", error.what());
+  }
+}
+
+struct Libzip : zip::Functions {
+  SharedLibrary library = open_libzip();
 
   Libzip() {
     library.bind(open, "zip_open");
@@ -48,7 +49,7 @@ constexpr std::uint64_t greatest_deflate_ratio = 258 * 8 / 2;
 /// One file of an archive. Reading is quick only from front to back, since it may be compressed.
 class Member final : public Input {
  public:
-  Member(const Input& file, zip_t* archive, const zip_stat_t& entry)
+  Member(const Input& file, zip::Archive* archive, const zip::Entry& entry)
       : Input(fmt::format("{} has '{}', which", file.subject(), printable(entry.name))),
         archive_(archive),
         entry_(entry) {}
@@ -69,38 +70,38 @@ class Member final : public Input {
   void verify_checksum() const {
     skip_to(size());
     std::byte more{};
-    if (const zip_int64_t count = libzip().fread(stream_.get(), &more, 1); count != 0) refuse_as_damaged(count);
+    if (const std::int64_t count = libzip().fread(stream_.get(), &more, 1); count != 0) refuse_as_damaged(count);
   }
 
  private:
   void take(std::span<std::byte> bytes) const {
-    const zip_int64_t count = libzip().fread(stream_.get(), bytes.data(), bytes.size());
+    const std::int64_t count = libzip().fread(stream_.get(), bytes.data(), bytes.size());
     if (count != std::ssize(bytes)) refuse_as_damaged(count);
     position_ += std::ssize(bytes);
   }
 
   void skip_to(std::int64_t offset) const {
     for (std::byte skipped[4096]; position_ < offset;)
-      take(std::span(skipped).first(std::min(std::ssize(skipped), offset - position_)));
+      take(std::span(skipped).first(std::min<std::int64_t>(std::ssize(skipped), offset - position_)));
   }
 
-  [[noreturn]] void refuse_as_damaged(zip_int64_t count) const {
+  [[noreturn]] void refuse_as_damaged(std::int64_t count) const {
     refuse(
         fmt::format("is damaged: {}", count < 0 ? libzip().file_strerror(stream_.get()) : "its size is not as listed"));
   }
 
-  zip_t* archive_;
-  zip_stat_t entry_;
-  mutable std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> stream_{nullptr, libzip().fclose};
+  zip::Archive* archive_;
+  zip::Entry entry_;
+  mutable std::unique_ptr<zip::Stream, int (*)(zip::Stream*)> stream_{nullptr, libzip().fclose};
   mutable std::int64_t position_ = 0;
 };
 
 /// By the names of their arrays. Refuses sizes that the file cannot hold, so that none is allocated on trust.
-std::map<std::string, zip_stat_t> list_members(const Input& file, zip_t* archive) {
-  std::map<std::string, zip_stat_t> members;
+std::map<std::string, zip::Entry> list_members(const Input& file, zip::Archive* archive) {
+  std::map<std::string, zip::Entry> members;
   auto unclaimed = static_cast<std::uint64_t>(file.size());
-  for (zip_int64_t i = 0; i < libzip().get_num_entries(archive, 0); ++i) {
-    zip_stat_t entry;
+  for (std::int64_t i = 0; i < libzip().get_num_entries(archive, 0); ++i) {
+    zip::Entry entry;
     if (libzip().stat_index(archive, i, 0, &entry) != 0)
       file.refuse(fmt::format("is damaged: {}", libzip().strerror(archive)));
     std::string_view name = entry.name;
@@ -109,12 +110,12 @@ std::map<std::string, zip_stat_t> list_members(const Input& file, zip_t* archive
     if (name.ends_with("/data.pkl"))
       file.refuse("is from torch.save, whose pickles are never loaded; save its tensors as .safetensors");
     const Member member(file, archive, entry);
-    if (entry.comp_method != ZIP_CM_STORE && entry.comp_method != ZIP_CM_DEFLATE)
+    if (entry.method != zip::stored && entry.method != zip::deflated)
       member.refuse("is compressed by a method that NumPy does not use; zip it again with deflate");
-    const std::uint64_t ratio = entry.comp_method == ZIP_CM_STORE ? 1 : greatest_deflate_ratio;
-    if (entry.comp_size > unclaimed || entry.size > ratio * entry.comp_size)
+    const std::uint64_t ratio = entry.method == zip::stored ? 1 : greatest_deflate_ratio;
+    if (entry.compressed_size > unclaimed || entry.size > ratio * entry.compressed_size)
       member.refuse(fmt::format("claims {} bytes, more than the archive can hold", entry.size));
-    unclaimed -= entry.comp_size;
+    unclaimed -= entry.compressed_size;
     if (name.ends_with(".npy")) name.remove_suffix(4);
     if (!members.emplace(name, entry).second) file.refuse(fmt::format("has two arrays named '{}'", printable(name)));
   }
@@ -125,11 +126,11 @@ std::map<std::string, zip_stat_t> list_members(const Input& file, zip_t* archive
 
 NamedArrays read_npz(const std::string& path, const Input& file, OptionalDevice device, const LoadOptions& options) {
   int code = 0;
-  const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(libzip().open(path.c_str(), ZIP_RDONLY, &code),
-                                                         libzip().discard);
+  const std::unique_ptr<zip::Archive, void (*)(zip::Archive*)> archive(
+      libzip().open(path.c_str(), zip::read_only, &code), libzip().discard);
   if (archive == nullptr)
     file.refuse(fmt::format("is a zip archive that is cut off or damaged (libzip's error {})", code));
-  const std::map<std::string, zip_stat_t> members = list_members(file, archive.get());
+  const std::map<std::string, zip::Entry> members = list_members(file, archive.get());
   // Every header is checked before any array is allocated.
   for (const auto& [name, entry] : members) open_npy(std::make_unique<Member>(file, archive.get(), entry));
 

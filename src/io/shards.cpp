@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "core/host/paths.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "io/array_reader.hpp"
@@ -48,8 +49,8 @@ class IndexReader final : public json::json_sax_t {
   bool string(std::string& file) override {
     if (!in_map_ || depth_ != 2) return other();
     // Links are followed, since download caches keep each shard as a link to elsewhere.
-    const fs::path shard(file);
-    if (file.find('\0') != std::string::npos || shard.is_absolute() || std::ranges::count(shard, fs::path("..")) > 0)
+    const fs::path shard = host::to_path(file);
+    if (file.find('\0') != std::string::npos || shard.has_root_path() || std::ranges::count(shard, fs::path("..")) > 0)
       index_.refuse(fmt::format("puts '{}' in '{}', which is outside its folder", printable(name_), printable(file)));
     if (!names_.insert(name_).second) index_.refuse(fmt::format("names '{}' twice", printable(name_)));
     shards_[shard.lexically_normal()].push_back(name_);
@@ -94,11 +95,11 @@ NamedArrays read_shards(const std::string& path, const Input& index, OptionalDev
   // Every shard is checked before any array is allocated, and only one is open at a time.
   for (const bool loads : {false, true}) {
     for (const auto& [file, names] : shards) {
-      const SafetensorsReader shard("load_dict", fs::path(path).parent_path() / file);
+      const SafetensorsReader shard("load_dict", host::to_text(host::to_path(path).parent_path() / file));
       for (const std::string& name : names) {
         const auto entry = shard.entries().find(name);
         if (entry == shard.entries().end())
-          index.refuse(fmt::format("puts '{}' in {}, which lacks it", printable(name), printable(file.string())));
+          index.refuse(fmt::format("puts '{}' in {}, which lacks it", printable(name), printable(host::to_text(file))));
         SafetensorsEntry wanted = entry->second;
         wanted.type = loaded_type(wanted.type, options);
         if (loads) arrays[name] = shard.read(wanted, device);

@@ -9,6 +9,8 @@
 
 #include "core/files.hpp"
 #include "core/hash.hpp"
+#include "core/host/paths.hpp"
+#include "core/host/system.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
@@ -41,7 +43,7 @@ std::optional<std::string> read_entry(const fs::path& path) {
 
 /// Whether it has the name of an entry, or of one that a killed process was writing.
 bool has_entry_name(const fs::directory_entry& file) {
-  const std::string name = file.path().filename();
+  const std::string name = host::to_text(file.path().filename());
   const bool is_staged = name.size() == 46 && name[32] == '.' && is_hex(name.substr(33, 8)) && name.ends_with(".part");
   std::error_code gone;
   return (name.size() == 32 || is_staged) && is_hex(name.substr(0, 32)) &&
@@ -76,7 +78,7 @@ void write_entry(const fs::path& path, const std::string& binary) {
   static std::atomic<unsigned> written{0};
   try {
     fs::create_directories(path.parent_path());
-    replace_file(path.string(), hex(fingerprint(binary)) + binary, false);
+    replace_file(host::to_text(path), hex(fingerprint(binary)) + binary, false);
     // Listing the folder costs more than a write, so only every so often.
     if (written++ % 256 == 0) evict_oldest(path.parent_path());
   } catch (const std::runtime_error& error) {
@@ -89,9 +91,9 @@ void write_entry(const fs::path& path, const std::string& binary) {
 std::string cache_directory() {
   if (const std::string chosen = environment("WARPLOOM_CACHE_DIR"); !chosen.empty())
     return parse_switch(chosen) == false ? "" : chosen;
-  if (const std::string caches = environment("XDG_CACHE_HOME"); !caches.empty()) return caches + "/warploom";
-  const std::string home = environment("HOME");
-  return home.empty() ? "" : home + "/.cache/warploom";
+  if (const std::string chosen = environment("XDG_CACHE_HOME"); !chosen.empty()) return chosen + "/warploom";
+  const std::string caches = host::user_cache_folder();
+  return caches.empty() ? "" : caches + "/warploom";
 }
 
 std::vector<std::string> cached_kernel_files() {
@@ -99,8 +101,8 @@ std::vector<std::string> cached_kernel_files() {
   const std::string folder = cache_directory();
   if (folder.empty()) return paths;
   std::error_code absent;
-  for (const fs::directory_entry& file : fs::directory_iterator(fs::path(folder) / "kernels", absent)) {
-    if (has_entry_name(file) && is_ours(file.path())) paths.push_back(file.path());
+  for (const fs::directory_entry& file : fs::directory_iterator(host::to_path(folder) / "kernels", absent)) {
+    if (has_entry_name(file) && is_ours(file.path())) paths.push_back(host::to_text(file.path()));
   }
   return paths;
 }
@@ -114,7 +116,7 @@ std::string cached_binary(std::initializer_list<std::string_view> key, const std
   if (folder.empty()) return build();
   std::string joined;
   for (const std::string_view part : key) joined += fmt::format("{}:{}", part.size(), part);
-  const fs::path path = fs::path(folder) / "kernels" / hex(fingerprint(joined));
+  const fs::path path = host::to_path(folder) / "kernels" / hex(fingerprint(joined));
   if (std::optional<std::string> binary = read_entry(path)) {
     std::error_code read_only;
     fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/host/libraries.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/shared_library.hpp"
@@ -34,7 +35,8 @@ const Nvtx& nvtx() {
     Nvtx found;
     if (environment("NVTX_INJECTION64_PATH").empty()) return found;
     try {
-      const SharedLibrary library({"libnvtx3interop.so.1", "libnvToolsExt.so.1"});
+      const SharedLibrary library(host::names_here(
+          {.gnu_linux = {"libnvtx3interop.so.1", "libnvToolsExt.so.1"}, .windows = {"nvToolsExt64_1.dll"}}));
       library.bind(found.pop, "nvtxRangePop");
       library.bind(found.push, "nvtxRangePushA");
     } catch (const Unsupported& error) {

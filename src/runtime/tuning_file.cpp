@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/files.hpp"
+#include "core/host/paths.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "core/warning.hpp"
@@ -66,9 +67,9 @@ std::optional<std::vector<std::string>> read_tuned_ops(const std::string& direct
   std::vector<std::string> ops;
   std::error_code absent;
   try {
-    for (const auto& file : std::filesystem::directory_iterator(directory, absent)) {
+    for (const auto& file : std::filesystem::directory_iterator(host::to_path(directory), absent)) {
       if (file.path().extension() != ".json") continue;
-      for (const TunedPlan& plan : read_contents(file.path()).plans) {
+      for (const TunedPlan& plan : read_contents(host::to_text(file.path())).plans) {
         if (!plan.choices.empty()) ops.push_back(plan.op);
       }
     }
@@ -79,7 +80,7 @@ std::optional<std::vector<std::string>> read_tuned_ops(const std::string& direct
 }
 
 std::vector<TunedPlan> read_tuning_file(const std::string& path, const DeviceInfo& device) {
-  if (std::error_code absent; !std::filesystem::exists(path, absent)) return {};
+  if (std::error_code absent; !std::filesystem::exists(host::to_path(path), absent)) return {};
   try {
     Contents contents = read_contents(path);
     require<FileError>(contents.driver == device.driver, "it is for the driver '{}', and this is '{}'",
@@ -104,7 +105,7 @@ void write_tuning_file(const std::string& path, const DeviceInfo& device, const 
                      "tune: {} is full, with {} plans; `warploom cache clear --tuning` removes it", path,
                      plans.size() - 1);
   std::error_code reported_by_the_write;
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), reported_by_the_write);
+  std::filesystem::create_directories(host::to_path(path).parent_path(), reported_by_the_write);
   replace_file(path, text);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/overflow.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "runtime/access.hpp"
@@ -22,12 +23,10 @@ void measure(View& view) {
   if (view.size == 0) return;
   view.end += itemsize(view.dtype);
   for (int axis = 0; axis < view.shape.size(); ++axis) {
-    std::int64_t reach = 0;
+    std::int64_t reach = view.strides[axis];
     std::int64_t& edge = view.strides[axis] < 0 ? view.begin : view.end;
-    const bool overflows =
-        __builtin_mul_overflow(view.strides[axis], (view.shape[axis] - 1) * itemsize(view.dtype), &reach) ||
-        __builtin_add_overflow(edge, reach, &edge);
-    require(!overflows, "shape {} with strides {} overflows", view.shape, view.strides);
+    const bool fits = try_multiply(reach, (view.shape[axis] - 1) * itemsize(view.dtype)) && try_add(edge, reach);
+    require(fits, "shape {} with strides {} overflows", view.shape, view.strides);
   }
 }
 

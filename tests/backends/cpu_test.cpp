@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <limits>
@@ -322,14 +324,16 @@ bool long_launch_is_right() {
 }
 
 TEST(CpuThreads, SeveralThreadsMayLaunchAtOnce) {
-  std::vector<std::jthread> threads;
+  std::vector<std::thread> threads;
   for (int k = 0; k < 4; ++k) {
     threads.emplace_back([] {
       for (int repeat = 0; repeat < 10; ++repeat) EXPECT_TRUE(long_launch_is_right());
     });
   }
+  for (std::thread& thread : threads) thread.join();
 }
 
+#ifndef _WIN32
 TEST(CpuThreads, AForkedChildCanLaunch) {
   ASSERT_TRUE(long_launch_is_right());
   const pid_t child = fork();
@@ -338,6 +342,7 @@ TEST(CpuThreads, AForkedChildCanLaunch) {
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
 }
+#endif
 
 }  // namespace
 }  // namespace warploom

@@ -10,7 +10,7 @@ import numpy as np
 import warploom as wl
 
 # NCCL lets ranks share a GPU only if it takes them for different machines.
-os.environ["NCCL_HOSTID"] = "rank" + os.environ["OMPI_COMM_WORLD_RANK"]
+os.environ["NCCL_HOSTID"] = "rank" + os.environ.get("OMPI_COMM_WORLD_RANK", "")
 wl.set_default_device(sys.argv[1])
 group = wl.dist.init()
 rank, ranks = group.rank, range(group.size)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
-from harness.mpi import mpirun
+from harness.mpi import mpich_run, mpirun
 from harness.programs import run
 
 
@@ -22,6 +22,12 @@ def test_several_ranks(device):
     assert ("nccl" in passed) == (device.backend == "cuda")
 
 
+def test_two_ranks_under_mpich():
+    job = mpich_run(2, sys.executable, Path(__file__).with_name("ranks.py"), "cpu")
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert job.stdout.split()[-1] == "a_rank_that_has_exited"
+
+
 @pytest.mark.full
 def test_pytorch_optimizers_on_two_ranks(device):
     torch = pytest.importorskip("torch")
@@ -33,11 +39,11 @@ def test_pytorch_optimizers_on_two_ranks(device):
 
 
 @pytest.mark.parametrize(
-    "variables", [{"PMI_SIZE": "4"}, {"SLURM_STEP_NUM_TASKS": "4"}, {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "4"}]
+    "variables", [{"SLURM_STEP_NUM_TASKS": "4"}, {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "4"}]
 )
 def test_other_launchers_are_refused_rather_than_run_as_worlds_of_one(variables):
     result = run(sys.executable, "-c", "import warploom; warploom.dist.init()", status=1, **variables)
-    assert "started these 4 processes; use Open MPI's mpirun" in result.stderr
+    assert "started these 4 processes; use mpirun" in result.stderr
 
 
 def test_a_world_of_one(device):

@@ -1,21 +1,21 @@
 #pragma once
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <functional>
 #include <string>
 #include <vector>
 
 #include "core/files.hpp"
+#include "core/host/paths.hpp"
 #include "core/require.hpp"
 #include "io/npy.hpp"
 #include "io/shards.hpp"
 #include "io/vecs.hpp"
 #include "ops/optim/checkpoint.hpp"
 #include "runtime/tuning.hpp"
+#include "scratch_folder.hpp"
 #include "warploom/io.hpp"
 #include "warploom/search.hpp"
 
@@ -33,12 +33,12 @@ struct Target {
   std::vector<std::string> words;
 
   bool run(std::string_view contents) const {
-    // In memory, so that no disk slows the search.
-    static const int file = memfd_create("fuzzed", 0);
-    const std::int64_t size = std::ssize(contents);
-    ensure(ftruncate(file, size) == 0 && pwrite(file, contents.data(), size, 0) == size, "the input is written");
+    static const ScratchFolder folder;
+    const std::string path = folder / "fuzzed";
+    std::filesystem::remove(host::to_path(path));  // to overwrite a file makes some systems wait for the disk
+    std::ofstream(host::to_path(path), std::ios::binary) << contents;
     try {
-      return read("/proc/self/fd/" + std::to_string(file), size);
+      return read(path, std::ssize(contents));
     } catch (const FileError&) {
       return false;
     }
@@ -47,10 +47,9 @@ struct Target {
 
 /// What one of our writers puts in a file.
 inline std::string written_by(const std::function<void(const std::string&)>& write) {
-  const std::string path = std::filesystem::temp_directory_path() / fmt::format("warploom-seed-{}", getpid());
-  write(path);
-  const InputFile file(path, "the seed");
-  std::filesystem::remove(path);
+  const ScratchFolder folder;
+  write(folder / "seed");
+  const InputFile file(folder / "seed", "the seed");
   return file.text(0, file.size());
 }
 
@@ -150,21 +149,13 @@ inline std::vector<std::string> shards_seeds() {
 }
 
 /// A folder with the one shard that the seeds name.
-struct ShardFolder {
-  ShardFolder() {
-    std::filesystem::create_directory(path);
-    save_dict(path / "s", {{"a", seed_array({2}, float32)}, {"b", seed_array({}, int8)}});
-  }
-  ~ShardFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-  std::filesystem::path path = std::filesystem::temp_directory_path() / fmt::format("warploom-shards-{}", getpid());
+struct ShardFolder : ScratchFolder {
+  ShardFolder() { save_dict(*this / "s", {{"a", seed_array({2}, float32)}, {"b", seed_array({}, int8)}}); }
 };
 
 inline bool read_shards(const std::string& path, std::int64_t /*bytes*/) {
   static const ShardFolder folder;
-  ensure(io::read_shards(folder.path / "index.json", InputFile(path, path), "cpu", {}).size() <= 2,
+  ensure(io::read_shards(folder / "index.json", InputFile(path, path), "cpu", {}).size() <= 2,
          "only the shard is read");
   return true;
 }

@@ -31,3 +31,16 @@ def mpirun(ranks, *command, timeout=120, **environment):
         capture_output=True,
         text=True,
     )
+
+
+def mpich_run(ranks, *command, timeout=120):
+    """Likewise with MPICH's launcher, by the name that Debian gives it."""
+    if shutil.which("mpirun.mpich") is None:
+        pytest.skip("needs MPICH's mpirun")
+    environment = {"MPIEXEC_TIMEOUT": str(timeout), "UCX_TLS": "self,sysv", "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.run(
+        ["mpirun.mpich", "-hosts", "127.0.0.1", "-np", str(ranks), *map(str, command)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )

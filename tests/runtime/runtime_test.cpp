@@ -8,8 +8,10 @@
 #include <set>
 
 #include "core/element.hpp"
+#include "core/host/system.hpp"
 #include "runtime/dependencies.hpp"
 #include "runtime/disk_cache.hpp"
+#include "scratch_folder.hpp"
 #include "warploom/kernel/language.hpp"
 #include "warploom/warploom.hpp"
 
@@ -228,18 +230,14 @@ class DiskCache : public testing::Test {
  protected:
   void SetUp() override {
     before_ = runtime::cache_directory();
-    folder = testing::TempDir() + "warploom-cache-XXXXXX";
-    ASSERT_NE(mkdtemp(folder.data()), nullptr);
-    setenv("WARPLOOM_CACHE_DIR", folder.c_str(), 1);
+    host::set_variable("WARPLOOM_CACHE_DIR", host::to_text(folder.path()));
   }
-  void TearDown() override {
-    setenv("WARPLOOM_CACHE_DIR", before_.empty() ? "off" : before_.c_str(), 1);
-    std::filesystem::remove_all(folder);
-  }
+  void TearDown() override { host::set_variable("WARPLOOM_CACHE_DIR", before_.empty() ? "off" : before_); }
   std::string get(std::string_view first, std::string_view second) {
     return runtime::cached_binary({first, second}, [&] { return "built " + std::to_string(++builds_); });
   }
-  std::string folder;
+  ScratchFolder folder;
+  std::filesystem::path kernels = folder.path() / "kernels";
 
  private:
   std::string before_;
@@ -254,7 +252,7 @@ TEST_F(DiskCache, IsKeyedOnEveryPart) {
 
 TEST_F(DiskCache, RebuildsADamagedEntry) {
   get("a", "b");
-  const std::filesystem::path entry = *std::filesystem::directory_iterator(folder + "/kernels");
+  const std::filesystem::path entry = *std::filesystem::directory_iterator(kernels);
   std::filesystem::resize_file(entry, std::filesystem::file_size(entry) - 1);
   EXPECT_EQ(get("a", "b"), "built 2");
   EXPECT_EQ(get("a", "b"), "built 2");
@@ -262,20 +260,20 @@ TEST_F(DiskCache, RebuildsADamagedEntry) {
 
 TEST_F(DiskCache, EvictsOnlyItsOwnEntries) {
   get("old", "entry");
-  const std::filesystem::path own = *std::filesystem::directory_iterator(folder + "/kernels");
+  const std::filesystem::path own = *std::filesystem::directory_iterator(kernels);
   std::filesystem::last_write_time(own, std::filesystem::last_write_time(own) - std::chrono::hours(1));
-  const std::string foreign[] = {folder + "/kernels/weights.bin", folder + "/kernels/" + std::string(32, 'a')};
-  for (const std::string& path : foreign) {
+  const std::filesystem::path foreign[] = {kernels / "weights.bin", kernels / std::string(32, 'a')};
+  for (const std::filesystem::path& path : foreign) {
     std::ofstream(path) << "a user's";
     std::filesystem::resize_file(path, 600 << 20);  // past the limit, though it takes no room
   }
   for (int i = 0; i < 256; ++i) get("new", std::to_string(i));
   EXPECT_FALSE(std::filesystem::exists(own));
-  for (const std::string& path : foreign) EXPECT_TRUE(std::filesystem::exists(path));
+  for (const std::filesystem::path& path : foreign) EXPECT_TRUE(std::filesystem::exists(path));
 }
 
 TEST_F(DiskCache, AFolderThatCannotBeWrittenOnlyCostsTime) {
-  std::ofstream(folder + "/kernels") << "a file in the folder's place";
+  std::ofstream(kernels) << "a file in the folder's place";
   EXPECT_EQ(get("a", "b"), "built 1");
   EXPECT_EQ(get("a", "b"), "built 2");
 }

@@ -1,17 +1,12 @@
 #include "backends/cpu/allocations.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdlib>
 
+#include "core/host/system.hpp"
 #include "core/require.hpp"
 
 namespace warploom::backends::cpu {
 namespace {
-
-constexpr std::int64_t huge_page = 2 << 20;
 
 Range range_of(const runtime::Allocation& allocation) {
   const auto begin = reinterpret_cast<std::uintptr_t>(allocation.handle);
@@ -21,7 +16,7 @@ Range range_of(const runtime::Allocation& allocation) {
 }  // namespace
 
 std::int64_t physical_memory_bytes() {
-  static const std::int64_t bytes = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  static const std::int64_t bytes = host::physical_memory_bytes();
   return bytes;
 }
 
@@ -29,17 +24,13 @@ runtime::Allocation allocate_host(std::int64_t bytes) {
   // The system would promise more than it has, and end the process once it is touched.
   require<OutOfMemory>(bytes >= 0 && bytes <= physical_memory_bytes(),
                        "cpu: cannot allocate {} bytes; the machine has {}", bytes, physical_memory_bytes());
-  const std::int64_t alignment = bytes >= 2 * huge_page ? huge_page : 256;
   const std::int64_t size = std::max<std::int64_t>((bytes + 255) / 256, 1) * 256;
-  void* memory = nullptr;
-  require<OutOfMemory>(posix_memalign(&memory, alignment, size) == 0, "cpu: cannot allocate {} bytes", bytes);
-#ifdef MADV_HUGEPAGE
-  if (alignment == huge_page) madvise(memory, size, MADV_HUGEPAGE);
-#endif
+  void* const memory = host::allocate(size);
+  require<OutOfMemory>(memory != nullptr, "cpu: cannot allocate {} bytes", bytes);
   return {memory, size};
 }
 
-void release_host(const runtime::Allocation& allocation) noexcept { std::free(allocation.handle); }
+void release_host(const runtime::Allocation& allocation) noexcept { host::release(allocation.handle); }
 
 void Allocations::add(const runtime::Allocation& allocation) {
   const std::lock_guard lock(mutex_);

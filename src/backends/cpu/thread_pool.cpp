@@ -1,8 +1,5 @@
 #include "backends/cpu/thread_pool.hpp"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <charconv>
@@ -14,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "core/host/system.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/warning.hpp"
@@ -22,14 +20,6 @@ namespace warploom::backends::cpu {
 namespace {
 
 constexpr int max_threads = 1024;
-
-int usable_cores() {
-#ifdef CPU_COUNT
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-#endif
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
 
 /// Watches for about as long as sleeping and waking would take, then sleeps.
 template <class Condition>
@@ -110,7 +100,7 @@ class Pool {
 Pool& pool() {
   // A forked child has none of the threads, and perhaps a locked mutex, so it starts afresh.
   static Pool* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new Pool; });
+    host::call_in_forked_children([] { current = new Pool; });
     return new Pool;
   }();
   return *current;
@@ -121,12 +111,12 @@ Pool& pool() {
 int thread_count() {
   static const int count = [] {
     const std::string text = environment("WARPLOOM_THREADS");
-    if (text.empty()) return usable_cores();
+    if (text.empty()) return host::usable_cores();
     int threads = 0;
     const char* end = text.data() + text.size();
     if (std::from_chars(text.data(), end, threads).ptr == end && threads >= 1 && threads <= max_threads) return threads;
     warn(fmt::format("ignoring WARPLOOM_THREADS={}: it must be a whole number from 1 to {}", text, max_threads));
-    return usable_cores();
+    return host::usable_cores();
   }();
   return count;
 }

@@ -1,12 +1,13 @@
 #include "backends/cuda/api.hpp"
 
+#include "core/host/libraries.hpp"
 #include "core/shared_library.hpp"
 
 namespace warploom::backends::cuda {
 
 const Api& load_api() {
   static const Api loaded = [] {
-    const SharedLibrary library({"libcuda.so.1"});
+    const SharedLibrary library(host::names_here({.gnu_linux = {"libcuda.so.1"}, .windows = {"nvcuda.dll"}}));
     Api api{};
     api.name = "CUDA";
     api.inlines_short_uploads = true;

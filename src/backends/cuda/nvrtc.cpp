@@ -1,13 +1,12 @@
 #include "backends/cuda/nvrtc.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <memory>
 #include <mutex>
 
+#include "core/host/libraries.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
 
@@ -15,6 +14,7 @@ namespace warploom::backends::cuda {
 namespace {
 
 constexpr int oldest_major = 12;
+constexpr bool is_windows = host::this_system == host::System::windows;
 
 /// Throws Unsupported, with the loader's reason.
 const Nvrtc& load(int major) {
@@ -22,13 +22,25 @@ const Nvrtc& load(int major) {
   static auto& loaded = *new std::map<int, Nvrtc>;
   const std::lock_guard lock(mutex);
   if (const auto found = loaded.find(major); found != loaded.end()) return found->second;
-  const std::string name = fmt::format("libnvrtc.so.{}", major);
+  const std::string name = is_windows ? fmt::format("nvrtc64_{}0_0.dll", major) : fmt::format("libnvrtc.so.{}", major);
+  const char* const folder = !is_windows ? "lib64" : major >= 13 ? "bin/x64" : "bin";
   std::vector<std::string> candidates{name};
   for (const std::string& toolkit :
        {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string("/usr/local/cuda")}) {
-    if (!toolkit.empty()) candidates.push_back(fmt::format("{}/lib64/{}", toolkit, name));
+    if (!toolkit.empty()) candidates.push_back(fmt::format("{}/{}/{}", toolkit, folder, name));
   }
   return loaded.try_emplace(major, SharedLibrary(candidates)).first->second;
+}
+
+/// NVRTC opens its companion by name alone, which fails in a folder that the loader does not search.
+void load_builtins_beside(const std::string& nvrtc, int major, int minor) {
+  const std::string name = is_windows ? fmt::format("nvrtc-builtins64_{}{}.dll", major, minor)
+                                      : fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  try {
+    host::open_library(nvrtc.substr(0, nvrtc.find_last_of("/\\") + 1) + name);
+  } catch (const host::Failure&) {
+    // NVRTC may yet find it, and says so in its log if it does not.
+  }
 }
 
 template <class... Args>
@@ -71,12 +83,7 @@ Nvrtc::Nvrtc(SharedLibrary library) : library_(std::move(library)) {
   invoke(library_, "nvrtcVersion", &major, &minor);
   version_ = fmt::format("{}.{}", major, minor);
   has_cache_ = std::pair(major, minor) >= std::pair(12, 9);
-
-  // NVRTC opens its companion by name alone, which fails in a folder that the loader does not search.
-  if (Dl_info loaded; dladdr(library_.address("nvrtcVersion"), &loaded) != 0) {
-    const std::string_view path = loaded.dli_fname;
-    dlopen(fmt::format("{}libnvrtc-builtins.so.{}", path.substr(0, path.rfind('/') + 1), version_).c_str(), RTLD_LAZY);
-  }
+  load_builtins_beside(host::binary_holding(library_.address("nvrtcVersion")), major, minor);
 
   int count = 0;
   invoke(library_, "nvrtcGetNumSupportedArchs", &count);

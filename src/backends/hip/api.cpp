@@ -2,27 +2,46 @@
 
 #include <algorithm>
 
+#include "core/host/libraries.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
 
 namespace warploom::backends::hip {
 namespace {
 
-SharedLibrary open_rocm(std::string_view stem) {
+constexpr bool is_windows = host::this_system == host::System::windows;
+
+/// A library's file names in one major version of ROCm.
+using Names = std::vector<std::string> (*)(int major);
+
+std::vector<std::string> runtime_names(int major) {
+  return {is_windows ? fmt::format("amdhip64_{}.dll", major) : fmt::format("libamdhip64.so.{}", major)};
+}
+
+std::vector<std::string> compiler_names(int major) {
+  if (!is_windows) return {fmt::format("libhiprtc.so.{}", major)};
+  std::vector<std::string> names;
+  for (int minor = 9; minor >= 0; --minor) names.push_back(fmt::format("hiprtc{:02}{:02}.dll", major, minor));
+  return names;
+}
+
+SharedLibrary open_rocm(Names names_in) {
   // Two runtimes in one process do not know each other's memory and streams, so one that is loaded decides.
-  const auto has_runtime = [](int major) {
-    return SharedLibrary::in_process(fmt::format("libamdhip64.so.{}", major)).has_value();
-  };
+  const auto has_runtime = [](int major) { return SharedLibrary::in_process(runtime_names(major)[0]).has_value(); };
   int majors[] = {6, 7};
   std::ranges::stable_partition(majors, has_runtime);
-  const auto name_of = [&](int major) { return fmt::format("{}.so.{}", stem, major); };
-  if (const auto loaded = SharedLibrary::in_process(name_of(majors[0]))) return *loaded;
+  for (const std::string& name : names_in(majors[0])) {
+    if (const auto loaded = SharedLibrary::in_process(name)) return *loaded;
+  }
 
+  const std::string roots[] = {environment("ROCM_PATH"), is_windows ? environment("HIP_PATH") : "/opt/rocm"};
   std::vector<std::string> candidates;
   for (const int major : majors) {
-    candidates.push_back(name_of(major));
-    for (const std::string& root : {environment("ROCM_PATH"), std::string("/opt/rocm")}) {
-      if (!root.empty()) candidates.push_back(fmt::format("{}/lib/{}", root, name_of(major)));
+    for (const std::string& name : names_in(major)) {
+      candidates.push_back(name);
+      for (const std::string& root : roots) {
+        if (!root.empty()) candidates.push_back(fmt::format("{}/{}/{}", root, is_windows ? "bin" : "lib", name));
+      }
     }
   }
   try {
@@ -70,7 +89,7 @@ void adapt(Api& api) {
 
 const Api& load_api() {
   static const Api loaded = [] {
-    const SharedLibrary library = open_rocm("libamdhip64");
+    const SharedLibrary library = open_rocm(runtime_names);
     Api api{};
     api.name = "HIP";
     library.bind(api.init, "hipInit");
@@ -109,6 +128,6 @@ const Api& load_api() {
   return loaded;
 }
 
-Rtc::Rtc() : EntryPoints(open_rocm("libhiprtc")) {}
+Rtc::Rtc() : EntryPoints(open_rocm(compiler_names)) {}
 
 }  // namespace warploom::backends::hip

@@ -1,5 +1,6 @@
 #include "backends/opencl/api.hpp"
 
+#include "core/host/libraries.hpp"
 #include "core/require.hpp"
 
 namespace warploom::backends::opencl {
@@ -7,7 +8,9 @@ namespace {
 
 SharedLibrary open_loader() {
   try {
-    return SharedLibrary({"libOpenCL.so.1", "/System/Library/Frameworks/OpenCL.framework/OpenCL"});
+    return SharedLibrary(host::names_here({.gnu_linux = {"libOpenCL.so.1"},
+                                           .macos = {"/System/Library/Frameworks/OpenCL.framework/OpenCL"},
+                                           .windows = {"OpenCL.dll"}}));
   } catch (const Unsupported& error) {
     fail<Unsupported>("{}; install an OpenCL loader (ocl-icd-libopencl1) and your GPU's OpenCL driver", error.what());
   }

@@ -1,5 +1,6 @@
 #include "backends/vulkan/api.hpp"
 
+#include "core/host/libraries.hpp"
 #include "core/require.hpp"
 
 namespace warploom::backends::vulkan {
@@ -7,7 +8,9 @@ namespace {
 
 SharedLibrary open_loader() {
   try {
-    return SharedLibrary({"libvulkan.so.1", "libvulkan.so", "libvulkan.1.dylib", "vulkan-1.dll"});
+    return SharedLibrary(host::names_here({.gnu_linux = {"libvulkan.so.1", "libvulkan.so"},
+                                           .macos = {"libvulkan.1.dylib"},
+                                           .windows = {"vulkan-1.dll"}}));
   } catch (const Unsupported& error) {
     fail<Unsupported>("{}; install the Vulkan loader (libvulkan1) and your GPU's Vulkan driver", error.what());
   }

@@ -1,5 +1,6 @@
 #include "backends/webgpu/api.hpp"
 
+#include "core/host/libraries.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
 
@@ -23,10 +24,13 @@ constexpr std::string_view remedy =
 
 SharedLibrary open_library() {
   // PyPI's wgpu package has it under the longer names.
-  std::vector<std::string> candidates{"libwgpu_native.so", "libwgpu_native.dylib", "libwgpu_native-release.so",
-                                      "libwgpu_native-release.dylib"};
+  std::vector<std::string> candidates =
+      host::names_here({.gnu_linux = {"libwgpu_native.so", "libwgpu_native-release.so"},
+                        .macos = {"libwgpu_native.dylib", "libwgpu_native-release.dylib"},
+                        .windows = {"wgpu_native.dll", "wgpu_native-release.dll"}});
   if (const std::string conda = environment("CONDA_PREFIX"); !conda.empty())
-    candidates.insert(candidates.end(), {conda + "/lib/libwgpu_native.so", conda + "/lib/libwgpu_native.dylib"});
+    candidates.push_back(conda + (host::this_system == host::System::windows ? "/Library/bin/" : "/lib/") +
+                         candidates[0]);
 #ifdef WARPLOOM_WGPU_LIBRARY
   candidates.emplace_back(WARPLOOM_WGPU_LIBRARY);
 #endif

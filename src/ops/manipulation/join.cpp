@@ -1,3 +1,4 @@
+#include "core/overflow.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
@@ -25,7 +26,7 @@ Array join(std::string_view op, const std::vector<Array>& arrays, int axis, cons
   DType dtype = arrays[0].dtype();
   Array overlapping;
   for (const Array& x : arrays) {
-    require(!__builtin_add_overflow(shape[axis], x.shape(axis), &shape[axis]), "{}: the result's length overflows", op);
+    require(try_add(shape[axis], x.shape(axis)), "{}: the result's length overflows", op);
     dtype = promote_types(dtype, x.dtype());
     if (out.defined() && runtime::may_overlap(x, out)) overlapping = x;
   }

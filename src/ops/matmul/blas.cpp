@@ -4,6 +4,7 @@
 
 #include "blocks/matrix/packing.hpp"
 #include "core/element.hpp"
+#include "core/host/libraries.hpp"
 #include "core/log.hpp"
 #include "core/shared_library.hpp"
 #include "ops/matmul/product.hpp"
@@ -12,8 +13,8 @@
 #include "warploom/copy.hpp"
 #include "warploom/views.hpp"
 
-// Products on the host, by OpenBLAS. It is loaded on first use, so that a program that multiplies nothing on cpu
-// neither needs it nor starts its threads.
+// Products on the host, by OpenBLAS, or Accelerate on macOS. It is loaded on first use, so that a program that
+// multiplies nothing on cpu neither needs it nor starts its threads.
 namespace warploom::ops::products {
 namespace {
 
@@ -36,12 +37,25 @@ struct Routines {
   }
 };
 
+/// SciPy's build, on which our wheel depends, comes first.
+std::vector<std::string> blas_names() {
+  std::vector<std::string> names =
+      host::names_here({.gnu_linux = {"libscipy_openblas.so", "libopenblas.so.0", "libopenblas.so"},
+                        .macos = {"/System/Library/Frameworks/Accelerate.framework/Accelerate"},
+                        .windows = {"scipy_openblas.dll", "libscipy_openblas.dll", "libopenblas.dll", "openblas.dll"}});
+#ifdef WARPLOOM_OPENBLAS_PATH
+  names.emplace_back(WARPLOOM_OPENBLAS_PATH);
+#endif
+  return names;
+}
+
 struct Blas {
-  SharedLibrary library{{std::string("libopenblas.so.0"), std::string(WARPLOOM_OPENBLAS_PATH)}};
-  Routines<float> float32{library, "cblas_s"};
-  Routines<double> float64{library, "cblas_d"};
-  Routines<const void*> complex64{library, "cblas_c"};
-  Routines<const void*> complex128{library, "cblas_z"};
+  SharedLibrary library{blas_names()};
+  std::string prefix = library.find("scipy_cblas_sgemm") != nullptr ? "scipy_cblas_" : "cblas_";
+  Routines<float> float32{library, prefix + "s"};
+  Routines<double> float64{library, prefix + "d"};
+  Routines<const void*> complex64{library, prefix + "c"};
+  Routines<const void*> complex128{library, prefix + "z"};
 };
 
 const std::optional<Blas>& blas() {

@@ -1,0 +1,8 @@
+# Zig's Clang, which brings macOS's C headers and libc++. tools/cross puts these commands on the path.
+set(CMAKE_SYSTEM_NAME Darwin)
+set(CMAKE_SYSTEM_PROCESSOR arm64)
+set(CMAKE_CXX_COMPILER macos-c++)
+find_program(CMAKE_AR macos-ar)
+find_program(CMAKE_RANLIB macos-ranlib)
+# Only installing would run it.
+set(CMAKE_INSTALL_NAME_TOOL false)
