@@ -88,3 +88,8 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_reference_is_that_of_this_build():
+    made = run(sys.executable, "tools/reference.py").stdout
+    assert (ROOT / "docs/reference.md").read_text() == made, "run: python tools/reference.py > docs/reference.md"
