@@ -8,8 +8,8 @@ import warploom as wl
 INTRODUCTION = """\
 # Reference of the ops
 
-Every op in the [registry](registry.md), as Python spells it. C++ has the same names, with a struct of options in place of
-the keywords. Arrays, devices, files, optimizers, ODE solvers and search indices are described on
+Every op in the [registry](registry.md), as Python spells it. C++ has the same names, with a struct of options in place
+of the keywords. Arrays, devices, files, optimizers, ODE solvers and search indices are described on
 [their own pages](../README.md#manual), and by `help` in Python. `tools/reference.py` writes this page.
 """
 

@@ -243,6 +243,7 @@ void serve_as_expr(nb::class_<kernel::Variable>& variable) {
 }
 
 void bind_expr(nb::module_& module) {
+  operator_module();
   nb::class_<Expr> expr(module, "Expr", "One element of an argument or result, while a function is being traced.",
                         nb::type_slots(operator_slots()), nb::is_final());
   def_methods(expr);

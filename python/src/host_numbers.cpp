@@ -63,6 +63,11 @@ std::string text_of(const HostStep::Source& source) {
 
 }  // namespace
 
+nb::handle operator_module() {
+  static const nb::handle module = nb::module_::import_("operator").release();
+  return module;
+}
+
 Scalar with_64_bits(nb::handle object, Scalar number) {
   std::uint64_t bits = 0;
   const bool is_long = number.real() >= 0x1p63 && PyIndex_Check(object.ptr());
@@ -160,7 +165,7 @@ nb::object HostNumbers::operate(std::string_view op, nb::handle left, nb::handle
   if (found == std::end(operators)) return {};
   // In a condition, `~` is the `not` that a traced function cannot write.
   if (const Expr* x = if_expr(left); op == "bitwise_invert" && x != nullptr && x->dtype() == bool_) return {};
-  const nb::object function = nb::module_::import_("operator").attr(found->second);
+  const nb::object function = operator_module().attr(found->second);
   return step(op, [function](nb::handle a, nb::handle b) { return apply_operator(function, a, b); }, left, right);
 }
 

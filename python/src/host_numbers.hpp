@@ -68,4 +68,7 @@ class HostNumbers {
   bool has_uint64_ = false;
 };
 
+/// Python's `operator`. It is first called when the module loads, since nothing can be imported while Python exits.
+nb::handle operator_module();
+
 }  // namespace warploom::python

@@ -12,6 +12,8 @@ from harness.devices import default_device
 from harness.programs import ROOT, run
 
 DRIVER = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+# Dearer cases take a minute or more each, so they wait for --full. The simulators look for races in them meanwhile.
+MOST_COST = 1e8
 
 
 def shared_memory_users(case, device):
@@ -33,7 +35,7 @@ def smallest_cases(full):
         launches, cost = shared_memory_users(case, offline) if not case.slow else ([], 0)
         variant = str((case.plan, case.dtypes[:1]) if full else [v for v in case.plan.values() if isinstance(v, str)])
         for launch in launches:
-            if cost < best.get((launch.kernel, variant), (float("inf"),))[0]:
+            if cost < best.get((launch.kernel, variant), (float("inf") if full else MOST_COST,))[0]:
                 best[launch.kernel, variant] = cost, case
     return list({id(case): case for _, case in best.values()}.values())
 

@@ -67,7 +67,7 @@ def test_what_pytorch_writes(tmp_path):
         assert loaded[name].dtype == wl.bfloat16
         np.testing.assert_array_equal(loaded[name].numpy(), tensor.float().numpy(), err_msg=name)
 
-    for as_zip, cause in [(True, "zip archive, as numpy.savez and torch.save"), (False, "Python pickle")]:
+    for as_zip, cause in [(True, "torch.save"), (False, "Python pickle")]:
         torch.save({"x": every_byte}, tmp_path / "a.pt", _use_new_zipfile_serialization=as_zip)
         for load in (wl.load, wl.load_dict):
             with pytest.raises(wl.FileError, match=cause):

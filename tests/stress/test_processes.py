@@ -29,7 +29,7 @@ def check_shared_cache(script, folder, **environment):
     """Eight processes fill a cold cache. Later ones print the same from it: whole, damaged, and unwritable."""
     environment["WARPLOOM_CACHE_DIR"] = str(folder)
     (folder / "kernels").mkdir()
-    with open(folder / "kernels" / "beyond the limit.old", "wb") as sparse:
+    with open(folder / "kernels" / f"{0:032}.{0:08}.part", "wb") as sparse:  # left by a killed process, and too large
         sparse.truncate(1 << 30)
     (printed,) = set(at_once(8, script, **environment))
     entries = sorted((folder / "kernels").iterdir())
