@@ -10,7 +10,7 @@ namespace warploom::runtime {
 void note_use(Storage& storage, bool writes) {
   require<Unsupported>(writes || storage.unwritten_bytes == 0,
                        "capture: an array or optimizer that a captured function made has no values until its graph is "
-                       "called; call the graph first, or make it before the capture");
+                       "called, and one that warm made never has; call the graph first, or make it beforehand");
   if (storage.before_use) storage.before_use(writes);
 }
 

@@ -143,12 +143,9 @@ void upload(const Array& destination, std::span<const std::byte> bytes) {
          "upload takes a whole contiguous array");
   if (bytes.empty()) return;
   note_use(*view.storage, true);
-  Recording* const recording = Recording::current();
-  if (recording != nullptr && view.storage->unwritten_bytes != 0 && !recording->writes(*view.storage))
-    view.storage->stop_sharing();
   view.context->driver().upload(view.storage->allocation(), view.offset, bytes);
   view.storage->unwritten_bytes = 0;
-  if (recording != nullptr) recording->add_upload(destination, bytes);
+  if (Recording* recording = Recording::current()) recording->add_upload(destination, bytes);
 }
 
 void download(const Array& source, std::span<std::byte> bytes) {

@@ -198,3 +198,16 @@ def test_a_graph_reuses_its_temporaries(device):
     for _ in range(2):
         assert_array_equal(graph().numpy(), layers(x, table).numpy())
         assert_array_equal(held[0].numpy(), (x * 2 + 1).numpy())
+
+
+def test_an_empty_array_keeps_what_is_put_in_it_between_replays():
+    x, made = wl.ones(1 << 16), []
+
+    def step():
+        total = wl.sum(x * 7)
+        made.append(wl.empty(x.shape))
+        return made[0] + 0 * total
+
+    graph = wl.capture(step)
+    made[0][...] = 3
+    assert (graph().numpy() == 3).all()

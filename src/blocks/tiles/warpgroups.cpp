@@ -67,7 +67,7 @@ void BoxRing::fill(const Expr& step, const Expr& index) const {
 }
 
 void BoxRing::run(const std::function<void(const Expr&, const Expr&, const Body&)>& consume) const {
-  const int last_warp = workgroup_size() / 32 - 1;
+  const int warps = workgroup_size() / 32;
   const Var<int> index(0, "stage"), parity(0, "parity");
   for (auto step : loop(0, steps_, 1, {.unroll = 1})) {
     sm90::wait_for_phase(mbarrier(index), parity);
@@ -76,7 +76,7 @@ void BoxRing::run(const std::function<void(const Expr&, const Expr&, const Body&
       when((step > 0) & (later < steps_), [&] {
         when(sm90::elect_one(), [&] {
           const Expr earlier = state_.atomic(Atomic::add, last * state_words + count_word, 1);
-          when((earlier & last_warp) == last_warp, [&] { fill(later, last); });
+          when(earlier % warps == warps - 1, [&] { fill(later, last); });
         });
       });
     });

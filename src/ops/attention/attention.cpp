@@ -105,9 +105,11 @@ Problem checked(std::string_view op, const Array& q, const Array& k, const Array
 
 /// A model that made x by splitting its last axis into heads can then join this one's without a copy.
 Array empty_in_order_of(const Array& x, std::int64_t size) {
-  const CreationOptions options{x.dtype(), x.device()};
-  if (x.stride(1) >= x.stride(2)) return empty({x.shape(0), x.shape(1), x.shape(2), size}, options);
-  return permute_dims(empty({x.shape(0), x.shape(2), x.shape(1), size}, options), {0, 2, 1, 3});
+  const Shape shape{x.shape(0), x.shape(1), x.shape(2), size};
+  const std::int64_t heads = shape[1], tokens = shape[2];
+  const Strides strides =
+      x.stride(1) >= x.stride(2) ? row_major_strides(shape) : Strides{tokens * heads * size, size, heads * size, 1};
+  return runtime::empty_strided(shape, strides, x.dtype(), x.device());
 }
 
 Shape query_shape(const Array& q) { return {q.shape(0), q.shape(1), q.shape(2)}; }

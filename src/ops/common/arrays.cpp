@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/require.hpp"
+#include "core/shape.hpp"
 #include "runtime/access.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
@@ -62,7 +63,8 @@ Output::Output(std::string_view op, const Array& out, const Shape& shape, DType 
     is_direct = std::none_of(inputs.begin(), inputs.end(), overlaps) &&
                 (layout == Layout::any || (out.is_contiguous() && runtime::alignment(out) >= 16));
   }
-  array_ = is_direct ? out : empty(shape, {dtype, device});
+  element_count(op, shape);
+  array_ = is_direct ? out : runtime::empty_strided(shape, row_major_strides(shape), dtype, device);
 }
 
 Array Output::finish() const {

@@ -119,7 +119,7 @@ Array empty_beside(Device device, std::span<const Operand> operands, const Shape
   for (const Operand& x : operands) {
     if (x.is_array() && x.array().shape() == whole) return empty_in_order_of(x.array(), shape, dtype);
   }
-  return empty(shape, {dtype, device});
+  return runtime::empty_strided(shape, row_major_strides(shape), dtype, device);
 }
 
 }  // namespace warploom::ops::rows
