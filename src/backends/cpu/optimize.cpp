@@ -85,7 +85,9 @@ void load_in_place(std::vector<Node>& nodes, const Listing& listing) {
   const auto lifetimes = find_lifetimes(nodes, listing.registers.size());
   const auto kind = [](ir::Space space) { return static_cast<int>(std::max(space, ir::Space::pointer)); };
   std::array<std::vector<int>, 4> hazards;
+  std::vector<int> barriers;
   for (int at = 0; at < std::ssize(nodes); ++at) {
+    if (nodes[at].role == Role::barrier) barriers.push_back(at);
     if (nodes[at].role == Role::store || nodes[at].role == Role::atomic) hazards[kind(nodes[at].space)].push_back(at);
   }
   for (Node& node : nodes) {
@@ -93,11 +95,11 @@ void load_in_place(std::vector<Node>& nodes, const Listing& listing) {
     if (node.role != Role::load || node.pattern != Pattern::linear || itemsize(node.dtype) < 4) continue;
     if (!node.whole_blocks && !in_scratch) continue;
     Lifetime life = lifetimes[node.step.result];
-    // Its last use may itself be a store, which could overwrite one lane's element before it has read it.
-    Node& last = nodes[life.last];
-    const auto is_barrier = [](const Node& other) { return other.role == Role::barrier; };
-    if (last.role == Role::atomic || (last.role == Role::store && std::any_of(&nodes[life.first], &last, is_barrier))) {
-      ++life.last;
+    if (nodes[life.last].role == Role::atomic) ++life.last;
+    // After a barrier other threads may overwrite the element. Straight code takes a few lanes at a time to its end, so
+    // a store anywhere in it can come before a later lane's last use.
+    if (any_within(barriers, life)) {
+      while (nodes[life.last].role < Role::other || nodes[life.last].role == Role::guard_end) ++life.last;
     }
     if (any_within(hazards[kind(node.space)], life)) continue;
     node.pattern = in_scratch ? Pattern::borrowed_scratch : Pattern::borrowed;
