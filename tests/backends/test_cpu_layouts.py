@@ -9,6 +9,7 @@ import pytest
 
 import warploom as wl
 from harness.programs import run
+from warploom import kernel as k
 
 # Around each length at which a plan, or a vector, changes.
 LENGTHS = [2, 3, 4, 7, 10, 16, 17, 31, 47, 48, 64, 100, 129, 300, 513, 767, 1000, 1024, 1030, 2100, 8200]
@@ -70,6 +71,38 @@ def test_broadcasts_slices_and_transposes_of_every_length(dtype):
         for a, b in ((x, y), (y, x)):
             target = on_cpu(a)
             assert_equal(wl.add(target, on_cpu(b).T, out=target), a + b.T)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_numbers_at_scattered_places(dtype):
+    rng = np.random.default_rng(0)
+    x = small_integers(rng, (37, 300), "complex64").astype(dtype)
+    for columns in (slice(3, 290), slice(None, None, -1), slice(1, 20, 3)):
+        target, want = on_cpu(x), x.copy()
+        target[:, columns] *= 1j
+        want[:, columns] *= 1j
+        assert_equal(target, want)
+    for shape in [(200, 1000), (128, 512), (3, 77)]:
+        x = small_integers(rng, shape, "complex64").astype(dtype)
+        want = np.fft.fft2(x.astype(complex))
+        assert np.linalg.norm(wl.fft.fft2(on_cpu(x)).numpy() - want) < 8 * np.finfo(dtype).eps * np.linalg.norm(want)
+
+
+def test_a_value_loaded_before_a_barrier_outlives_the_stores_after_it():
+    @k.kernel(workgroup_size=512, check=False)
+    def reverse(x):
+        own, tile = k.local_id(), k.Shared(512, "int32")
+        tile[own] = x[own]
+        k.barrier()
+        value = tile[own]
+        k.barrier()
+        tile[511 - own] = value + 1
+        k.barrier()
+        x[own] = tile[own]
+
+    x = wl.arange(512, dtype="int32", device="cpu")
+    reverse.launch(1, x)
+    assert_equal(x, np.arange(512, 0, -1))
 
 
 def test_bfloat16_sums_of_every_length():

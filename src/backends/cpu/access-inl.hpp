@@ -132,11 +132,13 @@ HWY_INLINE void move_linear(const Move& move, const Step& step, const Frame& fra
 
 /// Whether offsets[k] is offsets[0] + k * slope throughout a run.
 template <int slope, class Offset>
+  requires(slope <= 2)
 HWY_INLINE bool has_slope(const Offset* offsets) {
   const hn::CappedTag<Offset, run_length> d;
   auto difference = hn::Zero(d);
   for (std::size_t k = 0; k < run_length; k += hn::Lanes(d)) {
-    const auto expected = hn::Add(hn::Set(d, offsets[0]), slope == 1 ? hn::Iota(d, k) : hn::Zero(d));
+    const auto expected =
+        hn::Add(hn::Set(d, offsets[0]), slope == 0 ? hn::Zero(d) : hn::ShiftLeft<slope / 2>(hn::Iota(d, k)));
     difference = hn::Or(difference, hn::Xor(hn::LoadU(d, offsets + k), expected));
   }
   return hn::AllTrue(d, hn::Eq(difference, hn::Zero(d)));

@@ -53,6 +53,8 @@ inline constexpr int max_neighbours = 16;
 /// Stands before `detail` linear loads, or stores, with one address and stride. If each thread's elements prove to be
 /// neighbours, it moves them all by transposing vectors, and skips those steps. Null where there are no links.
 StepFunction neighbours_function(DType stored, bool storing);
+/// The same before two `indexed32` or `surveyed` accesses to neighbours of 4 or 8 bytes. Null for any others.
+StepFunction pairs_function(DType stored, bool storing, Pattern pattern);
 
 /// The lanes below `extent` whose bool is true, and perhaps some beyond.
 LaneSet true_lanes(const std::uint32_t* bools, int extent);

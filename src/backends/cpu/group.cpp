@@ -92,7 +92,10 @@ class Grouping {
         grouped_.push_back(last[-1]);
       } else if (first->neighbours != 0) {
         last = first + first->neighbours;
-        const StepFunction move = neighbours_function(first->dtype, first->role == Role::store);
+        const bool stores = first->role == Role::store;
+        const StepFunction move = first->pattern >= Pattern::indexed32
+                                      ? pairs_function(first->dtype, stores, first->pattern)
+                                      : neighbours_function(first->dtype, stores);
         grouped_.push_back({Role::other, {.run = move, .detail = first->neighbours}});
         grouped_.insert(grouped_.end(), first, last);
       } else {

@@ -58,6 +58,8 @@ struct Node {
   /// Of a load: whether the lanes that make it are likely to be whole blocks.
   bool whole_blocks = false;
   bool read_only = false;
+  /// Whether it moves one of two elements that the kernel moves together, such as the parts of a complex number.
+  bool is_half_of_pair = false;
   /// How many accesses in a row, of which this is one, move neighbouring elements for each thread; or in a chain, are
   /// siblings.
   int neighbours = 0;

@@ -115,7 +115,8 @@ void MemoryLowering::load(const ir::Instruction& instruction, bool outermost, bo
                     .space = memory.space,
                     .pattern = pattern,
                     .whole_blocks = by_all_lanes && !once,
-                    .read_only = !memory.writable});
+                    .read_only = !memory.writable,
+                    .is_half_of_pair = instruction.results.size() == 2});
     values_.set_result(instruction, values_.decode(step.result, memory.dtype), k);
   }
 }
@@ -130,8 +131,12 @@ void MemoryLowering::store(const ir::Instruction& instruction) {
     step.memory = stream_of(instruction.target);
     const Register bits = values_.encode(values_.operand(instruction, k + 1).whole, memory.dtype);
     step.in[3] = listing_.as_lanes(bits, compute_dtype(memory.dtype));
-    listing_.body.push_back(
-        {.role = Role::store, .step = step, .dtype = memory.dtype, .space = memory.space, .pattern = pattern});
+    listing_.body.push_back({.role = Role::store,
+                             .step = step,
+                             .dtype = memory.dtype,
+                             .space = memory.space,
+                             .pattern = pattern,
+                             .is_half_of_pair = count == 2});
   }
 }
 

@@ -1,6 +1,8 @@
 // Accesses in which each thread moves several neighbouring elements, as with complex numbers, short rows and
 // transpositions. Highway compiles this file once for each instruction set.
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "backends/cpu/access.hpp"
 
@@ -138,13 +140,73 @@ struct Neighbours {
   }
 };
 
+/// Pairs go whole, or in runs, between memory and a buffer. Vectors part and join their halves there.
+template <class T, bool storing, Pattern pattern>
+const Step* move_indexed_pairs(const Step& step, Frame& frame) {
+  const hn::ScalableTag<T> d;
+  const Step* accesses = step.next();
+  const auto lanes_of = [&](const Step& access) {
+    return frame.slots[storing ? access.in[3] : access.result].array<T>();
+  };
+  T *const evens = lanes_of(accesses[0]), *const odds = lanes_of(accesses[1]);
+  T* const memory = frame.slots[accesses->in[0]].array<T>();
+  const auto base = frame.slots[accesses->in[1]].as<uint32_t>();
+  const Slot third = frame.slots[accesses->in[2]];
+  const uint32_t* offsets = pattern == Pattern::surveyed ? third.array<Survey>()->offsets() : third.array<uint32_t>();
+  HWY_ALIGN T pairs[2 * 64];
+  for (int first = frame.begin, end = frame.end; first < end; first += 64) {
+    const auto copy = [&](int k, std::size_t count) {
+      T* const elements = memory + static_cast<int32_t>(base + offsets[first + k]);
+      std::memcpy(storing ? elements : pairs + 2 * k, storing ? pairs + 2 * k : elements, 2 * count * sizeof(T));
+    };
+    uint64_t active = frame.active.bits<64>(first);
+    if constexpr (storing) {
+      for (std::size_t k = 0; k < 64; k += hn::Lanes(d)) {
+        hn::StoreInterleaved2(hn::LoadU(d, evens + first + k), hn::LoadU(d, odds + first + k), d, pairs + 2 * k);
+      }
+    } else if (~active != 0) {
+      std::ranges::fill(pairs, 0);  // idle lanes compute too, and stale bits could be slow subnormal numbers
+    }
+    for (int k = 0; active != 0; k += run_length, active >>= run_length) {
+      if ((active & 0xff) != 0xff) {
+        for (uint32_t rest = active & 0xff; rest != 0; rest &= rest - 1) copy(k + std::countr_zero(rest), 1);
+      } else if (has_slope<2>(offsets + first + k)) {
+        copy(k, run_length);
+      } else {
+        HWY_UNROLL(8)
+        for (int n = 0; n < run_length; ++n) copy(k + n, 1);
+      }
+    }
+    for (std::size_t k = 0; !storing && k < 64; k += hn::Lanes(d)) {
+      const auto low = hn::Load(d, pairs + 2 * k), high = hn::Load(d, pairs + 2 * k + hn::Lanes(d));
+      hn::StoreU(hn::ConcatEven(d, high, low), d, evens + first + k);
+      hn::StoreU(hn::ConcatOdd(d, high, low), d, odds + first + k);
+    }
+  }
+  return accesses + 2;
+}
+
+template <class T, bool storing>
+StepFunction find_pairs_of(Pattern pattern) {
+  if (pattern == Pattern::surveyed) return move_indexed_pairs<T, storing, Pattern::surveyed>;
+  return pattern == Pattern::indexed32 ? move_indexed_pairs<T, storing, Pattern::indexed32> : nullptr;
+}
+
 }  // namespace
+
+StepFunction find_pairs(DType stored, bool storing, Pattern pattern) {
+  if (itemsize(stored) < 4) return nullptr;
+  if (itemsize(stored) == 4)
+    return storing ? find_pairs_of<uint32_t, true>(pattern) : find_pairs_of<uint32_t, false>(pattern);
+  return storing ? find_pairs_of<uint64_t, true>(pattern) : find_pairs_of<uint64_t, false>(pattern);
+}
 
 StepFunction find_neighbours(DType stored, bool storing) {
   if (storing) return with_stored_type<true>(stored, [](auto type) { return &Neighbours<decltype(type), true>::run; });
   return with_stored_type<false>(stored, [](auto type) { return &Neighbours<decltype(type), false>::run; });
 }
 #else
+StepFunction find_pairs(DType /*stored*/, bool /*storing*/, Pattern /*pattern*/) { return nullptr; }
 StepFunction find_neighbours(DType /*stored*/, bool /*storing*/) { return nullptr; }
 #endif
 
@@ -155,6 +217,11 @@ HWY_AFTER_NAMESPACE();
 namespace warploom::backends::cpu {
 
 HWY_EXPORT(find_neighbours);
+HWY_EXPORT(find_pairs);
+
+StepFunction pairs_function(DType stored, bool storing, Pattern pattern) {
+  return HWY_DYNAMIC_DISPATCH(find_pairs)(stored, storing, pattern);
+}
 
 StepFunction neighbours_function(DType stored, bool storing) {
   return HWY_DYNAMIC_DISPATCH(find_neighbours)(stored, storing);

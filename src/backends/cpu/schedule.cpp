@@ -17,12 +17,20 @@ bool is_strided(const Node& node, const Listing& listing) {
          !(stride.constant && stride.bits <= 1) && neighbours_function(node.dtype, is_store(node)) != nullptr;
 }
 
+bool is_indexed_pair(const Node& node) {
+  return node.is_half_of_pair && pairs_function(node.dtype, is_store(node), node.pattern) != nullptr;
+}
+
+bool may_join(const Node& node, const Listing& listing) {
+  return node.neighbours == 0 && (is_strided(node, listing) || is_indexed_pair(node));
+}
+
 /// The access to the elements after this one's, if the two can be brought together.
 Nodes::iterator find_neighbour(Nodes::iterator access, Nodes::iterator end, const Listing& listing) {
   for (auto node = access + 1; node != end; ++node) {
-    if (node->role == access->role && node->neighbours == 0 && is_strided(*node, listing) &&
-        node->dtype == access->dtype && node->step.in[0] == access->step.in[0] &&
-        node->step.in[2] == access->step.in[2] && listing.follows(access->step.in[1], node->step.in[1])) {
+    if (node->role == access->role && may_join(*node, listing) && node->dtype == access->dtype &&
+        node->step.in[0] == access->step.in[0] && node->step.in[2] == access->step.in[2] &&
+        listing.follows(access->step.in[1], node->step.in[1])) {
       return node;
     }
     const bool is_plain_math = node->role == Role::math && !listing.registers[node->step.result].variable;
@@ -34,10 +42,10 @@ Nodes::iterator find_neighbour(Nodes::iterator access, Nodes::iterator end, cons
 /// Loads move up to the first of their kind, and stores down to the last.
 void join_neighbours(Nodes nodes, const Listing& listing) {
   for (auto at = nodes.begin(); at != nodes.end(); ++at) {
-    if (at->neighbours != 0 || !is_strided(*at, listing)) continue;
+    if (!may_join(*at, listing)) continue;
     auto first = at;
     int count = 1;
-    for (; count < max_neighbours; ++count) {
+    for (const int most = is_indexed_pair(*at) ? 2 : max_neighbours; count < most; ++count) {
       const auto next = find_neighbour(first + count - 1, nodes.end(), listing);
       if (next == nodes.end()) break;
       if (is_store(*first)) {
@@ -50,10 +58,12 @@ void join_neighbours(Nodes nodes, const Listing& listing) {
   }
 }
 
-/// Loads that are no links move up to the last store, so that they do not break a chain.
+/// Loads that are no links move up to the last store, so that they do not break a chain. One whose offsets are
+/// computed here stays behind them.
 void hoist_loads(Nodes nodes) {
   std::stable_partition(nodes.begin(), nodes.end(), [](const Node& node) {
-    return node.role == Role::load && (node.is_borrowed() || node.neighbours != 0);
+    return node.role == Role::load && node.pattern != Pattern::indexed32 &&
+           (node.is_borrowed() || node.neighbours != 0);
   });
 }
 

@@ -224,11 +224,17 @@ Tile::Exchange Tile::exchange(const Stage& from, Mapping writer, const Stage& to
     return bank_cycles(plan_, writer, padding.pitch, [&](int j) { return written(j, padding.gap); }) +
            bank_cycles(plan_, reader, padding.pitch, [&](int j) { return read(j, padding.gap); });
   });
-  const auto store = [=, this, pitch = pitch, gap = gap](const Run& run, const Values& values) {
-    store_spaced(shared_, run.sequence * pitch + written(run.first, gap), from.span, values);
+  // SIMD lanes want neighbouring elements, so where threads lie across, the sequences are interleaved.
+  const bool interleaves = target().vector_bytes == 0 && writer == Mapping::across && reader == Mapping::across;
+  const int point_pitch = interleaves ? plan_.sequences : 1;
+  const auto slot = [=, pitch = interleaves ? 1 : pitch](const Run& run, const Expr& position) {
+    return run.sequence * pitch + (interleaves ? position * point_pitch : position);
   };
-  const auto load = [=, this, pitch = pitch, gap = gap](const Run& run) {
-    return load_spaced(shared_, run.sequence * pitch + read(run.first, gap), read(run.step, gap), run.count);
+  const auto store = [=, this, gap = gap](const Run& run, const Values& values) {
+    store_spaced(shared_, slot(run, written(run.first, gap)), from.span * point_pitch, values);
+  };
+  const auto load = [=, this, gap = gap](const Run& run) {
+    return load_spaced(shared_, slot(run, read(run.first, gap)), read(run.step, gap) * point_pitch, run.count);
   };
   return {{store, writer}, {load, reader}};
 }
@@ -249,7 +255,9 @@ void Tile::run_stages(const std::vector<Stage>& stages, Source source, const Bet
     const std::vector<Task> step = tasks(mapping, plan_.stage_length() / radix, radix);
     if (next == count) return perform(step, source, work, sink);
     // Away from memory, threads lie across: neighbours then share twiddles, and idle ones fill whole warps.
-    const Mapping reader = step_end(next) + 1 == count ? sink.mapping : Mapping::across;
+    // SIMD lanes keep their way, since a turn would move the points one by one.
+    const Mapping inner = target().vector_bytes == 0 ? mapping : Mapping::across;
+    const Mapping reader = step_end(next) + 1 == count ? sink.mapping : inner;
     const Exchange through = exchange(stages[next - 1], mapping, stages[next], reader);
     perform(step, source, work, through.sink);
     source = through.source;
