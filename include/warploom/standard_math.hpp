@@ -1,11 +1,12 @@
 #pragma once
 
+#include "warploom/added.hpp"
 #include "warploom/elementwise.hpp"
 #include "warploom/math.hpp"
 #include "warploom/reduce.hpp"
 
 // The array API standard's functions beyond those of math.hpp, elementwise.hpp and reduce.hpp.
-namespace warploom {
+namespace warploom::added {
 
 Expr asinh(const Expr& x);
 Expr acosh(const Expr& x);
@@ -24,4 +25,4 @@ inline Array nextafter(const Operand& x, const Operand& toward, const OutOptions
 Array prod(const Array& x, const ReduceOptions& options = {});
 Array count_nonzero(const Array& x, const ReduceOptions& options = {});
 
-}  // namespace warploom
+}  // namespace warploom::added

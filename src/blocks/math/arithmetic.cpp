@@ -242,7 +242,7 @@ Expr copysign(const Expr& magnitude, const Expr& sign) {
   return apply_inexact("copysign", magnitude, sign, with_sign_of);
 }
 
-Expr nextafter(const Expr& x, const Expr& toward) {
+Expr added::nextafter(const Expr& x, const Expr& toward) {
   const Promoted type = promote(x, toward).inexact().real("nextafter");
   require<Unsupported>(!is_float8(type.dtype), "nextafter: does not take {}", type.dtype);
   return type.apply("nextafter", {x, toward},

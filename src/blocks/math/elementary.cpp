@@ -96,11 +96,11 @@ Expr atan2(const Expr& y, const Expr& x) { return apply_inexact("atan2", y, x, r
 Expr sinh(const Expr& x) { return apply_inexact("sinh", x, real_sinh, complex_sinh); }
 Expr cosh(const Expr& x) { return apply_inexact("cosh", x, real_cosh, complex_cosh); }
 Expr tanh(const Expr& x) { return apply_inexact("tanh", x, real_tanh, complex_tanh); }
-Expr asinh(const Expr& x) {
+Expr added::asinh(const Expr& x) {
   return apply_inexact("asinh", x, real_asinh, [](const Expr& z) { return times_i(complex_asin(over_i(z))); });
 }
-Expr acosh(const Expr& x) { return apply_inexact("acosh", x, real_acosh, complex_acosh); }
-Expr atanh(const Expr& x) { return apply_inexact("atanh", x, real_atanh, complex_atanh); }
+Expr added::acosh(const Expr& x) { return apply_inexact("acosh", x, real_acosh, complex_acosh); }
+Expr added::atanh(const Expr& x) { return apply_inexact("atanh", x, real_atanh, complex_atanh); }
 Expr erf(const Expr& x) { return apply_inexact("erf", x, real_erf); }
 Expr erfc(const Expr& x) { return apply_inexact("erfc", x, real_erfc); }
 

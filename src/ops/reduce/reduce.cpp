@@ -32,7 +32,7 @@ Array run(std::string_view op, Kind kind, const Array& x, const VarianceOptions&
 }  // namespace
 
 Array sum(const Array& x, const ReduceOptions& options) { return run("sum", Kind::sum, x, options); }
-Array prod(const Array& x, const ReduceOptions& options) { return run("prod", Kind::prod, x, options); }
+Array added::prod(const Array& x, const ReduceOptions& options) { return run("prod", Kind::prod, x, options); }
 Array mean(const Array& x, const ReduceOptions& options) { return run("mean", Kind::mean, x, options); }
 Array min(const Array& x, const ReduceOptions& options) { return run("min", Kind::min, x, options); }
 Array max(const Array& x, const ReduceOptions& options) { return run("max", Kind::max, x, options); }
@@ -44,7 +44,7 @@ Array logsumexp(const Array& x, const ReduceOptions& options) { return run("logs
 Array var(const Array& x, const VarianceOptions& options) { return run("var", Kind::var, x, options); }
 Array std(const Array& x, const VarianceOptions& options) { return run("std", Kind::std, x, options); }
 
-Array count_nonzero(const Array& x, const ReduceOptions& options) {
+Array added::count_nonzero(const Array& x, const ReduceOptions& options) {
   const runtime::OpEntry entry("count_nonzero", x, options.axis.listed(), options.keepdims, options.out);
   return entry ? entry.result() : sum(x.astype(bool_), options);
 }
