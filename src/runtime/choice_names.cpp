@@ -21,7 +21,7 @@ constexpr std::string_view names =
     "knn.best_first knn.query_teams knn.rows knn.team knn.unpack "
     "knn knn.cell knn.chunk_rows knn.cluster knn.columns knn.filter knn.queries knn.threads knn.tickets knn.tiles "
     "knn.portable_tile knn.workgroups search.scratch_kib "
-    "linalg.jacobi_size linalg.panel_rows linalg.panel_width linalg.tile_rows "
+    "linalg.jacobi_size linalg.on_chip linalg.panel_rows linalg.panel_width linalg.tile_rows "
     "matmul matmul.band_rows matmul.parts matmul.portable_tile matmul.sharing matmul.streaming matmul.team "
     "matmul.thin_rows matmul.tile "
     "ode.burst ode.dense_lu ode.stage_loop ode.steps_per_launch ode.threads ode.unroll "

@@ -42,6 +42,7 @@ def elimination():
             a, b = conditioned((5, n, n), dtype), normal((n, 7), dtype)
             yield case("cholesky", [conditioned((5, n, n), dtype, hermitian=True)], full=full or n > 7)
             yield case("solve", [a, b], full=full or n > 7)
+        yield case("solve", [conditioned((5, 13, 13), dtype), normal((5, 13, 3), dtype)], full=full)
         x = conditioned((5, 7, 7), dtype)
         yield case("cholesky", [conditioned((2, 9, 9), dtype, hermitian=True)], upper=True)
         for name in ("inv", "det", "slogdet"):
@@ -52,6 +53,8 @@ def elimination():
     for n in (1, 2, 3, 16, 17, 32, 33):
         yield case("cholesky", [conditioned((3, n, n), hermitian=True)])
         yield case("inv", [conditioned((3, n, n))])
+        yield case("solve", [conditioned((3, n, n)), normal(n)])
+    yield case("solve", [conditioned((3, 5, 5)), normal(5)], plan={"linalg.on_chip": 0})
     for layout in LAYOUTS:
         yield case("solve", [conditioned((2, 1, 6, 6), layout=layout), normal((3, 6, 2), layout=layout)])
     for lower in (False, True):

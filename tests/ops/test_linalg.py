@@ -154,6 +154,17 @@ def test_a_singular_matrix_has_a_determinant(device):
     assert [result.item() for result in (wl.linalg.det(x), *wl.linalg.slogdet(x))] == [0, 0, -np.inf]
 
 
+def test_a_determinant_in_range_survives_products_that_are_not(device):
+    x = np.stack([np.diag(np.float32([1e30, 1e30, 1e-30, last])) for last in (-1e-30, 0, 1e30)])
+    np.testing.assert_allclose(wl.linalg.det(x).numpy(), [-1, 0, np.inf], rtol=1e-4)  # 69 roundings in each logarithm
+
+
+def test_a_negative_tolerance_stands_for_epsilon(device):
+    a = np.float32([[1, 0], [0, 0], [0, 0]])
+    np.testing.assert_allclose(wl.linalg.lstsq(a, wl.ones(3), rcond=-1).solution.numpy(), [1, 0])
+    assert wl.linalg.matrix_rank(np.stack([a, a]), rtol=wl.asarray([-1.0, 2.0])).tolist() == [1, 0]
+
+
 @pytest.mark.parametrize("size", [3, 9])
 def test_iterations_end_on_what_is_not_finite(device, size):
     x = np.stack([np.eye(size, dtype=np.float32)] * 3)

@@ -50,22 +50,27 @@ class Panel {
         row_(make_vars(spec.width, constant(0, spec.dtype), "row")) {}
 
   const Vars& row() const { return row_; }
+  /// The factors' element in this thread's row and a column that has been eliminated.
+  Expr factor(const Expr& column) const { return tile_.load(slot(local_id(), column)); }
 
   /// Each thread names its row of x. One past `height` is zero.
   void load(const Matrices& x, const Expr& row, const Expr& height, const Expr& columns) const {
-    for_each_element(row, height, columns,
-                     [&](const Expr& slot, const Expr& at, const Expr& column, const Expr& exists) {
-                       tile_.store(slot, x.load_if(exists, share_.matrix, at, column));
-                     });
+    for_each_batch(row, height, columns, [&](const std::vector<Place>& batch) {
+      Exprs values;
+      for (const Place& at : batch) values.push_back(x.load_if(at.exists, share_.matrix, at.row, at.column));
+      for (std::size_t i = 0; i < batch.size(); ++i) tile_.store(batch[i].slot, values[i]);
+    });
     barrier();
     for (int column = 0; column < width_; ++column) row_[column] = tile_.load(slot(local_id(), column));
   }
 
   void store(const Matrices& x, const Expr& row, const Expr& height, const Expr& columns) const {
-    for_each_element(row, height, columns,
-                     [&](const Expr& slot, const Expr& at, const Expr& column, const Expr& exists) {
-                       when(exists, [&] { x.store(share_.matrix, at, column, tile_.load(slot)); });
-                     });
+    for_each_batch(row, height, columns, [&](const std::vector<Place>& batch) {
+      for (const Place& at : batch) {
+        const Expr value = tile_.load(at.slot);
+        when(at.exists, [&] { x.store(share_.matrix, at.row, at.column, value); });
+      }
+    });
   }
 
   /// Calls `body` in a loop over the steps. On a GPU that is several loops, each without the columns that are done.
@@ -102,18 +107,29 @@ class Panel {
   }
 
  private:
-  using Visitor = std::function<void(const Expr&, const Expr&, const Expr&, const Expr&)>;
+  /// Of an element, in the tile and in the matrix.
+  struct Place {
+    Expr slot, row, column, exists;
+  };
+  using Visitor = std::function<void(const std::vector<Place>&)>;
 
   int run() const { return std::min(width_, 4); }
   Expr slot(const Expr& thread, const Expr& column) const { return thread * (width_ + 1) + column; }
 
-  void for_each_element(const Expr& row, const Expr& height, const Expr& columns, const Visitor& visit) const {
+  /// A compiler moves no read of shared memory past a write to it. So a batch's rows are looked up first, or else each
+  /// load from the matrix would wait for the one before.
+  void for_each_batch(const Expr& row, const Expr& height, const Expr& columns, const Visitor& visit) const {
     places_.store(local_id(), row);
     barrier();
     const Expr column = share_.member & (width_ - 1), first = local_id() - share_.member + share_.member / width_;
-    for (auto turn : loop(0, width_, 1, {.unroll = std::min(width_, 16)})) {
-      const Expr thread = first + turn * (share_.team.size / width_), at = places_.load(thread);
-      visit(slot(thread, column), at, column, share_.is_active & (at < height) & (column < columns));
+    const int count = std::min(width_, 16);
+    for (auto turn : loop(0, width_, count, {.unroll = 1})) {
+      std::vector<Place> batch;
+      for (int i = 0; i < count; ++i) {
+        const Expr thread = first + (turn + i) * (share_.team.size / width_), at = places_.load(thread);
+        batch.push_back({slot(thread, column), at, column, share_.is_active & (at < height) & (column < columns)});
+      }
+      visit(batch);
     }
   }
 
@@ -137,8 +153,8 @@ void cholesky_step(const Panel& panel, const Share& share, const Expr& step, int
   panel.eliminate(step, finished, scaled * inverse, pivot_row);
 }
 
-/// `position` is this thread's row, after the swaps so far.
-void lu_step(const Panel& panel, const Expr& position, const Expr& step, bool shifts) {
+/// `position` is this thread's row, after the swaps so far. Returns the multiple of the pivot row that it lost.
+Expr lu_step(const Panel& panel, const Expr& position, const Expr& step, bool shifts) {
   const Vars& row = panel.row();
   if (shifts) when(position == step, [&] { row[0] += select(real(row[0]) < 0, -1, 1); });
   const Exprs pivot_row = panel.share_pivot_row(step, [&](const Memory& memory, const Expr& place) {
@@ -147,6 +163,7 @@ void lu_step(const Panel& panel, const Expr& position, const Expr& step, bool sh
   const Expr is_below = position > step;
   const Expr multiple = select(is_below & (pivot_row[0] != 0), row[0] / pivot_row[0], 0);
   panel.eliminate(step, select(is_below, multiple, row[0]), multiple, pivot_row);
+  return multiple;
 }
 
 /// The position of the first greatest element that is left in the column. NaN is the greatest of all.
@@ -206,6 +223,66 @@ void pivoting_kernel(const PanelSpec& spec) {
   });
   if (spec.method == Method::nominate) return;
   panel.store(Matrices::out("factors", spec.dtype, spec.index_dtype), position, height, columns);
+}
+
+constexpr int most_sides = 4;
+
+struct SystemSpec {
+  PanelSpec panel;
+  /// The most columns of b.
+  int sides;
+  auto operator<=>(const SystemSpec&) const = default;
+};
+
+/// Each thread also keeps its row of b, which takes part in the elimination. The factors never leave the chip.
+void system_kernel(const SystemSpec& system) {
+  const PanelSpec& spec = system.panel;
+  const Share share(spec.rows);
+  const Expr n = scalar("n", int32), columns = scalar("columns", int32);
+  const Matrices a = Matrices::in("a", spec.dtype, spec.index_dtype);
+  const Matrices b = Matrices::in("b", spec.dtype, spec.index_dtype);
+  const Matrices x = Matrices::out("x", spec.dtype, spec.index_dtype);
+  const Buffer fault = output("fault", int32);
+  const Expr exists = share.member < n;
+  const auto has_side = [&](int i) { return share.is_active & exists & (i < columns); };
+  Vars sides;
+  for (int i = 0; i < system.sides; ++i) {
+    sides.emplace_back(b.load_if(has_side(i), share.matrix, share.member, i), "side");
+  }
+  // Turns alternate between two places, as the pivot rows do.
+  const Memory finished = shared_memory(spec.dtype, 2 * workgroup_size() / spec.rows * system.sides, {.name = "sides"});
+  const auto place = [&](const Expr& turn) { return (share.team.index() * 2 + (turn & 1)) * system.sides; };
+  const auto subtract = [&](const Expr& turn, const Expr& is_wanted, const Expr& multiple) {
+    const Exprs row = finished.load_vector(place(turn), system.sides);
+    for (int i = 0; i < system.sides; ++i) sides[i] = select(is_wanted, sides[i] - multiple * row[i], sides[i]);
+  };
+
+  const Var position(share.member, "position");
+  Panel panel(spec, share);
+  panel.load(a, share.member, n, n);
+  panel.for_each_step(n, [&](const Expr& step) {
+    const Expr pivot = choose_pivot(share.team, panel.row()[0], position, step, exists);
+    position = select(position == pivot, step, select(position == step, pivot, position));
+    when(position == step, [&] { finished.store_vector(place(step), read(sides)); });
+    const Expr multiple = lu_step(panel, position, step, false);
+    subtract(step, position > step, multiple);
+  });
+  for (auto turn : loop(n, 2 * n, 1, {.unroll = 1})) {
+    const Expr step = 2 * n - 1 - turn, factor = panel.factor(step);
+    when(position == step, [&] {
+      for (const Variable& side : sides) side = side / factor;
+      finished.store_vector(place(turn), read(sides));
+    });
+    barrier();
+    subtract(turn, position < step, factor);
+  }
+
+  const Expr has_no_pivot = share.is_active & exists & (panel.factor(min(position, n - 1)) == 0);
+  const Expr is_singular = team_sum(share.team, cast(has_no_pivot, int32)) > 0;
+  when(has_no_pivot, [&] { fault.store(0, 1); });
+  for (int i = 0; i < system.sides; ++i) {
+    when(has_side(i), [&] { x.store(share.matrix, position, i, select(is_singular, nan_of(spec.dtype), sides[i])); });
+  }
 }
 
 /// For a panel, of which this many rows take part.
@@ -330,6 +407,18 @@ Lu lu_factor(const Array& x) {
   Lu lu{empty_like(x), empty({x.shape(0), x.shape(1)}, {int32, x.device()})};
   lu_columns(x.shape(1) <= width ? x : copy(x), lu, {0, x.shape(1)}, width);
   return lu;
+}
+
+bool solves_on_chip(const Array& x) {
+  return x.shape(1) <= panel_width(x) && x.shape(2) <= most_sides && runtime::choose("linalg.on_chip", 1, {0, 1}) != 0;
+}
+
+void solve_on_chip(const Array& a, const Array& b, const Array& x, const Array& fault) {
+  const SystemSpec spec{plan_panel(Method::pivoted_lu, a, a.shape(1), {b, x}), b.shape(2) == 1 ? 1 : most_sides};
+  Arguments arguments{a.shape(0), 1, a.shape(1), b.shape(2)};
+  for (const Array& array : {a, b, x}) Matrices::append(arguments, array);
+  arguments.emplace_back(fault);
+  Kernel("solve", system_kernel).launch(a.device(), spec, workgroups_for(a.shape(0), spec.panel.rows), arguments);
 }
 
 Array shifted_lu_factors(const Array& q) {

@@ -16,6 +16,11 @@ struct Lu {
 };
 Lu lu_factor(const Array& x);
 
+/// Whether one kernel takes a x = b from the factorisation to a solution like this one.
+bool solves_on_chip(const Array& x);
+/// A singular matrix gives NaN, and sets the fault flag.
+void solve_on_chip(const Array& a, const Array& b, const Array& x, const Array& fault);
+
 /// For a panel Q of orthonormal columns: the factors of Q - S, without pivoting. S has a sign on its diagonal, opposite
 /// to that of the pivot, which therefore is 1 or more in size.
 Array shifted_lu_factors(const Array& q);

@@ -95,6 +95,10 @@ double smallest_normal_of(DType dtype) {
 
 Expr squared_magnitude(const Expr& x) { return is_complex(x.dtype()) ? real(x) * real(x) + imag(x) * imag(x) : x * x; }
 
+Expr nan_of(DType dtype) {
+  return cast(constant(Scalar::complex(math::not_a_number, math::not_a_number), complex_dtype(dtype)), dtype);
+}
+
 Array block(const Array& x, Range rows, Range columns) {
   return x.slice(1, rows.first, rows.second).slice(2, columns.first, columns.second);
 }

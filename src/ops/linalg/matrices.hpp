@@ -58,6 +58,8 @@ double epsilon_of(DType dtype);
 double smallest_normal_of(DType dtype);
 
 Expr squared_magnitude(const Expr& x);
+/// In both parts of a complex number.
+Expr nan_of(DType dtype);
 
 /// Rows and columns from the first of each pair to short of the second.
 using Range = std::pair<std::int64_t, std::int64_t>;

@@ -59,8 +59,14 @@ Array singular_values(std::string_view op, const Array& x) {
 /// Which of x's singular values count.
 Array are_significant(const Array& x, const Array& values, const std::optional<Operand>& rtol) {
   const auto longer = static_cast<double>(std::max(x.shape(-2), x.shape(-1)));
-  Operand share = rtol.value_or(longer * epsilon_of(values.dtype()));
-  if (share.is_array()) share = expand_dims(share.array(), -1);
+  const double epsilon = epsilon_of(values.dtype());
+  Operand share = rtol.value_or(longer * epsilon);
+  // As in LAPACK, a negative tolerance stands for epsilon.
+  if (share.is_array()) {
+    share = expand_dims(where(share.array() < 0, epsilon, share.array()), -1);
+  } else if (share.number().real() < 0) {
+    share = epsilon;
+  }
   return values > values.slice(-1, 0, 1) * share;
 }
 

@@ -1,5 +1,4 @@
 // The ops that rest on elimination.
-#include "blocks/math/floats.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
@@ -38,7 +37,7 @@ void failure_kernel(const FailureSpec& spec) {
   for (auto i : loop(share.member, n, spec.team)) zeros += cast(triangle.load(share.matrix, 0, i) == 0, int32);
   when(team_sum(share.team, zeros) > 0, [&] {
     fault.store(0, 1);
-    const Expr nan = constant(Scalar::complex(math::not_a_number, math::not_a_number), complex_dtype(spec.dtype));
+    const Expr nan = nan_of(spec.dtype);
     for (auto row : loop(share.part, n, share.parts)) {
       for (auto column : loop(share.member, columns, spec.team)) result.store(share.matrix, row, column, nan);
     }
@@ -76,7 +75,11 @@ Array empty_solution(const System& system) {
 
 Array solve_by_lu(std::string_view op, const System& system) {
   const Array x = empty_solution(system);
-  if (x.size() > 0) {
+  const std::string singular = fmt::format("{}: a matrix is singular", op);
+  if (x.size() > 0 && solves_on_chip(x)) {
+    const Array a = spread(system.a, 2, system.batch), b = spread(system.b, 2, system.batch);
+    solve_on_chip(as_batch(op, a), b, x, runtime::fault_flag(x.device(), singular));
+  } else if (x.size() > 0) {
     const Lu lu = lu_factor(as_batch(op, system.a));
     const Shape own_batch = batch_shape(system.a);
     const Array factors = spread(unbatched(lu.factors, own_batch), 2, system.batch), forward = empty_like(x);
@@ -84,7 +87,7 @@ Array solve_by_lu(std::string_view op, const System& system) {
     swap_rows(x, spread(unbatched(lu.pivots, own_batch), 1, system.batch), 0, x.shape(1));
     substitute(factors, {.has_unit_diagonal = true}, x, forward);
     substitute(factors, {.is_lower = false}, forward, x);
-    mark_failures(factors, x, fmt::format("{}: a matrix is singular", op));
+    mark_failures(factors, x, singular);
   }
   return system.like_b(unbatched(x, system.batch));
 }
@@ -100,6 +103,10 @@ Array signed_pivots(std::string_view op, const Array& x) {
   const Lu lu = lu_factor(a);
   const Array steps = arange(a.shape(1), {int32, a.device()});
   return unbatched((*with_sign)(diagonal(lu.factors), lu.pivots, steps), batch_shape(x));
+}
+
+Slogdet sign_and_logarithm(const Array& pivots) {
+  return {prod(sign(pivots), {.axis = -1}), sum(log(abs(pivots)), {.axis = -1})};
 }
 
 }  // namespace
@@ -151,15 +158,23 @@ Array solve_triangular(const Array& a, const Array& b, const SolveTriangularOpti
 }
 
 Array det(const Array& x) {
+  // Logarithms cost digits, so they serve only where part of the product may have left the dtype's range.
+  static const auto* const product_or_logarithms = new auto(fuse(
+      [](const Expr& product, const Expr& phase, const Expr& logarithm) {
+        return select(isfinite(product) & (product != 0), product, phase * exp(logarithm));
+      },
+      "determinant"));
   const runtime::OpEntry entry("linalg.det", x);
-  return entry ? entry.result() : prod(signed_pivots("linalg.det", x), {.axis = -1});
+  if (entry) return entry.result();
+  const Array pivots = signed_pivots("linalg.det", x);
+  const Slogdet parts = sign_and_logarithm(pivots);
+  return (*product_or_logarithms)(prod(pivots, {.axis = -1}), parts.sign, parts.logabsdet);
 }
 
 Slogdet slogdet(const Array& x) {
   const runtime::OpEntry entry("linalg.slogdet", x);
   if (entry) return {entry.result(0), entry.result(1)};
-  const Array pivots = signed_pivots("linalg.slogdet", x);
-  return {prod(sign(pivots), {.axis = -1}), sum(log(abs(pivots)), {.axis = -1})};
+  return sign_and_logarithm(signed_pivots("linalg.slogdet", x));
 }
 
 }  // namespace warploom::linalg
