@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
+from harness import skip_unless
 
 
 @pytest.mark.parametrize("length", [4, 100, 5000])
@@ -11,6 +12,11 @@ def test_sort_keeps_the_signs_of_zeros(device, length):
     x = wl.asarray(np.tile(np.float32([0, -0.0]), length // 2))
     assert np.signbit(wl.sort(x).numpy()).tolist() == [True] * (length // 2) + [False] * (length // 2)
     assert wl.argsort(x).tolist() == list(range(length))
+
+
+def test_searchsorted_tells_integers_apart_beside_float32(device):
+    skip_unless(device, "float64")
+    assert wl.searchsorted(wl.arange(2**24, 2**24 + 3), wl.asarray([2.0**24]), "right").tolist() == [1]
 
 
 def test_index_add_works_in_place_and_passes_over_an_index_out_of_range(device):

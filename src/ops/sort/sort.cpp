@@ -40,8 +40,15 @@ Array sorted(std::string_view op, const Array& x, const SortOptions& options, bo
   return moveaxis(sorted_last_axis(moveaxis(x, axis, -1), options.descending, gives_positions), -1, axis);
 }
 
+/// Beside integers, a narrow float would make neighbours equal, and so the places wrong.
+DType compared_dtype(Device device, DType a, DType b) {
+  const DType promoted = promote_types(a, b);
+  if (!is_floating(promoted) || (!is_integer(a) && !is_integer(b))) return promoted;
+  return device.info().capabilities.float64 ? float64 : compute_dtype(promoted);
+}
+
 struct SearchSpec {
-  DType sorted, values, index_dtype;
+  DType sorted, values, compared, index_dtype;
   bool goes_right;
   auto operator<=>(const SearchSpec&) const = default;
 };
@@ -50,7 +57,7 @@ void search_kernel(const SearchSpec& spec) {
   const Buffer sorted = input("sorted", spec.sorted), values = input("values", spec.values);
   const Buffer out = output("out", int64);
   const Expr length = scalar("length", spec.index_dtype), size = scalar("size", spec.index_dtype);
-  const auto key_of = [&](const Expr& x) { return sort_key(cast(x, promote_types(spec.sorted, spec.values))); };
+  const auto key_of = [&](const Expr& x) { return sort_key(cast(x, spec.compared)); };
   const Expr own = global_id(spec.index_dtype);
   when(own < size, [&] {
     const Expr key = key_of(values[own]);
@@ -79,7 +86,7 @@ Array searchsorted(const Array& x1, const Array& x2, const SearchsortedOptions& 
   const Device device = ops::common_device(op, {x1, x2, options.sorter});
   require(x1.ndim() == 1, "{}: x1 must have one axis; got the shape {}", op, x1.shape());
   require(options.side == "left" || options.side == "right", "{}: side is left or right, not '{}'", op, options.side);
-  const DType dtype = promote_types(x1.dtype(), x2.dtype());
+  const DType dtype = compared_dtype(device, x1.dtype(), x2.dtype());
   require(!is_complex(dtype), "{}: takes no complex numbers; got {}", op, dtype);
   ops::require_arithmetic(op, device, dtype);
   const Array& sorter = options.sorter;
@@ -89,7 +96,7 @@ Array searchsorted(const Array& x1, const Array& x2, const SearchsortedOptions& 
   }
   const Array sorted = sorter.defined() ? take(x1, sorter) : ops::contiguous(x1), values = ops::contiguous(x2);
   Array out = empty(x2.shape(), {int64, device});
-  const SearchSpec spec{x1.dtype(), x2.dtype(), ops::index_dtype({sorted, values}), options.side == "right"};
+  const SearchSpec spec{x1.dtype(), x2.dtype(), dtype, ops::index_dtype({sorted, values}), options.side == "right"};
   Kernel("searchsorted", search_kernel)
       .launch(device, spec, ceil_div(out.size(), 256), {sorted, values, out, x1.size(), out.size()});
   return out;
