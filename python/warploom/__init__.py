@@ -7,7 +7,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from . import _hints
+from . import _hints, _signatures
 from ._core import *  # noqa: F403
 from ._core import __version__ as __version__
 from ._inspection import __array_namespace_info__ as __array_namespace_info__
@@ -26,4 +26,6 @@ else:  # where a type checker saw this, it would accept any name
         _hints.missing_function(name)
 
     random.__getattr__ = _hints.missing_random_function  # noqa: F405
+    linalg.__getattr__ = _hints.missing_linalg_function  # noqa: F405
     Array.__getattr__ = _hints.missing_method  # noqa: F405
+    _signatures.describe_methods()

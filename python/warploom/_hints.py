@@ -50,6 +50,14 @@ _FUNCTIONS = {
     "randint": "wl.random.integers(shape, low=..., high=..., seed=...)",
     "seed manual_seed default_rng": "seed= in each call: there is no generator state",
 }
+_LINALG = {
+    "norm": "wl.linalg.vector_norm or matrix_norm",
+    "eig eigvals": "wl.linalg.eigh or eigvalsh, which take Hermitian matrices only",
+    "cond": "wl.linalg.svdvals(x), and divide the first by the last",
+    "lu lu_factor lu_solve": "wl.linalg.solve(a, b)",
+    "cho_solve cholesky_solve": "wl.linalg.solve_triangular, with the factor and then with its adjoint",
+    "multi_dot": "a @ b @ c",
+}
 _METHODS = {
     "cpu": 'x.to("cpu"), or x.numpy()',
     "cuda": 'x.to("cuda")',
@@ -76,6 +84,10 @@ def missing_function(name: str) -> NoReturn:
 
 def missing_random_function(name: str) -> NoReturn:
     raise AttributeError(f"module 'warploom.random' has no attribute {name!r}{_advice(name, _FUNCTIONS)}")
+
+
+def missing_linalg_function(name: str) -> NoReturn:
+    raise AttributeError(f"module 'warploom.linalg' has no attribute {name!r}{_advice(name, _LINALG, _FUNCTIONS)}")
 
 
 def missing_method(_array: object, name: str) -> NoReturn:

@@ -29,7 +29,7 @@ class Info:
 
     def dtypes(self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None) -> dict[str, DType]:
         """Those of the standard in which the device can compute."""
-        has_float64 = (device or _core.default_device()).info.capabilities.float64
+        has_float64 = (_core.Device(str(device)) if device else _core.default_device()).info.capabilities.float64
         names = [name for name in _STANDARD_DTYPES.split() if has_float64 or name not in ("float64", "complex128")]
         return {name: getattr(_core, name) for name in names if kind is None or _core.isdtype(name, kind)}
 

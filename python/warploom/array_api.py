@@ -7,8 +7,9 @@ read the parameters.
 import builtins
 import functools
 import sys
+import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 from . import *  # noqa: F403
 from . import Array, Device, DType, _core
@@ -54,7 +55,16 @@ def where(condition: Array, x1: Any, x2: Any, /) -> Array:  # type: ignore[no-re
 
 
 def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:  # type: ignore[no-redef]
-    return _core.clip(x, min, max).astype(x.dtype)
+    clipped = _core.clip(x, min, max)
+    if clipped.dtype == x.dtype:
+        return clipped
+    # A real bound rounds integers, and those that it leaves alone keep their digits.
+    return _core.where(clipped == x.astype(clipped.dtype), x, clipped.astype(x.dtype))
+
+
+def expm1(x: Array, /) -> Array:  # type: ignore[no-redef]
+    # The sum turns a real part of -0 into 0, and changes nothing else.
+    return _core.expm1(x) + complex(0.0, -0.0) if _core.isdtype(x.dtype, "complex floating") else _core.expm1(x)
 
 
 def asarray(  # type: ignore[no-redef]
@@ -112,11 +122,14 @@ def expand_dims(x: Array, /, axis: int = 0) -> Array:  # type: ignore[no-redef]
     return _core.expand_dims(x, axis)
 
 
-def moveaxis(x: Array, source: _Axes, destination: _Axes, /) -> Array:  # type: ignore[no-redef]
-    if not isinstance(source, Sequence) or not isinstance(destination, Sequence):
-        return _core.moveaxis(x, source, destination)  # type: ignore[arg-type]
+def moveaxis(x: Array, source: int | Sequence[int], destination: int | Sequence[int], /) -> Array:  # type: ignore[no-redef]
     axes = range(x.ndim)
-    moved = {axes[to]: axes[origin] for origin, to in zip(source, destination, strict=True)}
+    origins, places = ([given] if isinstance(given, SupportsIndex) else given for given in (source, destination))
+    if not builtins.all(-x.ndim <= axis < x.ndim for axis in (*origins, *places)):
+        raise _core.IndexOutOfRange(f"moveaxis: an axis of {source} or {destination} is out of range for {x.shape}")
+    moved = {axes[place]: axes[origin] for origin, place in zip(origins, places, strict=False)}
+    if not len(origins) == len(places) == len(set(moved.values())):
+        raise _core.InvalidArgument(f"moveaxis: {source} and {destination} must name equally many axes, each once")
     others = (axis for axis in axes if axis not in moved.values())
     return _core.permute_dims(x, [moved[axis] if axis in moved else next(others) for axis in axes])
 
@@ -157,15 +170,9 @@ def cumulative_prod(  # type: ignore[no-redef]
     return _core.cumulative_prod(x, axis, _total_dtype(x, dtype), include_initial)
 
 
-class _Linalg:
-    tensordot = staticmethod(tensordot)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(_core.linalg, name)
-
-    @staticmethod
-    def trace(x: Array, /, *, offset: int = 0, dtype: DType | None = None) -> Array:
-        return _core.linalg.trace(x, offset=offset, dtype=_total_dtype(x, dtype))
+def _trace(x: Array, /, *, offset: int = 0, dtype: DType | None = None) -> Array:
+    return _core.linalg.trace(x, offset=offset, dtype=_total_dtype(x, dtype))
 
 
-linalg = _Linalg()  # type: ignore[assignment]
+linalg = types.ModuleType(f"{__name__}.linalg")
+vars(linalg).update(vars(_core.linalg), __name__=linalg.__name__, tensordot=tensordot, trace=_trace)

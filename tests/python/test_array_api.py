@@ -1,5 +1,6 @@
 """The standard's namespace, the dtypes that came with it, and the default dtype."""
 
+import inspect
 import itertools
 
 import numpy as np
@@ -37,6 +38,32 @@ def test_the_namespaces_differ_where_the_manual_says():
     assert xp.moveaxis(wl.ones((2, 3, 4)), (0, -1), (1, 0)).shape == (4, 2, 3)
     with pytest.raises(ValueError, match="without a copy"):
         xp.reshape(wl.ones((2, 3)).T, (6,), copy=False)
+
+
+def test_the_standards_methods_and_modules_can_be_inspected():
+    x = wl.ones(1)
+    assert str(inspect.signature(x.to_device)) == "(device, *, stream=None)"
+    assert "api_version" in inspect.signature(x.__array_namespace__).parameters
+    assert "max_version" in inspect.signature(x.__dlpack__).parameters
+    assert {"solve", "trace", "vecdot"} <= set(dir(xp.linalg))
+    assert "float64" in xp.__array_namespace_info__().dtypes(device="cpu")
+    with pytest.raises(AttributeError, match="use wl.linalg.vector_norm"):
+        xp.linalg.norm(x)
+
+
+def test_expm1_of_a_complex_zero_has_no_sign_in_its_real_part():
+    result = xp.expm1(wl.asarray([complex(-0.0, 0.0), complex(-0.0, -0.0)])).numpy()
+    assert np.signbit([result.real, result.imag]).tolist() == [[False, False], [False, True]]
+
+
+def test_a_real_bound_leaves_the_digits_of_other_integers():
+    assert xp.clip(wl.asarray([2**40 + 1, -3]), 0.0).tolist() == [2**40 + 1, 0]
+
+
+@pytest.mark.parametrize("axes", [((0, 1), (0, 0)), ((0, 0), (0, 1)), ((0, 1), 1), ((0, 3), (0, 1))])
+def test_moveaxis_refuses_axes_that_repeat_or_do_not_exist(axes):
+    with pytest.raises(wl.Error, match="moveaxis"):
+        xp.moveaxis(wl.ones((2, 3, 4)), *axes)
 
 
 def test_integers_promote_as_in_numpy():
