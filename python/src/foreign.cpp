@@ -59,6 +59,25 @@ void warn_of_lost_gradient(std::string_view op) {
       op));
 }
 
+namespace {
+
+/// Tells autograd. All that one call writes go together, since an optimizer's step may write thousands.
+void report_write(const std::shared_ptr<PyObject>& tensor) {
+  using Tensors = std::vector<std::shared_ptr<PyObject>>;
+  thread_local std::weak_ptr<Tensors> unreported;
+  if (const std::shared_ptr<Tensors> waiting = unreported.lock()) return waiting->push_back(tensor);
+  const auto tensors = std::make_shared<Tensors>(1, tensor);
+  unreported = tensors;
+  run_with_gil([tensors] {
+    unreported.reset();
+    nb::list list;
+    for (const std::shared_ptr<PyObject>& each : *tensors) list.append(nb::handle(each.get()));
+    if_imported("torch.autograd.graph", "increment_version")(tensors->size() == 1 ? nb::object(list[0]) : list);
+  });
+}
+
+}  // namespace
+
 void watch_tensor(const Array& x, nb::handle tensor) {
   const TensorReader& reader = tensor_reader();
   x.view().storage->before_use = [&reader, kept = shared_reference(tensor),
@@ -66,8 +85,7 @@ void watch_tensor(const Array& x, nb::handle tensor) {
     require(reader.address(kept.get()) == address,
             "an array shares the memory of a PyTorch tensor whose storage has since been resized or moved, as by "
             "resize_ or share_memory_; convert the tensor again");
-    if (!writes) return;
-    run_with_gil([kept] { if_imported("torch.autograd.graph", "increment_version")(nb::handle(kept.get())); });
+    if (writes) report_write(kept);
   };
 }
 

@@ -99,6 +99,15 @@ def test_autograd_notices_a_write(torch, kind):
         loss.backward()
 
 
+def test_a_step_reports_each_tensor_that_it_writes(torch):
+    tensors = [torch.ones(3) for _ in range(3)]
+    optimizer = wl.optim.SGD([wl.asarray(tensor) for tensor in tensors], lr=0.5)
+    for _ in range(2):
+        before = [tensor._version for tensor in tensors]
+        optimizer.step([wl.ones(3, device="cpu"), None, wl.ones(3, device="cpu")])
+        assert [tensor._version > earlier for tensor, earlier in zip(tensors, before)] == [True, False, True]
+
+
 def test_reading_leaves_the_version_alone(torch):
     a = torch.ones(64, 64, dtype=torch.float16)
     wl.capture(lambda: wl.matmul(a, a) + a)().numpy()

@@ -26,7 +26,6 @@ using tiles::TileLayout;
 /// Of a thread's registers, so many may hold sums.
 constexpr int most_sums = 192;
 constexpr int registers_per_unit = 65536, most_registers = 256, most_resident = 3;
-constexpr std::int64_t short_stream = 1024;
 /// Software drivers and the interpreter take seconds to compile more.
 constexpr int most_software_sums = 48;
 /// A part of the keys shorter than this does not repay the launch that combines the parts.
@@ -98,11 +97,8 @@ std::vector<FlashSpec> warpgroup_plans(const Problem& problem, const DeviceInfo&
     if (fit_in_shared() == 0) spec.stages = 2;
     if (registers <= most_registers && spec.resident > 0) fitting.push_back(spec);
   }
-  // A workgroup with little to do spends much of its time starting and ending, which others beside it can hide.
-  const Array other_side = streamed(problem, pass)[0];
-  if (other_side.shape(2) * streamed_heads(problem, pass) <= short_stream && width(problem.k) == tiles::box_side) {
-    std::ranges::stable_sort(fitting, std::greater<>(), &FlashSpec::resident);
-  }
+  // Narrow heads spend more of their time on the softmax, which more workgroups beside them can hide.
+  if (width(problem.k) == tiles::box_side) std::ranges::stable_sort(fitting, std::greater<>(), &FlashSpec::resident);
   return fitting;
 }
 
