@@ -26,14 +26,19 @@ Index open(const std::string& path, Device device) {
   return Index::load(path, {device});
 }
 
+bool is_the_index(const IndexRequest& request, const std::string& path) {
+  std::error_code absent;
+  return std::filesystem::equivalent(host::to_path(request.index), host::to_path(path), absent);
+}
+
 /// Only searches compute anything, so the rest work on cpu, where the rows need not fit on a device.
 Index changed(const IndexRequest& request) {
   const Device host("cpu");
   if (request.action == "build") {
-    std::error_code absent;
-    require<UsageError>(
-        !std::filesystem::equivalent(host::to_path(request.index), host::to_path(request.input), absent),
-        "index build: the index would replace its own rows, {}", request.input);
+    for (const std::string& path : {request.input, request.ids}) {
+      require<UsageError>(!is_the_index(request, path), "index build: the index would replace its own {}, {}",
+                          path == request.input ? "rows" : "ids", path);
+    }
     return Index(read(request.input, host), {.metric = request.metric, .ids = read(request.ids, host)});
   }
   Index index = open(request.index, host);
@@ -69,6 +74,8 @@ registry::Results found(const IndexRequest& request) {
 
 void use_index(const CommonOptions& common, const IndexRequest& request) {
   if (request.action == "search") {
+    for (const std::string& path : request.outputs)
+      require<UsageError>(!is_the_index(request, path), "index search: a result would replace the index, {}", path);
     const ResultFiles files("index search",
                             request.radius ? std::vector<std::string>{"offsets", "scores", "ids"}
                                            : std::vector<std::string>{"scores", "ids"},

@@ -41,6 +41,8 @@ def test_an_index_is_built_changed_and_searched(index, tmp_path):
         ("remove i gone.npy", 1, "the id 90 is not in the index"),
         ("add i ids.npy", 1, "rows must be"),
         ("build more.npy more.npy", 2, "would replace its own rows"),
+        ("build ids.npy more.npy --ids ids.npy", 2, "would replace its own ids"),
+        ("search i q.npy -k 1 -o s.npy -o ./i", 2, "a result would replace the index"),
         ("search i q.npy -k 1 -o s.npy", 2, "one -o for each result: 2 (scores, ids)"),
         ("search more.npy q.npy", 1, "more.npy"),
         ("search i", 2, "QUERIES is required"),
