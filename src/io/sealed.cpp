@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "core/require.hpp"
+#include "io/array_reader.hpp"
 
 namespace warploom::io {
 namespace {
@@ -67,8 +68,10 @@ const std::string& SealedFile::text(const std::string& key) const {
 
 void SealedFile::verify() const {
   Checksum sum(file_.metadata());
-  for (const auto& [name, entry] : file_.entries())
+  for (auto [name, entry] : file_.entries()) {
+    entry.type = loaded_type(entry.type, {.keep_dtypes = true});
     sum.add_array(name, [&](const ByteSink& sink) { file_.read(entry, sink); });
+  }
   if (sum.text() != text("checksum"))
     refuse_as_damaged(
         fmt::format("its checksum is {}, but its contents give {}", printable(text("checksum")), sum.text()));

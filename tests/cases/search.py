@@ -50,6 +50,9 @@ def knn_cases():
                 sampled = (metric, dtype) in [("l2", "float32"), ("dot", "float16"), ("cosine", "float64")]
                 yield knn_case((9, 24), 1100, 5, metric, dtype, plan=plan, full=not sampled)
             yield knn_case((9, 24), 1100, 5, metric, dtype, plan={"knn": "streamed"}, full=not sampled)
+        yield knn_case((40, 128), 70, 10, metric, plan={"knn": "rerank"}, full=metric != "l2")
+    for loop in ("hopper", "mma", "portable"):
+        yield knn_case((300, 8), 280, 1, "l2", plan={"knn": "filtered", "knn.filter": loop, "knn.queries_outer": 1})
     yield knn_case((9, 24), 1100, 5, "dot", "float16", plan={"knn": "in_place"})
     yield knn_case((9, 24), 1100, 5, "l2", "bfloat16", "float32", plan={"knn": "filtered"})
     for dimension in (1, 7, 130, 200):

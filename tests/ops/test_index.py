@@ -136,7 +136,7 @@ def test_searches_while_another_thread_changes_the_rows():
     assert len(index) == 134
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float64", "int8"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64", "int8", "float8_e4m3fn"])
 def test_a_saved_index_opens_on_another_device(device, tmp_path, dtype):
     if dtype == "float64" and not device.info.capabilities.float64:
         pytest.skip("needs float64")

@@ -32,6 +32,19 @@ def test_iterations_follow_lloyd(device, dtype, iterations):
     assert inertia == pytest.approx(want[2], rel=rtol)
 
 
+def test_the_filter_changes_nothing_and_sketches_the_rows_once(device):
+    x = 1000 + np.random.default_rng(2).standard_normal((600, 24), "float32")
+
+    def cluster(**plan):
+        with wl.forced_plan(plan):
+            centres, labels, inertia = wl.search.kmeans(x, 40, init=x[:40], iterations=2)
+        return centres.tolist(), labels.tolist(), inertia
+
+    assert cluster(knn="filtered", **{"search.scratch_kib": 16}) == cluster(knn="direct")
+    kernels = [launch.kernel for launch in wl.observe_plan(lambda: cluster(knn="filtered")).launches]
+    assert (kernels.count("search_sketch_queries"), kernels.count("search_sketch_rows")) == (1, 3)
+
+
 def test_kmeans_plus_plus_finds_every_blob_and_repeats(device):
     x, seen = blobs(), []
     found = wl.search.kmeans(x, 6, seed=3, progress=lambda *report: seen.append(report))
@@ -80,6 +93,8 @@ def test_the_tolerance_follows_the_scale_of_the_rows():
         ({"x": np.ones(4)}, r"x must be \[rows, dimension\]"),
         ({"x": np.float32([[1], [np.nan], [2]])}, "must be finite"),
         ({"x": np.float32([[1], [np.inf], [2]]), "iterations": 0, "init": "random"}, "must be finite"),
+        ({"init": [[1, 1], [np.nan, 1]]}, "must be finite"),
+        ({"init": [[1, 1], [np.inf, 1]], "iterations": 0}, "must be finite"),
         ({"init": "forgy"}, "init must be .*got 'forgy'"),
         ({"init": np.ones((3, 2))}, r"with the shape \[2, 2\]; got float64 \[3, 2\]"),
         ({"iterations": -1}, "iterations must not be negative"),

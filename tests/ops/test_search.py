@@ -208,6 +208,11 @@ def test_chunks_and_batches(device):
     assert_filter_changes_nothing(queries, base, 7, "dot", mask, {"knn.chunk_rows": 1000, "search.scratch_kib": 16})
 
 
+def reranks(base):
+    """It needs teams that shuffle, and loops of any length."""
+    return "rerank" in offered("knn", partial(wl.search.knn, base[:1], base, 1))
+
+
 def offered(choice, call):
     return next((c.candidates for c in wl.observe_plan(call).choices if c.name == choice), [])
 
@@ -219,7 +224,7 @@ def assert_plans_for_many_queries_change_nothing(queries, base, k, metric, mask=
     plans = [{"knn": "per_query"}, FILTERED | {"knn.query_teams": 1}]
     with wl.forced_plan(plans[1]):
         plans[1] |= {"knn.best_first": 1} if offered("knn.best_first", search) else {}
-    for plan in plans:
+    for plan in plans + [{"knn": "rerank"}] * reranks(base):
         with wl.forced_plan(plan):
             for team in [{"knn.team": size} for size in offered("knn.team", search)[::2]] or [{}]:
                 with wl.forced_plan(team):
@@ -242,9 +247,23 @@ def test_many_queries_of_few_rows(device, dimension, k, dtype):
     assert_exact(found, queries, base, k, "l2", mask)
 
 
+@pytest.mark.parametrize(("metric", "k", "dtype"), [("l2", 10, "float32"), ("dot", 32, "bfloat16")])
+def test_reranking_in_batches_changes_nothing(device, metric, k, dtype):
+    for make in (far_from_the_origin, two_distant_clusters, all_opposed, outliers, mostly_nans):
+        queries, base = arrays(*make(normal(40, 24), normal(130, 24)), dtype=dtype)
+        if not reranks(base):
+            pytest.skip("needs subgroups")
+        with wl.forced_plan({"knn": "rerank", "search.scratch_kib": 16}):
+            found = wl.search.knn(wl.concat([queries] * 3), base, k, metric)
+        with wl.forced_plan(DIRECT):
+            assert_same([x[80:] for x in found], wl.search.knn(queries, base, k, metric))
+
+
 @pytest.mark.gpu
 @pytest.mark.full
-@pytest.mark.parametrize(("rows", "dimension", "k"), [(64, 16, 10), (1024, 128, 1), (3000, 100, 4), (10, 784, 1)])
+@pytest.mark.parametrize(
+    ("rows", "dimension", "k"), [(64, 16, 10), (250, 128, 10), (1024, 128, 1), (3000, 100, 4), (10, 784, 1)]
+)
 def test_many_queries_on_the_plans_that_they_get(device, rows, dimension, k):
     queries, base = arrays(normal(50_001, dimension), normal(rows, dimension))
     assert_same(wl.search.knn(queries, base, k), assert_plans_for_many_queries_change_nothing(queries, base, k, "l2"))
@@ -288,6 +307,23 @@ def test_integers_that_are_summed_as_floats(device, query_dtype, metric):
     )
     with wl.forced_plan(FILTERED):
         assert_exact(wl.search.knn(queries, base, 7, metric), queries, base, 7, metric)
+
+
+@pytest.mark.parametrize(("dtype", "metric", "dimension"), [("float8_e4m3fn", "l2", 32), ("float8_e5m2", "dot", 7)])
+def test_float8(device, dtype, metric, dimension):
+    queries, base = arrays(*zeros_and_nans(normal(5, dimension), normal(300, dimension)), dtype=dtype)
+    wide = queries.astype("float32"), base.astype("float32")
+    index = wl.search.Index(base[:200], metric)
+    index.add(wl.concat([base[200:], base]))
+    index.remove(np.arange(300, 600))
+    for plan in (DIRECT, FILTERED):
+        with wl.forced_plan(plan):
+            found = wl.search.knn(queries, base, 7, metric)
+            assert_exact(found, *wide, 7, metric)
+            assert_same(index.search(wide[0], 7), found)
+    assert_same([index.reconstruct([299, 1]).astype("float32")], [wl.stack([wide[1][299], wide[1][1]])])
+    got, want = (wl.search.pairwise(*pair, metric).numpy() for pair in [(queries, base), wide])
+    np.testing.assert_allclose(got, want, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize("width", [3, 32])

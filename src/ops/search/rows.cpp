@@ -25,9 +25,8 @@ Metric parse_metric(std::string_view op, std::string_view name) {
 void require_vectors(std::string_view op, std::string_view name, const Array& x, bool or_vector) {
   require(x.ndim() == 2 || (or_vector && x.ndim() == 1), "{}: {} must be [rows, dimension]{}; got the shape {}", op,
           name, or_vector ? " or [dimension]" : "", x.shape());
-  require((is_floating(x.dtype()) && !is_float8(x.dtype())) || x.dtype() == int8 || x.dtype() == uint8,
-          "{}: {} must be float16, bfloat16, float32, float64, int8 or uint8; got {}, which astype can convert", op,
-          name, x.dtype());
+  require(is_floating(x.dtype()) || x.dtype() == int8 || x.dtype() == uint8,
+          "{}: {} must be real floats, int8 or uint8; got {}, which astype can convert", op, name, x.dtype());
 }
 
 void require_dimension(std::string_view op, std::string_view name, const Array& x, std::int64_t dimension) {

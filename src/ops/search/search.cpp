@@ -27,37 +27,54 @@ struct Visit {
   const Scan& scan;
   Chunk& chunk;
   /// The chunk's own, or one that lasts for this search.
-  std::optional<Sketch>& sketch;
+  std::optional<Sketch>& kept;
+  KeptQueries* kept_queries;
+  std::int64_t first_query;
 
-  bool sketched() const { return sketch.has_value() || chunk.keeps_sketch; }
+  bool sketched() const { return kept.has_value() || chunk.keeps_sketch; }
+  bool filters() const { return can_filter(scan) && filter_suits(scan, sketched()); }
+
+  const Sketch& sketch() const {
+    if (!kept) {
+      // What later searches will use must be right whether or not a recording is replayed.
+      std::optional<runtime::PausedRecording> paused;
+      if (&kept == &chunk.sketch) paused.emplace();
+      if (kept_queries != nullptr && !kept_queries->frame.defined())
+        kept_queries->frame = fit_frame(scan.queries, scan.metric);
+      kept = sketch_rows(scan.base, scan.metric, kept_queries != nullptr ? kept_queries->frame : Array());
+    }
+    return *kept;
+  }
+
+  /// Undefined unless they are kept.
+  QuerySketch queries() const {
+    if (kept_queries == nullptr) return {};
+    QuerySketch& own = kept_queries->sketches[first_query];
+    if (!own.rows.defined()) own = sketch_queries(scan.queries, sketch(), scan.metric);
+    return own;
+  }
 };
 
 constexpr runtime::Variant<Visit> variants[] = {
+    {"rerank",
+     [](const Visit& visit, const DeviceInfo&) { return can_filter(visit.scan) && rerank_accepts(visit.scan); },
+     [](const Visit& visit) { rerank(visit.scan, visit.sketch()); },
+     [](const Visit& visit, const DeviceInfo&) { return rerank_suits(visit.scan, visit.filters()); }},
     {"per_query", [](const Visit& visit, const DeviceInfo&) { return per_query_accepts(visit.scan); },
      [](const Visit& visit) { scan_per_query(visit.scan); },
-     [](const Visit& visit, const DeviceInfo&) {
-       return per_query_suits(visit.scan, can_filter(visit.scan) && filter_suits(visit.scan, visit.sketched()));
-     }},
+     [](const Visit& visit, const DeviceInfo&) { return per_query_suits(visit.scan, visit.filters()); }},
     {"in_place", [](const Visit& visit, const DeviceInfo&) { return in_place_accepts(visit.scan); },
      [](const Visit& visit) { filter_in_place_and_scan(visit.scan); },
      [](const Visit& visit, const DeviceInfo&) { return !visit.sketched() && suits_one_pass(visit.scan); }},
     {"streamed",
      [](const Visit& visit, const DeviceInfo&) {
-       return is_floating(visit.scan.base.dtype()) && streamed_accepts(visit.scan);
+       return itemsize(visit.scan.base.dtype()) > 1 && streamed_accepts(visit.scan);
      },
      [](const Visit& visit) { stream_and_scan(visit.scan); },
      [](const Visit& visit, const DeviceInfo&) { return !visit.sketched() && streamed_suits(visit.scan); }},
     {"filtered", [](const Visit& visit, const DeviceInfo&) { return can_filter(visit.scan); },
-     [](const Visit& visit) {
-       if (!visit.sketch) {
-         // What later searches will use must be right whether or not a recording is replayed.
-         std::optional<runtime::PausedRecording> paused;
-         if (&visit.sketch == &visit.chunk.sketch) paused.emplace();
-         visit.sketch = sketch_rows(visit.scan.base, visit.scan.metric);
-       }
-       filter_and_scan(visit.scan, *visit.sketch);
-     },
-     [](const Visit& visit, const DeviceInfo&) { return filter_suits(visit.scan, visit.sketched()); }},
+     [](const Visit& visit) { filter_and_scan(visit.scan, visit.sketch(), visit.queries()); },
+     [](const Visit& visit, const DeviceInfo&) { return visit.filters(); }},
     {"direct", [](const Visit&, const DeviceInfo&) { return true; }, [](const Visit& visit) { scan_all(visit.scan); }}};
 
 template <Metric metric, bool integers>
@@ -107,7 +124,7 @@ std::vector<Chunk> split_into_chunks(const Array& rows, std::int64_t first_index
   // A row takes no less room than in a sketch, or than its entries do while they are sorted.
   const std::int64_t pitch = std::max({std::abs(row_stride(rows)), round_up(rows.shape(1), 8), std::int64_t{16}});
   const int most =
-      static_cast<int>(rows_within_reach(device, pitch, is_floating(rows.dtype()) ? rows.dtype() : float16));
+      static_cast<int>(rows_within_reach(device, pitch, itemsize(rows.dtype()) > 1 ? rows.dtype() : float16));
   const std::int64_t length = runtime::choose("knn.chunk_rows", most, {most, std::min(most, 1000)});
   std::vector<Chunk> chunks;
   for (std::int64_t first = 0; first < rows.shape(0); first += length) {
@@ -128,13 +145,15 @@ void require_mask(std::string_view op, const Array& queries, const Array& mask, 
           rows, by_pair, mask.shape());
 }
 
-Search::Search(const Array& queries, std::int64_t k, Metric metric, const Array& mask, DType base_dtype)
+Search::Search(const Array& queries, std::int64_t k, Metric metric, const Array& mask, DType base_dtype,
+               KeptQueries* kept)
     : queries_(as_matrix(queries)),
       sums_(sum_dtype(metric, queries.dtype(), base_dtype)),
       one_query_(queries.ndim() == 1),
       k_(k),
       metric_(metric),
-      mask_(mask.defined() ? as_matrix(mask) : mask) {
+      mask_(mask.defined() ? as_matrix(mask) : mask),
+      kept_(kept) {
   if (metric != Metric::hamming) queries_ = queries_.astype(sums_);
   if (masking_of(mask_) == Masking::by_row) mask_ = mask_.slice(0, 0, 1);
 }
@@ -196,7 +215,7 @@ void Search::visit_rows(Chunk& chunk, Metric metric, Array& queries) {
     Scan scan =
         Scan{metric, queries, base, {}, chunk.indices.defined() ? 0 : chunk.first_index, found}.batch(first, batch);
     scan.mask = mask_of(chunk, by_pair ? mask_.slice(0, first, first + batch) : mask_);
-    runtime::dispatch("knn", device, variants, Visit{scan, chunk, sketch});
+    runtime::dispatch("knn", device, variants, Visit{scan, chunk, sketch, kept_, first});
     // Entries that only fill the list may have any index.
     if (chunk.indices.defined()) take(chunk.indices, clip(scan.best.indices, 0, rows - 1), {.out = scan.best.indices});
     if (!earlier.keys.defined()) continue;

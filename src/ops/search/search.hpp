@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -33,10 +34,19 @@ void require_k(std::string_view op, std::int64_t k, std::int64_t rows);
 /// Refuses a mask that does not fit these queries and this many rows.
 void require_mask(std::string_view op, const Array& queries, const Array& mask, std::int64_t rows);
 
+/// For queries that meet one base after another, as the rows of k-means do. All the bases are sketched in one frame, so
+/// the queries need sketching only once. Queries and bases have one dtype, float32 or float64.
+struct KeptQueries {
+  Array frame;
+  /// By the first query of each batch.
+  std::map<std::int64_t, QuerySketch> sketches;
+};
+
 class Search {
  public:
   /// The arguments have been checked. The mask may lie on any device.
-  Search(const Array& queries, std::int64_t k, Metric metric, const Array& mask, DType base_dtype);
+  Search(const Array& queries, std::int64_t k, Metric metric, const Array& mask, DType base_dtype,
+         KeptQueries* kept = nullptr);
 
   /// May leave a sketch in the chunk.
   void visit(Chunk& chunk);
@@ -57,6 +67,7 @@ class Search {
   std::int64_t k_;
   Metric metric_;
   Array mask_;
+  KeptQueries* kept_;
   /// Undefined before the first chunk.
   Ranking best_;
 };

@@ -7,6 +7,22 @@
 
 namespace warploom::ops::search {
 
+ErrorBound::ErrorBound(const Exprs& terms, const Expr& length, const Expr& loss)
+    : terms_(terms),
+      error_((terms[Term::per_length] + terms[Term::per_square] * length) * length + terms[Term::per_loss] * loss),
+      unknown_(is(Term::unmeasured) | (loss >= Sketch::unmeasured) |
+               math::reaches(error_ * terms[Term::unit], 0x1p100)) {}
+
+Expr ErrorBound::is(int kind) const { return terms_[Term::kind] == kind; }
+
+Expr ErrorBound::all_tie() const { return is(Term::all_zero) | is(Term::all_nan); }
+
+Expr ErrorBound::of(const Expr& key) const {
+  const Expr most = max(opaque(from_ordered(-key) + error_) * terms_[Term::unit] + terms_[Term::offset], -0x1p120);
+  const Expr measured = select(unknown_ | math::reaches(most, 0x1p121), unknown_bound, -to_ordered(most));
+  return select(all_tie(), select(is(Term::all_nan), constant(nan_key(int32), int32), 0), measured);
+}
+
 Bounds::Bounds(bool masked)
     : masked_(masked),
       words_(input("summaries", int32)),
@@ -23,29 +39,24 @@ void Bounds::start(const Expr& query) {
   terms_ = term_buffer_.load_vector(query * int{Term::count}, Term::count);
 }
 
-Bounds::Group Bounds::load(const Expr& group, const Expr& block) const {
-  const auto word = [&](int plane) { return words_.load(first_word_ + plane * group_count_ + group); };
-  const Expr best = word(Summaries::best), rest = word(Summaries::rest);
+std::vector<Bounds::Group> Bounds::load(const Expr& first, const Expr& block, int count) const {
+  const auto words = [&](int plane) {
+    const Expr place = first_word_ + plane * group_count_ + first;
+    return count == 1 ? Exprs{words_.load(place)} : words_.load_vector(place, count);
+  };
+  const Exprs best = words(Summaries::best), rest = words(Summaries::rest);
   const Exprs measures = measures_.load_vector(2 * block, 2);
-  const Expr length = bitcast(measures[0], float32), loss = bitcast(measures[1], float32);
-
-  const auto is = [&](int kind) { return terms_[Term::kind] == kind; };
-  const Expr error =
-      (terms_[Term::per_length] + terms_[Term::per_square] * length) * length + terms_[Term::per_loss] * loss;
-  const Expr unknown =
-      is(Term::unmeasured) | (loss >= Sketch::unmeasured) | math::reaches(error * terms_[Term::unit], 0x1p100);
-  const Expr all_tie = is(Term::all_zero) | is(Term::all_nan);
-
+  const ErrorBound error(terms_, bitcast(measures[0], float32), bitcast(measures[1], float32));
   const auto unless_masked = [&](const Expr& key, const Expr& result) {
     return masked_ ? select(from_ordered(-key) == Summaries::absent, masked_bound, result) : result;
   };
-  const auto bound = [&](const Expr& key) {
-    const Expr most = max(opaque(from_ordered(-key) + error) * terms_[Term::unit] + terms_[Term::offset], -0x1p120);
-    const Expr measured = select(unknown | math::reaches(most, 0x1p121), unknown_bound, -to_ordered(most));
-    return unless_masked(key, select(all_tie, select(is(Term::all_nan), constant(nan_key(int32), int32), 0), measured));
-  };
-  return {unless_masked(best, select(all_tie, 0, best)), bound(best), bound(rest & -most_cells),
-          rest & (most_cells - 1)};
+  const auto bound = [&](const Expr& key) { return unless_masked(key, error.of(key)); };
+  std::vector<Group> groups;
+  for (int i = 0; i < count; ++i) {
+    groups.push_back({unless_masked(best[i], select(error.all_tie(), 0, best[i])), bound(best[i]),
+                      bound(rest[i] & -most_cells), rest[i] & (most_cells - 1)});
+  }
+  return groups;
 }
 
 void Groups::append(Arguments& arguments, const Grouping& grouping) {

@@ -10,6 +10,22 @@ namespace warploom::ops::search {
 inline constexpr std::int32_t unknown_bound = INT32_MIN;
 inline constexpr std::int32_t masked_bound = INT32_MAX - (most_cells - 1);
 
+/// The filter's error, for a query with these `Term`s and for rows with at most this length and loss.
+class ErrorBound {
+ public:
+  ErrorBound(const Exprs& terms, const Expr& length, const Expr& loss);
+
+  /// The bound, as in `Bounds`, of rows whose value is at most the one that `key` holds, negated and `to_ordered`.
+  Expr of(const Expr& key) const;
+  Expr all_tie() const;
+
+ private:
+  Expr is(int kind) const;
+
+  Exprs terms_;
+  Expr error_, unknown_;
+};
+
 /// What the filter found for one query. Of all these int32, the smaller is the better. The bounds are `to_ordered` of a
 /// squared distance or a negated similarity in float32. A row can equal its bound only where all rows tie, as for a
 /// query of zeros.
@@ -29,7 +45,9 @@ class Bounds {
     /// No row in the group scores better than `best`, and none outside `cell` better than `rest`.
     Expr best, rest, cell;
   };
-  Group load(const Expr& group, const Expr& block) const;
+  Group load(const Expr& group, const Expr& block) const { return load(group, block, 1)[0]; }
+  /// Of `count` neighbours in one block, from a multiple of that.
+  std::vector<Group> load(const Expr& first, const Expr& block, int count) const;
 
  private:
   bool masked_;

@@ -105,12 +105,12 @@ Masking masking_of(const Array& mask) {
   return row_stride(mask) == 0 ? Masking::by_row : Masking::by_pair;
 }
 
-Scorer::Scorer(const ScoreSpec& spec) : spec_(spec) {
+Scorer::Scorer(const ScoreSpec& spec, bool rereads_base) : spec_(spec) {
   set_workgroup_size(spec.walk.threads);
   queries_ = input("queries", spec.dtype);
   query_count_ = scalar("query_count", int32);
   query_stride_ = scalar("query_stride", int32);
-  base_ = input("base", spec.walk.dtype, {.streaming = true});
+  base_ = input("base", spec.walk.dtype, {.streaming = !rereads_base});
   row_count_ = scalar("row_count", int32);
   row_stride_ = scalar("row_stride", int32);
   dimension_ = scalar("dimension", int32);
@@ -151,13 +151,24 @@ Exprs Scorer::with_terms(Exprs sums, const Exprs& query_starts, const Exprs& row
   return sums;
 }
 
-/// This thread's, as a member of the walk's team.
-Exprs Scorer::own_sums(const Exprs& query_starts, const Exprs& row_starts) const {
+/// This thread's, as a member of the walk's team. Its first vectors, which are `certain` to exist, are loaded together.
+Exprs Scorer::own_sums(const Exprs& query_starts, const Exprs& row_starts, int certain) const {
+  const RowWalk& walk = spec_.walk;
   const Vars sums = make_sums(query_starts.size(), row_starts.size());
-  for (auto column : spec_.walk.columns(dimension_)) {
-    const Exprs next = with_terms(read(sums), query_starts, row_starts, column);
-    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = next[i];
+  const auto set = [&](const Exprs& values) {
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = values[i];
+  };
+  if (certain == 0) {
+    for (auto column : walk.columns(dimension_)) set(with_terms(read(sums), query_starts, row_starts, column));
+    return read(sums);
   }
+  const Expr first = Team{walk.team}.member() * walk.vector;
+  const int step = walk.team * walk.vector;
+  Exprs started = read(sums);
+  for (int i = 0; i < certain; ++i) started = with_terms(started, query_starts, row_starts, first + i * step);
+  set(started);
+  for (auto column : loop(first + certain * step, dimension_, step, {.unroll = row_starts.size() > 2 ? 1 : 2}))
+    set(with_terms(read(sums), query_starts, row_starts, column));
   return read(sums);
 }
 
@@ -259,25 +270,61 @@ void Scorer::score(const Expr& first_query, int queries, const RowAt& row_at, co
   }
 }
 
-std::vector<Entry> Scorer::score_each(const Expr& query, const Exprs& rows, int threads) const {
-  const Team team{threads};
-  const int members = spec_.walk.team / threads;
-  const Expr start = query * query_stride_;
-  Exprs row_starts;
-  for (const Expr& row : rows) row_starts.push_back(min(row, row_count_ - 1) * row_stride_);
-  const Exprs partial = members == 1 && threads > 1
-                            ? own_sums({start}, row_starts)
-                            : sums_of_members(start, row_starts, team.member() * members, members);
-  const Exprs totals = team_reduce_each(team, partial, add_sums);
+Exprs Scorer::starts_of(const Exprs& rows) const {
+  Exprs starts;
+  for (const Expr& row : rows) starts.push_back(min(row, row_count_ - 1) * row_stride_);
+  return starts;
+}
+
+std::vector<Entry> Scorer::entries_of(const Expr& query, const Exprs& rows, const Exprs& totals) const {
+  const Exprs row_starts = starts_of(rows);
   const std::size_t per_row = sums_per_row(1);
   const Entry none = no_entry(key_dtype(spec_.dtype), int32);
   std::vector<Entry> entries;
   for (std::size_t r = 0; r < rows.size(); ++r) {
     const Exprs own{totals[r * per_row], totals[r * per_row + per_row - 1], totals.back()};
     const Expr wanted = is_wanted(query, rows[r]);
-    entries.push_back({select(wanted, key(own, start, row_starts[r]), none.key), select(wanted, rows[r], none.index)});
+    entries.push_back({select(wanted, key(own, query * query_stride_, row_starts[r]), none.key),
+                       select(wanted, rows[r], none.index)});
   }
   return entries;
+}
+
+std::vector<Entry> Scorer::score_each(const Expr& query, const Exprs& rows, int threads) const {
+  const Team team{threads};
+  const int members = spec_.walk.team / threads;
+  const Expr start = query * query_stride_;
+  const Exprs partial = members == 1 && threads > 1
+                            ? own_sums({start}, starts_of(rows))
+                            : sums_of_members(start, starts_of(rows), team.member() * members, members);
+  return entries_of(query, rows, team_reduce_each(team, partial, add_sums));
+}
+
+std::vector<Entry> Scorer::score_in_turns(const Expr& query, const Exprs& rows) const {
+  const Team team{spec_.walk.team};
+  if (team.size == 1) return score_each(query, rows, 1);
+  const Expr first_lane = local_id() & (target().subgroup_width - team.size);
+  const Expr start = query * query_stride_;
+  const Exprs row_starts = starts_of(rows);
+  const Vars totals = make_sums(1, rows.size());
+  const auto lesser = [](const Expr& a, const Expr& b) { return min(a, b); };
+  // A bit for each member that has rows, in any team.
+  const Expr own_bit = cast(tree_reduce(rows, lesser) < row_count_, uint32) << cast(team.member(), uint32);
+  const Var waiting(assume_uniform(workgroup_reduce(own_bit, std::bit_or<>())), "waiting");
+  loop_while([&] { return waiting != 0; },
+             [&] {
+               const Expr later = waiting & (waiting - 1);
+               const Expr turn = (bitcast(cast(waiting ^ later, float32), int32) >> 23) - 127;
+               waiting = later;
+               Exprs their_rows;
+               for (const Expr& row_start : row_starts) their_rows.push_back(shuffle(row_start, first_lane + turn));
+               // A team has no more members than half the vectors in a row.
+               const Exprs partial = own_sums({shuffle(start, first_lane + turn)}, their_rows, 2);
+               const Exprs theirs = team_reduce_each(team, partial, add_sums);
+               for (std::size_t i = 0; i < totals.size(); ++i)
+                 totals[i] = select(team.member() == turn, theirs[i], totals[i]);
+             });
+  return entries_of(query, rows, read(totals));
 }
 
 void Scorer::offer(std::span<const Shortlist> lists, const Expr& first_query, const RowAt& row_at) const {

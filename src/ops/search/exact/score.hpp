@@ -34,12 +34,14 @@ struct ScoreSpec {
 
 class Scorer {
  public:
-  /// Declares the parameters that `append` fills.
-  explicit Scorer(const ScoreSpec& spec);
+  /// Declares the parameters that `append` fills. A kernel that reads the base over and over has it stay in the cache.
+  explicit Scorer(const ScoreSpec& spec, bool rereads_base = false);
   static void append(Arguments& arguments, const Array& queries, const Array& base, const Array& mask);
 
   const Expr& query_count() const { return query_count_; }
   const Expr& row_count() const { return row_count_; }
+  /// Whether the row exists, and the mask allows it.
+  Expr is_wanted(const Expr& query, const Expr& row) const;
 
   using RowAt = std::function<Expr(const Expr& slot)>;
   /// The whole workgroup scores the rows that `row_at` gives for `rows_per_pass` slots, for `queries` consecutive ones.
@@ -54,14 +56,18 @@ class Scorer {
   /// `no_entry` for those that are past the end or masked. A team of fewer `threads` than the walk's shares out its
   /// members' work, which gives the same bits where teams meet by shuffles.
   std::vector<Entry> score_each(const Expr& query, const Exprs& rows, int threads) const;
+  /// The same where each thread has a query and rows of its own. Its team, which meets by shuffles, scores those of one
+  /// member after another, so that it reads whole cache lines. A member whose rows are all past the end gets no turn.
+  std::vector<Entry> score_in_turns(const Expr& query, const Exprs& rows) const;
 
  private:
   int sums_per_row(int queries) const { return queries + (spec_.metric == Metric::cosine ? 1 : 0); }
   Vars make_sums(std::size_t queries, std::size_t rows) const;
   Exprs with_terms(Exprs sums, const Exprs& query_starts, const Exprs& row_starts, const Expr& column) const;
-  Exprs own_sums(const Exprs& query_starts, const Exprs& row_starts) const;
+  Exprs own_sums(const Exprs& query_starts, const Exprs& row_starts, int certain = 0) const;
   Exprs sums_of_members(const Expr& query_start, const Exprs& row_starts, const Expr& first, int members) const;
-  Expr is_wanted(const Expr& query, const Expr& row) const;
+  Exprs starts_of(const Exprs& rows) const;
+  std::vector<Entry> entries_of(const Expr& query, const Exprs& rows, const Exprs& totals) const;
   Expr key(const Exprs& sums, const Expr& query_start, const Expr& row_start) const;
   Expr cosine(const Exprs& sums, const Expr& query_start, const Expr& row_start) const;
 

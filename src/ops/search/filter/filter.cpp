@@ -60,17 +60,20 @@ Grouping plan_groups(const Scan& scan, TileShape tile, int columns, int run, int
 
 void run_batches(const Filtering& filtering, const Grouping& grouping,
                  const std::function<void(const FilterBatch&)>& launch) {
-  const auto& [whole, sketch] = filtering;
+  const auto& [whole, sketch, sketched] = filtering;
   const Device device = whole.base.device();
   const std::int64_t blocks = ceil_div(whole.base.shape(0), grouping.block()), groups = blocks * grouping.lanes;
-  const std::int64_t bytes_each = 4 * groups * Summaries::planes + 2 * whole.base.shape(1);
+  const std::int64_t bytes_each =
+      4 * groups * Summaries::planes + (sketched.rows.defined() ? 0 : 2 * whole.base.shape(1));
   const std::int64_t fitting = std::max<std::int64_t>(scratch_budget(device.info()) / bytes_each, 1);
-  const std::int64_t batch = fitting < 256 ? fitting : fitting / 256 * 256;
+  const std::int64_t all = whole.queries.shape(0);
+  const std::int64_t batch = fitting < 256 ? fitting : round_up(ceil_div(all, ceil_div(all, fitting / 256 * 256)), 256);
   const Array measures = empty({blocks, 2}, {int32, device});
   if (!sketch.measures.defined()) fill(measures, 0);
-  for (std::int64_t first = 0; first < whole.queries.shape(0); first += batch) {
+  for (std::int64_t first = 0; first < all; first += batch) {
     const Scan scan = whole.batch(first, batch);
-    const QuerySketch queries = sketch_queries(scan.queries, sketch, scan.metric);
+    const QuerySketch queries =
+        sketched.rows.defined() ? sketched.batch(first, batch) : sketch_queries(scan.queries, sketch, scan.metric);
     const std::int64_t count = scan.queries.shape(0);
     const Summaries summaries{empty({count, int{Summaries::planes}, groups}, {int32, device}), measures, queries.terms,
                               grouping};
@@ -87,11 +90,24 @@ SummarySpec summary_spec(const Scan& scan, TileShape tile, const Grouping& group
 
 namespace {
 
-// In all three kernels, neighbouring workgroups take the same block of the base, and so share it in the L2 cache.
+/// A task is a tile of queries and a block of the base. Neighbouring workgroups take the same part of the longer of the
+/// two, and so share it in the L2 cache.
+struct TaskOrder {
+  bool queries_outer;
+  Expr query_tiles, task_count;
+
+  static bool has_queries_outer(const Scan& scan) {
+    return runtime::choose("knn.queries_outer", scan.queries.shape(0) > scan.base.shape(0), {0, 1}) != 0;
+  }
+  Expr query_tile(const Expr& task) const { return queries_outer ? task / blocks() : task % query_tiles; }
+  Expr block(const Expr& task) const { return queries_outer ? task % blocks() : task / query_tiles; }
+  Expr blocks() const { return task_count / query_tiles; }
+};
 
 struct HopperSpec {
   sm90::LoopPlan loop;
   SummarySpec summary;
+  bool queries_outer;
   auto operator<=>(const HopperSpec&) const = default;
 };
 
@@ -123,13 +139,16 @@ void hopper_kernel(const HopperSpec& spec) {
   const Expr query_tiles = scalar("query_tiles", int32);
   const Expr task_count = scalar("task_count", int32);
   const Expr steps = scalar("steps", int32);
-  const auto share = [&](const Expr& task) { return task % query_tiles * plan.cluster + group_id() % plan.cluster; };
+  const TaskOrder order{spec.queries_outer, query_tiles, task_count};
+  const auto share = [&](const Expr& task) {
+    return order.query_tile(task) * plan.cluster + group_id() % plan.cluster;
+  };
   const auto first_query = [&](const Expr& task) { return share(task) * plan.tile.rows; };
 
   const auto produce = [&](const sm90::Producer& producer) {
     for (auto task : sm90::resident_tiles(plan, task_count)) {
       const Expr query = first_query(task);
-      for (auto column : summarizer.tiles(task / query_tiles)) {
+      for (auto column : summarizer.tiles(order.block(task))) {
         producer.load(steps, [&](const Expr& step, const sm90::Stage& stage) {
           sm90::arrive_expecting(stage.full, queries.bytes() + base.bytes());
           queries.load(stage.a, stage.full, {}, query, step);
@@ -157,10 +176,10 @@ void hopper_kernel(const HopperSpec& spec) {
         longest = max(longest, squares[0]);
         return products;
       };
-      summarizer.summarize(first_query(task), task / query_tiles, layout.row_count(), multiply, layout);
+      summarizer.summarize(first_query(task), order.block(task), layout.row_count(), multiply, layout);
       if (!spec.summary.measured) {
         const Measures rows = measure_unchanged(longest);
-        summarizer.raise_measures(task / query_tiles, rows.length, rows.loss);
+        summarizer.raise_measures(order.block(task), rows.length, rows.loss);
       }
     }
   };
@@ -168,7 +187,8 @@ void hopper_kernel(const HopperSpec& spec) {
 }
 
 void run_hopper(const Filtering& filtering) {
-  const auto& [scan, sketch] = filtering;
+  const Scan& scan = filtering.scan;
+  const Sketch& sketch = filtering.sketch;
   const Device device = scan.base.device();
   const std::int64_t query_count = scan.queries.shape(0);
   const int columns = runtime::choose("knn.columns", largest_group(scan) < 64 ? 64 : 256, {64, 128, 256});
@@ -177,7 +197,8 @@ void run_hopper(const Filtering& filtering) {
   const bool pairs_up = query_count > 128 && (ceil_div(query_count, 128) % 2 == 0 || query_count > 4096);
   loop.cluster = runtime::choose("knn.cluster", pairs_up ? std::min(device.info().max_cluster_size, 2) : 1, {1, 2});
   const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, plan_cell(scan));
-  const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping, sketch.measures.defined())};
+  const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping, sketch.measures.defined()),
+                        TaskOrder::has_queries_outer(scan)};
 
   run_batches(filtering, grouping, [&](const FilterBatch& batch) {
     const Array queries = as_batch(batch.queries);
@@ -193,12 +214,12 @@ void run_hopper(const Filtering& filtering) {
 }
 
 /// For the main loops that give a workgroup one block.
-void summarize_block(const Summarizer& summarizer, TileShape tile, const Expr& query_count, const Expr& dimension,
-                     int thread_rows, const std::function<Accumulators(const Tile&)>& multiply) {
-  const Expr query_tiles = (query_count + (tile.rows - 1)) / tile.rows;
-  const Expr first_query = group_id() % query_tiles * tile.rows;
+void summarize_block(const Summarizer& summarizer, TileShape tile, bool queries_outer, const Expr& query_count,
+                     const Expr& dimension, int thread_rows, const std::function<Accumulators(const Tile&)>& multiply) {
+  const TaskOrder order{queries_outer, (query_count + (tile.rows - 1)) / tile.rows, group_count()};
+  const Expr first_query = order.query_tile(group_id()) * tile.rows;
   const Expr steps = (dimension + (tile.depth - 1)) / tile.depth;
-  summarizer.summarize(first_query, group_id() / query_tiles, thread_rows, [&](const Expr& column) {
+  summarizer.summarize(first_query, order.block(group_id()), thread_rows, [&](const Expr& column) {
     return multiply({.row = first_query, .column = column, .steps = steps});
   });
 }
@@ -206,6 +227,7 @@ void summarize_block(const Summarizer& summarizer, TileShape tile, const Expr& q
 struct MmaSpec {
   tiles::LoopPlan loop;
   SummarySpec summary;
+  bool queries_outer;
   tiles::PackedOperand::Spec queries, base;
   auto operator<=>(const MmaSpec&) const = default;
 };
@@ -215,7 +237,8 @@ void mma_kernel(const MmaSpec& spec) {
   const Summarizer summarizer(spec.summary);
   const tiles::PackedOperand queries("queries", spec.queries);
   const tiles::PackedOperand base("base", spec.base);
-  summarize_block(summarizer, spec.loop.tile(), queries.lines(), queries.depth(), spec.loop.sums.share(target()).rows,
+  summarize_block(summarizer, spec.loop.tile(), spec.queries_outer, queries.lines(), queries.depth(),
+                  spec.loop.sums.share(target()).rows,
                   [&](const Tile& tile) { return main_loop.multiply(tile, queries.tile(), base.tile()); });
 }
 
@@ -235,7 +258,7 @@ void run_mma(const Filtering& filtering) {
   const Grouping grouping = plan_groups(scan, loop.tile(), share.columns, share.run, plan_cell(scan));
   run_batches(filtering, grouping, [&](const FilterBatch& batch) {
     Arguments arguments = batch.arguments;
-    const MmaSpec spec{loop, summary_spec(scan, loop.tile(), grouping),
+    const MmaSpec spec{loop, summary_spec(scan, loop.tile(), grouping), TaskOrder::has_queries_outer(scan),
                        tiles::PackedOperand::append(arguments, as_batch(batch.queries), Along::k),
                        tiles::PackedOperand::append(arguments, as_batch(filtering.sketch.rows), Along::k)};
     Kernel("knn_filter_mma", mma_kernel)
@@ -246,6 +269,7 @@ void run_mma(const Filtering& filtering) {
 struct PortableSpec {
   PortablePlan loop;
   SummarySpec summary;
+  bool queries_outer;
   MatrixSpec operands;
   auto operator<=>(const PortableSpec&) const = default;
 };
@@ -255,8 +279,8 @@ void portable_kernel(const PortableSpec& spec) {
   const Summarizer summarizer(spec.summary);
   const Matrix queries = Matrix::input("queries", spec.operands, int32);
   const Matrix base = Matrix::input("base", spec.operands, int32);
-  summarize_block(summarizer, spec.loop.tile, queries.rows(), queries.columns(), spec.loop.thread_rows,
-                  [&](const Tile& tile) {
+  summarize_block(summarizer, spec.loop.tile, spec.queries_outer, queries.rows(), queries.columns(),
+                  spec.loop.thread_rows, [&](const Tile& tile) {
                     return main_loop.multiply(tile, strided_loader(queries, {}), strided_loader(base, {}));
                   });
 }
@@ -268,8 +292,10 @@ void run_portable(const Filtering& filtering) {
   const Grouping grouping = plan_groups(scan, loop.tile, loop.thread_columns, loop.run(device), loop.thread_columns);
   const int vector = device.vector_bytes > 0 && scan.base.shape(1) % 4 == 0 ? 4 : 1;
   const Array base = as_batch(filtering.sketch.rows);
-  const PortableSpec spec{
-      loop, summary_spec(scan, loop.tile, grouping), {.dtype = base.dtype(), .dense = true, .vector = vector}};
+  const PortableSpec spec{loop,
+                          summary_spec(scan, loop.tile, grouping),
+                          TaskOrder::has_queries_outer(scan),
+                          {.dtype = base.dtype(), .dense = true, .vector = vector}};
   run_batches(filtering, grouping, [&](const FilterBatch& batch) {
     Arguments arguments = batch.arguments;
     Matrix::append(arguments, as_batch(batch.queries));
@@ -357,7 +383,7 @@ bool in_place_accepts(const Scan& scan) {
 
 void filter_in_place_and_scan(const Scan& scan) { run_hopper({scan, {.rows = scan.base}}); }
 
-void filter_and_scan(const Scan& scan, const Sketch& sketch) {
+void filter_and_scan(const Scan& scan, const Sketch& sketch, const QuerySketch& queries) {
   static constexpr runtime::Variant<Filtering> variants[] = {
       {"hopper", [](const Filtering&, const DeviceInfo& device) { return device.capabilities.warpgroup_mma; },
        run_hopper},
@@ -365,7 +391,7 @@ void filter_and_scan(const Scan& scan, const Sketch& sketch) {
       {"mma", mma_accepts, run_mma},
       {"host", [](const Filtering&, const DeviceInfo& device) { return device.vector_bytes == 0; }, run_host},
       {"portable", [](const Filtering&, const DeviceInfo&) { return true; }, run_portable}};
-  runtime::dispatch("knn.filter", scan.base.device(), variants, Filtering{scan, sketch});
+  runtime::dispatch("knn.filter", scan.base.device(), variants, Filtering{scan, sketch, queries});
 }
 
 }  // namespace warploom::ops::search

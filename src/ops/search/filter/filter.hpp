@@ -13,8 +13,9 @@ bool filter_suits(const Scan& scan, bool sketched);
 /// The same for a filter that reads the base once, and needs no sketch.
 bool suits_one_pass(const Scan& scan);
 
-/// Multiplies the sketches on a matrix main loop, and scans the rows that survive.
-void filter_and_scan(const Scan& scan, const Sketch& sketch);
+/// Multiplies the sketches on a matrix main loop, and scans the rows that survive. Unless the `queries` have been
+/// sketched in the base's frame, that is done a batch at a time.
+void filter_and_scan(const Scan& scan, const Sketch& sketch, const QuerySketch& queries);
 
 /// The same with no sketch, for dot products with 16-bit rows on Hopper: the main loop measures them as they pass.
 bool in_place_accepts(const Scan& scan);
@@ -25,6 +26,7 @@ void filter_in_place_and_scan(const Scan& scan);
 struct Filtering {
   const Scan& scan;
   const Sketch& sketch;
+  QuerySketch queries{};
 };
 
 /// The rows in a cell, up to 8.

@@ -331,7 +331,8 @@ bool sketches_in_place(const Array& rows) {
          rows.stride(0) >= rows.shape(1) && rows.stride(0) % 8 == 0;
 }
 
-Sketch sketch_rows(const Array& rows, Metric metric) {
+Sketch sketch_rows(const Array& rows, Metric metric, const Array& frame) {
+  if (frame.defined()) return make_sketch(rows, metric, frame, 1);
   return sketches_in_place(rows) ? make_sketch(rows, metric, {}, 0)
                                  : make_sketch(rows, metric, fit_frame(rows, metric), 1);
 }

@@ -42,8 +42,8 @@ Measures measure_rounded(Metric metric, const Expr& squares, const Expr& nonzero
 
 /// Whether `sketch_rows` leaves these rows as they lie.
 bool sketches_in_place(const Array& rows);
-/// The rows are `walkable`.
-Sketch sketch_rows(const Array& rows, Metric metric);
+/// The rows are `walkable`. Without a `frame`, one is fitted to them.
+Sketch sketch_rows(const Array& rows, Metric metric, const Array& frame = {});
 
 /// For distances: rows of [2, rows, dimension], two planes whose sum has nearly float32's precision. A row that they
 /// do not hold so well has the weight NaN.
@@ -74,6 +74,10 @@ struct QuerySketch {
   Array rows;
   /// [queries, Term::count].
   Array terms;
+
+  QuerySketch batch(std::int64_t first, std::int64_t count) const {
+    return {rows.slice(0, first, first + count), terms.slice(0, first, first + count)};
+  }
 };
 QuerySketch sketch_queries(const Array& queries, const Sketch& base, Metric metric);
 

@@ -3,6 +3,7 @@
 
 #include "core/require.hpp"
 #include "dist/values.hpp"
+#include "io/array_reader.hpp"
 #include "io/sealed.hpp"
 #include "ops/search/index/state.hpp"
 
@@ -43,7 +44,8 @@ IndexContents read_contents(std::string_view op, const std::string& path) {
   const auto read = [&](const std::string& name) {
     const auto& entries = file.reader().entries();
     if (!entries.contains(name)) file.refuse_as_damaged("it has no " + name);
-    const io::SafetensorsEntry& entry = entries.at(name);
+    io::SafetensorsEntry entry = entries.at(name);
+    entry.type = io::loaded_type(entry.type, {.keep_dtypes = true});
     const Array x = empty(entry.shape, {entry.type.dtype, "cpu"});
     file.reader().read(entry, x);
     return x;

@@ -91,7 +91,7 @@ void Shard::plan_sketches() {
   for (Segment& segment : segments_) {
     Chunk& chunk = segment.chunk();
     if (!sketches_in_place(chunk.rows)) copy_bytes += 2 * chunk.rows.size();
-    chunk.keeps_sketch = is_floating(chunk.rows.dtype()) && (memory == 0 || copy_bytes <= memory / 8);
+    chunk.keeps_sketch = itemsize(chunk.rows.dtype()) > 1 && (memory == 0 || copy_bytes <= memory / 8);
   }
 }
 

@@ -8,7 +8,7 @@
 #include "dist/values.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/search/kmeans/seeding.hpp"
-#include "ops/search/rows.hpp"
+#include "ops/search/search.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/recording.hpp"
 #include "warploom/copy.hpp"
@@ -60,7 +60,12 @@ class Lloyd {
   Lloyd(const Array& x, const dist::Group& group) : x_(x), group_(group) {}
 
   Assignment assign(const Array& centres) const {
-    const auto [scores, indices] = knn(x_, centres, 1, {.metric = "sqeuclidean"});
+    // As in an Index, a float16 copy may take an eighth of the device's memory.
+    const DeviceInfo& device = x_.device().info();
+    const bool keeps_sketch = device.memory_bytes == 0 || 2 * x_.size() <= device.memory_bytes / 8;
+    Search search(x_, 1, Metric::sqeuclidean, {}, centres.dtype(), keeps_sketch ? &sketch_ : nullptr);
+    for (Chunk& chunk : split_into_chunks(centres, 0, device)) search.visit(chunk);
+    const auto [scores, indices] = search.result();
     return {indices.select(1, 0), scores.select(1, 0)};
   }
 
@@ -95,7 +100,7 @@ class Lloyd {
     const std::vector<double> report =
         on_host(concat({inertia(assignment), sum_of_squared_differences(means, centres), counts.astype(x_.dtype())},
                        {.axis = std::nullopt}));
-    Update update{means, finite(report[0]), report[1], {}};
+    Update update{means, finite(report[0]), finite(report[1]), {}};
     for (std::int64_t cluster = 0; cluster < k; ++cluster) {
       if (report[2 + cluster] == 0) update.empty.push_back(cluster);
     }
@@ -120,12 +125,14 @@ class Lloyd {
 
   Array x_;
   dist::Group group_;
+  mutable KeptQueries sketch_;
 };
 
 /// Returns what the ranks must agree on.
 std::string check(const Array& x, std::int64_t k, const KmeansOptions& options) {
   runtime::refuse_while_recording("run kmeans, which decides on the host when to stop");
   require_vectors(op, "x", x, false);
+  require_dimension(op, "x", x, x.shape(1));
   const DType dtype = score_dtype(x.dtype(), x.dtype());
   ops::require_arithmetic(op, ops::common_device(op, {x, options.centres}), dtype);
   require(options.iterations >= 0, "{}: iterations must not be negative; got {}", op, options.iterations);
@@ -167,6 +174,8 @@ Clusters kmeans(const Array& x, std::int64_t k, const KmeansOptions& options) {
     if (update.squared_moves <= small_move) break;
   }
   const Lloyd::Assignment last = lloyd.assign(centres);
+  // A first centre that is not finite attracts no row, and so leaves no trace in the inertia.
+  if (options.iterations == 0) finite(sum_of_squared_differences(centres, centres).item<double>());
   return {centres, last.labels, finite(lloyd.inertia(last).item<double>())};
 }
 

@@ -66,10 +66,10 @@ Array pairwise(const Array& queries, const Array& base, const PairwiseOptions& o
     return result.finish();
   }
 
-  // float16 holds every 8-bit integer.
+  // float16 holds every 8-bit number.
   const auto readable = [&](const Array& x) {
     if (metric == Metric::hamming) return unpack_bits(x, float16);
-    const Array floats = is_floating(x.dtype()) ? x : x.astype(float16);
+    const Array floats = itemsize(x.dtype()) > 1 ? x : x.astype(float16);
     return floats.shape(1) > 1 && floats.stride(1) != 1 ? copy(floats) : floats;
   };
   const auto reach = [&](const Array& x) {

@@ -7,6 +7,7 @@
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/search/select/select.hpp"
+#include "ops/search/select/sorting_network.hpp"
 #include "ops/search/select/values.hpp"
 #include "runtime/choice.hpp"
 
@@ -18,33 +19,6 @@ using List = std::vector<Entry>;
 constexpr int threads = 128;
 
 void order(Entry& a, Entry& b) { swap_if(precedes(b, a), a, b); }
-
-/// Batcher's odd-even merge sort, on a power of two of entries.
-List sorted(List list) {
-  const int size = static_cast<int>(list.size());
-  for (int run = 1; run < size; run *= 2) {
-    for (int gap = run; gap > 0; gap /= 2) {
-      for (int first = gap % run; first + gap < size; first += 2 * gap) {
-        for (int i = first; i < first + gap; ++i) {
-          if (i / (2 * run) == (i + gap) / (2 * run)) order(list[i], list[i + gap]);
-        }
-      }
-    }
-  }
-  return list;
-}
-
-/// The better half of two sorted lists. Laid head to tail, their better entries make a bitonic sequence.
-List merged(List list, const List& other) {
-  const int size = static_cast<int>(list.size());
-  for (int i = 0; i < size; ++i) list[i] = better_of(list[i], other[size - 1 - i]);
-  for (int gap = size / 2; gap > 0; gap /= 2) {
-    for (int i = 0; i < size; ++i) {
-      if ((i & gap) == 0) order(list[i], list[i + gap]);
-    }
-  }
-  return list;
-}
 
 struct NetworkSpec {
   ValuesSpec values;
@@ -79,7 +53,7 @@ void network_kernel(const NetworkSpec& spec) {
     return list;
   };
   const auto take_in = [&](const List& other) {
-    const List list = merged(own(), other);
+    const List list = better_half(own(), other, order);
     for (int i = 0; i < spec.list; ++i) {
       keys[i] = list[i].key;
       positions[i] = list[i].index;
@@ -98,7 +72,7 @@ void network_kernel(const NetworkSpec& spec) {
       }
     }
     for (auto first = loaded.begin(); first != loaded.end(); first += spec.list) {
-      take_in(sorted({first, first + spec.list}));
+      take_in(sorted_by_network(List(first, first + spec.list), order));
     }
   }
   if (target().subgroup_width > 0) {
