@@ -67,6 +67,21 @@ def expm1(x: Array, /) -> Array:  # type: ignore[no-redef]
     return _core.expm1(x) + complex(0.0, -0.0) if _core.isdtype(x.dtype, "complex floating") else _core.expm1(x)
 
 
+def tanh(x: Array, /) -> Array:  # type: ignore[no-redef]
+    result = _core.tanh(x)
+    if not _core.isdtype(x.dtype, "complex floating"):
+        return result
+    turns = _core.isinf(_core.real(x)) & (_core.signbit(_core.imag(x)) != _core.signbit(_core.imag(result)))
+    return _core.where(turns, _core.conj(result), result)
+
+
+def eye(  # type: ignore[no-redef]
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: DType | None = None, device: Device | None = None
+) -> Array:
+    far = 2**62  # beyond every matrix
+    return _core.eye(n_rows, n_cols, k=builtins.max(-far, builtins.min(k, far)), dtype=dtype, device=device)
+
+
 def asarray(  # type: ignore[no-redef]
     obj: Any, /, *, dtype: DType | None = None, device: Device | None = None, copy: builtins.bool | None = None
 ) -> Array:

@@ -56,6 +56,15 @@ def test_expm1_of_a_complex_zero_has_no_sign_in_its_real_part():
     assert np.signbit([result.real, result.imag]).tolist() == [[False, False], [False, True]]
 
 
+def test_tanh_at_infinity_keeps_the_sign_of_the_imaginary_part():
+    result = xp.tanh(wl.asarray([complex(np.inf, 2), complex(-np.inf, -2), 1 + 2j])).numpy()
+    assert np.signbit(result.imag).tolist() == [False, True, True]
+
+
+def test_eye_takes_any_integer_for_its_diagonal():
+    assert [xp.eye(1, 2, k=k).tolist() for k in (1, 2**70, -(2**70))] == [[[0, 1]], [[0, 0]], [[0, 0]]]
+
+
 def test_a_real_bound_leaves_the_digits_of_other_integers():
     assert xp.clip(wl.asarray([2**40 + 1, -3]), 0.0).tolist() == [2**40 + 1, 0]
 
