@@ -13,7 +13,7 @@ os.environ.setdefault("WARPLOOM_CHECK", "1")
 os.environ.setdefault("WARPLOOM_TUNING", "off")
 
 import warploom as wl  # noqa: E402
-from harness.devices import TARGETS, chosen_devices, default_device, missing_compiler, missing_device  # noqa: E402
+from harness.devices import TARGETS, chosen_devices, default_device, is_real_gpu, missing_compiler, missing_device  # noqa: E402
 from harness.sample import is_worth_its_time  # noqa: E402
 
 
@@ -59,7 +59,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         named = item.callspec.params.get("device") if hasattr(item, "callspec") else None
-        if not any(wl.Device(name).info.is_gpu for name in ([named] if named else chosen_devices(item.config))):
+        if not any(is_real_gpu(wl.Device(name).info) for name in ([named] if named else chosen_devices(item.config))):
             pytest.skip("needs a real GPU")
 
 

@@ -1,6 +1,6 @@
 """Writes docs/support.md from the files that `pytest tests/ops/test_cases.py --full --results FILE` leaves.
 
-    python tools/support_table.py gpu.json build/results.json > docs/support.md
+    python tools/support_table.py gpu.json build/results*.json > docs/support.md
 
 Where two files hold one case on one kind of device, the later counts.
 """
@@ -30,7 +30,7 @@ DTYPES = {
     "complex128": "c128",
 }
 # From the least evidence to the most; one failure outweighs any.
-MARKS = ["not compiled", "compiled", "software", "GPU", "FAILED"]
+MARKS = ["not compiled", "compiled", "stand-in", "software", "GPU", "FAILED"]
 
 INTRODUCTION = """\
 # Support by op, back end and dtype
@@ -42,7 +42,8 @@ evidence that there is for each dtype tested: its first mark stands for every dt
 |---|---|
 | GPU | ran on a GPU, and matched the reference |
 | software | ran on a software driver (PoCL or lavapipe) or on `cpu`, and matched the reference |
-| compiled | compiled only: by NVRTC or hipRTC, or for Metal by Clang against our declarations |
+| stand-in | ran only on [a stand-in driver](testing.md#the-hip-and-metal-stand-ins), and matched the reference |
+| compiled | compiled only, by NVRTC or hipRTC |
 | not compiled | Metal has no float64; elsewhere, that dtype's only cases force a variant which the device lacks |
 
 The dtype is that of a case's first array. An op may take dtypes that have no case.
@@ -55,6 +56,8 @@ Result = dict[str, Any]
 def mark(result: Result) -> str:
     if result["outcome"] != "passed":
         return "FAILED" if result["outcome"] == "failed" else "not compiled"
+    if result.get("stand_in"):
+        return "stand-in"
     return "compiled" if result["offline"] else "GPU" if result["is_gpu"] else "software"
 
 

@@ -98,7 +98,7 @@ WARPLOOM_C_API int64_t warploom_array_nbytes(const warploom_array* x);
 WARPLOOM_C_API const char* warploom_array_dtype(const warploom_array* x);
 WARPLOOM_C_API const char* warploom_array_device(const warploom_array* x);
 
-/* DLPack 1, whose own dlpack.h defines the struct. Memory on cpu, cuda and hip is shared without a copy. */
+/* DLPack 1, whose own dlpack.h defines the struct. Memory on cpu, cuda, hip and metal is shared, not copied. */
 
 struct DLManagedTensorVersioned;
 

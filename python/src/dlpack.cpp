@@ -44,7 +44,10 @@ nb::object request_capsule(nb::handle tensor) {
   const auto [type, index] = nb::cast<std::pair<int, int>>(tensor.attr("__dlpack_device__")());
   const Device device = dlpack::device_of(type, index);
   nb::dict keywords;
-  if (device.backend() != "cpu") {
+  if (device.backend() == "metal") {
+    // Metal has no streams to name, and PyTorch exports a tensor without waiting for it.
+    if (is_tensor(tensor)) nb::module_::import_("torch").attr("mps").attr("synchronize")();
+  } else if (device.backend() != "cpu") {
     const auto stream = reinterpret_cast<std::intptr_t>(device.context().driver().current_stream());
     keywords["stream"] = stream == 0 && device.backend() == "cuda" ? cuda_legacy_default : stream;
   }
@@ -99,7 +102,6 @@ Array from_dlpack(nb::handle tensor) {
 
 nb::object to_dlpack(const Array& x, std::optional<std::intptr_t> stream, bool versioned, bool copied) {
   const Device device = x.device();
-  const bool on_host = device.backend() == "cpu";
   if (device.info().offline || !dlpack::shares_memory(device)) {
     throw nb::buffer_error(("__dlpack__: memory on " + device.str() + " cannot be shared; use x.numpy()").c_str());
   }
@@ -107,7 +109,7 @@ nb::object to_dlpack(const Array& x, std::optional<std::intptr_t> stream, bool v
     throw nb::buffer_error("__dlpack__: a read-only array needs max_version=(1, 0)");
   dlpack::prepare_to_lend(x);
   without_gil([&] {
-    if (on_host) {
+    if (device.backend() == "cpu" || device.backend() == "metal") {
       synchronize(device);
     } else if (stream != no_synchronization) {
       const bool is_default = !stream || (*stream == cuda_legacy_default && device.backend() == "cuda");

@@ -5,6 +5,7 @@
 #include "backends/cpu/cpu.hpp"
 #include "backends/cuda/cuda.hpp"
 #include "backends/hip/hip.hpp"
+#include "backends/metal/metal.hpp"
 #include "backends/opencl/opencl.hpp"
 #include "backends/vulkan/vulkan.hpp"
 #include "backends/webgpu/webgpu.hpp"
@@ -20,8 +21,9 @@ namespace warploom::api {
 std::span<const runtime::Backend> fastest_backends_first() {
   static constexpr runtime::Backend list[] = {
       {"cuda", backends::cuda::discover},     {"hip", backends::hip::discover},
-      {"vulkan", backends::vulkan::discover}, {"opencl", backends::opencl::discover},
-      {"webgpu", backends::webgpu::discover}, {"cpu", backends::cpu::discover},
+      {"metal", backends::metal::discover},   {"vulkan", backends::vulkan::discover},
+      {"opencl", backends::opencl::discover}, {"webgpu", backends::webgpu::discover},
+      {"cpu", backends::cpu::discover},
   };
   return list;
 }
@@ -39,6 +41,8 @@ std::span<const runtime::Backend> backends() {
   return fastest_backends_first();
 #endif
 }
+
+bool has_run_on_hardware(const runtime::Backend& backend) { return backend.name != "hip" && backend.name != "metal"; }
 
 std::span<const runtime::SourceTarget> source_targets() {
   static constexpr runtime::SourceTarget list[] = {

@@ -10,6 +10,8 @@ namespace warploom::api {
 std::span<const runtime::Backend> fastest_backends_first();
 /// In the order in which devices are listed, and the default one is chosen.
 std::span<const runtime::Backend> backends();
+/// The devices of one that has not must pass a self-check before they are used.
+bool has_run_on_hardware(const runtime::Backend& backend);
 std::span<const runtime::SourceTarget> source_targets();
 
 }  // namespace warploom::api

@@ -2,10 +2,12 @@
 #include <algorithm>
 
 #include "api/backends.hpp"
+#include "api/self_check.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "core/host/system.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "core/switches.hpp"
 #include "core/text.hpp"
 #include "core/warning.hpp"
 #include "runtime/context.hpp"
@@ -19,6 +21,7 @@ using runtime::Context;
 
 struct Discovery {
   std::vector<Device> devices;
+  /// Why there are none, or why one was passed over.
   std::string absence;
 };
 
@@ -49,16 +52,34 @@ Inventory& inventory() {
   return *instance;
 }
 
+/// Why the device must not be used; empty if it may.
+std::string objection_to(const std::string& name, runtime::Driver& driver) {
+  const std::string fault = api::self_check(driver);
+  if (fault.empty()) return {};
+  return fmt::format(
+      "{0} ({1}) failed its self-check and is not used: {2}. Please send us the file that "
+      "`WARPLOOM_SELF_CHECK=off warploom check --device {0} --report report.json` writes",
+      name, driver.info().name, fault);
+}
+
 const Discovery& discover(const runtime::Backend& backend) {
+  static const bool checks = is_switched_on("WARPLOOM_SELF_CHECK", true);
   const std::lock_guard lock(inventory().mutex);
   const auto [entry, is_new] = inventory().discovered.try_emplace(backend.name);
   Discovery& found = entry->second;
   if (!is_new) return found;
   try {
-    for (std::unique_ptr<runtime::Driver>& driver : backend.discover()) {
-      const int index = static_cast<int>(found.devices.size());
+    runtime::Drivers drivers = backend.discover();
+    // A device keeps its number when an earlier one is passed over, since other libraries know it by that.
+    for (int index = 0; index < std::ssize(drivers); ++index) {
       const std::string name = backend.name == "cpu" ? "cpu" : fmt::format("{}:{}", backend.name, index);
-      found.devices.emplace_back(*new Context(name, index, std::move(driver)));
+      const bool is_trusted = !checks || api::has_run_on_hardware(backend);
+      if (const std::string objection = is_trusted ? "" : objection_to(name, *drivers[index]); !objection.empty()) {
+        found.absence = objection;
+        warn_on_stderr(objection);
+      } else {
+        found.devices.emplace_back(*new Context(name, index, std::move(drivers[index])));
+      }
     }
   } catch (const Error& error) {
     found.absence = error.what();
@@ -121,6 +142,7 @@ Device find_device(std::string_view text) {
   for (const Device device : found.devices) {
     if (name.detail == std::to_string(device.index())) return device;
   }
+  require<Unsupported>(found.absence.empty(), "there is no device '{}': {}", text, found.absence);
   fail("there is no device '{}'; {} has {}, numbered from 0", text, name.family, found.devices.size());
 }
 

@@ -1,10 +1,14 @@
 #include "api/dlpack.hpp"
 
+#include <algorithm>
+
 #include "core/require.hpp"
+#include "core/shape.hpp"
 #include "runtime/access.hpp"
 #include "runtime/context.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/view.hpp"
+#include "warploom/creation.hpp"
 
 namespace warploom::api::dlpack {
 namespace {
@@ -50,6 +54,23 @@ DType dtype_of(Element element) {
                     element.code, element.bits, element.lanes);
 }
 
+/// On Metal a tensor's `data` is an MTLBuffer, where elsewhere it is an address.
+Array from_buffer(const Tensor& tensor, const Shape& shape, DType dtype, Device device, BorrowOptions options) {
+  if (element_count("from_dlpack", shape) == 0) return empty(shape, {dtype, device});
+  const auto offset = static_cast<std::int64_t>(tensor.byte_offset);
+  require(tensor.data != nullptr && offset % itemsize(dtype) == 0,
+          "from_dlpack: the tensor has no buffer, or its offset of {} bytes does not suit {}", offset, dtype);
+  const Strides strides = options.strides.value_or(row_major_strides(shape));
+  std::int64_t end = offset + itemsize(dtype);
+  for (int axis = 0; axis < shape.size(); ++axis)
+    end += std::max<std::int64_t>(strides[axis], 0) * (shape[axis] - 1) * itemsize(dtype);
+  runtime::View start;
+  start.context = &device.context();
+  start.storage = std::make_shared<runtime::Storage>(device.context(), runtime::Allocation{tensor.data, end},
+                                                     std::move(options.deleter), options.read_only);
+  return runtime::reinterpret(Array(std::make_shared<runtime::View>(start)), dtype, shape, strides, offset);
+}
+
 Array view_of(const Tensor& tensor, std::shared_ptr<void> owner, bool read_only) {
   require(tensor.ndim >= 0 && tensor.ndim <= max_ndim, "from_dlpack: the tensor has {} axes; the most is {}",
           tensor.ndim, max_ndim);
@@ -60,6 +81,7 @@ Array view_of(const Tensor& tensor, std::shared_ptr<void> owner, bool read_only)
   if (tensor.strides != nullptr) options.strides = dims(tensor.strides);
   const DType dtype = dtype_of(tensor.element);
   const Device device = device_of(tensor.device_type, tensor.device_index);
+  if (tensor.device_type == metal) return from_buffer(tensor, dims(tensor.shape), dtype, device, std::move(options));
   return from_pointer(static_cast<std::byte*>(tensor.data) + tensor.byte_offset, dims(tensor.shape), dtype, device,
                       std::move(options));
 }
@@ -73,10 +95,11 @@ Managed* lend_as(const Array& x) {
     Strides strides;
   };
   const auto [type, index] = device_code(x.device());
-  void* const data = x.data_ptr();
+  void* const data = type == metal ? x.view().storage->allocation().handle : x.data_ptr();
   auto* const loan = new Loan{{}, x, x.shape(), x.strides()};
   Managed& managed = loan->managed;
   managed.tensor = {data, type, index, x.ndim(), element_of(x.dtype()), loan->shape.begin(), loan->strides.begin()};
+  if (type == metal) managed.tensor.byte_offset = x.view().offset;
   managed.owner = loan;
   managed.deleter = [](Managed* self) { delete static_cast<Loan*>(self->owner); };
   return &managed;
@@ -96,6 +119,7 @@ std::pair<int, int> device_code(Device device) {
 Device device_of(int type, int index) {
   if (type == cpu || type == cuda_host || type == rocm_host) return "cpu";
   if (type == cuda || type == cuda_managed) return "cuda:" + std::to_string(index);
+  if (type == metal) return "metal:" + std::to_string(index);
   require<Unsupported>(type == rocm,
                        "from_dlpack: memory of DLPack device type {} cannot be shared; move it to the host", type);
   return "hip:" + std::to_string(index);
@@ -104,7 +128,7 @@ Device device_of(int type, int index) {
 bool shares_memory(Device device) {
   // On the other back ends, an address means something only to the device that we opened.
   const int type = device_code(device).first;
-  return device.info().capabilities.pointers && (type == cpu || type == cuda || type == rocm);
+  return type == metal || (device.info().capabilities.pointers && (type == cpu || type == cuda || type == rocm));
 }
 
 Array borrow(const Legacy& managed, std::shared_ptr<void> owner) {

@@ -130,7 +130,7 @@ warploom_status warploom_array_to_dlpack(const warploom_array* x, DLManagedTenso
     require<Unsupported>(!device.info().offline && api::dlpack::shares_memory(device),
                          "to_dlpack: memory on {} cannot be shared; move the array to cpu", device);
     api::dlpack::prepare_to_lend(array);
-    if (device.backend() == "cpu") {
+    if (device.backend() == "cpu" || device.backend() == "metal") {
       synchronize(device);
     } else {
       device.context().driver().order_before(nullptr);

@@ -71,6 +71,8 @@ struct TrialOptions {
   std::vector<std::string> ops;
   bool all = false;
   ProblemOptions problem;
+  /// Of `check` alone: a file for all that a run shows.
+  std::string report;
   // Of `tune` alone.
   double seconds = 30;
   bool dry_run = false;

@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
+#include "cli/report.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
@@ -72,6 +73,7 @@ Json to_json(Device device, OptionalDevice same) {
           {"is_gpu", info.is_gpu},
           {"memory_bytes", info.memory_bytes},
           {"max_buffer_bytes", info.max_buffer_bytes},
+          {"max_buffers", info.max_buffers},
           {"compute_units", info.compute_units},
           {"max_workgroup_size", info.max_workgroup_size},
           {"max_shared_bytes", info.max_shared_bytes},
@@ -103,16 +105,18 @@ Json to_json(const registry::Op& op) {
 
 }  // namespace
 
+Json describe_devices(const std::vector<Device>& present, const std::vector<AbsentBackend>& absent) {
+  Json json = {{"devices", Json::array()}, {"absent", Json::array()}};
+  for (const Device device : present) json["devices"].push_back(to_json(device, same_card(device, present)));
+  for (const auto& [name, reason] : absent) json["absent"].push_back({{"backend", name}, {"reason", reason}});
+  return json;
+}
+
 void show_devices(const CommonOptions& common) {
   const bool all = common.device.empty();
   const std::vector<Device> present = all ? devices() : std::vector{default_device()};
   const std::vector<AbsentBackend> absent = all ? absent_backends() : std::vector<AbsentBackend>{};
-  if (common.json) {
-    Json json = {{"devices", Json::array()}, {"absent", Json::array()}};
-    for (const Device device : present) json["devices"].push_back(to_json(device, same_card(device, present)));
-    for (const auto& [name, reason] : absent) json["absent"].push_back({{"backend", name}, {"reason", reason}});
-    return print_json(json);
-  }
+  if (common.json) return print_json(describe_devices(present, absent));
   for (const Device device : present) print(device, same_card(device, present));
   for (const auto& [name, reason] : absent) fmt::print("  {:<10} absent: {}\n", name, reason);
   if (all && environment("WARPLOOM_DEVICE").empty() && Device("fastest") != default_device()) {

@@ -53,10 +53,15 @@ class CommandLine {
                       "Without it, the op runs on the device");
     add_problem(source, source_.problem);
 
-    add_trial(add("check", "Check this device's results against a float64 run on cpu",
-                  {"check", "check softmax matmul --dtype bf16", "check sum --shape 3x100003 -p axis=1"},
-                  [this] { check_device(common_, trial_); }),
-              "The ops to check; by default all");
+    CLI::App& check = add("check", "Check this device's results against a float64 run on cpu",
+                          {"check", "check softmax matmul --dtype bf16", "check sum --shape 3x100003 -p axis=1",
+                           "check --report report.json"},
+                          [this] { check_device(common_, trial_); });
+    add_trial(check, "The ops to check; by default all");
+    check
+        .add_option("--report", trial_.report,
+                    "Also try 16-bit dtypes and time each family, and write all of it here as JSON")
+        ->type_name("FILE");
     add_trial(add("bench", "Time ops, as shares of this device's copy and arithmetic rates",
                   {"bench", "bench --all --json", "bench matmul --dtype bf16 --shape 4096x4096"},
                   [this] { bench_device(common_, trial_); }),
@@ -192,7 +197,7 @@ class CommandLine {
     }
   }
 
-  CLI::App app_{"Warploom: GPU compute kernels for CUDA, HIP, Vulkan, OpenCL, WebGPU and the CPU", "warploom"};
+  CLI::App app_{"Warploom: GPU compute kernels for CUDA, HIP, Metal, Vulkan, OpenCL, WebGPU and the CPU", "warploom"};
   std::function<void()> chosen_;
   CommonOptions common_;
   std::vector<std::string> patterns_;

@@ -1,10 +1,13 @@
 // The commands check, bench, tune and cache.
+#include <algorithm>
 #include <cstdio>
 #include <functional>
+#include <optional>
 
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
 #include "cli/problem.hpp"
+#include "cli/report.hpp"
 #include "core/require.hpp"
 #include "warploom/tune.hpp"
 #include "warploom/warm.hpp"
@@ -17,6 +20,17 @@ using registry::Problem;
 
 const std::vector<std::string> main_ops = {"add",  "gelu",   "sum",        "argmax",  "softmax",  "matmul",
                                            "gemv", "conv2d", "max_pool2d", "fft.fft", "fft.rfft", "search.knn"};
+
+/// With `main_ops`, one of every family.
+const std::vector<std::string> other_families = {"random.normal", "concat",    "cumsum",     "sort",     "layer_norm",
+                                                 "linalg.solve",  "attention", "optim.Adam", "ode.solve"};
+/// These have kernels of their own for 16 bits, most of them on matrix units.
+const std::vector<std::string> half_ops = {"add", "softmax", "matmul", "conv2d", "attention", "search.knn"};
+
+struct Trial {
+  const Op* op;
+  Problem problem;
+};
 
 /// One op's outcome, for people and for programs.
 struct Row {
@@ -38,25 +52,31 @@ std::vector<const Op*> chosen_ops(const TrialOptions& options, bool all_by_defau
   return ops;
 }
 
+std::vector<Trial> trials_of(const std::vector<const Op*>& ops, const TrialOptions& options) {
+  std::vector<Trial> trials;
+  for (const Op* op : ops) trials.push_back({op, read_problem(*op, options.problem)});
+  return trials;
+}
+
 /// An op that fails does not stop the rest. One that cannot take the dtype is passed over, unless it was asked for.
-void try_each(const CommonOptions& common, const TrialOptions& options, const std::vector<const Op*>& ops, Json report,
-              const std::function<Row(const Op&, const Problem&)>& attempt) {
-  std::vector<Problem> problems;
-  for (const Op* op : ops) problems.push_back(read_problem(*op, options.problem));
+void try_each(const CommonOptions& common, const TrialOptions& options, const std::vector<Trial>& trials, Json report,
+              const std::function<Row(const Op&, const Problem&)>& attempt,
+              const std::function<void(const Json& row)>& record = {}) {
   report["device"] = default_device().str();
   report["ops"] = Json::array();
   int failures = 0;
   std::size_t skips = 0;
-  for (std::size_t i = 0; i < ops.size(); ++i) {
-    const std::string& name = ops[i]->name();
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    const auto& [op, problem] = trials[i];
+    const std::string& name = op->name();
     Row row;
     try {
       const Progress progress;
-      Progress::show(fmt::format("{} ({} of {})", name, i + 1, ops.size()));
-      row = attempt(*ops[i], problems[i]);
+      Progress::show(fmt::format("{} ({} of {})", name, i + 1, trials.size()));
+      row = attempt(*op, problem);
     } catch (const Error& error) {
       const bool is_refusal = dynamic_cast<const Unsupported*>(&error) != nullptr ||
-                              (dynamic_cast<const InvalidArgument*>(&error) != nullptr && problems[i].dtype);
+                              (dynamic_cast<const InvalidArgument*>(&error) != nullptr && problem.dtype);
       const bool skipped = is_refusal && options.ops.empty();
       skips += skipped ? 1 : 0;
       row = {fmt::format("{:<7} {}", skipped ? "skipped" : "FAILED", error.what()),
@@ -66,12 +86,13 @@ void try_each(const CommonOptions& common, const TrialOptions& options, const st
     failures += row.failed ? 1 : 0;
     row.json["op"] = name;
     report["ops"].push_back(row.json);
+    if (record) record(row.json);
     if (!common.json) fmt::print("{}\n", row.text);
     std::fflush(stdout);
   }
   if (common.json) print_json(report);
-  require<Error>(failures == 0, "{} of {} ops failed on {}", failures, ops.size(), default_device());
-  require<Error>(skips < ops.size(), "no op could run on {}", default_device());
+  require<Error>(failures == 0, "{} of {} ops failed on {}", failures, trials.size(), default_device());
+  require<Error>(skips < trials.size(), "no op could run on {}", default_device());
 }
 
 std::string duration(double seconds) {
@@ -80,6 +101,19 @@ std::string duration(double seconds) {
 
 void print_device(const CommonOptions& common) {
   if (!common.json) fmt::print("{}: {}\n", default_device(), default_device().info().name);
+}
+
+Row check_row(const Op& op, const Problem& problem) {
+  const CheckResult result = check(op, problem);
+  return {
+      fmt::format("{:<7} error {:7.1e} of {:7.1e}  {}", result.passed() ? "ok" : "FAILED", result.error,
+                  result.tolerance, result.call),
+      {{"call", result.call}, {"passed", result.passed()}, {"error", result.error}, {"tolerance", result.tolerance}},
+      !result.passed()};
+}
+
+Json to_json(const DeviceRates& rates) {
+  return {{"bytes_per_second", rates.bytes_per_second}, {"operations_per_second", rates.operations_per_second}};
 }
 
 Row bench_row(const BenchResult& result, const DeviceRates& rates) {
@@ -121,19 +155,36 @@ Row tune_row(const TuneResult& result) {
            {"dropped", result.dropped}}};
 }
 
+bool is_among(const std::vector<std::string>& names, const Op& op) { return std::ranges::count(names, op.name()) > 0; }
+
+void check_and_report(const CommonOptions& common, const TrialOptions& options, std::vector<Trial> trials) {
+  if (options.ops.empty() && options.problem.dtype.empty()) {
+    for (const DType dtype : {float16, bfloat16}) {
+      for (const std::string& name : half_ops) trials.push_back({&registry::get(name), {.dtype = dtype}});
+    }
+  }
+  Report report(options.report);
+  std::optional<DeviceRates> rates;
+  const auto attempt = [&](const Op& op, const Problem& problem) {
+    report.begin(op, problem);
+    Row row = check_row(op, problem);
+    if (row.failed || (options.ops.empty() && !is_among(main_ops, op) && !is_among(other_families, op))) return row;
+    if (!rates) report.set("rates", to_json(rates.emplace(measure_rates())));
+    const Row timed = bench_row(bench(op, problem), *rates);
+    row.text += "\n     " + timed.text;
+    row.json["timing"] = timed.json;
+    return row;
+  };
+  try_each(common, options, trials, {}, attempt, [&](const Json& row) { report.end(row); });
+}
+
 }  // namespace
 
 void check_device(const CommonOptions& common, const TrialOptions& options) {
-  const std::vector<const Op*> ops = chosen_ops(options, true, false);
+  const std::vector<Trial> trials = trials_of(chosen_ops(options, true, false), options);
   print_device(common);
-  try_each(common, options, ops, {}, [](const Op& op, const Problem& problem) {
-    const CheckResult result = check(op, problem);
-    return Row{
-        fmt::format("{:<7} error {:7.1e} of {:7.1e}  {}", result.passed() ? "ok" : "FAILED", result.error,
-                    result.tolerance, result.call),
-        {{"call", result.call}, {"passed", result.passed()}, {"error", result.error}, {"tolerance", result.tolerance}},
-        !result.passed()};
-  });
+  if (!options.report.empty()) return check_and_report(common, options, trials);
+  try_each(common, options, trials, {}, check_row);
 }
 
 void bench_device(const CommonOptions& common, const TrialOptions& options) {
@@ -144,9 +195,7 @@ void bench_device(const CommonOptions& common, const TrialOptions& options) {
     fmt::print("copy: {:.1f} GB/s; float32 arithmetic: {:.1f} GFLOP/s\n", rates.bytes_per_second / 1e9,
                rates.operations_per_second / 1e9);
   }
-  const Json report = {{"bytes_per_second", rates.bytes_per_second},
-                       {"operations_per_second", rates.operations_per_second}};
-  try_each(common, options, ops, report, [&](const Op& op, const Problem& problem) {
+  try_each(common, options, trials_of(ops, options), to_json(rates), [&](const Op& op, const Problem& problem) {
     registry::Problem offline = problem;
     offline.device = offline_device("cuda");
     require<Unsupported>(!op.can_specialize(offline) || !op.specialize(offline).plan().launches.empty(),
@@ -160,7 +209,7 @@ void tune_device(const CommonOptions& common, const TrialOptions& options) {
   require<UsageError>(options.dry_run || !cache_info().directory.empty(),
                       "tune: the cache is off; set WARPLOOM_CACHE_DIR, or add --dry-run");
   print_device(common);
-  try_each(common, options, ops, {}, [&](const Op& op, const Problem& problem) {
+  try_each(common, options, trials_of(ops, options), {}, [&](const Op& op, const Problem& problem) {
     const auto progress = [&](std::string_view plan) {
       constexpr std::size_t fits_a_line = 50;
       Progress::show(fmt::format("{}: {}", op.name(), plan.substr(plan.rfind(' ') + 1, fits_a_line)));

@@ -1,6 +1,7 @@
 #include "print/metal.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "core/require.hpp"
 #include "ir/fences.hpp"
@@ -12,6 +13,13 @@ namespace {
 using ir::Id;
 using ir::Op;
 
+std::string_view matrix_element(DType dtype) {
+  return dtype == float16 ? "half" : dtype == bfloat16 ? "bfloat" : "float";
+}
+
+/// It runs on the same arithmetic as multiply-adds do, and gains by moving less through the registers.
+MatrixUnit simdgroup_matrix(DType dtype) { return {MatrixUnit::Kind::opaque, 8, 8, 8, dtype, float32, 32, 1}; }
+
 class MetalPrinter final : public ShaderPrinter {
  public:
   MetalPrinter(const ir::Kernel& kernel, const DeviceInfo& device)
@@ -19,7 +27,11 @@ class MetalPrinter final : public ShaderPrinter {
 
  private:
   std::vector<std::string> launch_notes() override {
-    return {"Compile as Metal 2.3 or later. Before 3.2, also turn fast math off. The grid has one axis.",
+    const bool needs_bfloat = std::ranges::any_of(kernel().products, [&](const ir::Product& product) {
+      return device().matrix_units[product.unit].operand_dtype == bfloat16;
+    });
+    return {fmt::format("Compile as Metal {} or later. Before 3.2, also turn fast math off. The grid has one axis.",
+                        needs_bfloat ? "3.1" : "2.3"),
             "Buffer 0 holds the Arguments, whose `zero` is 0. Bind each array at the offset of its first element."};
   }
 
@@ -36,7 +48,11 @@ class MetalPrinter final : public ShaderPrinter {
   void begin_kernel() override {
     const ir::Kernel& code = kernel();
     // Apple's compiler otherwise assumes that there is no NaN, infinity or -0, and regroups sums.
-    helper("library", "#pragma METAL fp math_mode(safe)\n#include <metal_stdlib>\nusing namespace metal;");
+    helper("library", R"(#if __METAL_VERSION__ >= 320
+#pragma METAL fp math_mode(safe)
+#endif
+#include <metal_stdlib>
+using namespace metal;)");
     std::vector<std::string> parameters{"constant Arguments& args [[buffer(0)]]"};
     open("struct Arguments");
     line("uint zero;");
@@ -130,7 +146,71 @@ class MetalPrinter final : public ShaderPrinter {
                                                names[instruction.bits], pointer, bare(instruction.operands[1])));
   }
 
+  /// The arguments after the first of simdgroup_load and simdgroup_store.
+  std::string block_place(const ir::SharedMatrix& matrix, Id index, DType element, bool transposes) {
+    return fmt::format(
+        "(threadgroup {}*)&{}[{}], {}, ulong2(0, 0), {}", matrix_element(element), memory_name(matrix.memory),
+        bare(index), matrix.stride * itemsize(kernel().memories[matrix.memory].dtype) / itemsize(element), transposes);
+  }
+
+  std::string load_block(const ir::SharedMatrix& matrix, Id index, DType element, bool transposes) {
+    const std::string place = block_place(matrix, index, element, transposes), block = temporary();
+    line(fmt::format("simdgroup_{}8x8 {};", matrix_element(element), block));
+    line(fmt::format("simdgroup_load({}, {});", block, place));
+    return block;
+  }
+
+  /// Between instructions, a thread's two elements of a block of sums are plain variables. Nothing depends on which
+  /// two they are, since Metal does not say.
+  std::string join_sums(std::span<const Id> sums) {
+    helper("join_sums", R"(static inline simdgroup_float8x8 join_sums(float first, float second) {
+  simdgroup_float8x8 block;
+  block.thread_elements()[0] = first;
+  block.thread_elements()[1] = second;
+  return block;
+})");
+    const std::string block = temporary();
+    line(fmt::format("simdgroup_float8x8 {} = join_sums({}, {});", block, variable_name(sums[0]),
+                     variable_name(sums[1])));
+    return block;
+  }
+
+  void split_sums(const std::string& block, std::span<const Id> sums) {
+    for (int i = 0; i < 2; ++i) line(fmt::format("{} = {}.thread_elements()[{}];", variable_name(sums[i]), block, i));
+  }
+
+  void mma(const ir::Instruction& instruction) {
+    const ir::Product& product = kernel().products[instruction.target];
+    const DType element = device().matrix_units[product.unit].operand_dtype;
+    std::vector<std::string> a, b;
+    for (const Id index : instruction.operands) {
+      // Metal's second operand has k down its columns.
+      if (std::ssize(a) < product.row_blocks) {
+        a.push_back(load_block(product.a, index, element, product.a.transposed));
+      } else {
+        b.push_back(load_block(product.b, index, element, !product.b.transposed));
+      }
+    }
+    for (std::size_t i = 0; i < a.size() * b.size(); ++i) {
+      const std::span<const Id> sums = std::span(product.sums).subspan(2 * i, 2);
+      const std::string block = join_sums(sums);
+      line(fmt::format("simdgroup_multiply_accumulate({0}, {1}, {2}, {0});", block, a[i / b.size()], b[i % b.size()]));
+      split_sums(block, sums);
+    }
+  }
+
+  void move_sums(const ir::Instruction& instruction) {
+    const ir::Product& product = kernel().products[instruction.target];
+    const Id index = instruction.operands[0];
+    if (instruction.op == Op::load_sums)
+      return split_sums(load_block(product.a, index, float32, product.a.transposed), product.sums);
+    const std::string block = join_sums(product.sums);
+    line(fmt::format("simdgroup_store({}, {});", block, block_place(product.a, index, float32, product.a.transposed)));
+  }
+
   void statement(const ir::Instruction& instruction) override {
+    if (instruction.op == Op::mma) return mma(instruction);
+    if (instruction.op == Op::load_sums || instruction.op == Op::store_sums) return move_sums(instruction);
     if (instruction.op == Op::load) return load(instruction);
     if (instruction.op == Op::store) return store(instruction);
     if (instruction.op == Op::atomic) return atomic(instruction);
@@ -162,7 +242,8 @@ DeviceInfo describe_metal(std::string_view architecture) {
           .max_workgroup_size = 1024,
           .max_shared_bytes = 32 << 10,
           .subgroup_width = 32,
-          .capabilities = {.exact_fma = true}};
+          .capabilities = {.exact_fma = true},
+          .matrix_units = {simdgroup_matrix(float16), simdgroup_matrix(bfloat16)}};
 }
 
 }  // namespace warploom::print

@@ -145,8 +145,10 @@ void Printer::block(Id id) {
     switch (instruction.op) {
       case Op::native:
       case Op::mma:
-        if (instruction.op == Op::mma || !kernel_.snippets[instruction.target].updated.empty()) settle();
+      case Op::load_sums:
+        if (instruction.op != Op::native || !kernel_.snippets[instruction.target].updated.empty()) settle();
         [[fallthrough]];
+      case Op::store_sums:
       case Op::load_matrices:
       case Op::fence:
       case Op::load:

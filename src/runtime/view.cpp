@@ -102,7 +102,9 @@ bool may_overlap(const Array& a, const Array& b) {
   const View& x = a.view();
   const View& y = b.view();
   if (x.context != y.context || x.size == 0 || y.size == 0) return false;
-  if (x.storage != y.storage && !x.context->info().capabilities.pointers) return false;
+  // Two storages may have borrowed one of the driver's buffers.
+  const bool share_buffer = x.storage->allocation().handle == y.storage->allocation().handle;
+  if (!share_buffer && !x.context->info().capabilities.pointers) return false;
   const std::intptr_t gap = base_address(y) - base_address(x);
   return x.begin < y.end + gap && y.begin + gap < x.end;
 }

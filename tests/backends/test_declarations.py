@@ -153,6 +153,60 @@ def test_vulkan(tmp_path):
     assert_all_hold(facts, "vulkan", ["vulkan/vulkan_core.h"], vulkan.tool("include"), tmp_path)
 
 
+def metal_cpp():
+    """Apple's C++ bindings, as one text."""
+    folder = Path(os.environ.get("WARPLOOM_TOOLS", "")) / "metal-cpp"
+    if not folder.exists():
+        pytest.skip("metal-cpp is not installed")
+    return "\n".join(path.read_text() for path in folder.rglob("*.hpp"))
+
+
+def test_metal():
+    """Each message is one that metal-cpp sends to that class, with the same kinds of arguments and result."""
+    theirs, ours = metal_cpp(), (BACKENDS / "metal/api.hpp").read_text()
+    selectors = dict(re.findall(r'_PRIVATE_DEF_SEL\((\w+),\s*"(.*?)"\)', theirs))
+    enums = {name: base for base, name in re.findall(r"_(?:ENUM|OPTIONS)\(NS::(\w+), (\w+)\)", theirs)}
+
+    def kind(declared):
+        if "char*" in declared or "void*" in declared:
+            return re.search(r"(const )?(char|void)\*", declared)[0]
+        if "*" in declared:
+            return "Id*" if "**" in declared or "Autoreleased" in declared else "Id"
+        name = declared.removeprefix("const ").split()[0].split("::")[-1]
+        return enums.get(name, name)
+
+    sent = set()
+    definition = r"_INLINE ([^\n]*?) ((?:NS|MTL)::\w+)(?:<[^\n]*?>)?::\w+\(([^\n]*?)\)(?: const)?\n\{\n(.*?)\n\}"
+    for result, owner, parameters, body in re.findall(definition, theirs, re.DOTALL):
+        for name, arguments in re.findall(r"_PRIVATE_SEL\((\w+)\)(.*?)\);", body):
+            types = {parameter.split()[-1]: kind(parameter) for parameter in parameters.split(", ") if parameter}
+            signature = ", ".join(types.get(argument, "?") for argument in arguments.split(", ")[1:])
+            sent.add((owner, selectors.get(name), f"{kind(result)}({signature})"))
+
+    declared = {
+        (owner, selector, " ".join(signature.replace("std::", "").split()))
+        for owner, rows in re.findall(r"// ((?:NS|MTL)::\w+)\n(.*?)(?=  // |\};)", ours, re.DOTALL)
+        for signature, selector in re.findall(r'Method<(.*?)> \w+ =\s+method\("(.*?)"\)', rows, re.DOTALL)
+    }
+    assert len(declared) == ours.count('method("') and declared - sent == set()
+
+    values = {
+        plain(name): value for name, value in re.findall(r"^    (\w+) = (\d+(?: << \d+)?),", theirs, re.MULTILINE)
+    }
+    for name, value in re.findall(r"^  (\w+) = (\d+),", ours, re.MULTILINE):
+        number, _, shift = values[plain(name)].partition(" << ")
+        assert int(value) == int(number) << int(shift or 0), name
+    for name in ("Size", "OperatingSystemVersion"):
+        bodies = (re.search(rf"(?s)struct {name}\s+{{.*?}}", text)[0] for text in (ours, theirs))
+        our_members, their_members = (re.findall(r"(U?Integer) +(\w+?)(?:Version)?(?: = \d)?;", x) for x in bodies)
+        assert our_members == their_members != []
+    for name in re.findall(
+        r'(?:new_object|find_class)\("(\w+)"\)', "".join(p.read_text() for p in (BACKENDS / "metal").iterdir())
+    ):
+        assert f"_PRIVATE_DEF_CLS({name});" in theirs
+    assert 'extern "C" NS::Array* MTLCopyAllDevices();' in " ".join(theirs.split())
+
+
 def test_spirv():
     folder = vulkan.tool("include/spirv/unified1")
     grammar = json.loads((folder / "spirv.core.grammar.json").read_text())

@@ -141,6 +141,23 @@ def test_check(warploom, device):
     assert 0 < report["ops"][-1 if ops else wl.registry.names().index("softmax")]["error"] < 1e-5
 
 
+def test_check_writes_a_report(warploom, tmp_path):
+    path = tmp_path / "report.json"
+    warploom(f"check add softmax --shape 64x64 --device cpu --report {path}", WARPLOOM_CHECK="")
+    report = json.loads(path.read_text())
+    assert (report["format"], report["warploom"], report["running"]) == (1, wl.__version__, None)
+    assert report["device"]["max_shared_bytes"] == wl.Device("cpu").info.max_shared_bytes
+    assert [(row["op"], row["passed"]) for row in report["ops"]] == [("add", True), ("softmax", True)]
+    timing = report["ops"][0]["timing"]
+    rate = timing["bytes"] / timing["seconds"]
+    assert timing["share_of_copy"] == pytest.approx(rate / report["rates"]["bytes_per_second"])
+
+
+def test_a_report_that_cannot_be_written_stops_the_check_at_once(warploom, tmp_path):
+    result = warploom(f"check --report {tmp_path}/absent/report.json", 1)
+    assert "report.json" in result.stderr and "ok " not in result.stdout
+
+
 def test_check_allows_a_result_to_overflow_its_dtype(warploom):
     assert "\nok " in warploom("check reciprocal --dtype f16").stdout
 

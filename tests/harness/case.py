@@ -13,9 +13,9 @@ import pytest
 
 import warploom as wl
 
-from . import browser, metal, vulkan
+from . import browser, vulkan
 from .compare import EXACT, Tolerance, assert_close
-from .devices import MATRIX_SIMULATORS, SIMULATORS, TARGETS, default_device
+from .devices import MATRIX_SIMULATORS, SIMULATORS, TARGETS, default_device, is_real_gpu
 from .inputs import COMPLEX, FLOATS, Guarded, Input, map_inputs, reseeded
 
 
@@ -104,7 +104,7 @@ def skip_unless(device, *needs):
         if callable(need):
             met = need(info)
         else:
-            met = info.is_gpu if need == "gpu" else getattr(info.capabilities, need)
+            met = is_real_gpu(info) if need == "gpu" else getattr(info.capabilities, need)
         if not met:
             pytest.skip(f"needs {getattr(need, '__name__', need)}")
 
@@ -160,9 +160,7 @@ _compiled = set()
 def _compile(device, source):
     if (device, source) in _compiled:
         return
-    if device.backend == "metal":
-        metal.check(source)
-    elif device.backend == "vulkan":
+    if device.backend == "vulkan":
         vulkan.validate(source)
     elif device.backend == "webgpu":
         browser.check(source)
@@ -231,11 +229,15 @@ def run_case(case, device, compile=True):
         guarded.assert_guards_unchanged("an input")
 
 
+def is_taken(case, device):
+    """Whether the device has all that the case needs, and accepts its plan."""
+    with contextlib.suppress(pytest.skip.Exception), default_device(device):
+        run_case(case, device, compile=False)
+        return True
+    return False
+
+
 def runs_somewhere(case):
     """Whether any kind of device takes a case that `cpu` skips, be it present or not."""
-    offline = [wl.offline_device(target) for target in (*TARGETS, "opencl")]
-    for device in offline + list(map(wl.Device, (*SIMULATORS, *MATRIX_SIMULATORS))):
-        with contextlib.suppress(pytest.skip.Exception), default_device(device):
-            run_case(case, device, compile=False)
-            return True
-    return False
+    offline = [wl.offline_device(target) for target in (*TARGETS, "opencl", "metal")]
+    return any(is_taken(case, device) for device in offline + list(map(wl.Device, (*SIMULATORS, *MATRIX_SIMULATORS))))

@@ -5,13 +5,13 @@ import functools
 
 import warploom as wl
 
-from . import browser, metal, vulkan
+from . import browser, vulkan
 
 # The cpu device with a GPU's limits, so that plans shaped for GPUs are interpreted and checked.
 SIMULATORS = ("cpu:wide32", "cpu:wide64", "cpu:narrow")
 # These differ from the first two only in their matrix units, so they get only the cases that use those.
 MATRIX_SIMULATORS = ("cpu:turing", "cpu:ampere", "cpu:cdna3", "cpu:rdna3", "cpu:opaque")
-TARGETS = ("cuda:sm_90a", "cuda:sm_80", "cuda:sm_75", "hip:gfx90a", "hip:gfx942", "hip:gfx1100", "metal")
+TARGETS = ("cuda:sm_90a", "cuda:sm_80", "cuda:sm_75", "hip:gfx90a", "hip:gfx942", "hip:gfx1100")
 TARGETS += ("vulkan:typical", "vulkan:baseline", "wgsl")
 
 
@@ -35,6 +35,15 @@ def chosen_targets(config):
     return [target for target in TARGETS if target.split(":")[0] not in present and missing_compiler(target) is None]
 
 
+def is_stand_in(info):
+    """Whether it is one of tools/stand-in's, which the library takes for a GPU."""
+    return info.name.startswith("Stand-in")
+
+
+def is_real_gpu(info):
+    return info.is_gpu and not is_stand_in(info)
+
+
 def has_matrix_units(info):
     return bool(info.matrix_units)
 
@@ -53,8 +62,6 @@ def missing_compiler(target):
     """Why kernels cannot be compiled for a target here, or None if they can."""
     if target.startswith("vulkan"):
         return vulkan.MISSING
-    if target == "metal":
-        return None if metal.clang() else "there is no Clang 19 or later"
     if target == "wgsl":
         return None if browser.chromium() else "there is no chromium"
     try:
@@ -66,8 +73,8 @@ def missing_compiler(target):
 
 @functools.cache
 def _flushes_subnormals(device):
-    # WGSL, OpenCL C and Vulkan allow it. Nothing else may, so nothing else is asked.
-    if device.backend not in ("webgpu", "opencl", "vulkan") or device.info.offline:
+    # WGSL, OpenCL C, Vulkan and Metal allow it. Nothing else may, so nothing else is asked.
+    if device.backend not in ("webgpu", "opencl", "vulkan", "metal") or device.info.offline:
         return False
     # Each instruction may choose for itself.
     return not (wl.asarray([2.0**-126], device=device) * 0.5 > 0).item()

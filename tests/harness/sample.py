@@ -5,7 +5,8 @@ import os
 
 import warploom as wl
 
-from .devices import MATRIX_SIMULATORS, TARGETS
+from .case import is_taken
+from .devices import MATRIX_SIMULATORS, TARGETS, is_stand_in
 from .inputs import map_inputs
 
 # A simulator that gets the case table alone, to show every op with few threads in a workgroup.
@@ -44,6 +45,20 @@ def on_matrix_units(table):
     return [(family, case) for family, case in table if {"mma", "flash"} & set(case.plan.values())]
 
 
+def for_stand_in(table, info):
+    """For each op and forced variant, the first case that the device takes; on matrix units, one for each dtype."""
+    listed = {str(unit.operand_dtype) for unit in info.matrix_units}
+    twin = wl.offline_device(f"{info.backend}:{info.architecture}")
+    firsts = {}
+    for family, case in table:
+        key = variant(case), frozenset(listed & set(case.dtypes) if on_matrix_units([(family, case)]) else ())
+        if key in firsts or not info.capabilities.float64 and {"float64", "complex128"} & set(case.dtypes):
+            continue
+        if not (case.plan and case.offline) or is_taken(case, twin):
+            firsts[key] = family, case
+    return list(firsts.values())
+
+
 def sample(table, place):
     """The (family, case) pairs for a device or an offline target."""
     if place in MATRIX_SIMULATORS:
@@ -57,6 +72,8 @@ def sample(table, place):
     for targets in (AMD_TARGETS, VULKAN_TARGETS):
         if place in targets:
             return table[targets.index(place) :: len(targets)]
+    if place not in TARGETS and is_stand_in(info := wl.Device(place).info):
+        return for_stand_in(table, info)
     if place != SMALL_WORKGROUPS and not is_software(("opencl", "vulkan"), place):
         return table
     firsts = {}

@@ -5,7 +5,7 @@ import pytest
 import warploom as wl
 from harness import run_case
 from harness.case import compile_together, load_table, runs_somewhere
-from harness.devices import MATRIX_SIMULATORS, chosen_devices, chosen_targets, default_device
+from harness.devices import MATRIX_SIMULATORS, chosen_devices, chosen_targets, default_device, is_real_gpu, is_stand_in
 from harness.sample import SMALL_WORKGROUPS, sample
 
 BATCH = 32
@@ -32,7 +32,9 @@ def pytest_generate_tests(metafunc):
 def run_and_record(case, device, record_property):
     info = device.info
     row = {"op": case.name, "dtype": next(iter(case.dtypes), None), "device": str(device), "case": str(case)}
-    where = {"backend": info.backend, "is_gpu": info.is_gpu and not info.offline, "offline": info.offline}
+    where = {"backend": info.backend, "is_gpu": is_real_gpu(info) and not info.offline, "offline": info.offline}
+    if is_stand_in(info):
+        where |= {"device": info.name, "stand_in": True}
     record_property("case", row | where)
     with default_device(device):
         run_case(case, device)

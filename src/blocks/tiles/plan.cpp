@@ -4,6 +4,7 @@
 #include <string>
 #include <tuple>
 
+#include "blocks/tiles/registers.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "runtime/choice.hpp"
@@ -35,8 +36,8 @@ constexpr TileForm warpgroup_forms[] = {
 constexpr int resident_threads = 256;
 /// What NVIDIA's driver keeps of a compute unit's shared memory for each workgroup.
 constexpr int reserved_shared_bytes = 1024;
-/// Software drivers and the interpreter take seconds to compile more sums than this.
-constexpr int most_software_sums = 32;
+/// For each thread, on a device that `wants_few_sums`.
+constexpr int few_sums = 32;
 constexpr int most_stages = 4;
 /// Only NVIDIA's opaque units are this fast.
 constexpr double fast_speedup = 8;
@@ -119,10 +120,10 @@ LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const Loo
   const auto time = [&](const TileForm& form) {
     const std::int64_t turns = ceil_div(problem.sizes.tile_count({form.rows, form.columns}), device.compute_units);
     const int sums = form.rows * form.columns;
-    const bool compiles_slowly = !device.is_gpu && sums > most_software_sums * partition(form).threads(device);
+    const bool too_many = wants_few_sums(device, problem.unit) && sums > few_sums * partition(form).threads(device);
     // Planes may leave a large tile only the shortest steps.
     const LoopPlan usual{partition(form), 64 / itemsize(problem.unit.dtype), 1, problem.a, problem.b, problem.planes};
-    return std::pair(compiles_slowly || usual.shared_bytes(device) > device.max_shared_bytes,
+    return std::pair(too_many || usual.shared_bytes(device) > device.max_shared_bytes,
                      static_cast<double>(turns) * sums * form.cost);
   };
   const std::span<const TileForm> forms = by_warpgroups ? warpgroup_forms

@@ -8,6 +8,7 @@
 
 #include "blocks/matrix/packing.hpp"
 #include "blocks/sm90/tma_operand.hpp"
+#include "blocks/tiles/registers.hpp"
 #include "blocks/tiles/warpgroups.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
@@ -26,8 +27,8 @@ using tiles::TileLayout;
 /// Of a thread's registers, so many may hold sums.
 constexpr int most_sums = 192;
 constexpr int registers_per_unit = 65536, most_registers = 256, most_resident = 3;
-/// Software drivers and the interpreter take seconds to compile more.
-constexpr int most_software_sums = 48;
+/// On a device that `wants_few_sums`.
+constexpr int few_sums = 48;
 /// A part of the keys shorter than this does not repay the launch that combines the parts.
 constexpr std::int64_t shortest_part = 256;
 
@@ -126,7 +127,7 @@ std::vector<FlashSpec> plans(const Problem& problem, const DeviceInfo& device, P
   // Rows that would mostly stand empty, as in decoding, only take room from other workgroups, and so do long steps
   // there.
   const auto drawbacks = [&](const FlashSpec& spec) {
-    return std::pair(!device.is_gpu && sums_per_thread(spec, device) > most_software_sums,
+    return std::pair(tiles::wants_few_sums(device, spec.unit) && sums_per_thread(spec, device) > few_sums,
                      (spec.rows > 16 && spec.rows >= 2 * rows_of(problem, pass)) +
                          (spec.block == 16 || (spec.rows == 16 && spec.block > 32)));
   };

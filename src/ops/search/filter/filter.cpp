@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "blocks/sm90/tma_operand.hpp"
+#include "blocks/tiles/registers.hpp"
 #include "core/shape.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
@@ -251,8 +252,9 @@ void run_mma(const Filtering& filtering) {
   const DeviceInfo& device = scan.base.device().info();
   const tiles::Unit unit = tiles::Unit::best(device, filtering.sketch.rows.dtype());
   // Each subgroup takes whole rows of the tile, so that few threads share a query.
-  const int rows = scan.queries.shape(0) <= 64 || !device.is_gpu ? 64 : 128;
-  const int columns = largest_group(scan) < 32 || !device.is_gpu ? 64 : 128;
+  const bool is_small = tiles::wants_few_sums(device, unit);
+  const int rows = scan.queries.shape(0) <= 64 || is_small ? 64 : 128;
+  const int columns = largest_group(scan) < 32 || is_small ? 64 : 128;
   const tiles::LoopPlan loop = tiles::plan_main_loop("knn", device, {unit}, {unit, rows, columns, 4, 1});
   const tiles::Partition::ThreadShare share = loop.sums.share(device);
   const Grouping grouping = plan_groups(scan, loop.tile(), share.columns, share.run, plan_cell(scan));
