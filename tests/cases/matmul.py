@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 from scipy import special
 
-from harness import COMPLEX, FLOATS, Case, Tolerance, normal
+from harness import COMPLEX, FLOATS, Case, Tolerance, integers, normal
 from harness.devices import has_matrix_units
 
 ACTIVATIONS = {
@@ -220,6 +220,55 @@ def matrix_units():
         )
 
 
+def narrow_operands():
+    def mixed(m, dtypes, plan, result="float32", k=203, full=True):
+        args = [normal((m, k), dtypes[0]), normal((k, 37), dtypes[1], layout="transposed")]
+        bound = Tolerance(8, product_scale, why="a float32 sum of short runs")
+        return Case(
+            "matmul",
+            args,
+            matmul,
+            tolerance=bound,
+            dtype=result,
+            plan={"matmul": plan} if plan else {},
+            needs=NEEDS.get(plan, ()),
+            full=full,
+        )
+
+    for variant in ("host", "thin", "portable", "blas", "mma", "hopper"):
+        yield mixed(5, ("float32", "bfloat16"), variant, k=208, full=variant not in ("host", "thin"))
+        yield mixed(1, ("bfloat16", "float16"), variant)
+    yield mixed(7, ("float16", "float16"), "host", "float16")
+    yield mixed(100, ("bfloat16", "float32"), None)
+    yield mixed(2, ("float64", "float16"), None, "float64")
+
+    def widened(a, b, out_dtype):
+        return a.astype(np.int64) @ b
+
+    for variant, m in [("thin", 3), ("portable", 40), ("mma", 70), ("hopper", 200)]:
+        args = [integers((m, 300), "int8", low=-128, high=128), integers((300, 72), "int8", low=-128, high=128)]
+        for dtype in ("int32", "float32"):
+            full = dtype != "int32" or variant not in NEEDS
+            yield Case(
+                "gemm",
+                args,
+                widened,
+                {"out_dtype": dtype},
+                dtype=dtype,
+                plan={"matmul": variant},
+                needs=NEEDS.get(variant, ()),
+                full=full,
+            )
+
+
 def cases():
-    for group in (shapes_and_batches, epilogues, vectors, portable_and_thin, tensor_cores, matrix_units):
+    for group in (
+        shapes_and_batches,
+        epilogues,
+        vectors,
+        portable_and_thin,
+        tensor_cores,
+        matrix_units,
+        narrow_operands,
+    ):
         yield from group()

@@ -7,10 +7,10 @@
 #include "backends/cpu/allocations.hpp"
 #include "backends/cpu/matrix_instructions.hpp"
 #include "backends/cpu/program.hpp"
-#include "backends/cpu/thread_pool.hpp"
 #include "backends/matrix_units.hpp"
 #include "core/require.hpp"
 #include "core/switches.hpp"
+#include "core/thread_pool.hpp"
 #include "runtime/checking.hpp"
 
 namespace warploom::backends::cpu {

@@ -8,7 +8,7 @@
 
 #include "backends/cpu/checker.hpp"
 #include "backends/cpu/program.hpp"
-#include "backends/cpu/thread_pool.hpp"
+#include "core/thread_pool.hpp"
 
 namespace warploom::backends::cpu {
 namespace {

@@ -117,6 +117,7 @@ Accumulators Epilogue::operator()(const Tile& tile, Accumulators values) const {
     }
     const std::vector<ValueType>& types = spec_.function.argument_types();
     Exprs arguments = numbers_;
+    if (is_integer(dtype)) value = cast(value, compute_dtype(types[0].dtype));
     arguments[0] = activate(expect_dtype(value, types[0].dtype), spec_.activation);
     for (std::size_t at = 1, array = 0; at < types.size(); ++at) {
       if (!arguments[at].defined()) arguments[at] = expect_dtype(extra[array++][i], types[at].dtype);

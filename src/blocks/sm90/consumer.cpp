@@ -38,7 +38,7 @@ Expr Consumer::warpgroup() const { return plan_.alternates ? Expr(0) : warp_ >> 
 void Consumer::in_turn(const Expr& steps, const std::function<void()>& work) const {
   // wgmma ignores the sums at first, but the compiler would keep the last tile's for it, through all of the epilogue.
   const auto forget_sums = [&] {
-    for (const Var<>& sum : sums_) sum = 0.0f;
+    for (const Var<>& sum : sums_) sum = constant(0, sum.dtype());
   };
   if (!plan_.alternates) {
     if (sums_.size() > 128) forget_sums();
@@ -307,7 +307,7 @@ matrix::Accumulators Consumer::multiply(const Expr& steps, const Chores& chores)
   if (plan_.dtype == float64) return sum_float64(steps);
   Exprs first_rows;
   for (int block = 0; block < blocks_per_warp(plan_); ++block) first_rows.push_back(first_row(block));
-  return sm80::accumulators_of(plan_.planes == 1 ? sum_overlapped(steps, chores) : sum_planes(steps, chores),
+  return sm80::accumulators_of(plan_.adds_steps() ? sum_planes(steps, chores) : sum_overlapped(steps, chores),
                                first_rows, 0);
 }
 

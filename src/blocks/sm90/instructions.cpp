@@ -41,8 +41,13 @@ std::uint32_t descriptor_high(const SharedOperand& operand) {
 
 /// "m64n256k16.f32.bf16.bf16".
 std::string wgmma_form(DType dtype, std::size_t sums) {
-  const char* type = dtype == float32 ? "tf32" : dtype == float16 ? "f16" : "bf16";
-  return fmt::format("m64n{0}k{1}.f32.{2}.{2}", 2 * sums, 32 / itemsize(dtype), type);
+  const char* type = dtype == float32       ? "tf32"
+                     : dtype == float16     ? "f16"
+                     : dtype == bfloat16    ? "bf16"
+                     : dtype == int8        ? "s8"
+                     : dtype == float8_e5m2 ? "e5m2"
+                                            : "e4m3";
+  return fmt::format("m64n{0}k{1}.{3}.{2}.{2}", 2 * sums, 32 / itemsize(dtype), type, dtype == int8 ? "s32" : "f32");
 }
 
 }  // namespace
@@ -138,13 +143,15 @@ void wgmma_fence() { native({.text = "wgmma.fence.sync.aligned;"}); }
 
 void wgmma(DType dtype, std::span<const Var<>> sums, const SharedOperand& a, const SharedOperand& b, const Expr& keep) {
   const std::size_t count = sums.size();
-  const std::string transposes =
-      dtype == float32 ? "" : fmt::format(", {:d}, {:d}", a.slab_bytes != 0, b.slab_bytes != 0);
+  // Reals take a sign for each operand, and halves may be transposed.
+  const std::string modifiers = is_half(dtype) ? fmt::format(", 1, 1, {:d}, {:d}", a.slab_bytes != 0, b.slab_bytes != 0)
+                                : dtype == int8 ? ""
+                                                : ", 1, 1";
   native(
       {.text = fmt::format("{{ .reg .b64 a, b; .reg .pred keep; mov.b64 a, {{%{}, {:#x}}}; mov.b64 b, {{%{}, {:#x}}}; "
-                           "setp.ne.b32 keep, %{}, 0; wgmma.mma_async.sync.aligned.{} {}, a, b, keep, 1, 1{}; }}",
+                           "setp.ne.b32 keep, %{}, 0; wgmma.mma_async.sync.aligned.{} {}, a, b, keep{}; }}",
                            count, descriptor_high(a), count + 1, descriptor_high(b), count + 2,
-                           wgmma_form(dtype, count), operand_list(0, count), transposes),
+                           wgmma_form(dtype, count), operand_list(0, count), modifiers),
        .updated = addresses_of(sums),
        .inputs = {descriptor_low(a), descriptor_low(b), cast(keep, int32)}});
 }

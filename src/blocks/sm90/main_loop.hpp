@@ -60,8 +60,8 @@ struct OperandTile {
 };
 
 struct LoopPlan {
-  /// Of the operands: float16, bfloat16, float32 for tf32, which lies along k, or float64. wgmma has no float64, so
-  /// there the consumers use mma.sync, on tiles of 64 or 128 rows, 16 to 128 columns and 128 bytes of depth.
+  /// Of the operands: float16, bfloat16, float64, or along k int8, a float8 or float32 for tf32. wgmma has no float64,
+  /// so there the consumers use mma.sync, on tiles of 64 or 128 rows, 16 to 128 columns and 128 bytes of depth.
   DType dtype = float16;
   /// 64, 128, 192 or 256 rows, and a multiple of 16 columns up to 256 (up to 192 with more than 128 rows or with
   /// planes). The depth is 128 or 64 bytes.
@@ -108,6 +108,8 @@ struct LoopPlan {
     if (complex && dtype == float64) return {dtype, b, tile.columns / 2, tile.depth, 1, false, true};
     return {dtype, b, tile.columns, tile.depth, planes, dtype == float32};
   }
+  /// Whether each step's sum is added to the total outside the tensor cores, which keep only 14 bits of float8's.
+  bool adds_steps() const { return planes > 1 || is_float8(dtype); }
   int stage_bytes() const { return a_tile().bytes() + layers * b_tile().bytes(); }
   /// With room to align what is allocated after it.
   int shared_bytes() const { return stages * stage_bytes() + 1024; }

@@ -57,9 +57,10 @@ void copy_half_if(const Expr& condition, const Expr& address, const Expr& shared
           .inputs = {cast(condition, int32), address, shared_address}});
 }
 
-/// The `index`th 32 bits of what these float32 are stored as.
+/// The `index`th 32 bits of what these values are stored as.
 Expr stored_word(const Exprs& values, int index, DType dtype) {
-  return is_half(dtype) ? pack_halves(values[2 * index], values[2 * index + 1], dtype) : bitcast(values[index], uint32);
+  return is_half(dtype) ? pack_halves(values[2 * index], values[2 * index + 1], dtype)
+                        : bitcast(cast(values[index], dtype), uint32);
 }
 
 /// Those that a consumer's sums leave for a held tile.
@@ -67,9 +68,9 @@ int spare_registers(const LoopPlan& loop) {
   if (loop.alternates) return 0;
   const int for_values = loop.consumer_warps() == 12 ? 120 : 192;
   return for_values -
-         loop.sums_per_thread() * (loop.groups_steps ? 3
-                                   : loop.planes > 1 ? 2
-                                                     : 1) -
+         loop.sums_per_thread() * (loop.groups_steps   ? 3
+                                   : loop.adds_steps() ? 2
+                                                       : 1) -
          (loop.splits_a || (loop.gathers_a && loop.busy_producer) ? 24 : 0);
 }
 
@@ -79,7 +80,8 @@ StorePlan StorePlan::of(const Array& out, DType index_dtype) {
   StorePlan plan{.matrix = matrix::MatrixSpec::of(out, 2), .index_dtype = index_dtype};
   const bool narrow = is_half(out.dtype());
   const bool whole_chunks = out.shape(3) * itemsize(out.dtype()) % 16 == 0;
-  if ((narrow || out.dtype() == float32) && whole_chunks && matrix::is_packed(out, matrix::Along::k)) {
+  if ((narrow || out.dtype() == float32 || out.dtype() == int32) && whole_chunks &&
+      matrix::is_packed(out, matrix::Along::k)) {
     return {.route = Route::tma, .matrix = {.dtype = out.dtype()}};
   }
   if (narrow && plan.matrix.dense && !plan.matrix.column_major) {

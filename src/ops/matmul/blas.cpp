@@ -145,9 +145,10 @@ bool blas_accepts(const Product& product, const DeviceInfo& device) {
 }
 
 bool blas_suits(const Product& product, const DeviceInfo& /*device*/) {
-  // The thin kernel sums a long dot product as a tree, and reads 16-bit operands where they lie.
+  // The thin kernel sums a long dot product as a tree, and reads narrow operands where they lie.
   if (product.m() == 1 && product.n() == 1) return false;
-  return !is_half(product.dtype()) || std::min(product.m(), product.n()) > 1;
+  if (product.copy_dominates() && std::min(product.m(), product.n()) <= 8) return false;
+  return product.dtype() == product.sum_dtype() || std::min(product.m(), product.n()) > 1;
 }
 
 void run_blas(const Product& product) {

@@ -33,7 +33,7 @@ TracedFinish trace_ending(std::string_view op, const Ending& ending, DType sum_d
   require(ending.epilogue.defined() || ending.extra.empty(), "{}: extra is for an epilogue, but there is none", op);
   if (!ending.epilogue.defined() && ending.activation == Activation::none) return {};
   const Device device = result.device();
-  const DType dtype = compute_dtype(result.dtype()) == sum_dtype ? result.dtype() : sum_dtype;
+  const DType dtype = compute_dtype(result.dtype()) == sum_dtype || is_integer(sum_dtype) ? result.dtype() : sum_dtype;
   TracedFinish finish{.activation = ending.activation};
   std::vector<Operand> operands{empty({0}, {dtype, device})};
   for (const Operand& x : ending.extra) {

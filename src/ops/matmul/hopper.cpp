@@ -7,7 +7,8 @@
 #include "ops/matmul/unsplit.hpp"
 #include "runtime/choice.hpp"
 
-// Hopper's main loop: 16-bit, tf32 and float64 products, and float32 ones on operands split into three bfloat16 each.
+// Hopper's main loop: 8-bit, 16-bit, tf32 and float64 products, and float32 ones on operands split into three bfloat16
+// each.
 namespace warploom::ops::products {
 namespace {
 
@@ -141,11 +142,12 @@ void pack_and_launch(const Product& product) {
   const bool complex = is_complex(product.dtype());
   const bool split = splits(product);
   const DType dtype = split ? bfloat16 : real_dtype(product.dtype());
-  // wgmma can neither transpose tf32 nor pair the parts of complex numbers, but a consumer's own loads can.
+  // wgmma can neither transpose 8-bit and tf32 operands nor pair the parts of complex numbers, but a consumer's own
+  // loads can.
   const bool loads_a = split || dtype == float64;
-  Packing a_packing{dtype == float32 ? Along::k : fastest_axis(product.a, product.n())};
-  Packing b_packing{dtype == float32 ? Along::k : fastest_axis(product.b, product.m()), split,
-                    complex && dtype != float64};
+  const bool along_k = dtype == float32 || itemsize(dtype) == 1;
+  Packing a_packing{along_k ? Along::k : fastest_axis(product.a, product.n())};
+  Packing b_packing{along_k ? Along::k : fastest_axis(product.b, product.m()), split, complex && dtype != float64};
 
   GridSizes sizes = product.grid_sizes(true);
   const sm90::LoopPlan operands{.dtype = dtype,
@@ -165,17 +167,20 @@ void pack_and_launch(const Product& product) {
 }  // namespace
 
 bool hopper_accepts(const Product& product, const DeviceInfo& device) {
-  return device.capabilities.warpgroup_mma && is_inexact(product.dtype()) && product.k() > 0 && !product.conjugate_a;
+  const bool takes_dtype = is_inexact(product.dtype()) || (product.dtype() == int8 && product.out.dtype() != int8);
+  return device.capabilities.warpgroup_mma && takes_dtype && product.k() > 0 && !product.conjugate_a;
 }
 
 bool hopper_suits(const Product& product, const DeviceInfo& /*device*/) {
+  if (product.is_mixed()) return false;
   const GridSizes sizes = product.grid_sizes(true);
   if (real_dtype(product.dtype()) == float64)
     return sizes.k >= 8 && (is_complex(product.dtype()) || std::max(sizes.rows, sizes.columns) > 64);
   return splits(product) ? repays_split(product) : sizes.k >= 8;
 }
 
-void run_hopper(const Product& product) {
+void run_hopper(const Product& given) {
+  const Product product = given.converted(given.dtype());
   // Only b is copied to be split or expanded, so it should be the smaller. For a real result, that must outweigh
   // storing down columns.
   const bool flat = product.n() >= 2 * product.m() && product.k() >= product.m();

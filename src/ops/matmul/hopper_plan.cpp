@@ -55,7 +55,7 @@ const std::vector<int>& tile_names(const LoopPlan& operands) {
   static const std::vector<int> wide{128064, 128048, 128032, 128016, 64128, 64064, 64032};
   static const std::vector<int> split = list_tiles(128, 160, 32);
   static const std::vector<int> plain = list_tiles(256, 256, 16);
-  return operands.dtype == float64 ? wide : operands.planes > 1 ? split : plain;
+  return operands.dtype == float64 ? wide : operands.adds_steps() ? split : plain;
 }
 
 HopperPlan make_plan(const LoopPlan& operands, int tile_name, Sharing sharing) {
@@ -111,7 +111,7 @@ double step_time(const Problem& problem, const HopperPlan& plan, const Loads& lo
       soft_maximum(8, {0.6 * products * rows * columns / 32, 0.58 * products * rows / 64 * (64 + columns), 80,
                        (loads.a + loads.b) / 126, misaligned / 43});
   // Nothing multiplies while a lone consumer splits and adds.
-  return loop.consumer_warps() == 4 && loop.planes > 1 ? time + 150 : time;
+  return loop.consumer_warps() == 4 && loop.adds_steps() ? time + 150 : time;
 }
 
 double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) {
@@ -232,7 +232,7 @@ int most_finished(const Product& product) {
 }  // namespace
 
 bool can_alternate(const LoopPlan& loop) {
-  return loop.dtype != float64 && loop.planes == 1 && loop.tile.rows == 128 && loop.tile.columns <= 192;
+  return loop.dtype != float64 && !loop.adds_steps() && loop.tile.rows == 128 && loop.tile.columns <= 192;
 }
 
 HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, Misaligned misaligned, GridSizes& sizes) {

@@ -21,6 +21,8 @@ struct Operands {
   bool drops_rows = false;
   bool drops_columns = false;
   bool conjugate_a = false;
+  /// In place of the variants, for a b that they cannot read.
+  std::function<void(const ops::products::Product&)> multiply{};
 };
 
 Shape leading_axes(const Array& x) { return Shape(std::span(x.shape().begin(), x.ndim() - 2)); }
@@ -34,16 +36,6 @@ Shape with_axes(Shape shape, std::int64_t rows, std::int64_t columns) {
 Array broadcast(std::string_view op, const Array& x, const Shape& shape) {
   if (x.shape() == shape) return x;
   return runtime::as_strided(x, shape, broadcast_strides(op, x.shape(), x.strides(), shape));
-}
-
-/// Converts each stored element once, however often it is broadcast.
-Array converted(const Array& x, DType dtype) {
-  if (x.dtype() == dtype) return x;
-  Shape stored = x.shape();
-  for (int axis = 0; axis < x.ndim(); ++axis) {
-    if (x.stride(axis) == 0 && stored[axis] > 1) stored[axis] = 1;
-  }
-  return broadcast_to(runtime::as_strided(x, stored, x.strides()).astype(dtype), x.shape());
 }
 
 Array as_addend(std::string_view op, const char* name, const Array& x, const Shape& shape, DType dtype) {
@@ -62,16 +54,19 @@ Array as_addend(std::string_view op, const char* name, const Array& x, const Sha
 DType product_dtype(std::string_view op, const Operands& operands) {
   const DType dtype = promote_types(operands.a.dtype(), operands.b.dtype());
   require(dtype != bool_, "{}: both operands are bool; cast one to a number", op);
-  ops::require_arithmetic(op, operands.a.device(), dtype);
+  ops::require_arithmetic(op, operands.a.device(), compute_dtype(dtype));
   return dtype;
 }
 
+/// Of the result, where the call names none.
+DType natural_dtype(DType product) { return is_float8(product) ? bfloat16 : product; }
+
 /// Every op ends here. `addend` is what it calls `options.c`.
 Array run(std::string_view op, const Operands& operands, const GemmOptions& options, const char* addend = "c") {
-  const auto& [a, b, drops_rows, drops_columns, conjugate_a] = operands;
+  const auto& [a, b, drops_rows, drops_columns, conjugate_a, multiply] = operands;
   const Device device = ops::common_device(op, {a, b, options.c, options.bias, options.out});
   const DType dtype = product_dtype(op, operands);
-  const DType out_dtype = options.out_dtype.value_or(dtype);
+  const DType out_dtype = options.out_dtype.value_or(natural_dtype(dtype));
   ops::require_arithmetic(op, device, out_dtype);
   const Shape batch = broadcast_shapes(op, leading_axes(a), leading_axes(b));
   Shape shape = batch;
@@ -84,24 +79,28 @@ Array run(std::string_view op, const Operands& operands, const GemmOptions& opti
   // Each element of c is read by the thread that writes it, so c may be `out` itself.
   const bool in_place = c.defined() && options.out.defined() && runtime::same_elements(c, options.out);
   const ops::Output result(op, options.out, shape, out_dtype, device, {a, b, in_place ? Array() : c, bias},
-                           ops::Output::Layout::any);
+                           multiply ? ops::Output::Layout::row_major : ops::Output::Layout::any);
 
   const auto as_matrices = [&, rows = drops_rows, columns = drops_columns](Array x) {
     if (x.defined() && columns) x = expand_dims(x, -1);
     if (x.defined() && rows) x = expand_dims(x, -2);
     return x;
   };
-  const auto as_operand = [&](const Array& x) {
-    return broadcast(op, converted(x, dtype), with_axes(batch, x.shape(-2), x.shape(-1)));
-  };
-  ops::products::multiply({as_operand(a),
-                           as_operand(b),
-                           as_matrices(result.array()),
-                           {options.alpha, as_matrices(c), options.beta, as_matrices(bias), options.activation,
-                            ops::trace_ending(op, {.epilogue = options.epilogue, .extra = options.extra},
-                                              compute_dtype(dtype), result.array(), options.out)},
-                           options.precision,
-                           conjugate_a});
+  const auto as_operand = [&](const Array& x) { return broadcast(op, x, with_axes(batch, x.shape(-2), x.shape(-1))); };
+  const ops::products::Product product{
+      as_operand(a),
+      as_operand(b),
+      as_matrices(result.array()),
+      {options.alpha, as_matrices(c), options.beta, as_matrices(bias), options.activation,
+       ops::trace_ending(op, {.epilogue = options.epilogue, .extra = options.extra}, compute_dtype(dtype),
+                         result.array(), options.out)},
+      options.precision,
+      conjugate_a};
+  if (multiply) {
+    multiply(product);
+  } else {
+    ops::products::multiply(product);
+  }
   return result.finish();
 }
 
@@ -122,6 +121,28 @@ Array as_line(std::string_view op, const Array& vector) {
   return expand_dims(vector, -2);
 }
 
+/// gemm's options, with the result's dtype settled.
+GemmOptions checked_options(std::string_view op, const Array& a, const Array& b, GemmOptions options) {
+  const DType dtype = promote_types(a.dtype(), b.dtype());
+  const DType stored = options.out_dtype.value_or(options.out.defined() ? options.out.dtype() : natural_dtype(dtype));
+  options.out_dtype = stored;
+  if (a.dtype() == int8 && b.dtype() == int8) {
+    require(stored == int32 || is_floating(stored),
+            "{}: a product of int8 needs an out_dtype of int32 or a real one, not {}", op, stored);
+    require(options.alpha.real() == 1 && options.alpha.imag() == 0 && !options.c.defined() && !options.bias.defined() &&
+                options.activation == Activation::none,
+            "{}: a product of int8 takes no alpha, c, bias or activation; apply them in an epilogue", op);
+    return options;
+  }
+  check_factors(op, a, b, options.alpha, options.beta);
+  require(!is_complex(dtype) || options.activation == Activation::none,
+          "{}: the activation is {}, but the product is {}; activations take real numbers", op,
+          to_string(options.activation), dtype);
+  require(is_complex(stored) || (is_floating(stored) && !is_complex(dtype)),
+          "{}: a product of {} cannot be stored as {}", op, dtype, stored);
+  return options;
+}
+
 std::string_view name_of(Precision precision) { return precision == Precision::tf32 ? "tf32" : "highest"; }
 
 std::optional<std::string_view> name_if_any(Activation activation) {
@@ -129,6 +150,24 @@ std::optional<std::string_view> name_if_any(Activation activation) {
 }
 
 }  // namespace
+
+Array ops::products::gemm_with(std::string_view op, const Array& a, const Array& b, const GemmOptions& options,
+                               const std::function<void(const Product&)>& multiply) {
+  const auto multiply_flat = [&](const Product& given) {
+    if (given.out.size() == 0) return;
+    const std::int64_t rows = given.out.size() / b.shape(0);
+    const auto flat = [&](const Array& x) { return x.defined() ? reshape(x, {1, 1, rows, x.shape(-1)}) : x; };
+    Product product{flat(given.a), reshape(b, {1, 1, b.shape(0), b.shape(1)}), flat(given.out), given.finish,
+                    given.precision};
+    product.finish.c = flat(given.finish.c);
+    product.finish.bias = flat(given.finish.bias);
+    product.finish.traced = given.finish.traced.viewed(flat);
+    multiply(product);
+  };
+  return run(
+      op, {.a = a.ndim() == 1 ? expand_dims(a, 0) : a, .b = b, .drops_rows = a.ndim() == 1, .multiply = multiply_flat},
+      checked_options(op, a, b, options));
+}
 
 Precision parse_precision(std::string_view op, std::string_view name) {
   require(name == "highest" || name == "tf32", "{}: precision is \"{}\"; it must be \"highest\" or \"tf32\"", op, name);
@@ -159,17 +198,7 @@ Array gemm(const Array& a, const Array& b, const GemmOptions& options) {
           b.shape());
   require(a.shape(-1) == b.shape(-2), "gemm: a is {} and b is {}; a's columns must equal b's rows", a.shape(),
           b.shape());
-  check_factors("gemm", a, b, options.alpha, options.beta);
-  const DType dtype = promote_types(a.dtype(), b.dtype());
-  require(!is_complex(dtype) || options.activation == Activation::none,
-          "gemm: the activation is {}, but the product is {}; activations take real numbers",
-          to_string(options.activation), dtype);
-
-  GemmOptions settled = options;
-  settled.out_dtype = options.out_dtype.value_or(options.out.defined() ? options.out.dtype() : dtype);
-  require(is_complex(*settled.out_dtype) || (is_floating(*settled.out_dtype) && !is_complex(dtype)),
-          "gemm: a product of {} cannot be stored as {}", dtype, *settled.out_dtype);
-  return run("gemm", {a, matrix_transpose(b)}, settled);
+  return run("gemm", {a, matrix_transpose(b)}, checked_options("gemm", a, b, options));
 }
 
 Array gemv(const Array& a, const Array& x, const GemvOptions& options) {

@@ -60,13 +60,16 @@ void mma_kernel(const MmaSpec& spec) {
   out.store(grid.destination(tile), epilogue(tile, sums));
 }
 
+/// No unit of the tile layer takes float8, all of whose values bfloat16 has.
+DType operand_dtype(const Product& product) { return is_float8(product.dtype()) ? bfloat16 : product.dtype(); }
+
 /// Where tf32 is allowed but the device has none, the split serves.
 tiles::Unit unit_for(const Product& product, const DeviceInfo& device) {
-  const tiles::Unit unit = tiles::Unit::best(device, real_dtype(product.dtype()), !splits(product));
+  const tiles::Unit unit = tiles::Unit::best(device, real_dtype(operand_dtype(product)), !splits(product));
   return unit.dtype == float32 && !unit.is_hardware() ? tiles::Unit::best(device, bfloat16) : unit;
 }
 
-bool is_split(const Product& product, tiles::Unit unit) { return unit.dtype != real_dtype(product.dtype()); }
+bool is_split(const Product& product, tiles::Unit unit) { return unit.dtype != real_dtype(operand_dtype(product)); }
 
 }  // namespace
 
@@ -75,6 +78,7 @@ bool mma_accepts(const Product& product, const DeviceInfo& device) {
 }
 
 bool mma_suits(const Product& product, const DeviceInfo& device) {
+  if (product.is_mixed()) return false;
   const tiles::Unit unit = unit_for(product, device);
   if (!is_split(product, unit)) return product.k() >= 8;
   // Both operands are copied, so each must be used often.
@@ -89,7 +93,8 @@ bool ampere_accepts(const Product& product, const DeviceInfo& device) {
   return device.capabilities.warp_mma && mma_accepts(product, device);
 }
 
-void run_mma(const Product& product) {
+void run_mma(const Product& given) {
+  const Product product = given.converted(operand_dtype(given));
   const DeviceInfo& device = product.device().info();
   const tiles::Unit unit = unit_for(product, device);
   const bool complex = is_complex(product.dtype()), split = is_split(product, unit);

@@ -17,11 +17,9 @@ namespace {
 constexpr std::int64_t longest = std::int64_t{1} << 29;
 
 constexpr runtime::Variant<Product> variants[] = {
-    {"blas", blas_accepts, run_blas, blas_suits},
-    {"thin", thin_accepts, run_thin, thin_suits},
-    {"hopper", hopper_accepts, run_hopper, hopper_suits},
-    {"ampere", ampere_accepts, run_mma, mma_suits},
-    {"mma", mma_accepts, run_mma, mma_suits},
+    {"host", host_accepts, run_host, host_suits},   {"blas", blas_accepts, run_blas, blas_suits},
+    {"thin", thin_accepts, run_thin, thin_suits},   {"hopper", hopper_accepts, run_hopper, hopper_suits},
+    {"ampere", ampere_accepts, run_mma, mma_suits}, {"mma", mma_accepts, run_mma, mma_suits},
     {"portable", portable_accepts, run_portable},
 };
 
@@ -88,21 +86,10 @@ void merge_batch_axes(const std::vector<Array*>& arrays) {
   }
 }
 
-/// The part of a product that lies in [start, stop) on one of the result's axes.
-Product sliced(Product product, int axis, std::int64_t start, std::int64_t stop) {
-  const int side = axis - (product.out.ndim() - 2);
-  const std::vector<Array*> arrays = arrays_of(product);
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    if (side >= 0 && axis_on_side(i, side) == 0) continue;
-    *arrays[i] = arrays[i]->slice(side >= 0 ? axis_on_side(i, side) : axis, start, stop);
-  }
-  return product;
-}
-
 void multiply_in_halves(const Product& product, int axis) {
   const std::int64_t length = product.out.shape(axis);
-  multiply(sliced(product, axis, 0, middle_of(length)));
-  multiply(sliced(product, axis, middle_of(length), length));
+  multiply(product.sliced(axis, 0, middle_of(length)));
+  multiply(product.sliced(axis, middle_of(length), length));
 }
 
 int longest_axis(const Shape& shape) { return static_cast<int>(std::ranges::max_element(shape) - shape.begin()); }
@@ -145,6 +132,31 @@ Product Product::transposed() const {
   return swapped;
 }
 
+Product Product::sliced(int axis, std::int64_t start, std::int64_t stop) const {
+  Product product = *this;
+  const int side = axis - (product.out.ndim() - 2);
+  const std::vector<Array*> arrays = arrays_of(product);
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    if (side >= 0 && axis_on_side(i, side) == 0) continue;
+    *arrays[i] = arrays[i]->slice(side >= 0 ? axis_on_side(i, side) : axis, start, stop);
+  }
+  return product;
+}
+
+Product Product::converted(DType dtype) const {
+  Product product = *this;
+  for (Array* x : {&product.a, &product.b}) {
+    if (x->dtype() == dtype) continue;
+    // Each stored element is converted once, however often it is broadcast.
+    Shape stored = x->shape();
+    for (int axis = 0; axis < x->ndim(); ++axis) {
+      if (x->stride(axis) == 0 && stored[axis] > 1) stored[axis] = 1;
+    }
+    *x = broadcast_to(runtime::as_strided(*x, stored, x->strides()).astype(dtype), x->shape());
+  }
+  return product;
+}
+
 DType Product::index_dtype() const {
   DType dtype = ops::index_dtype({a, b, out, finish.c, finish.bias});
   for (const Array& x : finish.traced.arrays) dtype = promote_types(dtype, ops::index_dtype({x}));
@@ -168,7 +180,8 @@ std::int64_t Product::most_parts() const {
 
 void multiply(const Product& given) {
   if (given.out.size() == 0) return;
-  Product product = given;
+  Product product =
+      is_floating(given.a.dtype()) && is_floating(given.b.dtype()) ? given : given.converted(given.dtype());
   const std::vector<Array*> arrays = arrays_of(product);
   for (int axis = product.out.ndim() - 3; axis >= 0 && !product.conjugate_a; --axis) {
     if (product.out.shape(axis) > 1 && !fold_batch_axis(arrays, axis, 0)) fold_batch_axis(arrays, axis, 1);
@@ -180,13 +193,15 @@ void multiply(const Product& given) {
   const auto unbound = std::find_if_not(arrays.rbegin(), arrays.rend(), [](const Array* x) { return can_bind(*x); });
   if (shape.size() > 4) {
     const int shortest = static_cast<int>(std::min_element(shape.begin(), shape.end() - 2) - shape.begin());
-    for (std::int64_t i = 0; i < shape[shortest]; ++i) multiply(sliced(product, shortest, i, i + 1));
+    for (std::int64_t i = 0; i < shape[shortest]; ++i) multiply(product.sliced(shortest, i, i + 1));
   } else if (product.batches() * std::max(product.m(), product.n()) > longest) {
     multiply_in_halves(product, longest_axis(shape));
   } else if (unbound != arrays.rend()) {
     multiply_in_pieces(product, arrays.rend() - unbound - 1, **unbound);
   } else if (product.k() > longest) {
     multiply_over_long_k(product, longest);
+  } else if (product.is_mixed() && !product.copy_dominates()) {
+    multiply(product.converted(product.dtype()));
   } else {
     // Every variant stores fastest along rows.
     const bool column_major = product.m() > 1 && product.n() > 1 && product.out.stride(2) == 1;

@@ -68,7 +68,7 @@ class BlockReader {
 
 void thin_kernel(const ThinSpec& spec) {
   set_workgroup_size(threads);
-  const DType dtype = compute_dtype(spec.a.dtype);
+  const DType dtype = compute_dtype(promote_types(spec.a.dtype, spec.b.dtype));
   const auto [rows, columns, depth] = spec.block;
   const Matrix a = Matrix::input("a", spec.a, spec.index_dtype);
   const Matrix b = Matrix::input("b", spec.b, spec.index_dtype);
@@ -125,7 +125,7 @@ bool teams_lie_closer(const Array& a) {
 }
 
 ThinSpec plan_blocks(const Product& product, const DeviceInfo& device) {
-  const int vector = device.vector_bytes / itemsize(product.dtype());
+  const int vector = device.vector_bytes / itemsize(product.a.dtype());
   ThinSpec spec{.a = MatrixSpec::of(product.a, vector),
                 .interleaved = teams_lie_closer(product.a),
                 .conjugate_a = product.conjugate_a && is_complex(product.dtype())};
@@ -198,6 +198,7 @@ bool thin_accepts(const Product& product, const DeviceInfo& /*device*/) { return
 bool thin_suits(const Product& product, const DeviceInfo& device) {
   const std::int64_t shorter = std::min(product.m(), product.n());
   if (shorter == 1 || product.m() * product.n() <= 64) return true;
+  if (product.is_mixed()) return shorter <= widest_block;
   // Tensor cores stream 16-bit operands as fast, and have time for more columns.
   const bool tensor_cores = is_half(product.dtype()) && mma_accepts(product, device) && product.k() >= 64;
   // Past 16 bytes of columns, multiply-adds do not keep up with an H100's memory.

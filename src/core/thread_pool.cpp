@@ -1,4 +1,4 @@
-#include "backends/cpu/thread_pool.hpp"
+#include "core/thread_pool.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -16,7 +16,7 @@
 #include "core/require.hpp"
 #include "core/warning.hpp"
 
-namespace warploom::backends::cpu {
+namespace warploom {
 namespace {
 
 constexpr int max_threads = 1024;
@@ -126,4 +126,14 @@ void run_together(int helpers, const std::function<void()>& work) {
   pool().run(helpers, work);
 }
 
-}  // namespace warploom::backends::cpu
+void share_out(std::int64_t count, std::int64_t cost, const std::function<void(std::int64_t, std::int64_t)>& work) {
+  constexpr std::int64_t cost_of_range = 1 << 17;
+  const std::int64_t length = (cost_of_range / std::max<std::int64_t>(cost, 1) + 16) / 16 * 16;
+  std::atomic<std::int64_t> next = 0;
+  run_together(static_cast<int>(std::clamp<std::int64_t>(count / length, 1, thread_count())) - 1, [&] {
+    for (std::int64_t first = next.fetch_add(length); first < count; first = next.fetch_add(length))
+      work(first, std::min(first + length, count));
+  });
+}
+
+}  // namespace warploom
