@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "warploom/array.hpp"
+#include "warploom/operand.hpp"
 
 // Random arrays. Each element depends only on the seed and its row-major position, so a seed gives the same numbers on
 // every device (`normal` within rounding). Without a seed, each call draws a new one from the system.
@@ -42,5 +43,19 @@ struct IntegersOptions {
 
 /// In [low, high). int64 by default.
 Array integers(const Shape& shape, std::int64_t low, std::int64_t high, const IntegersOptions& options = {});
+
+struct CategoricalOptions {
+  /// Divides the logits. 0 takes the greatest.
+  double temperature = 1;
+  /// Only the k greatest logits take part, and any that equal the last of them.
+  std::optional<std::int64_t> top_k{};
+  /// Of those, likewise only the fewest whose probabilities add up to this.
+  std::optional<double> top_p{};
+  /// An integer, or an array of one, which a captured call reads anew at each replay.
+  std::optional<Operand> seed{};
+};
+
+/// For each row along the last axis, an int64 index that is drawn with the probabilities softmax(logits).
+Array categorical(const Array& logits, const CategoricalOptions& options = {});
 
 }  // namespace warploom::random

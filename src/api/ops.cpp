@@ -18,6 +18,7 @@ runtime::OpTable& table() {
     ops::register_matmul(*table);
     ops::register_linalg(*table);
     ops::register_attention(*table);
+    ops::register_rope(*table);
     ops::register_conv(*table);
     ops::register_pool(*table);
     ops::register_fft(*table);

@@ -16,6 +16,7 @@ void register_normalization(runtime::OpTable& table);
 void register_matmul(runtime::OpTable& table);
 void register_linalg(runtime::OpTable& table);
 void register_attention(runtime::OpTable& table);
+void register_rope(runtime::OpTable& table);
 void register_conv(runtime::OpTable& table);
 void register_pool(runtime::OpTable& table);
 void register_fft(runtime::OpTable& table);

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness import Case, Tolerance
+from harness import Case, Tolerance, inputs
 
 
 def philox(counter, key):
@@ -58,7 +58,17 @@ def integers(shape, low, high, seed, dtype):
     return np.array([low + ((upper << 32 | lower) * (high - low) >> 64) for upper, lower in pairs], dtype)
 
 
+def categorical(logits, temperature, top_k, seed):
+    rows, columns = np.indices(logits.shape)
+    chance = (philox((columns, rows, 3, 0), (seed % 2**32, seed >> 32))[0] + 0.5) / 2**32
+    kept = logits >= np.sort(logits)[:, [-top_k]]
+    return np.where(kept, logits / temperature - np.log(-np.log1p(-chance)), -np.inf).argmax(-1)
+
+
 def cases():
+    for dtype, top_k in [("bfloat16", 300), ("float32", 20), ("float64", 20)]:
+        options = {"temperature": 0.7, "top_k": top_k, "seed": 2**40 + 3}
+        yield Case("random.categorical", [inputs.normal((9, 300), dtype)], categorical, options, full=top_k == 20)
     for dtype in ("float32", "bfloat16", "float16", "float64", "complex64", "complex128"):
         common = {"dtype": dtype, "full": dtype not in ("float32", "bfloat16")}
         settings = {"seed": -(2**40) - 7, "dtype": dtype}

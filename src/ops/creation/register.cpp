@@ -118,6 +118,22 @@ void register_random(runtime::OpTable& table) {
                                                     call.device("device"), call.array("out")})};
                  },
              .example = "shape=1048576 low=0 high=10 seed=0"});
+  table.add(
+      {.name = "random.categorical",
+       .signature =
+           "logits: array, *, temperature: float = 1.0, top_k: int = None, top_p: float = None, seed: operand = None",
+       .summary =
+           "An index for each row of logits, drawn with the probabilities of its softmax. The seed may be an array.",
+       .run =
+           [](const Call& call) {
+             random::CategoricalOptions options{call.real("temperature"), optional_integer(call, "top_k")};
+             if (call.has("top_p")) options.top_p = call.real("top_p");
+             if (call.has("seed"))
+               options.seed = std::holds_alternative<Array>(call.value("seed")) ? Operand(call.array("seed"))
+                                                                                : call.number("seed");
+             return Results{random::categorical(call.array("logits"), options)};
+           },
+       .example = "logits=64x32768"});
 }
 
 }  // namespace
