@@ -17,7 +17,8 @@
 //     optimizer.step({weights_grad, bias_grad}, {.max_grad_norm = 1.0});
 namespace warploom::optim {
 
-/// Hyperparameters by keyword. `betas` is "beta1" and "beta2"; a switch is 0 or 1.
+/// Hyperparameters by keyword. `betas` is "beta1" and "beta2"; a switch is 0 or 1. Muon's `ns_coefficients` are "ns_a",
+/// "ns_b" and "ns_c", and its "adjust_lr_fn" is 0 for "original" and 1 for "match_rms_adamw".
 using Settings = std::map<std::string, double, std::less<>>;
 
 /// Parameters whose settings differ from the optimizer's: `{biases, {{"weight_decay", 0}}}`.
@@ -58,11 +59,11 @@ struct StateDict {
   std::uint32_t seed = 0;
 };
 
-/// What the six optimizers have in common. One thread at a time may use it.
+/// What the optimizers have in common. One thread at a time may use it.
 class Optimizer {
  public:
-  /// `name` is "SGD", "Adam", "AdamW", "RMSprop", "Adagrad" or "LAMB". A setting comes from its group, else from
-  /// `defaults`, else is PyTorch's default.
+  /// `name` is "SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LAMB" or "Muon". A setting comes from its group, else
+  /// from `defaults`, else is PyTorch's default.
   Optimizer(std::string_view name, const std::vector<ParameterGroup>& groups, const Settings& defaults = {},
             const CommonOptions& options = {});
   Optimizer(Optimizer&&) noexcept;
@@ -181,6 +182,24 @@ struct LAMBOptions {
   dist::Group group{};
 };
 
+/// Its parameters are matrices.
+struct MuonOptions {
+  double lr = 1e-3;
+  double weight_decay = 0.1;
+  double momentum = 0.95;
+  bool nesterov = true;
+  std::array<double, 3> ns_coefficients{3.4445, -4.775, 2.0315};
+  double eps = 1e-7;
+  int ns_steps = 5;
+  /// Or "match_rms_adamw".
+  std::string adjust_lr_fn = "original";
+  bool maximize = false;
+  bool master_weights = true;
+  bool stochastic_rounding = false;
+  std::uint32_t seed = 0;
+  dist::Group group{};
+};
+
 /// An optimizer whose kind is given by its options.
 template <class Options>
 class OptimizerWith final : public Optimizer {
@@ -196,5 +215,6 @@ using AdamW = OptimizerWith<AdamWOptions>;
 using RMSprop = OptimizerWith<RMSpropOptions>;
 using Adagrad = OptimizerWith<AdagradOptions>;
 using LAMB = OptimizerWith<LAMBOptions>;
+using Muon = OptimizerWith<MuonOptions>;
 
 }  // namespace warploom::optim

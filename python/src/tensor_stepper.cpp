@@ -89,16 +89,22 @@ class TensorStepper {
 
   /// Returns the parameters that had gradients.
   nb::typed<nb::list, nb::any> step(nb::handle grad_scale, nb::handle found_inf, std::optional<double> max_grad_norm,
-                                    bool skip_nonfinite) {
+                                    bool skip_nonfinite, nb::handle join_shards) {
     StepRequest request{{.max_grad_norm = max_grad_norm, .skip_nonfinite = skip_nonfinite}};
     if (!grad_scale.is_none()) request.grad_scale = view_of(grad_scale, device_);
     if (!found_inf.is_none()) request.veto = view_of(found_inf, device_);
+    if (!join_shards.is_none()) {
+      request.join_shards = [join_shards](const Array& norms) {
+        const AcquiredGil gil;
+        join_shards(norms);
+      };
+    }
     // A replay uses the tensors long after this call, so the graph has to hold them.
     const bool is_captured = runtime::Recording::current() != nullptr;
     if (is_captured) {
       for (const Tracked& x : tracked_) runtime::note_write(from_dlpack(x.tensor));
     }
-    if (const auto addresses = is_captured ? std::nullopt : plain_addresses()) {
+    if (const auto addresses = is_captured || method_ == Method::muon ? std::nullopt : plain_addresses()) {
       without_gil([&] { stepper_->step(*addresses, request); });
     } else {
       without_gil([&, grads = shared_gradients()] { stepper_->step(grads, request); });
@@ -229,7 +235,7 @@ void bind_tensor_stepper(nb::module_& module) {
       .def("set_settings", &TensorStepper::set_settings)
       .def("is_current", &TensorStepper::is_current)
       .def("step", &TensorStepper::step, "grad_scale"_a.none(), "found_inf"_a.none(), "max_grad_norm"_a.none(),
-           "skip_nonfinite"_a)
+           "skip_nonfinite"_a, "join_shards"_a.none())
       .def("step_counts", [](const TensorStepper& self) { return self.stepper().step_counts(); })
       .def("grad_norm", [](const TensorStepper& self) { return if_defined(self.stepper().grad_norm()); })
       .def("skipped", [](const TensorStepper& self) { return if_defined(self.stepper().skipped()); });

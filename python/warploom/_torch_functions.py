@@ -1,6 +1,7 @@
 """Fused functions and network ops on PyTorch's tensors, with autograd. `warploom.torch` has them under their names.
 
-All go through two custom ops, a call and its vjp, so `torch.compile` takes them without breaking its graph.
+All go through custom ops, most through a shared call and its vjp, so they do not break
+`torch.compile`'s graph.
 """
 
 import functools
@@ -197,3 +198,92 @@ def cross_entropy(
     """The loss of `warploom.cross_entropy`. Its gradient is found in the same pass, and kept for the backward one."""
     loss: Tensor = _loss(logits, labels, reduction, ignore_index, min(1, logits.ndim - 1) if axis is None else axis)[0]
     return loss
+
+
+@torch.library.custom_op("warploom::attention", mutates_args=())
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    lengths: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    window: int | None,
+) -> tuple[Tensor, Tensor]:
+    out, lse = _attention_call(
+        functools.partial(_core.attention, return_lse=True), (q, k, v), mask, lengths, causal, scale, window
+    )
+    return out, lse
+
+
+@torch.library.custom_op("warploom::attention_backward", mutates_args=())
+def _attend_backward(
+    tensors: Sequence[Tensor],
+    mask: Tensor | None,
+    lengths: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    window: int | None,
+) -> list[Tensor]:
+    """`tensors` are grad, q, k, v, out and lse."""
+    return _attention_call(_core.attention_backward, tensors, mask, lengths, causal, scale, window)
+
+
+def _attention_call(
+    op: Callable[..., Any],
+    tensors: Sequence[Tensor],
+    mask: Tensor | None,
+    lengths: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    window: int | None,
+) -> list[Tensor]:
+    named = {name: x for name, x in (("mask", mask), ("lengths", lengths)) if x is not None}
+    count = len(tensors)
+    return _on_tensors(
+        lambda x: op(*x[:count], **dict(zip(named, x[count:])), causal=causal, scale=scale, window=window),
+        [*tensors, *named.values()],
+    )
+
+
+@_attend.register_fake
+def _fake_attend(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    lse = q.new_empty(q.shape[:-1], dtype=torch.promote_types(q.dtype, torch.float32))
+    return q.new_empty((*q.shape[:-1], v.shape[-1])), lse
+
+
+@_attend_backward.register_fake
+def _fake_attend_backward(tensors: Sequence[Tensor], *_: Any) -> list[Tensor]:
+    return [x.new_empty(x.shape) for x in tensors[1:4]]
+
+
+def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:3], *output, *inputs[3:5])
+    ctx.options = inputs[5:]
+
+
+def _attention_gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Any, ...]:
+    if ctx.needs_input_grad[3]:
+        raise _core.Unsupported("warploom.torch.attention has no gradient for the mask; detach it")
+    *tensors, mask, lengths = ctx.saved_tensors
+    return *_attend_backward([grad, *tensors], mask, lengths, *ctx.options), None, None, None, None, None
+
+
+_attend.register_autograd(_attention_gradients, setup_context=_save_attention)
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    mask: Tensor | None = None,
+    window: int | None = None,
+    lengths: Tensor | None = None,
+) -> Tensor:
+    """`warploom.attention`, on [batch, heads, tokens, size]."""
+    out: Tensor = _attend(q, k, v, mask, lengths, causal, scale, window)[0]
+    return out

@@ -8,30 +8,43 @@ from typing import Any, ClassVar
 from . import _keywords
 from ._core import Array, InvalidArgument, _optim, asarray, dist
 
-__all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "ParameterGroup", "RMSprop"]
+__all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Muon", "Optimizer", "ParameterGroup", "RMSprop"]
 
 _SWITCHES = {"amsgrad", "centered", "decoupled_weight_decay", "maximize", "nesterov"}
+# Keywords that stand for several settings.
+_TUPLES = {"betas": ("beta1", "beta2"), "ns_coefficients": ("ns_a", "ns_b", "ns_c")}
+_ADJUSTMENTS = ("original", "match_rms_adamw")
+_EXPECTED = {
+    "betas": "two numbers",
+    "ns_coefficients": "three numbers",
+    "adjust_lr_fn": "None, 'original' or 'match_rms_adamw'",
+}
 
 
 def _to_settings(keywords: Mapping[str, Any]) -> dict[str, float]:
     """Keywords as the library names them: `betas` is two settings, and each is a number."""
-    settings = {}
+    settings: dict[str, float] = {}
     for keyword, value in keywords.items():
         try:
-            if keyword == "betas":
-                settings["beta1"], settings["beta2"] = map(float, value)
+            if keyword in _TUPLES:
+                settings.update(zip(_TUPLES[keyword], map(float, value), strict=True))
+            elif keyword == "adjust_lr_fn":
+                settings[keyword] = _ADJUSTMENTS.index(value or "original")
             elif keyword != "params":
                 settings[keyword] = float(value)
         except (TypeError, ValueError):
-            expected = "two numbers" if keyword == "betas" else "a number"
+            expected = _EXPECTED.get(keyword, "a number")
             raise InvalidArgument(f"optim: {keyword} must be {expected}, but is {value!r}") from None
     return settings
 
 
 def _to_keywords(settings: Mapping[str, float]) -> dict[str, Any]:
     keywords: dict[str, Any] = {name: bool(value) if name in _SWITCHES else value for name, value in settings.items()}
-    if "beta1" in keywords:
-        keywords["betas"] = (keywords.pop("beta1"), keywords.pop("beta2"))
+    for keyword, names in _TUPLES.items():
+        if names[0] in keywords:
+            keywords[keyword] = tuple(map(keywords.pop, names))
+    if "ns_steps" in keywords:
+        keywords.update(ns_steps=int(settings["ns_steps"]), adjust_lr_fn=_ADJUSTMENTS[settings["adjust_lr_fn"] != 0])
     return keywords
 
 
@@ -90,7 +103,7 @@ class ParameterGroup(Mapping[str, Any]):
 
 
 class Optimizer:
-    """What the six optimizers have in common, including these keywords.
+    """What the optimizers have in common, including these keywords.
 
     `params` is a list of arrays, or of dicts that each hold "params" and the settings in which that group differs.
     16-bit parameters are updated in float32 `master_weights`, or with `stochastic_rounding` (from `seed`) without a
@@ -230,3 +243,7 @@ class Adagrad(_keywords.Adagrad, Optimizer):
 
 class LAMB(_keywords.LAMB, Optimizer):
     """Adam's update with weight decay, scaled to each array's norm. `Optimizer` describes the other keywords."""
+
+
+class Muon(_keywords.Muon, Optimizer):
+    """Momentum that is orthogonalized, for matrices. `Optimizer` describes the other keywords."""

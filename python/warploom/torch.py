@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from . import _keywords
+from . import _keywords, _torch_shards
 from ._core import Array, InvalidArgument, Unsupported, _optim, dist
 from ._torch_devices import on_current_stream, our_device
-from ._torch_functions import cross_entropy, fuse, layer_norm, rms_norm
+from ._torch_functions import attention, cross_entropy, fuse, layer_norm, rms_norm
 from .optim import _folded_seed, _to_settings
 
 __all__ = [
@@ -19,8 +19,10 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "Muon",
     "Optimizer",
     "RMSprop",
+    "attention",
     "cross_entropy",
     "fuse",
     "layer_norm",
@@ -62,6 +64,11 @@ class _Plan:
                 entries.setdefault(param.device, []).append(
                     (param, optimizer._prepare_state(param, settings[number]), number)
                 )
+        params = [param for members in entries.values() for param, _, _ in members]
+        self.join_shards = _torch_shards.norm_joiner(optimizer._name, params)
+        # The steppers see this rank's part of a sharded parameter as a tensor of its own.
+        self.shards = {param: _torch_shards.local(param) for param in params if _torch_shards.is_sharded(param)}
+        self.owners = {id(part): param for param, part in self.shards.items()}
         self.steppers = {device: self._stepper(optimizer, device, members) for device, members in entries.items()}
         self.containers = self._containers(optimizer)
         self.watch = _optim.Watch([*self.containers, *optimizer.state.values()])
@@ -77,7 +84,7 @@ class _Plan:
             stepper = _optim.TensorStepper(
                 optimizer._name,
                 our_device(device),
-                entries,
+                [(self.shards.get(param, param), state, number) for param, state, number in entries],
                 self.settings,
                 optimizer.stochastic_rounding,
                 optimizer.seed,
@@ -97,6 +104,7 @@ class _Plan:
             list(map(id, self._containers(optimizer))) == list(map(id, self.containers))
             and self.watch.unchanged()
             and all(param.grad is None for param in self.idle)
+            and all(_torch_shards.local(param).data_ptr() == part.data_ptr() for param, part in self.shards.items())
             and all(stepper.is_current() for stepper in self.steppers.values())
         ):
             return False
@@ -109,9 +117,19 @@ class _Plan:
             self.settings = settings
         return True
 
+    def step(self, device: torch.device, *arguments: Any) -> list[torch.Tensor]:
+        """Returns the parameters that had gradients."""
+        with on_current_stream(device):
+            for param, part in self.shards.items():
+                part.grad = _torch_shards.local_like(param, param.grad)
+            updated = self.steppers[device].step(*arguments, self.join_shards)  # type: ignore[call-arg]
+        for part in self.shards.values():
+            part.grad = None
+        return [self.owners.get(id(x), x) for x in updated] if self.owners else updated
+
 
 class Optimizer(torch.optim.Optimizer):
-    """What the six have in common, including these keywords.
+    """What the optimizers have in common, including these keywords.
 
     `fused`, `foreach` and `capturable` are accepted and change nothing. 16-bit parameters have float32 state, and are
     updated in float32 `master_weights`, or with `stochastic_rounding` (from `seed`) without a copy. With a `group` from
@@ -201,12 +219,15 @@ class Optimizer(torch.optim.Optimizer):
             initial["master_weights"] = param
         state = self.state[param]
         self._check_shapes(param, state, initial)
-        strides = _optim.state_strides(param, our_device(param.device))
+        part, parts = _torch_shards.local(param), {}
+        strides = _optim.state_strides(part, our_device(param.device))
         for name, value in initial.items():
             if state.get(name) is None and (self._name, name) == ("SGD", "momentum_buffer"):
                 state.pop("step", None)  # its first step fills the buffer
-            state[name] = _laid_out_for(param, strides, value if state.get(name) is None else state[name])
-        return {name: state[name] for name in initial}
+            given = _torch_shards.local_like(param, value if state.get(name) is None else state[name])
+            parts[name] = _laid_out_for(part, strides, given)
+            state[name] = _torch_shards.sharded_like(param, parts[name])
+        return parts
 
     @torch.compiler.disable  # type: ignore[untyped-decorator, unused-ignore]
     def step(
@@ -232,10 +253,9 @@ class Optimizer(torch.optim.Optimizer):
         plan = self._plan
         if len(plan.steppers) > 1 and (max_grad_norm is not None or skip_nonfinite):
             raise Unsupported(f"{self._name}.step: max_grad_norm and skip_nonfinite need all parameters on one device")
-        for device, stepper in plan.steppers.items():
+        for device in plan.steppers:
             grad_scale, found_inf = self._from_scaler("grad_scale", device), self._from_scaler("found_inf", device)
-            with on_current_stream(device):
-                updated = stepper.step(grad_scale, found_inf, max_grad_norm, skip_nonfinite)
+            updated = plan.step(device, grad_scale, found_inf, max_grad_norm, skip_nonfinite)
             torch.autograd.graph.increment_version(updated)
             if self._host_counts:
                 self._advance_host_counts(updated, may_have_skipped=skip_nonfinite or found_inf is not None)
@@ -378,3 +398,7 @@ class Adagrad(_keywords.Adagrad, Optimizer):
 
 class LAMB(_keywords.LAMB, Optimizer):
     """Adam's update with weight decay, scaled to each tensor's norm. `Optimizer` describes the other keywords."""
+
+
+class Muon(_keywords.Muon, Optimizer):
+    """Stands in for `torch.optim.Muon`. `Optimizer` describes the other keywords."""

@@ -54,6 +54,21 @@ def test_compiled_whole_with_sizes_that_change(place, backend):
         assert_same_gradients(compiled, place, rows, columns)
 
 
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("compiles", [False, True])
+def test_attention(place, compiles):
+    torch.compiler.reset()
+    generator = torch.Generator().manual_seed(0)
+    shapes = (2, 4, 6, 8), (2, 2, 6, 8), (2, 2, 6, 5), (6, 6)
+    *leaves, mask = (torch.randn(s, dtype=torch.float64, generator=generator).to(place) for s in shapes)
+    leaves, lengths = [x.requires_grad_() for x in leaves], torch.tensor([6, 6], device=place)
+    attend = torch.compile(wt.attention, backend="aot_eager", fullgraph=True) if compiles else wt.attention
+    got = attend(*leaves, causal=True, scale=0.3, mask=mask, lengths=lengths)
+    hidden = torch.full_like(mask, -torch.inf).triu(1)
+    want = functional.scaled_dot_product_attention(*leaves, mask + hidden, scale=0.3, enable_gqa=True)
+    torch.testing.assert_close(*((y, torch.autograd.grad(y.sin().sum(), leaves)) for y in (got, want)))
+
+
 def test_a_tensor_that_needs_no_gradient_gets_none():
     x, weight = torch.ones(2, 3), torch.ones(3, requires_grad=True)
     wt.fuse(lambda x, count, w: x * count * w)(x, torch.tensor([1, 2, 3]), weight).sum().backward()

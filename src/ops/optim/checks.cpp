@@ -52,6 +52,8 @@ void check_parameters(Method method, std::span<const Member> members) {
     require(is_floating(x.dtype()),
             "{}: parameters must be float16, bfloat16, float32 or float64, but parameter {} is {}", op, i, x.dtype());
     require_arithmetic(op, device, x.dtype());
+    require(method != Method::muon || x.ndim() == 2,
+            "Muon: parameters must be matrices, but parameter {} is {}; give the others to AdamW", i, x.shape());
     require_writable(op, x);
     const std::int64_t state_bytes = x.size() * itemsize(compute_dtype(x.dtype()));
     require<Unsupported>(state_bytes <= device.info().max_buffer_bytes,

@@ -75,15 +75,19 @@ class Judge {
   Expr skip_nonfinite_;
 };
 
-/// LAMB's ratio for one array, from the pairs of norms of its tiles.
-void store_ratio(const Buffer& norms, const Expr& first, const Expr& end, const Buffer& ratios, const Expr& array) {
+/// LAMB's two norms for one array, from the pairs of norms of its tiles.
+Exprs joint_norms(const Buffer& norms, const Expr& first, const Expr& end) {
   const Norm weights(norms.dtype());
   const Norm updates(norms.dtype());
   for (const Expr i : loop(first + local_id(), end, workgroup_size(), {.unroll = 4})) {
     weights.add(norms[2 * i]);
     updates.add(norms[2 * i + 1]);
   }
-  const Exprs totals = Norm::totals({&weights, &updates});
+  return Norm::totals({&weights, &updates});
+}
+
+void store_ratio(const Buffer& norms, const Expr& first, const Expr& end, const Buffer& ratios, const Expr& array) {
+  const Exprs totals = joint_norms(norms, first, end);
   when(local_id() == 0, [&] { ratios[array] = Lamb::ratio(totals[0], totals[1]); });
 }
 
@@ -140,7 +144,7 @@ void update_kernel(const PassSpec& spec) {
     const Expr key = rounding_key(seed, tile->array, step);
     return [=](Element& e) {
       e[param] = precise_weight(e, form.param_dtype);
-      if (!is_lamb) e[grad] = e[grad] * factor;
+      if (!is_lamb && spec.method != Method::muon) e[grad] = e[grad] * factor;
       rule(e);
       settle_weight(e, form, key);
     };
@@ -205,6 +209,14 @@ void ratio_kernel(const PassSpec& spec) {
   const Buffer starts = input("tile_starts", int32);
   const Buffer ratios = output("ratios", spec.real);
   store_ratio(norms, starts[group_id()], starts[group_id() + 1], ratios, group_id());
+}
+
+void array_norms_kernel(const PassSpec& spec) {
+  const Buffer norms = input("norms", spec.real);
+  const Buffer starts = input("tile_starts", int32);
+  const Buffer pairs = output("pairs", spec.real);
+  const Exprs totals = joint_norms(norms, starts[group_id()], starts[group_id() + 1]);
+  when(local_id() == 0, [&] { pairs.store_vector(2 * group_id(), totals); });
 }
 
 void pack_kernel(const PassSpec& spec) {

@@ -56,6 +56,8 @@ void judge_kernel(const PassSpec& spec);
 void lamb_moments_kernel(const PassSpec& spec);
 /// A workgroup for each array and no tile. norms, tile_starts, ratios.
 void ratio_kernel(const PassSpec& spec);
+/// The same, but it stores each array's pair of norms.
+void array_norms_kernel(const PassSpec& spec);
 
 /// Writes the unscaled gradients to the first plane; NaN if the step is vetoed. numbers, guard.
 void pack_kernel(const PassSpec& spec);

@@ -20,6 +20,7 @@ constexpr Description descriptions[] = {
     {"RMSprop", {"momentum_buffer", "square_avg", "grad_avg", "master_weights"}},
     {"Adagrad", {"", "sum", "", "master_weights"}},
     {"LAMB", {"exp_avg", "exp_avg_sq", "", "master_weights"}},
+    {"Muon", {"momentum_buffer", "", "", "master_weights"}},
 };
 
 /// 0 for a keyword that this optimizer lacks.
@@ -39,7 +40,11 @@ void check_range(std::string_view op, std::string_view keyword, double value, Ne
   require(std::isfinite(value), "{}: {} must be finite, but is {}", op, keyword, value);
   if (keyword.starts_with("beta")) {
     require(value >= 0 && value < 1, "{}: {} must be in [0, 1), but is {}", op, keyword, value);
-  } else if (keyword != "dampening" && !(is_scheduled && negatives == Negatives::allowed)) {
+  } else if (keyword == "ns_steps") {
+    require(value >= 1 && value < 100 && value == std::floor(value),
+            "{}: ns_steps must be a whole number from 1 to 99, but is {}", op, value);
+  } else if (keyword != "dampening" && !keyword.starts_with("ns_") &&
+             !(is_scheduled && negatives == Negatives::allowed)) {
     require(value >= 0, "{}: {} must not be negative, but is {}", op, keyword, value);
   }
 }
@@ -52,7 +57,7 @@ double log_of_beta(double beta) { return std::max(std::log(beta), -1000.0); }
 Method parse_method(std::string_view name) {
   const auto* found = std::ranges::find(descriptions, name, &Description::name);
   require(found != std::end(descriptions),
-          "optim: there is no optimizer '{}'; there are SGD, Adam, AdamW, RMSprop, Adagrad and LAMB", name);
+          "optim: there is no optimizer '{}'; there are SGD, Adam, AdamW, RMSprop, Adagrad, LAMB and Muon", name);
   return static_cast<Method>(found - descriptions);
 }
 
@@ -62,8 +67,9 @@ std::string_view plane_name(Method method, int plane) { return descriptions[stat
 
 Streams kept_planes(Method method, const Settings& settings, DType dtype, bool master_weights) {
   Streams planes = 0;
-  if (settings.contains("beta1") || value_of(settings, "momentum") != 0) planes |= streams(first_moment);
-  if (method != Method::sgd) planes |= streams(second_moment);
+  if (method == Method::muon || settings.contains("beta1") || value_of(settings, "momentum") != 0)
+    planes |= streams(first_moment);
+  if (method != Method::sgd && method != Method::muon) planes |= streams(second_moment);
   if (value_of(settings, "amsgrad") != 0 || value_of(settings, "centered") != 0) planes |= streams(extra_moment);
   if (master_weights && is_half(dtype)) planes |= streams(master);
   return planes;
@@ -101,6 +107,10 @@ Settings default_settings(Method method) {
       set(adam);
       set({{"eps", 1e-6}});
       break;
+    case Method::muon:
+      set({{"weight_decay", 0.1}, {"momentum", 0.95}, {"nesterov", 1}, {"eps", 1e-7}, {"adjust_lr_fn", 0}});
+      set({{"ns_a", 3.4445}, {"ns_b", -4.775}, {"ns_c", 2.0315}, {"ns_steps", 5}});
+      break;
   }
   return settings;
 }
@@ -114,7 +124,7 @@ Settings changed_settings(Method method, Settings settings, const Settings& chan
     check_range(op, keyword, value, negatives);
     found->second = value;
   }
-  if (value_of(settings, "nesterov") != 0) {
+  if (method == Method::sgd && value_of(settings, "nesterov") != 0) {
     const double momentum = value_of(settings, "momentum");
     const double dampening = value_of(settings, "dampening");
     require(momentum > 0 && dampening == 0,
@@ -126,7 +136,7 @@ Settings changed_settings(Method method, Settings settings, const Settings& chan
 
 Coefficients<double> coefficients(Method method, const Settings& settings) {
   const auto setting = [&](std::string_view keyword) { return value_of(settings, keyword); };
-  const bool decoupled = method == Method::adamw || setting("decoupled_weight_decay") != 0;
+  const bool decoupled = method == Method::adamw || method == Method::muon || setting("decoupled_weight_decay") != 0;
   Coefficients<double> c{.lr = setting("lr"),
                          .sign = setting("maximize") != 0 ? -1.0 : 1.0,
                          .decay = decoupled ? 0 : setting("weight_decay"),
@@ -142,7 +152,7 @@ Coefficients<double> coefficients(Method method, const Settings& settings) {
     c.log_beta2 = log_of_beta(c.beta2);
   } else {
     c.beta1 = setting("momentum");
-    c.gain1 = 1 - setting("dampening");
+    c.gain1 = 1 - setting(method == Method::muon ? "momentum" : "dampening");
     c.beta2 = setting("alpha");
   }
   c.gain2 = 1 - c.beta2;

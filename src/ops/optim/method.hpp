@@ -11,7 +11,7 @@ namespace warploom::ops::optim {
 
 using warploom::optim::Settings;
 
-enum class Method : std::uint8_t { sgd, adam, adamw, rmsprop, adagrad, lamb };
+enum class Method : std::uint8_t { sgd, adam, adamw, rmsprop, adagrad, lamb, muon };
 
 Method parse_method(std::string_view name);
 std::string_view to_string(Method method);

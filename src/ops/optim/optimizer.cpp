@@ -224,6 +224,21 @@ Choice choice_of(const LAMBOptions& o) {
   return {"LAMB", {{"beta1", o.betas[0]}, {"beta2", o.betas[1]}, {"eps", o.eps}}};
 }
 
+Choice choice_of(const MuonOptions& o) {
+  require(o.adjust_lr_fn == "original" || o.adjust_lr_fn == "match_rms_adamw",
+          "Muon: adjust_lr_fn must be 'original' or 'match_rms_adamw', but is '{}'", o.adjust_lr_fn);
+  const auto [a, b, c] = o.ns_coefficients;
+  return {"Muon",
+          {{"momentum", o.momentum},
+           {"nesterov", o.nesterov},
+           {"ns_a", a},
+           {"ns_b", b},
+           {"ns_c", c},
+           {"eps", o.eps},
+           {"ns_steps", o.ns_steps},
+           {"adjust_lr_fn", o.adjust_lr_fn != "original"}}};
+}
+
 template <class Options>
 Optimizer make_optimizer(const std::vector<ParameterGroup>& groups, const Options& o) {
   Choice choice = choice_of(o);
@@ -243,5 +258,6 @@ template class OptimizerWith<AdamWOptions>;
 template class OptimizerWith<RMSpropOptions>;
 template class OptimizerWith<AdagradOptions>;
 template class OptimizerWith<LAMBOptions>;
+template class OptimizerWith<MuonOptions>;
 
 }  // namespace warploom::optim

@@ -4,7 +4,7 @@
 namespace warploom::ops {
 
 void register_optim(runtime::OpTable& table) {
-  for (const std::string name : {"SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LAMB"}) {
+  for (const std::string name : {"SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LAMB", "Muon"}) {
     const auto first_step = [name](const registry::Call& call) {
       optim::Optimizer optimizer(name, {{{call.array("param")}}}, {{"lr", call.real("lr")}});
       optim::StepOptions options{.skip_nonfinite = call.boolean("skip_nonfinite")};
@@ -18,7 +18,7 @@ void register_optim(runtime::OpTable& table) {
                       "skip_nonfinite: bool = False",
          .summary = "The first step of a new " + name + " optimizer, in place. It stands for that class's kernels.",
          .run = first_step,
-         .example = "param=1048576 grad=1048576",
+         .example = name == "Muon" ? "param=256x256 grad=256x256" : "param=1048576 grad=1048576",
          .is_function = false});
   }
 }

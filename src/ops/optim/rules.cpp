@@ -93,6 +93,7 @@ Expr scramble(const Expr& key, const Expr& counter) {
 
 Rule update_rule(Method method, const Numbers& c, const Expr& step) {
   if (method == Method::sgd) return sgd(c, step);
+  if (method == Method::muon) return [=](Element& e) { e[param] = e[param] * c.shrink - c.lr * e[grad]; };
   if (method == Method::rmsprop) return rmsprop(c);
   return method == Method::adagrad ? adagrad(c, step) : adam(c, step);
 }

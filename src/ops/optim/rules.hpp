@@ -12,7 +12,7 @@ namespace warploom::ops::optim {
 using Rule = std::function<void(Element& e)>;
 
 /// Traces what a whole array shares, such as bias corrections, and returns the rest. `step` is 1 at first.
-/// Not for LAMB, which takes two passes.
+/// Not for LAMB, which takes two passes. Muon's gradient is its finished direction.
 Rule update_rule(Method method, const Coefficients<Expr>& c, const Expr& step);
 
 /// What follows the moments names each of its roundings, so that all kernels get the same bits from the same moments.

@@ -7,12 +7,15 @@
 #include "core/require.hpp"
 #include "core/warning.hpp"
 #include "dist/values.hpp"
+#include "ops/optim/muon.hpp"
 #include "runtime/access.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/creation.hpp"
+#include "warploom/reduce.hpp"
 
 namespace warploom::ops::optim {
 namespace {
@@ -99,6 +102,7 @@ Stepper::Stepper(Method method, std::vector<Member> members, const std::vector<S
       device_(members.front().param.device()),
       seed_(seed),
       parameters_(method, members),
+      settings_(settings),
       group_(std::move(group)) {
   if (std::ranges::any_of(members, [](const Member& m) { return m.param.dtype() == float64; })) real_ = float64;
   counts_ = cleared({std::ssize(members), 2}, int32, device_);
@@ -106,6 +110,7 @@ Stepper::Stepper(Method method, std::vector<Member> members, const std::vector<S
   numbers_ = cleared({verdict_length + std::ssize(settings) * Coefficients<double>::count}, real_, device_);
   skipped_ = cleared({}, bool_, device_);
   arrays_ = ArraySet::create(std::move(members));
+  if (method == Method::muon) directed_ = ArraySet::create(arrays_->members());
   set_settings(settings);
   if (group_.size() > 1) prepare_averaging();
 }
@@ -151,6 +156,7 @@ void Stepper::set_settings(std::span<const Settings> settings, int first_group) 
     }
   }
   runtime::upload(destination, bytes);
+  std::ranges::copy(settings, settings_.begin() + first_group);
 }
 
 Array Stepper::step_counts() const { return counts_.select(1, 0); }
@@ -159,7 +165,7 @@ Array Stepper::skipped() const { return measured_ ? skipped_ : Array(); }
 
 void Stepper::step(std::span<const Array> grads, const StepRequest& request) {
   std::vector<Array> unshared;
-  run(request, [&](ArraySet& arrays) {
+  run(request, grads, [&](ArraySet& arrays) {
     parameters_.check_request(grads.size(), request);
     for (std::size_t i = 0; i < grads.size(); ++i) {
       if (!grads[i].defined()) continue;
@@ -174,16 +180,18 @@ void Stepper::step(std::span<const Array> grads, const StepRequest& request) {
 }
 
 void Stepper::step(std::span<const std::int64_t> grad_addresses, const StepRequest& request) {
-  run(request, [&](ArraySet& arrays) {
+  run(request, {}, [&](ArraySet& arrays) {
     parameters_.check_request(grad_addresses.size(), request);
     arrays.set_addresses(grad_addresses);
   });
 }
 
-void Stepper::run(const StepRequest& request, const std::function<void(ArraySet&)>& give_gradients) {
+void Stepper::run(const StepRequest& request, std::span<const Array> grads,
+                  const std::function<void(ArraySet&)>& give_gradients) {
   const runtime::OpEntry entry("optim.step");
   bool skip_nonfinite = request.skip_nonfinite;
   Scaling scaling;
+  std::vector<Array> means;
   if (packer_) {
     // A veto reaches the other ranks as NaN.
     skip_nonfinite |= request.veto.defined();
@@ -193,20 +201,24 @@ void Stepper::run(const StepRequest& request, const std::function<void(ArraySet&
                          packer_->presence(), request.max_grad_norm.value_or(-1), skip_nonfinite);
     });
     if (!std::exchange(compared_values_, true)) warn_if_ranks_differ();
-    average(given_scaling(request));
+    grads = means = average(given_scaling(request));
   } else {
     give_gradients(*arrays_);
     scaling = given_scaling(request);
   }
   measured_ = skip_nonfinite || request.max_grad_norm.has_value();
   if (measured_) {
-    scaling = measure(scaling, request.max_grad_norm, skip_nonfinite);
-  } else if (scaling.spec != GuardSpec{} && !arrays_->is_table()) {
-    // A batch has no bindings to spare for the guard's arrays.
+    scaling = measure(scaling, request, skip_nonfinite);
+  } else if (directed_ || (scaling.spec != GuardSpec{} && !arrays_->is_table())) {
+    // A batch has no bindings to spare for the guard's arrays, and Muon reads only a verdict.
     judge(scratch(1), scaling, judge_arguments(0, scaling, -1, false));
     scaling = {.spec = {.judged = true}};
   }
-  update(scaling);
+  if (directed_) {
+    update_muon(grads, scaling);
+  } else {
+    update(scaling, request);
+  }
   arrays_->finish();
 }
 
@@ -228,7 +240,7 @@ Stepper::Scaling Stepper::given_scaling(const StepRequest& request) {
   return scaling;
 }
 
-void Stepper::average(const Scaling& scaling) {
+std::vector<Array> Stepper::average(const Scaling& scaling) {
   launch_pass(*packer_, Kernel("optim_pack", pack_kernel), {.real = real_, .guard = scaling.spec},
               plan_sweep(device_.info(), Pass::light_update, streams(grad), streams(first_moment)),
               joined({{numbers_}, scaling.arguments}));
@@ -239,20 +251,24 @@ void Stepper::average(const Scaling& scaling) {
     if (packer_->presence()[i] == '1') means[i] = packer_->members()[i].planes[first_moment];
   }
   arrays_->set_gradients(means);
+  return means;
 }
 
-Stepper::Scaling Stepper::measure(const Scaling& scaling, std::optional<double> max_norm, bool skip_nonfinite) {
+Stepper::Scaling Stepper::measure(const Scaling& scaling, const StepRequest& request, bool skip_nonfinite) {
   const Sweep sweep = plan_sweep(device_.info(), Pass::measure, streams(grad), 0);
   const int tiles = arrays_->tile_starts(sweep.tile).back();
   const Array norms = scratch(tiles);
-  const Arguments verdict = judge_arguments(tiles, scaling, max_norm.value_or(-1), skip_nonfinite);
+  const Arguments verdict =
+      judge_arguments(request.join_shards ? 1 : tiles, scaling, request.max_grad_norm.value_or(-1), skip_nonfinite);
   const Kernel kernel("optim_measure", measure_kernel);
-  if (choose_concluding(device_.info())) {
+  if (!request.join_shards && choose_concluding(device_.info())) {
     launch_pass(*arrays_, kernel, {.real = real_, .guard = scaling.spec, .concludes = true}, sweep,
                 joined({{norms, arrivals_}, verdict}));
   } else {
     launch_pass(*arrays_, kernel, {.real = real_}, sweep, {norms});
-    judge(norms, scaling, verdict);
+    const Array joint = request.join_shards ? norm(norms, {.keepdims = true}) : norms;
+    if (request.join_shards) request.join_shards(joint);
+    judge(joint, scaling, verdict);
   }
   return {.spec = {.judged = true}};
 }
@@ -266,25 +282,47 @@ void Stepper::judge(const Array& norms, const Scaling& scaling, const Arguments&
       .launch(device_, {.real = real_, .guard = scaling.spec}, 1, joined({{norms}, arguments}));
 }
 
-Array Stepper::update_lamb_moments(const Scaling& scaling) {
+Array Stepper::update_lamb_moments(const Scaling& scaling, const StepRequest& request) {
   const Sweep sweep = plan_sweep(device_.info(), Pass::lamb_moments, moments | weights | streams(grad), moments);
   const std::vector<std::int32_t>& starts = arrays_->tile_starts(sweep.tile);
   const Array norms = scratch(2 * std::int64_t{starts.back()});
   Array ratios = empty({std::ssize(members())}, {.dtype = real_, .device = device_});
-  const PassSpec spec{.real = real_, .guard = scaling.spec, .concludes = choose_concluding(device_.info())};
+  const PassSpec spec{
+      .real = real_, .guard = scaling.spec, .concludes = !request.join_shards && choose_concluding(device_.info())};
   launch_pass(
       *arrays_, Kernel("optim_lamb_moments", lamb_moments_kernel), spec, sweep,
       joined({{counts_, numbers_}, scaling.arguments, spec.concludes ? Arguments{norms, ratios} : Arguments{norms}}));
   if (spec.concludes) return ratios;
   Array& device_starts = tile_starts_[sweep.tile];
   if (!device_starts.defined()) device_starts = Array(std::span(starts), device_);
-  Kernel("optim_lamb_ratios", ratio_kernel)
-      .launch(device_, {.real = real_}, ratios.size(), {norms, device_starts, ratios});
+  Arguments pairs{norms, device_starts};
+  if (request.join_shards) {
+    const Array whole = empty({2 * ratios.size()}, {real_, device_});
+    Kernel("optim_lamb_norms", array_norms_kernel)
+        .launch(device_, {.real = real_}, ratios.size(), joined({pairs, {whole}}));
+    request.join_shards(whole);
+    pairs = {whole, arange(ratios.size() + 1, {int32, device_})};
+  }
+  Kernel("optim_lamb_ratios", ratio_kernel).launch(device_, {.real = real_}, ratios.size(), joined({pairs, {ratios}}));
   return ratios;
 }
 
-void Stepper::update(const Scaling& scaling) {
-  if (method_ == Method::lamb && HoldingLamb::accepts(*arrays_, real_) &&
+void Stepper::update_muon(std::span<const Array> grads, const Scaling& scaling) {
+  MuonNumbers numbers{numbers_.select(0, verdict_factor), numbers_.select(0, verdict_skip), {}};
+  for (std::int64_t next = verdict_length; next < numbers_.size();) {
+    for (Array* field : numbers.groups.emplace_back().fields()) *field = numbers_.select(0, next++);
+  }
+  const std::vector<Array> directions = muon_directions(members(), grads, settings_, numbers);
+  directed_->set_gradients(directions);
+  launch_pass(*directed_, Kernel("optim_update", update_kernel),
+              {.method = method_, .real = real_, .guard = scaling.spec},
+              plan_sweep(device_.info(), Pass::light_update, weights | streams(grad), weights),
+              joined({{counts_, numbers_}, scaling.arguments, {seed_}}));
+  directed_->finish();
+}
+
+void Stepper::update(const Scaling& scaling, const StepRequest& request) {
+  if (method_ == Method::lamb && !request.join_shards && HoldingLamb::accepts(*arrays_, real_) &&
       runtime::choose("optim.lamb.hold", HoldingLamb::suits(*arrays_), {0, 1}) != 0) {
     if (!holding_) {
       const runtime::PausedRecording paused;
@@ -296,7 +334,7 @@ void Stepper::update(const Scaling& scaling) {
   Streams reads = moments | weights;
   Streams writes = weights;
   if (method_ == Method::lamb) {
-    arguments.emplace_back(update_lamb_moments(scaling));
+    arguments.emplace_back(update_lamb_moments(scaling, request));
   } else {
     reads |= streams(grad);
     writes |= moments;

@@ -13,6 +13,8 @@ namespace warploom::ops::optim {
 struct StepRequest : warploom::optim::StepOptions {
   /// One float32 that is not 0 if the step must be skipped, as PyTorch's GradScaler gives.
   Array veto{};
+  /// Where the members are shards of larger arrays: replaces each of these 2-norms by that over all the shards.
+  std::function<void(const Array& norms)> join_shards{};
 };
 
 /// Takes steps on parameters and state that others own. optim::Optimizer and warploom.torch are both built on it.
@@ -23,7 +25,7 @@ class Stepper {
           dist::Group group);
 
   void step(std::span<const Array> grads, const StepRequest& request);
-  /// For gradients that have their parameters' dtypes, lie as the state does, and overlap no parameter.
+  /// For gradients that have their parameters' dtypes, lie as the state does, and overlap no parameter. Not for Muon.
   void step(std::span<const std::int64_t> grad_addresses, const StepRequest& request);
 
   /// For groups from `first_group` on. The settings are valid, and keep the planes that the members have.
@@ -47,13 +49,17 @@ class Stepper {
   };
 
   void prepare_averaging();
-  void run(const StepRequest& request, const std::function<void(ArraySet&)>& give_gradients);
+  /// Only Muon needs `grads`.
+  void run(const StepRequest& request, std::span<const Array> grads,
+           const std::function<void(ArraySet&)>& give_gradients);
   Scaling given_scaling(const StepRequest& request);
-  void average(const Scaling& scaling);
-  Scaling measure(const Scaling& scaling, std::optional<double> max_norm, bool skip_nonfinite);
+  /// Returns the means.
+  std::vector<Array> average(const Scaling& scaling);
+  Scaling measure(const Scaling& scaling, const StepRequest& request, bool skip_nonfinite);
   /// Returns the ratios.
-  Array update_lamb_moments(const Scaling& scaling);
-  void update(const Scaling& scaling);
+  Array update_lamb_moments(const Scaling& scaling, const StepRequest& request);
+  void update(const Scaling& scaling, const StepRequest& request);
+  void update_muon(std::span<const Array> grads, const Scaling& scaling);
 
   kernel::Arguments judge_arguments(int tiles, const Scaling& scaling, double max_norm, bool skip_nonfinite) const;
   void judge(const Array& norms, const Scaling& scaling, const kernel::Arguments& arguments) const;
@@ -73,6 +79,9 @@ class Stepper {
   bool measured_ = false;
   std::map<int, Array> tile_starts_;
   std::optional<HoldingLamb> holding_;
+  std::vector<Settings> settings_;
+  /// Muon's members once more, with their directions for gradients.
+  std::unique_ptr<ArraySet> directed_;
 
   // Only with several ranks: the first plane of `packer_` takes the gradients, and lies in `buckets_`.
   dist::Group group_;
