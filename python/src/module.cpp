@@ -2,6 +2,7 @@
 
 #include "capture.hpp"
 #include "kernel.hpp"
+#include "quant.hpp"
 #include "standard.hpp"
 
 NB_MODULE(_core, module) {
@@ -24,6 +25,7 @@ NB_MODULE(_core, module) {
   bind_ops(module);
   bind_standard(module);
   bind_io(module);
+  bind_quant(module);
   bind_fuse(module);
   bind_kernel(module);
   bind_optim(module);

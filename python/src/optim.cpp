@@ -113,18 +113,9 @@ void bind_optimizer(nb::module_& module) {
 
 void bind_safetensors(nb::module_& module) {
   module.def(
-      "load_dict",
-      [](nb::handle path, DeviceLike device, bool keep_dtypes) {
-        return without_gil([keep_dtypes, name = to_path(path), chosen = to_optional_device(device)] {
-          return load_dict(name, chosen, {keep_dtypes});
-        });
-      },
-      "path"_a, "device"_a = nb::none(), nb::kw_only(), "keep_dtypes"_a = false,
-      "Reads the named arrays of a .safetensors file, of a .npz file, or of the shards that a JSON index lists.");
-  module.def(
       "load_metadata",
       [](nb::handle path) { return without_gil([name = to_path(path)] { return load_metadata(name); }); }, "path"_a,
-      "The text that a .safetensors file holds beside its arrays.");
+      "The text that a .safetensors or .gguf file holds beside its arrays. GGUF's numbers and lists come as JSON.");
   module.def(
       "save_dict",
       [](nb::handle path, const nb::dict& arrays, const std::optional<Metadata>& metadata) {

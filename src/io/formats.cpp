@@ -31,7 +31,7 @@ constexpr Signature signatures[] = {
     {"cnumpy", pickle},
     {"\x1f\x8b", "is compressed with gzip; unpack it first"},
     {"\x89HDF", "is an HDF5 file"},
-    {"GGUF", "is a GGUF file"},
+    {"GGUF", "is a GGUF file; read it with load_dict"},
     {"MATLAB", "is a MATLAB file"},
     {"version https://git-lfs", "is a Git LFS pointer; fetch its content with git lfs pull"},
     {"<", "is a web page or XML, perhaps left by a failed download"},
@@ -56,6 +56,7 @@ Format format_of(const Input& file) {
   const std::string start = file.text(0, start_bytes);
   if (start.starts_with(npy_magic)) return Format::npy;
   if (is_safetensors(start)) return Format::safetensors;
+  if (start.starts_with("GGUF")) return Format::gguf;
   if (start.starts_with("PK")) return Format::zip;
   return trimmed(start, "\xef\xbb\xbf \t\r\n").starts_with('{') ? Format::json : Format::unknown;  // after any BOM
 }

@@ -7,7 +7,7 @@
 
 namespace warploom::io {
 
-enum class Format { unknown, npy, safetensors, zip, json };
+enum class Format { unknown, npy, safetensors, zip, json, gguf };
 
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 

@@ -17,6 +17,7 @@
 #include "runtime/tuning.hpp"
 #include "scratch_folder.hpp"
 #include "warploom/io.hpp"
+#include "warploom/quant.hpp"
 #include "warploom/search.hpp"
 
 // What libFuzzer and the seeded test both run. A reader may refuse a file with FileError; any other exception is a
@@ -143,6 +144,33 @@ inline bool read_safetensors(const std::string& path, std::int64_t bytes) {
   return true;
 }
 
+inline std::vector<std::string> gguf_seeds() {
+  const auto number = [](int bytes, std::uint64_t value) {
+    return std::string(reinterpret_cast<const char*>(&value), bytes);
+  };
+  const auto text = [](const std::string& words) { return with_length(8, words); };
+  std::vector<std::string> seeds;
+  // Q4_0, Q8_0, Q4_K and Q6_K, each after an array of float16.
+  for (const int type : {2, 8, 12, 14}) {
+    std::string file = "GGUF" + number(4, 3) + number(8, 2) + number(8, 3);
+    file += text("general.alignment") + number(4, 4) + number(4, 16) + text("name") + number(4, 8) + text("größe");
+    file += text("lists") + number(4, 9) + number(4, 9) + number(8, 1) + number(4, 6) + number(8, 1) + number(4, 0);
+    file += text("a") + number(4, 1) + number(8, 3) + number(4, 1) + number(8, 0);
+    file += text("b") + number(4, 2) + number(8, 256) + number(8, 2) + number(4, type) + number(8, 16);
+    seeds.push_back(file + std::string(600, '\1'));
+  }
+  return seeds;
+}
+
+inline bool read_gguf(const std::string& path, std::int64_t bytes) {
+  std::int64_t loaded = 0;
+  for (const auto& [name, weights] : quant::load_dict(path, "cpu"))
+    loaded += std::visit([](const auto& x) { return x.nbytes(); }, weights);
+  ensure(loaded <= 4 * bytes, "the arrays are no more than the file holds, with their rows padded");
+  for (const auto& [key, text] : load_metadata(path)) ensure(std::ssize(text) <= 6 * bytes, "so is the text, as JSON");
+  return true;
+}
+
 inline std::vector<std::string> shards_seeds() {
   return {
       R"({"metadata":{"total_size":1234567890,"notes":["a longer text",null,1.5]},"weight_map":{"a":"s","b":"./s"}})"};
@@ -215,6 +243,10 @@ inline const Target targets[] = {
       "|O", "'shape':(),"}},
     {"npz", npz_seeds, read_npz, {"\xff\xff\xff\xff", "\xff\x7f", "\x08", "\x01", "PK\1\2", "/", "9"}},
     {"vecs", vecs_seeds, read_vecs, {"\xff\xff\xff\x7f", "\xff\xff\xff\xff", "\x01", "\x09", "\x40"}},
+    {"gguf",
+     gguf_seeds,
+     read_gguf,
+     {"\xff\xff\xff\xff", "\xff\x7f", "\x01", "\x02", "\x08", "\x09", "\x0c", "\x0e", "\x20"}},
     {"shards",
      shards_seeds,
      read_shards,
