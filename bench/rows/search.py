@@ -179,6 +179,7 @@ def rows() -> Iterator[Row]:
     cpu = ("cpu",)
     yield Row("knn l2 f32 10000x64x16 top 1, few rows", few_rows, ((10000, 64, 16), 1), 0.7, 2, cpu)
     yield Row("knn l2 f32 10000x64x128 top 1, few rows", few_rows, ((10000, 64, 128), 1), backends=cpu)
+    yield Row("knn l2 f32 10000x1024x128 top 1, few rows", few_rows, ((10000, 1024, 128), 1), backends=cpu)
     for count in (1, 256):
         yield knn_row((count, 100_000, 128), torch.float32, metric="l2", kind="Index", backends=cpu)
     yield Row("pairwise l2 f32 8191x8193x127", pairwise, ((8191, 8193, 127), False))

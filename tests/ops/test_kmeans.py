@@ -41,6 +41,8 @@ def test_the_filter_changes_nothing_and_sketches_the_rows_once(device):
         return centres.tolist(), labels.tolist(), inertia
 
     assert cluster(knn="filtered", **{"search.scratch_kib": 16}) == cluster(knn="direct")
+    if device == wl.Device("cpu"):
+        assert cluster(knn="rerank", **{"search.scratch_kib": 16}) == cluster(knn="direct")
     kernels = [launch.kernel for launch in wl.observe_plan(lambda: cluster(knn="filtered")).launches]
     assert (kernels.count("search_sketch_queries"), kernels.count("search_sketch_rows")) == (1, 3)
 

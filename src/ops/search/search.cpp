@@ -58,7 +58,7 @@ struct Visit {
 constexpr runtime::Variant<Visit> variants[] = {
     {"rerank",
      [](const Visit& visit, const DeviceInfo&) { return can_filter(visit.scan) && rerank_accepts(visit.scan); },
-     [](const Visit& visit) { rerank(visit.scan, visit.sketch()); },
+     [](const Visit& visit) { rerank(visit.scan, visit.sketch(), visit.queries()); },
      [](const Visit& visit, const DeviceInfo&) { return rerank_suits(visit.scan, visit.filters()); }},
     {"per_query", [](const Visit& visit, const DeviceInfo&) { return per_query_accepts(visit.scan); },
      [](const Visit& visit) { scan_per_query(visit.scan); },

@@ -18,7 +18,8 @@ bool rerank_accepts(const Scan& scan);
 bool rerank_suits(const Scan& scan, bool filters);
 /// Multiplies the sketches of all pairs, and scores each query's rows in the order of those products, until the rest
 /// are ruled out. It is for bases so short that most of the filter's groups would hold one of the k best.
-void rerank(const Scan& scan, const Sketch& sketch);
+/// The queries' sketch may be `kept` from before, as in `filter_and_scan`.
+void rerank(const Scan& scan, const Sketch& sketch, const QuerySketch& kept);
 
 bool best_first_accepts(const Scan& scan, const Summaries& summaries);
 bool best_first_suits(const Scan& scan, const Summaries& summaries);
