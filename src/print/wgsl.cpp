@@ -44,9 +44,10 @@ std::vector<const ir::Instruction*> find_unproven_promises(const ir::Kernel& ker
 
 class WgslPrinter final : public WgslValuePrinter {
  public:
-  WgslPrinter(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options)
+  WgslPrinter(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options,
+              const SharedBindings& shared)
       : WgslValuePrinter(kernel, device, options),
-        layout_(kernel, device, options),
+        layout_(kernel, device, options, shared),
         storage_barriers_(ir::barriers_after_buffer_stores(kernel)),
         neighbours_(ir::find_neighbours(kernel)),
         row_lengths_(choose_row_lengths(kernel, neighbours_)) {
@@ -92,6 +93,7 @@ class WgslPrinter final : public WgslValuePrinter {
   }
 
   std::string array_name(const WgslArray& array) const {
+    if (array.shared_with != ir::none) return memory_name(array.shared_with);
     return memory_name(array.memory) + (is_second(array) ? "words" : "");
   }
 
@@ -129,7 +131,7 @@ class WgslPrinter final : public WgslValuePrinter {
     for (const WgslArray& array : layout_.arrays) {
       const ir::Memory& memory = kernel().memories[array.memory];
       if (memory.space == ir::Space::shared) line("var<workgroup> " + sized_declaration(array));
-      if (memory.space != ir::Space::buffer) continue;
+      if (memory.space != ir::Space::buffer || array.shared_with != ir::none) continue;
       line(fmt::format("@group(0) @binding({}) var<storage, {}> {}: array<{}>;", ++binding,
                        memory.writable ? "read_write" : "read", array_name(array), item_type(array)));
     }
@@ -268,9 +270,17 @@ class WgslPrinter final : public WgslValuePrinter {
     return words;
   }
 
+  /// Between the words of a memory and those of the binding that it shares.
+  std::vector<std::string> converted(std::vector<std::string> words, DType from, DType to) {
+    if (from == to) return words;
+    for (std::string& word : words) word = let(fmt::format("bitcast<{}>({})", type_name(to), word));
+    return words;
+  }
+
   void load(const ir::Instruction& instruction) {
     const DType stored = kernel().memories[instruction.target].dtype;
-    const std::vector<std::string> words = load_words(begin_access(instruction, instruction.results.size()));
+    const Access access = begin_access(instruction, instruction.results.size());
+    const std::vector<std::string> words = converted(load_words(access), access.array.scalar, word_dtype(stored));
     const int bits = 8 * itemsize(stored);
     for (std::size_t i = 0; i < instruction.results.size(); ++i) {
       const Id result = instruction.results[i];
@@ -325,7 +335,8 @@ class WgslPrinter final : public WgslValuePrinter {
   void store(const ir::Instruction& instruction) {
     const std::span<const Id> values = std::span(instruction.operands).subspan(1);
     const Access access = begin_access(instruction, values.size());
-    const std::vector<std::string> words = packed(kernel().memories[instruction.target].dtype, values);
+    const DType stored = kernel().memories[instruction.target].dtype;
+    const std::vector<std::string> words = converted(packed(stored, values), word_dtype(stored), access.array.scalar);
     if (access.is_whole_vector()) {
       return line(fmt::format("{} = {}({});", item(access), item_type(access.array), joined(words)));
     }
@@ -388,8 +399,9 @@ class WgslPrinter final : public WgslValuePrinter {
 
 }  // namespace
 
-std::string wgsl_source(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options) {
-  return WgslPrinter(kernel, device, options).print();
+std::string wgsl_source(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options,
+                        const SharedBindings& shared) {
+  return WgslPrinter(kernel, device, options, shared).print();
 }
 
 DeviceInfo describe_wgsl(std::string_view architecture) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,10 @@ struct WgslOptions {
   bool trusts_uniformity = false;
 };
 
+/// The buffers that are reached through an earlier one's binding, and for each, that one. Without
+/// `overlapping_bindings`, this is how a launch writes to a range that it also has under another name.
+using SharedBindings = std::map<ir::Id, ir::Id>;
+
 /// One WGSL array over a kernel's memory. Narrow elements and int64 are seen as uint32 words.
 struct WgslArray {
   ir::Id memory = ir::none;
@@ -27,14 +32,20 @@ struct WgslArray {
   /// Above 1, the array holds vectors.
   int lanes = 1;
   bool atomic = false;
+  /// If set, the array is that memory's, and has no binding of its own.
+  ir::Id shared_with = ir::none;
 };
+
+/// The scalar through which WGSL reaches a memory of this dtype, unless it shares a binding with another dtype.
+inline DType word_dtype(DType stored) { return itemsize(stored) < 4 || stored == int64 ? uint32 : stored; }
 
 /// How a kernel's arguments reach its WGSL: binding 0 is a uniform block, and the arrays over buffers follow in order.
 ///
 /// WGSL cannot reinterpret memory, so a buffer that needs both vectors and atomics is bound twice, or without
 /// `overlapping_bindings` gives up the vectors. One that the kernel never touches is not bound.
 struct WgslLayout {
-  WgslLayout(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options);
+  WgslLayout(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options,
+             const SharedBindings& shared = {});
 
   /// Over buffers, shared and local memory. Of a memory's two, the one of vectors is first.
   std::vector<WgslArray> arrays;
@@ -45,7 +56,8 @@ struct WgslLayout {
   int block_bytes = 0;
 };
 
-std::string wgsl_source(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options);
+std::string wgsl_source(const ir::Kernel& kernel, const DeviceInfo& device, const WgslOptions& options,
+                        const SharedBindings& shared = {});
 inline std::string baseline_wgsl_source(const ir::Kernel& kernel, const DeviceInfo& device) {
   return wgsl_source(kernel, device, {});
 }

@@ -40,6 +40,27 @@ def test_input_and_output_in_one_buffer(device):
     assert x.numpy().tolist() == [*range(0, 4096, 2), *range(0, 8192, 4)]
 
 
+def test_outputs_that_interleave_with_each_other_and_with_an_input(device):
+    """At WebGPU's baseline, as in a browser, all of them go through one binding."""
+    rows = wl.asarray(np.arange(3000, dtype=np.float32).reshape(1000, 3), copy=True)
+    wl.fuse(lambda x: (x + 1000, -x))(rows[:, 0], out=(rows[:, 1], rows[:, 2]))
+    assert rows.numpy().tolist() == [[x, x + 1000, -x] for x in range(0, 3000, 3)]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8", "int64", "complex64"])
+def test_an_update_in_place(device, dtype):
+    x = (wl.arange(1001) % 50).astype(dtype)
+    before = x.numpy()
+    wl.add(x[1:], x[1:], out=x[1:])
+    assert x.numpy().tolist() == (2 * before).tolist()
+
+
+def test_a_cast_in_place(device):
+    x = wl.arange(1001.0)
+    wl.copy(x, out=x.view(wl.int32))
+    assert x.view(wl.int32).numpy().tolist() == list(range(1001))
+
+
 def test_an_upload_waits_for_launches_that_read_its_memory(device):
     # Each upload is likely to get the buffer that the add before it reads.
     total = wl.zeros(100)
@@ -129,10 +150,11 @@ def test_the_command_runs_with_no_driver_at_all(tmp_path):
     "tests",
     [
         ["tests/backends/test_emulation.py"],
+        ["tests/backends/test_drivers.py", "-k", "one_buffer or interleave or in_place"],
         ["tests/ops/test_cases.py", "-k", "fuse-many or argmax or cross_entropy"],
         pytest.param(["tests/ops/test_cases.py", "-k", "int64 or astype", "--full"], marks=pytest.mark.full),
     ],
-    ids=["emulation", "sample", "full"],
+    ids=["emulation", "overlap", "sample", "full"],
 )
 def test_webgpu_with_nothing_beyond_its_baseline(tests):
     """int64 in two words, halves rounded in integers, 8 buffers and no subgroups, as on the poorest adapter."""

@@ -45,14 +45,4 @@ SharedLibrary open_library() {
 
 Api::Api() : EntryPoints(open_library()) {}
 
-const Api& api() {
-  static const Api* const functions = new Api;
-  return *functions;
-}
-
-std::string to_string(WGPUStringView text) {
-  if (text.data == nullptr) return {};
-  return text.length == SIZE_MAX ? std::string(text.data) : std::string(text.data, text.length);
-}
-
 }  // namespace warploom::backends::webgpu

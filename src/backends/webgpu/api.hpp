@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <type_traits>
 
@@ -9,8 +10,19 @@
 
 namespace warploom::backends::webgpu {
 
+#ifdef __EMSCRIPTEN__
+inline constexpr bool in_browser = true;
+/// There is no library to load: browser/api.cpp fills the table with calls into JavaScript.
+struct ApiSource {
+  static std::nullptr_t entry(const char* /*symbol*/) { return nullptr; }
+};
+#else
+inline constexpr bool in_browser = false;
+using ApiSource = EntryPoints;
+#endif
+
 /// wgpu-native's functions. Others that its header declares abort when called.
-struct Api : EntryPoints {
+struct Api : ApiSource {
   Api();
 
   WGPUInstance (*create_instance)(const WGPUInstanceDescriptor*) = entry("wgpuCreateInstance");
@@ -74,7 +86,10 @@ struct Api : EntryPoints {
 };
 
 /// Loads the library on first use, or throws Unsupported.
-const Api& api();
+inline const Api& api() {
+  static const Api* const functions = new Api;
+  return *functions;
+}
 
 template <class Handle, auto release>
 struct Releaser {
@@ -87,6 +102,10 @@ using OwnedAdapter = Owned<WGPUAdapter, &Api::adapter_release>;
 using OwnedBuffer = Owned<WGPUBuffer, &Api::buffer_release>;
 
 inline WGPUStringView string_view(std::string_view text) { return {text.data(), text.size()}; }
-std::string to_string(WGPUStringView text);
+
+inline std::string to_string(WGPUStringView text) {
+  if (text.data == nullptr) return {};
+  return text.length == SIZE_MAX ? std::string(text.data) : std::string(text.data, text.length);
+}
 
 }  // namespace warploom::backends::webgpu

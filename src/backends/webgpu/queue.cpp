@@ -44,7 +44,7 @@ void note_device(Code, WGPUDevice made, WGPUStringView message, void* device, vo
 }  // namespace
 
 Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, std::span<const Code> features, bool is_gpu)
-    : is_gpu_(is_gpu),
+    : spins_(is_gpu && !in_browser),
       uniform_alignment_(limits.minUniformBufferOffsetAlignment),
       longest_grid_axis_(limits.maxComputeWorkgroupsPerDimension) {
   const WGPUDeviceDescriptor descriptor{
@@ -102,15 +102,16 @@ void Queue::write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::b
     api().queue_write_buffer(queue_.get(), buffer, offset + done, source.data() + done, bytes);
     check("an upload");
     bytes_written_ += static_cast<std::int64_t>(bytes);
-    if (bytes_written_ >= 4 * transfer_piece_bytes) wait();
+    // A browser bounds its own staging memory, and an upload there cannot wait.
+    if (bytes_written_ >= 4 * transfer_piece_bytes && !in_browser) wait();
   }
 }
 
 void Queue::read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> destination) {
-  if (!readback_buffer_) {
-    readback_buffer_ = create_buffer(transfer_piece_bytes, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
-  }
-  WGPUBuffer readback = readback_buffer_.get();
+  // Held here, so that a read that fails leaves no mapped buffer for the next.
+  OwnedBuffer held = std::move(readback_buffer_);
+  if (!held) held = create_buffer(transfer_piece_bytes, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+  WGPUBuffer readback = held.get();
   while (!destination.empty()) {
     const std::int64_t skipped = offset % 4;
     const std::int64_t bytes = std::min<std::int64_t>(std::ssize(destination), transfer_piece_bytes - skipped);
@@ -131,6 +132,7 @@ void Queue::read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> de
     offset += bytes;
     destination = destination.subspan(bytes);
   }
+  readback_buffer_ = std::move(held);
 }
 
 WGPUCommandEncoder Queue::encoder() {
@@ -225,7 +227,7 @@ void Queue::wait() {
   check("waiting");
   const std::uint64_t last = submit();
   const auto patience_ends = std::chrono::steady_clock::now() + longest_spin;
-  while (is_gpu_ && !has_finished(last) && std::chrono::steady_clock::now() < patience_ends) std::this_thread::yield();
+  while (spins_ && !has_finished(last) && std::chrono::steady_clock::now() < patience_ends) std::this_thread::yield();
   api().poll(device(), true, nullptr);
   check("waiting");
 }

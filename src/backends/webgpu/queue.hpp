@@ -58,7 +58,7 @@ class Queue {
   Owned<WGPUQueue, &Api::queue_release> queue_;
   std::string error_;
   std::string loss_;
-  bool is_gpu_;
+  bool spins_;
   std::uint32_t uniform_alignment_;
   std::uint32_t longest_grid_axis_;
   OwnedBuffer uniform_buffer_;

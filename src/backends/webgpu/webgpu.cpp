@@ -61,7 +61,8 @@ Adapter describe(WGPUAdapter handle) {
   info.name = to_string(about.device);
   info.backend = "webgpu";
   const char* system = is_vulkan ? "Vulkan" : is_metal ? "Metal" : "DirectX 12";
-  info.driver = fmt::format("wgpu on {} {}", system, to_string(about.description));
+  info.driver =
+      in_browser ? "the browser's WebGPU" : fmt::format("wgpu on {} {}", system, to_string(about.description));
   api().adapter_info_free_members(about);
 
   const bool is_lavapipe = info.name.starts_with("llvmpipe");
@@ -85,7 +86,7 @@ Adapter describe(WGPUAdapter handle) {
       info.subgroup_width = subgroup_width(vendor, info.name);
     adapter.options = {.exact_halves = is_vulkan && (has_nvidias_driver || is_lavapipe),
                        .component_stores = is_vulkan,
-                       .overlapping_bindings = true,
+                       .overlapping_bindings = !in_browser,
                        .trusts_uniformity = is_vulkan};
   }
   // A view's window is wider than the view by up to this much at each end.
@@ -107,8 +108,31 @@ ir::Kernel store_byte_kernel() {
   return kernel;
 }
 
-/// A launch may not bind one buffer both read-only and writable, even in different ranges. So an input that shares an
-/// output's buffer is declared writable, and a kernel has a pipeline for each such pattern that it meets.
+/// How a launch binds one of its arrays. It may not bind one buffer both read-only and writable, even in different
+/// ranges, so an input in an output's buffer is declared writable. In a browser, writable ranges may not overlap
+/// either, so those that do share the binding of the first.
+struct Role {
+  bool is_writable = false;
+  /// The position of the array whose binding serves it.
+  std::size_t owner = 0;
+
+  auto operator<=>(const Role&) const = default;
+};
+
+/// The bytes of a buffer that a binding covers.
+struct Window {
+  std::int64_t start = 0;
+  std::int64_t end = 0;
+};
+
+/// An empty view may lie at its allocation's very end.
+Window window_of(const BoundArgument& argument) {
+  const std::int64_t last = std::max<std::int64_t>(argument.allocation->bytes - 1, 0);
+  const std::int64_t start = std::clamp<std::int64_t>(argument.begin, 0, last) / window_alignment * window_alignment;
+  return {start, start + round_up(std::max<std::int64_t>(argument.end - start, 1), window_alignment)};
+}
+
+/// A kernel has a pipeline for each list of roles that it meets.
 struct WebGpuProgram final : runtime::Program {
   WebGpuProgram(const ir::Kernel& code, const Adapter& adapter)
       : kernel(code), layout(code, adapter.info, adapter.options) {
@@ -126,8 +150,7 @@ struct WebGpuProgram final : runtime::Program {
   ir::Kernel kernel;
   print::WgslLayout layout;
   std::vector<Binding> bindings;
-  /// By which bindings are writable.
-  std::map<std::vector<bool>, Pipeline> pipelines;
+  std::map<std::vector<Role>, Pipeline> pipelines;
 };
 
 class WebGpuDriver final : public runtime::Driver {
@@ -205,7 +228,7 @@ class WebGpuDriver final : public runtime::Driver {
     return *queue_;
   }
 
-  Pipeline build(const WebGpuProgram& program, const std::vector<bool>& writable) {
+  Pipeline build(const WebGpuProgram& program, const std::vector<Role>& roles) {
     ir::Kernel kernel = program.kernel;
     std::vector<WGPUBindGroupLayoutEntry> entries;
     const auto add_entry = [&](Code type) {
@@ -214,11 +237,16 @@ class WebGpuDriver final : public runtime::Driver {
     };
     add_entry(WGPUBufferBindingType_Uniform);
     entries[0].buffer.hasDynamicOffset = true;
-    for (std::size_t i = 0; i < writable.size(); ++i) {
-      kernel.memories[program.bindings[i].memory].writable = writable[i];
-      add_entry(writable[i] ? WGPUBufferBindingType_Storage : WGPUBufferBindingType_ReadOnlyStorage);
+    print::SharedBindings shared;
+    for (std::size_t i = 0; i < roles.size(); ++i) {
+      kernel.memories[program.bindings[i].memory].writable = roles[i].is_writable;
+      if (roles[i].owner == i) {
+        add_entry(roles[i].is_writable ? WGPUBufferBindingType_Storage : WGPUBufferBindingType_ReadOnlyStorage);
+      } else {
+        shared.emplace(program.bindings[i].memory, program.bindings[roles[i].owner].memory);
+      }
     }
-    const std::string code = source(kernel);
+    const std::string code = print::wgsl_source(kernel, info(), adapter_.options, shared);
     const auto check = [&] {
       if (std::string log = queue().take_error(); !log.empty()) throw CompileError(kernel.name, std::move(log), code);
     };
@@ -244,46 +272,66 @@ class WebGpuDriver final : public runtime::Driver {
     return pipeline;
   }
 
-  /// Where the binding for a buffer argument starts. An empty view may lie at its allocation's very end.
-  static std::int64_t window_start(const BoundArgument& argument) {
-    return std::clamp<std::int64_t>(argument.begin, 0, std::max<std::int64_t>(argument.allocation->bytes - 1, 0)) /
-           window_alignment * window_alignment;
+  /// Sets `roles_` and `windows_`. A window that is shared grows to cover all of its arrays.
+  void choose_bindings(const WebGpuProgram& program, std::span<const BoundArgument> arguments) {
+    const std::vector<WebGpuProgram::Binding>& bindings = program.bindings;
+    const auto share_buffer = [&](const WebGpuProgram::Binding& a, const WebGpuProgram::Binding& b) {
+      return arguments[a.parameter].allocation->handle == arguments[b.parameter].allocation->handle;
+    };
+    roles_.clear();
+    windows_.clear();
+    for (const WebGpuProgram::Binding& binding : bindings) {
+      const auto writes_it = [&](const WebGpuProgram::Binding& other) {
+        return program.kernel.memories[other.memory].writable && share_buffer(binding, other);
+      };
+      roles_.push_back({std::ranges::any_of(bindings, writes_it), roles_.size()});
+      windows_.push_back(window_of(arguments[binding.parameter]));
+    }
+    if (adapter_.options.overlapping_bindings || program.kernel.hand_written) return;
+
+    for (std::size_t i = 0; i < bindings.size(); ++i) {
+      for (std::size_t k = 0; k < i && roles_[i].is_writable; ++k) {
+        const std::size_t first = std::min(roles_[i].owner, roles_[k].owner);
+        const std::size_t second = std::max(roles_[i].owner, roles_[k].owner);
+        const Window a = windows_[first], b = windows_[second];
+        if (!share_buffer(bindings[i], bindings[k]) || a.end <= b.start || b.end <= a.start) continue;
+        windows_[first] = {std::min(a.start, b.start), std::max(a.end, b.end)};
+        require<Unsupported>(
+            windows_[first].end - windows_[first].start <= info().max_buffer_bytes + 2 * window_alignment,
+            "kernel {}: its overlapping arrays together span more than the {} bytes that {} can bind",
+            program.kernel.name, info().max_buffer_bytes, info().name);
+        for (Role& role : roles_) role.owner = role.owner == second ? first : role.owner;
+      }
+    }
   }
 
   void fill_uniforms(const WebGpuProgram& program, std::int64_t workgroups, std::span<const BoundArgument> arguments) {
     uniforms_.assign(program.layout.block_bytes, std::byte{0});
     std::memcpy(uniforms_.data(), &workgroups, 4);
+    const auto place = [&](std::size_t parameter) { return &uniforms_[program.layout.positions[parameter]]; };
+    const auto size = [&](std::size_t parameter) { return itemsize(program.kernel.parameters[parameter].dtype); };
     for (std::size_t i = 0; i < arguments.size(); ++i) {
-      const BoundArgument& argument = arguments[i];
-      const int size = itemsize(program.kernel.parameters[i].dtype);
-      std::byte* place = &uniforms_[program.layout.positions[i]];
-      if (argument.allocation == nullptr) {
-        std::memcpy(place, &argument.bits, size);
-      } else {
-        const std::int64_t elements = (argument.offset - window_start(argument)) / size;
-        std::memcpy(place, &elements, 4);
-      }
+      if (arguments[i].allocation == nullptr) std::memcpy(place(i), &arguments[i].bits, size(i));
+    }
+    for (std::size_t k = 0; k < roles_.size(); ++k) {
+      const std::size_t i = program.bindings[k].parameter;
+      const std::int64_t elements = (arguments[i].offset - windows_[roles_[k].owner].start) / size(i);
+      std::memcpy(place(i), &elements, 4);
     }
   }
 
   void dispatch(WebGpuProgram& program, std::int64_t workgroups, std::span<const BoundArgument> arguments) {
+    choose_bindings(program, arguments);
     entries_.resize(1);
-    writable_.clear();
-    for (const WebGpuProgram::Binding& binding : program.bindings) {
-      const BoundArgument& argument = arguments[binding.parameter];
-      const std::int64_t start = window_start(argument);
-      const std::int64_t bytes = round_up(std::max<std::int64_t>(argument.end - start, 1), window_alignment);
+    for (std::size_t i = 0; i < roles_.size(); ++i) {
+      if (roles_[i].owner != i) continue;
       entries_.push_back({.binding = static_cast<std::uint32_t>(entries_.size()),
-                          .buffer = buffer(*argument.allocation),
-                          .offset = static_cast<std::uint64_t>(start),
-                          .size = static_cast<std::uint64_t>(bytes)});
-      writable_.push_back(std::any_of(program.bindings.begin(), program.bindings.end(), [&](const auto& other) {
-        return program.kernel.memories[other.memory].writable &&
-               arguments[other.parameter].allocation->handle == argument.allocation->handle;
-      }));
+                          .buffer = buffer(*arguments[program.bindings[i].parameter].allocation),
+                          .offset = static_cast<std::uint64_t>(windows_[i].start),
+                          .size = static_cast<std::uint64_t>(windows_[i].end - windows_[i].start)});
     }
-    auto found = program.pipelines.find(writable_);
-    if (found == program.pipelines.end()) found = program.pipelines.emplace(writable_, build(program, writable_)).first;
+    auto found = program.pipelines.find(roles_);
+    if (found == program.pipelines.end()) found = program.pipelines.emplace(roles_, build(program, roles_)).first;
     fill_uniforms(program, workgroups, arguments);
     queue().dispatch(found->second, entries_, uniforms_, workgroups);
   }
@@ -295,7 +343,8 @@ class WebGpuDriver final : public runtime::Driver {
   std::uint64_t pipelines_built_ = 0;
   // Kept between launches for their capacity.
   std::vector<WGPUBindGroupEntry> entries_;
-  std::vector<bool> writable_;
+  std::vector<Role> roles_;
+  std::vector<Window> windows_;
   std::vector<std::byte> uniforms_;
 };
 
