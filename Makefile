@@ -2,7 +2,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: help setup build build-all run test test-full sanitize bench fuzz lint format pack wheel cross clean
+.PHONY: help setup build build-all run test test-full sanitize bench fuzz lint format pack wheel cross web web-demo web-test clean
 
 ENV := . tools/env.sh &&
 PYTHON := $(ENV) "$$WARPLOOM_PYTHON"
@@ -67,6 +67,17 @@ wheel: ## Build a manylinux wheel in dist/, for Python 3.12 and later
 
 cross: ## Build for TARGET=aarch64, windows or macos, and run the C++ tests under qemu or Wine
 	@tools/cross "$(TARGET)" $(ARGS)
+
+web: ## Build the WebAssembly package and its demo page into build-web/site
+	@tools/setup web
+	@tools/web
+
+web-demo: web ## Serve the demo page at http://localhost:8000
+	@$(ENV) "$$WARPLOOM_TOOLS/web/bin/python3" -m http.server --bind 127.0.0.1 --directory build-web/site $(ARGS)
+
+web-test: web build-all ## Test the package and the page in headless Chromium, against the native build
+	@cmake --build build --target typical_calls
+	@export WARPLOOM_SITE=build-web/site && $(PYTHON) -m pytest -q --timeout=600 tests/web $(ARGS)
 
 clean: ## Remove the build
 	rm -rf build build-*/ dist

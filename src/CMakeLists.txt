@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/cli/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|.*/browser)/")
 if(WIN32)
   list(FILTER sources EXCLUDE REGEX "/core/host/posix/")
 else()

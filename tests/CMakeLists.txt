@@ -11,3 +11,9 @@ add_executable(release_0_1 release/0.1/declarations.cpp release/0.1/program.cpp)
 target_link_libraries(release_0_1 PRIVATE warploom)
 target_compile_options(release_0_1 PRIVATE ${WARPLOOM_NO_OPTIMIZATION})
 add_test(NAME release_0_1 COMMAND release_0_1)
+
+# For `make web-test`.
+add_executable(typical_calls EXCLUDE_FROM_ALL web/typical_calls.cpp)
+target_include_directories(typical_calls PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(typical_calls PRIVATE warploom fmt::fmt nlohmann_json::nlohmann_json)
+target_compile_options(typical_calls PRIVATE ${WARPLOOM_NO_OPTIMIZATION})

@@ -77,7 +77,8 @@ void Recording::add_launch(Context& context, const std::shared_ptr<const Compile
     // A kernel does not declare which way it uses a tensor map.
     const bool is_written = kernel->slots[i].is_written || argument.descriptor != nullptr;
     const auto base = reinterpret_cast<std::uintptr_t>(argument.allocation->handle);
-    footprint.ranges.push_back({base + argument.begin, base + argument.end, is_written});
+    const auto address = [&](std::int64_t offset) { return static_cast<std::uintptr_t>(base + offset); };
+    footprint.ranges.push_back({address(argument.begin), address(argument.end), is_written});
     if (is_written) written_.push_back(argument.allocation);
   }
   events_.emplace_back(

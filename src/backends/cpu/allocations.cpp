@@ -9,7 +9,7 @@ namespace warploom::backends::cpu {
 namespace {
 
 Range range_of(const runtime::Allocation& allocation) {
-  const auto begin = reinterpret_cast<std::uintptr_t>(allocation.handle);
+  const std::uint64_t begin = reinterpret_cast<std::uintptr_t>(allocation.handle);
   return {begin, begin + allocation.bytes};
 }
 

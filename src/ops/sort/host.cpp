@@ -2,6 +2,8 @@
 // the keys. A position in the low bits makes each key distinct, and so the sort stable.
 #include <hwy/contrib/sort/vqsort.h>
 
+#include <algorithm>
+
 #include "ops/sort/rows.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/fuse.hpp"
@@ -12,9 +14,21 @@ namespace {
 
 using namespace kernel;
 
+#ifdef WARPLOOM_NO_VQSORT
+/// For the WebAssembly build, which has only Highway's headers.
+struct Sorter {
+  template <class Key>
+  void operator()(Key* keys, std::size_t count, hwy::SortAscending /*order*/) const {
+    std::sort(keys, keys + count, [](const Key& a, const Key& b) { return a < b; });
+  }
+};
+#else
+using Sorter = hwy::Sorter;
+#endif
+
 template <class Key>
 void sort_keys(const Array& keys) {
-  const hwy::Sorter sorter;
+  const Sorter sorter;
   auto* const data = static_cast<Key*>(keys.data_ptr());
   const std::int64_t length = keys.shape(1);
   for (std::int64_t first = 0; first < keys.size(); first += length) sorter(data + first, length, hwy::SortAscending());
@@ -31,7 +45,7 @@ std::int64_t position_in(const hwy::uint128_t& entry) { return static_cast<std::
 /// Replaces the int64 keys of each row by the positions that sort them.
 template <class Entry>
 void sort_positions(const Array& keys) {
-  const hwy::Sorter sorter;
+  const Sorter sorter;
   const std::int64_t length = keys.shape(1);
   std::vector<Entry> entries(length);
   for (std::int64_t first = 0; first < keys.size(); first += length) {
