@@ -17,6 +17,8 @@ constexpr std::string_view functions[] = {
   let scale = select(1.0f, 0.25f, 0x1p126f < abs(b));
   return opaque_f32(a * scale) / opaque_f32(b * scale);
 })",
+    // WGSL lets f32(x) round either way, and SwiftShader's rounds twice above 2^31. Here only the sum rounds.
+    "fn unsigned_to_f32(x: u32) -> f32 { return f32(i32(x >> 16u)) * 65536.0f + f32(i32(x & 0xffffu)); }",
     // Lavapipe's own trunc and round are wrong for f64.
     "fn trunc_f64(x: f64) -> f64 { return select(floor(x), ceil(x), x < 0.0lf); }",
     R"(fn round_f64(x: f64) -> f64 {
@@ -123,7 +125,7 @@ constexpr std::string_view functions[] = {
   let size = long_abs(x);
   let zeros = countLeadingZeros(size.y);
   let leading = long_shift_left(size, zeros);
-  let rounded = f32(leading.y | u32(leading.x != 0u)) * bitcast<f32>((159u - zeros) << 23u);
+  let rounded = unsigned_to_f32(leading.y | u32(leading.x != 0u)) * bitcast<f32>((159u - zeros) << 23u);
   return select(rounded, -rounded, i32(x.y) < 0i);
 })",
 };

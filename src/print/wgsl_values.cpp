@@ -181,6 +181,7 @@ Printer::Text WgslValuePrinter::operation(const ir::Instruction& instruction) {
       return {fmt::format("select({}, {}, {})", bare(operands[2]), if_true, condition)};
     }
     case Op::convert:
+      if (result == float32 && dtype(operands[0]) == uint32) return call(library("unsigned_to_f32"), instruction);
       // wgpu would extend the sign.
       if (result == int64 && dtype(operands[0]) == uint32) return {"i64(" + call("u64", instruction).source + ")"};
       // Mesa 22 narrows a comparison of `i64(x)` with a constant to 32 bits, and gets it wrong.
