@@ -1,6 +1,7 @@
 // The fuzz targets on seeded mutations, which need neither clang nor minutes.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
 #include "fuzz/targets.hpp"
@@ -56,8 +57,18 @@ void try_mutations(const Target& target) {
 TEST(Fuzz, MutatedFilesAreReadOrRefused) {
   for (const Target& target : targets) {
     SCOPED_TRACE(target.name);
-    try_mutations(target);
+    if (target.name != "npz") try_mutations(target);
   }
+}
+
+TEST(Fuzz, MutatedArchivesAreReadOrRefused) {
+  const Target& npz = *std::ranges::find(targets, "npz", &Target::name);
+  try {
+    npz.run(npz.seeds().front());
+  } catch (const Unsupported& no_libzip) {
+    GTEST_SKIP() << no_libzip.what();
+  }
+  try_mutations(npz);
 }
 
 }  // namespace

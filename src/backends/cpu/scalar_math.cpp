@@ -5,6 +5,7 @@
 
 #include "backends/cpu/arithmetic.hpp"
 #include "core/element.hpp"
+#include "core/host/fma.hpp"
 
 namespace warploom::backends::cpu {
 namespace {
@@ -76,7 +77,7 @@ auto evaluate(FirstOperand<math, T> a, [[maybe_unused]] T b, [[maybe_unused]] T 
   if constexpr (math == less_equal) return a <= b ? true_bits : 0;
   if constexpr (math == shift_left) return Wrapping(a) << (b & shift_mask);
   if constexpr (math == shift_right) return a >> (b & shift_mask);
-  if constexpr (math == fma) return std::fma(a, b, c);
+  if constexpr (math == fma) return host::fma(a, b, c);
   if constexpr (math == select) return a != 0 ? b : c;
 }
 

@@ -4,14 +4,8 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
-#ifdef __APPLE__
-#include <xlocale.h>
-#endif
 
 #include <algorithm>
-#include <cerrno>
-#include <clocale>
-#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -65,18 +59,5 @@ std::vector<std::string> start_command(int count, char** arguments) {
 }
 
 bool stderr_is_terminal() { return isatty(STDERR_FILENO) != 0; }
-
-std::optional<double> parse_real(std::string_view text) {
-  // strtod would also take spaces, a plus sign and hexadecimal.
-  if (text.empty() || text[0] == '+' || text.find_first_of(" \t\n\v\f\rxX") != std::string_view::npos) return {};
-  static const auto plain = newlocale(LC_ALL_MASK, "C", nullptr);
-  const std::string ended(text);
-  char* end = nullptr;
-  errno = 0;
-  const double value = strtod_l(ended.c_str(), &end, plain);
-  const bool is_out_of_range = errno == ERANGE && (value == 0 || std::isinf(value));
-  if (is_out_of_range || end != ended.c_str() + ended.size()) return {};
-  return value;
-}
 
 }  // namespace warploom::host

@@ -3,7 +3,6 @@
 #include <malloc.h>
 
 #include <bit>
-#include <charconv>
 #include <cstdlib>
 
 #include "core/host/windows/win32.hpp"
@@ -65,12 +64,6 @@ bool stderr_is_terminal() {
   const HANDLE console = GetStdHandle(STD_ERROR_HANDLE);
   DWORD mode = 0;
   return GetConsoleMode(console, &mode) != 0 && SetConsoleMode(console, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING) != 0;
-}
-
-std::optional<double> parse_real(std::string_view text) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
 }  // namespace warploom::host
