@@ -22,7 +22,7 @@ function(warploom_fetch name repository tag sha256)
   FetchContent_GetProperties(${name} SOURCE_DIR folder)
   set(fetched ${folder} PARENT_SCOPE)
   # A wheel holds their code, so it carries their licences.
-  file(GLOB licences ${folder}/LICENSE*)
+  file(GLOB licences LIST_DIRECTORIES false ${folder}/LICENSE*)
   if(SKBUILD)
     install(FILES ${licences} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/${name} COMPONENT python)
   endif()

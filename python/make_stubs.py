@@ -1,6 +1,5 @@
 """Writes type stubs into a built package: nanobind's own for what it binds, and the registry's for the ops."""
 
-import importlib.machinery
 import importlib.util
 import inspect
 import re
@@ -28,9 +27,8 @@ SPECIAL_SLOTS = {
 }
 
 
-def load_core(package: Path) -> ModuleType:
+def load_core(path: Path) -> ModuleType:
     """The extension alone: the package's Python modules are their own stubs."""
-    path = package / f"_core{importlib.machinery.EXTENSION_SUFFIXES[0]}"
     spec = importlib.util.spec_from_file_location("warploom._core", path)
     core = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(core)
@@ -104,8 +102,9 @@ def write_stub(module: ModuleType, path: Path) -> None:
 
 
 def main() -> None:
-    package = Path(sys.argv[1])
-    core = load_core(package)
+    extension = Path(sys.argv[1])
+    package = extension.parent
+    core = load_core(extension)
     for name, submodule in vars(core).items():
         if inspect.ismodule(submodule):
             write_stub(submodule, package / f"{name}.pyi")

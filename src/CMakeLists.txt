@@ -6,7 +6,20 @@ else()
   list(FILTER sources EXCLUDE REGEX "/core/host/windows/")
 endif()
 
-add_library(warploom SHARED ${sources})
+if(SKBUILD)
+  # A wheel's module then holds all of its C++, so it can also hold its own C++ library. The objects are compiled just as
+  # the shared library's are, and a compiler cache serves both.
+  add_library(warploom STATIC ${sources})
+  set_target_properties(warploom PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_definitions(warploom PRIVATE warploom_EXPORTS)
+else()
+  add_library(warploom SHARED ${sources})
+  # It changes only when programs built against an earlier release would no longer run.
+  set_target_properties(warploom PROPERTIES SOVERSION 0)
+  if(NOT EMSCRIPTEN AND NOT WARPLOOM_EXPORT_EVERYTHING)
+    warploom_limit_exports(warploom)
+  endif()
+endif()
 add_library(warploom::warploom ALIAS warploom)
 target_compile_features(warploom PUBLIC cxx_std_20)
 target_include_directories(warploom

@@ -6,3 +6,5 @@ find_program(CMAKE_AR macos-ar)
 find_program(CMAKE_RANLIB macos-ranlib)
 # Only installing would run it.
 set(CMAKE_INSTALL_NAME_TOOL false)
+# Zig's linker takes no list of exports.
+set(WARPLOOM_EXPORT_EVERYTHING ON)

@@ -58,8 +58,8 @@ class Arguments {
                               op.definition().signature);
     }
     for (std::size_t i = 0; i < positional; ++i) given_[i] = arguments[i];
-    for (Py_ssize_t k = 0; keywords != nullptr && k < PyTuple_GET_SIZE(keywords); ++k) {
-      place(PyTuple_GET_ITEM(keywords, k), arguments[positional + k]);
+    for (Py_ssize_t k = 0; keywords != nullptr && k < PyTuple_Size(keywords); ++k) {
+      place(PyTuple_GetItem(keywords, k), arguments[positional + k]);
     }
     for (std::size_t i = positional; i < parameters_.size(); ++i) {
       require<ArgumentTypeError>(given_[i].is_valid() || !parameters_[i].required, "{}: {} is missing from ({})",

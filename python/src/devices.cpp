@@ -5,6 +5,7 @@
 #include "core/require.hpp"
 #include "module.hpp"
 #include "scope.hpp"
+#include "stable_abi.hpp"
 #include "struct_repr.hpp"
 
 namespace warploom::python {
@@ -93,7 +94,7 @@ void def_on_device(nb::module_& module, const char* name, Result (*function)(Opt
 
 Device to_device(nb::handle object) {
   if (nb::isinstance<Device>(object)) return *nb::inst_ptr<Device>(object);
-  const std::string_view kind = Py_TYPE(object.ptr())->tp_name;
+  const std::string kind = name_of_type(object);
   require<ArgumentTypeError>(PyUnicode_Check(object.ptr()) || kind == "torch.device",
                              "device: expected a Device or a name such as \"cuda:0\", not {}", kind);
   return {nb::str(object).c_str()};

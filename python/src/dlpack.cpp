@@ -6,6 +6,7 @@
 #include "foreign.hpp"
 #include "runtime/context.hpp"
 #include "runtime/view.hpp"
+#include "stable_abi.hpp"
 
 namespace warploom::python {
 namespace {
@@ -90,7 +91,7 @@ std::shared_ptr<PyObject> shared_reference(nb::handle object) {
 Array from_dlpack(nb::handle tensor) {
   if (PyCapsule_CheckExact(tensor.ptr())) return consume_capsule(tensor);
   require<ArgumentTypeError>(nb::hasattr(tensor, "__dlpack__"), "from_dlpack: {} has no __dlpack__",
-                             Py_TYPE(tensor.ptr())->tp_name);
+                             name_of_type(tensor));
   if (!is_tensor(tensor)) return consume_capsule(request_capsule(tensor));
   // PyTorch's capsule keeps the tensor, which `tensor.data = other` gives another storage. An alias that only we hold
   // keeps the storage itself, and shares the tensor's version.

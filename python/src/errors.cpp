@@ -68,7 +68,7 @@ void raise_current_exception() noexcept {
                                       std::rethrow_exception(*static_cast<std::exception_ptr*>(exception.data()));
                                     }).release();
   std::exception_ptr exception = std::current_exception();
-  PyObject_CallOneArg(rethrow.ptr(), nb::capsule(&exception).ptr());
+  PyObject_CallFunctionObjArgs(rethrow.ptr(), nb::capsule(&exception).ptr(), nullptr);
 }
 
 void bind_errors(nb::module_& module) {

@@ -1,6 +1,8 @@
 #include "gil.hpp"
 
+#ifdef __linux__
 #include <unwind.h>
+#endif
 
 #include <atomic>
 #include <chrono>
@@ -9,6 +11,8 @@
 #include <thread>
 #include <utility>
 #include <vector>
+
+#include "stable_abi.hpp"
 
 namespace warploom::python {
 namespace {
@@ -123,16 +127,18 @@ bool run_with_gil(std::function<void()> work) {
     waiting_for_gil.push_back(std::move(work));
     return true;
   }
-  if (Py_IsInitialized() == 0 || PyGILState_Check() == 0) return false;
+  if (Py_IsInitialized() == 0 || !holds_gil()) return false;
   work();
   return true;
 }
 
 void watch_forks_and_exit() {
   using namespace nb::literals;
-  nb::module_::import_("os").attr("register_at_fork")("before"_a = nb::cpp_function(close_gate),
-                                                      "after_in_parent"_a = nb::cpp_function(open_gate),
-                                                      "after_in_child"_a = nb::cpp_function(open_gate_in_child));
+  if (const nb::module_ os = nb::module_::import_("os"); nb::hasattr(os, "fork")) {
+    os.attr("register_at_fork")("before"_a = nb::cpp_function(close_gate),
+                                "after_in_parent"_a = nb::cpp_function(open_gate),
+                                "after_in_child"_a = nb::cpp_function(open_gate_in_child));
+  }
   nb::module_::import_("atexit").attr("register")(
       nb::cpp_function([] { exiting_thread = std::this_thread::get_id(); }));
   // This runs once the interpreter has gone, since its own exit handlers may still need other threads.

@@ -8,6 +8,7 @@
 #include "core/require.hpp"
 #include "exchange.hpp"
 #include "foreign.hpp"
+#include "stable_abi.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/manipulation.hpp"
 
@@ -59,7 +60,7 @@ nb::object read_numbers(nb::handle object, std::optional<DType> dtype) {
   const nb::object held = ndarray.attr("dtype");
   const bool numeric = std::strchr("biufc", nb::str(held.attr("kind")).c_str()[0]) != nullptr || if_dtype(held);
   require<ArgumentTypeError>(numeric, "asarray: expected numbers, but NumPy reads this {} as dtype {}",
-                             Py_TYPE(object.ptr())->tp_name, nb::str(held).c_str());
+                             name_of_type(object), nb::str(held).c_str());
   require(nb::cast<int>(ndarray.attr("ndim")) <= max_ndim, "asarray: the data has {} axes; the most is {}",
           nb::cast<int>(ndarray.attr("ndim")), max_ndim);
   require_unmasked(object);
@@ -105,8 +106,8 @@ Array from_host(nb::handle object, const AsArrayOptions& options) {
     return from_pointer(reinterpret_cast<void*>(address), nb::cast<Dims>(ndarray.attr("shape")), dtype, device,
                         {.strides = strides, .deleter = [owner]() mutable { owner.reset(); }, .read_only = read_only});
   }
-  require(options.copy != false, "asarray: this {} cannot be used as {} on {} without a copy",
-          Py_TYPE(object.ptr())->tp_name, dtype, device);
+  require(options.copy != false, "asarray: this {} cannot be used as {} on {} without a copy", name_of_type(object),
+          dtype, device);
   return upload(ndarray, dtype, device);
 }
 
@@ -142,8 +143,9 @@ bool is_array_like(nb::handle object) {
 bool holds_python_numbers(nb::handle object) {
   PyObject* first = object.ptr();
   for (int depth = 0; depth <= max_ndim && (PyList_Check(first) || PyTuple_Check(first)); ++depth) {
-    if (PySequence_Fast_GET_SIZE(first) == 0) return true;
-    first = PySequence_Fast_GET_ITEM(first, 0);
+    const bool is_list = PyList_Check(first);
+    if ((is_list ? PyList_Size(first) : PyTuple_Size(first)) == 0) return true;
+    first = is_list ? PyList_GetItem(first, 0) : PyTuple_GetItem(first, 0);
   }
   return !nb::hasattr(first, "__array__") && !nb::hasattr(first, "__dlpack__") && PyObject_CheckBuffer(first) == 0;
 }
@@ -164,7 +166,7 @@ bool is_double(nb::handle object) {
 }
 
 bool is_numpy_double(nb::handle object) {
-  const std::string_view type = Py_TYPE(object.ptr())->tp_name;
+  const std::string type = name_of_type(object);
   return type == "numpy.float64" || type == "numpy.complex128";
 }
 

@@ -5,6 +5,7 @@
 #include "exchange.hpp"
 #include "ops/common/arrays.hpp"
 #include "runtime/view.hpp"
+#include "stable_abi.hpp"
 #include "warploom/elementwise.hpp"
 #include "warploom/fuse.hpp"
 #include "warploom/manipulation.hpp"
@@ -41,7 +42,7 @@ Array slice(const Array& x, int axis, nb::handle key) {
 Array index_array(nb::handle item, Device device) {
   require<ArgumentTypeError>(is_array_like(item) && !if_scalar(item),
                              "index: expected integers, slices, ..., None or an array of integers, not {}",
-                             Py_TYPE(item.ptr())->tp_name);
+                             name_of_type(item));
   const bool empty_list = PyList_Check(item.ptr()) && nb::len(item) == 0;
   Array indices = asarray(item, {.dtype = empty_list ? std::optional(int64) : std::nullopt, .device = device});
   require<ArgumentTypeError>(is_integer(indices.dtype()) || indices.dtype() == bool_,

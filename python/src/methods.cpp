@@ -3,6 +3,7 @@
 #include "exchange.hpp"
 #include "registry.hpp"
 #include "runtime/view.hpp"
+#include "stable_abi.hpp"
 #include "warploom/creation.hpp"
 #include "warploom/registry.hpp"
 #include "warploom/views.hpp"
@@ -70,7 +71,7 @@ void def_reductions(nb::class_<Array>& array) {
 void bind_methods(nb::module_& module) {
   auto array = nb::borrow<nb::class_<Array>>(nb::type<Array>());
   for (const char* name : {"min", "max", "argmin", "argmax", "any", "all", "abs", "clip", "conj", "squeeze", "fill"}) {
-    array.attr(name) = nb::steal(PyInstanceMethod_New(module.attr(name).ptr()));
+    array.attr(name) = instance_method(module.attr(name));
   }
   def_reductions(array);
   array.def_prop_ro(

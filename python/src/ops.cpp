@@ -106,8 +106,10 @@ void bind_registry(nb::module_& module) {
       .def_prop_ro("result_names", &Op::result_names)
       .def("__repr__", [](const Op& self) { return "<op " + self.name() + "(" + self.definition().signature + ")>"; })
       .def("__call__", [](const Op& self, const nb::args& positional, const nb::kwargs& keywords) {
-        const nb::tuple all(positional + nb::tuple(keywords.values()));
-        return call_op(self, PySequence_Fast_ITEMS(all.ptr()), positional.size(), nb::tuple(keywords.keys()).ptr());
+        std::vector<PyObject*> all;
+        for (const nb::handle value : positional) all.push_back(value.ptr());
+        for (const auto& [name, value] : keywords) all.push_back(value.ptr());
+        return call_op(self, all.data(), positional.size(), nb::tuple(keywords.keys()).ptr());
       });
   bind_specialization(module, op);
   module.def("names", registry::names, "The names of all ops, sorted.");

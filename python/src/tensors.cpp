@@ -85,7 +85,7 @@ TensorReader::TensorReader() : grad_(nb::steal(PyUnicode_InternFromString("grad"
   // A handle points to an at::Tensor. Each Python tensor holds one, which is the word that `_cdata` gives.
   const nb::object sample = torch.attr("Tensor")();
   const std::span words(reinterpret_cast<void* const*>(sample.ptr()),
-                        Py_TYPE(sample.ptr())->tp_basicsize / sizeof(void*));
+                        nb::cast<std::size_t>(sample.type().attr("__basicsize__")) / sizeof(void*));
   const auto found = std::ranges::find(words, PyLong_AsVoidPtr(sample.attr("_cdata").ptr()));
   if (found == words.end()) return;
   handle_word_ = found - words.begin();

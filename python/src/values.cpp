@@ -7,6 +7,7 @@
 
 #include "core/require.hpp"
 #include "module.hpp"
+#include "stable_abi.hpp"
 #include "struct_repr.hpp"
 
 namespace warploom::python {
@@ -35,7 +36,7 @@ std::optional<std::int64_t> if_index(nb::handle object) {
 }
 
 bool is_numpy_number(nb::handle object) {
-  if (std::strncmp(Py_TYPE(object.ptr())->tp_name, "numpy.", 6) != 0) return false;
+  if (!name_of_type(object).starts_with("numpy.")) return false;
   const nb::module_ numpy = nb::module_::import_("numpy");
   return nb::isinstance(object, nb::make_tuple(numpy.attr("number"), numpy.attr("bool_")));
 }
@@ -107,7 +108,7 @@ std::optional<Scalar> if_scalar(nb::handle object) noexcept {
     PyErr_Clear();
     return {};
   }
-  if (PyFloat_Check(number)) return Scalar(PyFloat_AS_DOUBLE(number));
+  if (PyFloat_Check(number)) return Scalar(PyFloat_AsDouble(number));
   if (PyComplex_Check(number)) return Scalar::complex(PyComplex_RealAsDouble(number), PyComplex_ImagAsDouble(number));
   try {
     if (!is_numpy_number(object)) return {};
@@ -172,7 +173,7 @@ nb::object wrap(DType dtype) { return nb::borrow(dtype_objects[static_cast<int>(
 
 nb::object wrap(const Dims& dims) {
   nb::object tuple = nb::steal(PyTuple_New(dims.size()));
-  for (int axis = 0; axis < dims.size(); ++axis) PyTuple_SET_ITEM(tuple.ptr(), axis, PyLong_FromLongLong(dims[axis]));
+  for (int axis = 0; axis < dims.size(); ++axis) PyTuple_SetItem(tuple.ptr(), axis, PyLong_FromLongLong(dims[axis]));
   return tuple;
 }
 

@@ -1,9 +1,9 @@
 """Each way to install, tried from outside the checkout. They reuse the build, or its compiler cache."""
 
+import os
 import re
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,49 @@ def test_add_subdirectory_gives_the_library_alone(tmp_path):
     assert not any(part in commands for part in ("src/cli", "examples/", "_test.cpp", "python/src"))
 
 
+def test_the_library_has_a_versioned_name_and_keeps_its_internals():
+    library = BUILD / "lib/libwarploom.so"
+    assert "[libwarploom.so.0]" in run("readelf", "-d", library).stdout
+    names = run("nm", "-DC", "--defined-only", "-j", library).stdout.splitlines()
+    assert "typeinfo for warploom::InvalidArgument" in names
+    assert [name for name in names if not re.search("warploom|^wl_", name) or name.startswith("std::_")] == []
+    internal = ("backends::cuda", "kernel::sm90", "math", "ops::conv", "print::spirv")
+    assert [name for name in names if name.startswith(tuple(f"warploom::{inner}::" for inner in internal))] == []
+
+
+def test_the_library_exports_every_function_that_a_public_header_names():
+    """Internal namespaces have functions of the same names, so only those outside them count."""
+    objects = list((BUILD / "src").rglob("*.cpp.o"))
+    defined = re.findall(r"^\w+ T (warploom::.*)", run("nm", "-C", "--defined-only", *objects).stdout, re.MULTILINE)
+    exported = set(run("nm", "-DC", "--defined-only", "-j", BUILD / "lib/libwarploom.so").stdout.splitlines())
+    words = set(re.findall(r"\w+", "".join(re.sub("//.*", "", header.read_text()) for header in HEADERS)))
+    words -= {"ops", "lang", "runtime", "print", "math"}
+    public = [name for name in defined if set(re.split(r"[(\[]", name)[0].split("::")) <= words]
+    assert len(public) > 500 and [name for name in public if name not in exported] == []
+
+
+@pytest.mark.parametrize("target", ["aarch64-linux-gnu", "aarch64-macos.13.0", "x86_64-windows-gnu"])
+def test_the_host_folder_compiles_for(target, tmp_path):
+    """`make cross` builds all the rest."""
+    zig = Path(os.environ.get("WARPLOOM_TOOLS", "/"), "zig/ziglang/zig")
+    if not zig.exists():
+        pytest.skip("needs Zig's compiler, from tools/setup")
+    host = ROOT / "src/core/host"
+    sources = sorted([*host.glob("*.cpp"), *host.glob("windows/*.cpp" if "windows" in target else "posix/*.cpp")])
+    (tmp_path / "host.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
+    flags = [
+        "-std=c++20",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-Wno-missing-field-initializers",
+        "-Isrc",
+        "-Iinclude",
+        "-g0",
+    ]
+    run(zig, "c++", "-target", target, *flags, "-c", tmp_path / "host.cpp", "-o", tmp_path / "host.o")
+
+
 def test_public_headers_need_only_each_other_and_the_standard_library():
     includes = {name for header in HEADERS for name in re.findall(r"#include (\S+)", header.read_text())}
     assert [name for name in includes if not re.fullmatch(r'<[a-z_]+>|"warploom/.*"', name)] == []
@@ -59,11 +102,11 @@ def test_each_public_header_compiles_alone(compiler):
 class Venv:
     """An empty Python environment, whose programs run in it and see none of our variables."""
 
-    def __init__(self, folder):
-        run(sys.executable, "-m", "venv", "--without-pip", folder)
+    def __init__(self, folder, python=sys.executable):
+        run(python, "-m", "venv", "--without-pip", folder)
         self.folder = folder
         self.python = folder / "bin/python"
-        self.site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+        self.site = next(folder.glob("lib/python3.*/site-packages"))
 
     def run(self, *command, status=0):
         return run("env", "-i", "WARPLOOM_CACHE_DIR=off", *command, cwd=self.folder, status=status)
@@ -99,6 +142,14 @@ def check_module_and_command(venv):
         assert [path for path in needed if re.search("libwarploom|libfmt|libhwy", path)] == []
 
 
+def check_readme_and_blas(venv):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    assert venv.run("WARPLOOM_DEVICE=cpu", venv.python, "-c", example).stdout.startswith("[0 1 2 3] ")
+    in_python = [venv.python, "-c", "import warploom as wl; x = wl.ones((9, 9), device='cpu'); wl.save('x.npy', x @ x)"]
+    for user in (in_python, [venv.folder / "bin/warploom", "run", "matmul", "x.npy", "x.npy", "--device", "cpu"]):
+        assert any("/scipy_openblas32/lib/libscipy_openblas.so" in path for path in venv.libraries_of(*user))
+
+
 def check_stubs(venv):
     """The program passes, and in strict mode so does each `type: ignore` only if mypy finds that mistake."""
     mypy = [sys.executable, "-m", "mypy", "--strict", f"--cache-dir={BUILD}/mypy-consumer"]
@@ -129,6 +180,20 @@ def test_a_wheel(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("python", ["python3.12", "python3.13"])
+def test_the_manylinux_wheel(python, tmp_path):
+    """Installs what `make wheel` left in dist/, so it needs PyPI."""
+    wheels = list(ROOT.glob("dist/*-abi3-manylinux*.whl"))
+    if not wheels or shutil.which(python) is None:
+        pytest.skip(f"needs `make wheel` and {python}")
+    venv = Venv(tmp_path / "venv", python)
+    pip("--python", venv.python, "install", *wheels)
+    check_module_and_command(venv)
+    check_readme_and_blas(venv)
+    assert not any("libstdc++" in path for path in venv.libraries_of(venv.folder / "bin/warploom", "--version"))
+
+
+@pytest.mark.full
 @pytest.mark.timeout(3600)
 def test_pip_install_from_git_with_the_cuda_extra(tmp_path):
     """Installs the last commit as a user would, so it needs PyPI."""
@@ -138,6 +203,7 @@ def test_pip_install_from_git_with_the_cuda_extra(tmp_path):
     pip("--python", venv.python, "install", "--no-cache-dir", *cached_build(), requirement, **base)
     check_module_and_command(venv)
     check_stubs(venv)
+    check_readme_and_blas(venv)
     assert (venv.site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12").exists()
     # A toolkit for CUDA 13 is newer than the extra's NVRTC, and is taken first.
     assert re.search(r"/nvidia/cuda_nvrtc/lib/|\.so\.13$", venv.nvrtc())

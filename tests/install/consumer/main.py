@@ -26,7 +26,7 @@ def mistakes() -> str:
     wl.softmax(x, dim=0)  # type: ignore[call-arg]
     wl.softmax(x, axis="rows")  # type: ignore[arg-type]
     wl.sofmax(x)  # type: ignore[attr-defined]
-    wl.fft.dct(x)  # type: ignore[attr-defined]
+    wl.fft.rftt(x)  # type: ignore[attr-defined]
     x.cuda()  # type: ignore[attr-defined]
     wl.optim.Adam([x], lr="0.1")  # type: ignore[arg-type]
     return x + 1  # type: ignore[return-value]
