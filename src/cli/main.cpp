@@ -21,6 +21,7 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", WARPLOOM_VERSION);
     app_.require_subcommand(0, 1);
+    app_.allow_windows_style_options(false);  // or a path that starts with / would be one
     app_.footer("Each command has --help, with examples. Exit status: 0, 1 for a failure, 2 for bad usage.");
 
     add("devices", "List the devices, and why a back end is absent", {"devices", "devices --device cuda --json"},
