@@ -22,8 +22,9 @@ const std::vector<std::string> main_ops = {"add",  "gelu",   "sum",        "argm
                                            "gemv", "conv2d", "max_pool2d", "fft.fft", "fft.rfft", "search.knn"};
 
 /// With `main_ops`, one of every family.
-const std::vector<std::string> other_families = {"random.normal", "concat",    "cumsum",     "sort",     "layer_norm",
-                                                 "linalg.solve",  "attention", "optim.Adam", "ode.solve"};
+const std::vector<std::string> other_families = {"random.normal", "concat",     "cumulative_sum",
+                                                 "sort",          "layer_norm", "linalg.solve",
+                                                 "attention",     "optim.Adam", "ode.solve"};
 /// These have kernels of their own for 16 bits, most of them on matrix units.
 const std::vector<std::string> half_ops = {"add", "softmax", "matmul", "conv2d", "attention", "search.knn"};
 
