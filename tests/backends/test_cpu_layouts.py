@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
+from harness import on_cpu
 from harness.programs import run
 from warploom import kernel as k
 
@@ -27,10 +28,6 @@ def matrices(dtype):
     for length in LENGTHS:
         for rows in (3, 40_000 // length + int(rng.integers(1, 9))):
             yield rng, small_integers(rng, (rows, length), dtype)
-
-
-def on_cpu(x):
-    return wl.asarray(x.copy(), device="cpu")
 
 
 def assert_equal(got, want):

@@ -180,6 +180,11 @@ def values(data, dtype="float32", *, layout="contiguous"):
     return Input(np.shape(data), dtype, lambda rng, shape: np.asarray(data), layout)
 
 
+def on_cpu(data, dtype=None):
+    """A row-major copy on `cpu`. By default a NumPy array keeps its dtype, and Python's numbers become float64."""
+    return wl.asarray(np.array(data, dtype or getattr(data, "dtype", np.float64), order="C"), device="cpu")
+
+
 def reseeded(argument, counter=None):
     """An argument, with a different seed for each Input in it."""
     counter = counter or itertools.count()

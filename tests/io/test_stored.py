@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
+from harness import on_cpu
 from harness.optimizers import Reference, assert_follows
 from harness.programs import ROOT
 
@@ -44,19 +45,19 @@ def gradients(step):
     return [weight * step + 1 for weight in WEIGHTS]
 
 
-def on_cpu(values):
-    return [wl.asarray(np.array(x), device="cpu").astype(dtype) for x, dtype in zip(values, DTYPES)]
+def in_their_dtypes(values):
+    return [on_cpu(x).astype(dtype) for x, dtype in zip(values, DTYPES)]
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_checkpoint_resumes(name):
-    params = on_cpu([np.zeros_like(weight) for weight in WEIGHTS])
+    params = in_their_dtypes([np.zeros_like(weight) for weight in WEIGHTS])
     optimizer = getattr(wl.optim, name)([{"params": params[:2]}, {"params": params[2:]}], **OPTIONS[name])
     optimizer.load(STORED / f"{name}.safetensors")
     assert [(group["lr"], group["weight_decay"]) for group in optimizer.param_groups] == [(0.125, DECAY), (0.1, DECAY)]
     assert optimizer.state_dict()["seed"] == SEED
 
-    optimizer.step(on_cpu(gradients(3)))
+    optimizer.step(in_their_dtypes(gradients(3)))
     weights = [*params[:2], optimizer.state_dict()["state"][2]["master_weights"]]
     for i, got in enumerate(weights):
         reference = StoredReference(name, WEIGHTS[i], RATES[i], DECAY, OPTIONS[name].get("momentum", 0))

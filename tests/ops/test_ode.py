@@ -9,6 +9,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import warploom as wl
+from harness import on_cpu
 
 METHODS = ["rk4", "dopri5", "tsit5"]
 ADAPTIVE = METHODS[1:]
@@ -28,10 +29,6 @@ def quadratic(t, y, p):
 
 
 DECAY, DRIFT, BLOW_UP = [0, -1, 0], [1, 0, 0], [0, 0, 1]
-
-
-def on_cpu(x):
-    return wl.asarray(np.array(x, np.float64), device="cpu")
 
 
 def host(solution):

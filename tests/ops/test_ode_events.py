@@ -6,14 +6,11 @@ import pytest
 from warploom.ode import Event
 
 import warploom as wl
+from harness import on_cpu
 
 METHODS = ["rk4", "dopri5", "tsit5", "rodas5", "rosenbrock23"]
 KERNELS = ["dopri5", pytest.param("rk4", marks=pytest.mark.full), pytest.param("rodas5", marks=pytest.mark.full)]
 DONE, NOT_FINITE, STOPPED, CHATTERING = 0, 3, 4, 5
-
-
-def on_cpu(x, dtype=np.float64):
-    return wl.asarray(np.array(x, dtype), device="cpu")
 
 
 def tight(method):

@@ -7,15 +7,12 @@ import numpy as np
 import pytest
 
 import warploom as wl
+from harness import on_cpu
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 METHODS = ["rk4", "dopri5", "tsit5"]
 UNIX = 1.7e9
-
-
-def on_cpu(x, dtype=np.float32):
-    return wl.asarray(np.array(x, dtype), device="cpu")
 
 
 def small(f, y0, span, **options):
@@ -61,7 +58,7 @@ def test_f_sees_the_times_of_a_far_span_or_warns(device, method):
 def test_a_pulse_too_short_for_its_time_warns(method):
     with pytest.warns(UserWarning, match="tstops are too close together for float32"):
         options = {"method": method, "dt": 1e8, "tstops": [UNIX, UNIX + 60]}
-        small(lambda t, y: wl.where((t > UNIX) & (t < UNIX + 60), 1, 0), on_cpu([0]), (0, 2e9), **options)
+        small(lambda t, y: wl.where((t > UNIX) & (t < UNIX + 60), 1, 0), on_cpu([0], np.float32), (0, 2e9), **options)
 
 
 @each_solver
@@ -70,7 +67,7 @@ def test_a_pulse_too_short_for_its_time_warns(method):
 def test_a_stop_at_an_end_of_the_span(solve, method, span):
     low, high = sorted(span)
     options = {"method": method, "dt": 0.5, "tstops": span}
-    solution = solve(lambda t, y: 1.0 * ((t > low) & (t < high)), on_cpu([0]), span, **options)
+    solution = solve(lambda t, y: 1.0 * ((t > low) & (t < high)), on_cpu([0], np.float32), span, **options)
     assert solution.y.item() == pytest.approx(span[1] - span[0], abs=3e-7)
     assert solution.steps.item() == 2
 
@@ -90,5 +87,5 @@ def test_a_tolerance_finer_than_the_dtype_warns_and_does_no_harm(solve, method, 
 @each_solver
 @pytest.mark.parametrize(("rtol", "atol"), [(0, 1e-6), (1e-8, 0), (1e-3, 1e300), (1e300, [1e300])])
 def test_other_tolerances_need_no_warning(solve, rtol, atol):
-    solution = solve(lambda t, y: -y, on_cpu([1]), (0, 1), rtol=rtol, atol=atol)
+    solution = solve(lambda t, y: -y, on_cpu([1], np.float32), (0, 1), rtol=rtol, atol=atol)
     assert solution.status.item() == 0 and solution.y.item() == pytest.approx(math.exp(-1), rel=1e-2)

@@ -3,13 +3,10 @@ import pytest
 from warploom.ode import Event
 
 import warploom as wl
+from harness import on_cpu
 from harness.stiff_problems import PROBLEMS
 
 METHODS = ["rk4", "dopri5", "tsit5", "rodas5", "rosenbrock23"]
-
-
-def on_cpu(x):
-    return wl.asarray(np.array(x, np.float64), device="cpu")
 
 
 def tight(method):

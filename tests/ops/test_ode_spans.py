@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 
 import warploom as wl
+from harness import on_cpu
 
 METHODS = ["rk4", "dopri5", "tsit5", "rodas5", "rosenbrock23"]
 UNIX = 1.7e9
-
-
-def on_cpu(x, dtype=np.float64):
-    return wl.asarray(np.array(x, dtype), device="cpu")
 
 
 @pytest.mark.parametrize("method", METHODS)

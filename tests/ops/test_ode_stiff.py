@@ -6,15 +6,12 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 import warploom as wl
+from harness import on_cpu
 from harness.stiff_problems import PROBLEMS, robertson, van_der_pol
 
 STIFF = ["rodas5", "rosenbrock23"]
 DONE, OUT_OF_STEPS, STEP_TOO_SMALL, NOT_FINITE = range(4)
 ROBERTSON_AT_1E5 = [1.786592e-2, 7.274751e-8, 0.9821340]
-
-
-def on_cpu(x, dtype=np.float64):
-    return wl.asarray(np.array(x, dtype), device="cpu")
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

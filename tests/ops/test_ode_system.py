@@ -3,12 +3,9 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import warploom as wl
+from harness import on_cpu
 
 DONE, OUT_OF_STEPS, STEP_TOO_SMALL, NOT_FINITE = range(4)
-
-
-def on_cpu(x, dtype=np.float64):
-    return wl.asarray(np.array(x, dtype), device="cpu")
 
 
 @pytest.mark.parametrize("method", ["rk4", "dopri5", pytest.param("tsit5", marks=pytest.mark.full)])
