@@ -114,6 +114,7 @@ std::shared_ptr<const Form> trace(Self self, Device device, const std::vector<Ar
       "{}: workgroup_size must be an integer", self.p->name);
   const auto form = std::make_shared<Form>();
   std::vector<std::size_t> memories;
+  const runtime::CheckedKernels checked(self.p->is_checked);
   form->traced = lang::trace_kernel(self.p->name, device.info(), [&] {
     kernel::set_workgroup_size(workgroup_size);
     nb::list arguments;
@@ -153,7 +154,9 @@ std::size_t identify(Self self, const nb::kwargs& constants) {
         "{}: a keyword is a constant of the trace, but {} is a {}; pass arrays by position, and a "
         "list as a tuple",
         self.p->name, nb::str(name).c_str(), nb::inst_name(value).c_str());
-    parts.append(nb::make_tuple(name, value.type(), value));
+    // 0.0 equals -0.0 and (1,) equals (1.0,), but they trace differently.
+    const bool needs_text = nb::isinstance<nb::float_>(value) || nb::isinstance<nb::tuple>(value);
+    parts.append(nb::make_tuple(name, value.type(), value, needs_text ? nb::repr(value) : nb::str("")));
   }
   const nb::object known = self.h.attr("_constants");
   return nb::cast<std::size_t>(known.attr("setdefault")(nb::tuple(parts), nb::len(known) + 1));

@@ -2,7 +2,9 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "core/require.hpp"
 #include "kernel.hpp"
@@ -21,6 +23,45 @@ using lang::Trace;
 /// The `when` that ended last on this thread, unless an `otherwise` has taken it.
 thread_local ir::Id last_when = ir::none;
 
+/// Finds `v = 1` written inside a block for `v.value = 1`, which would hold afterwards whether the block ran or not.
+class VariableNames {
+ public:
+  void open_block() {
+    for (const auto [name, value] : locals()) {
+      if (nb::isinstance<Variable>(value)) names_.emplace_back(nb::str(name).c_str());
+    }
+  }
+
+  void close_block(Location where) {
+    const nb::dict now = locals();
+    for (const std::string& name : std::exchange(names_, {})) {
+      if (outlives_block(now.attr("get")(name))) {
+        fail("{0}: in this block `{1} = ...` only gives the Var's name to something else; write `{1}.value = ...`",
+             Trace::current().place(where), name);
+      }
+    }
+  }
+
+ private:
+  static nb::dict locals() {
+    const nb::handle frame(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+    return nb::dict(frame.attr("f_locals"));
+  }
+
+  /// A value that was made inside the block is refused anyway, if it is used after it.
+  static bool outlives_block(const nb::object& value) {
+    if (!nb::isinstance<Expr>(value)) return if_scalar(value).has_value();
+    try {
+      lang::lower(real(nb::cast<const Expr&>(value)));
+      return true;
+    } catch (const InvalidArgument&) {
+      return false;
+    }
+  }
+
+  std::vector<std::string> names_;
+};
+
 /// A `when`, or without a condition its `otherwise`.
 class Branch {
  public:
@@ -37,6 +78,7 @@ class Branch {
           "condition, or leave a loop with k.break_if",
           trace.place({where.file, nb::cast<int>(jump[1])}), nb::cast<std::string>(jump[0]));
     }
+    names_.open_block();
     if (condition_.defined()) {
       branch_ = {.op = ir::Op::branch, .operands = {lang::lower(cast(condition_, bool_))}, .where = where};
       block_ = branch_.body = trace.open_block("when", where);
@@ -51,12 +93,14 @@ class Branch {
     if (!error_type.is_none()) return;
     Trace::current().close_block(block_);
     Trace::current().append(branch_);
+    names_.close_block(caller());
     last_when = condition_.defined() ? block_ : ir::none;
   }
 
  private:
   Expr condition_;
   ir::Instruction branch_;
+  VariableNames names_;
   ir::Id block_ = ir::none;
 };
 
@@ -66,14 +110,19 @@ class CountedLoop {
   explicit CountedLoop(const kernel::Loop& loop) : loop_(loop) {}
 
   Expr next() {
-    if (!body_) return *body_.emplace(loop_.begin());
+    if (!body_) {
+      names_.open_block();
+      return *body_.emplace(loop_.begin());
+    }
     ++*std::exchange(body_, std::nullopt);
+    names_.close_block(caller());
     throw nb::stop_iteration();
   }
 
  private:
   kernel::Loop loop_;
   std::optional<kernel::Loop::Iterator> body_;
+  VariableNames names_;
 };
 
 /// Likewise, with no counter.
@@ -85,16 +134,19 @@ class WhileLoop {
     Trace& trace = Trace::current();
     const Location where = caller();
     if (block_ == ir::none) {
+      names_.open_block();
       block_ = trace.open_block("loop", where);
       return kernel::break_if(!to_expr("loop_while", condition_()), where);
     }
     trace.close_block(block_);
     trace.append({.op = ir::Op::loop, .body = std::exchange(block_, ir::none), .where = where});
+    names_.close_block(where);
     throw nb::stop_iteration();
   }
 
  private:
   nb::callable condition_;
+  VariableNames names_;
   ir::Id block_ = ir::none;
 };
 
@@ -154,6 +206,11 @@ void bind_kernel_control(nb::module_& kernel) {
   bind_variable(kernel);
   nb::class_<Branch>(kernel, "Branch", "A block that only some threads run.")
       .def("__enter__", &Branch::enter)
+      .def("__bool__",
+           [](const Branch&) -> bool {
+             fail<ArgumentTypeError>("{}: Python's `if` acts while tracing; write `with k.when(condition):`",
+                                     Trace::current().place(caller()));
+           })
       .def("__exit__", &Branch::exit, "error_type"_a.none(), "error"_a);
   bind_loop<CountedLoop>(kernel, "Loop");
   bind_loop<WhileLoop>(kernel, "WhileLoop");

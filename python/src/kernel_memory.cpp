@@ -5,6 +5,8 @@
 #include "core/shape.hpp"
 #include "kernel.hpp"
 #include "lang/trace.hpp"
+#include "runtime/checking.hpp"
+#include "warploom/kernel/workgroup.hpp"
 
 namespace warploom::python {
 namespace {
@@ -26,7 +28,8 @@ Expr coordinate(nb::handle key) {
   const Expr x = to_expr(place(), key);
   require<IndexOutOfRange>(x.literal() == nullptr || x.literal()->real() >= 0,
                            "{}: a kernel's indices do not count from the end; write x[x.size - 1] for x[-1]", place());
-  return x;
+  // A flat index would wrap in a narrow dtype.
+  return is_integer(x.dtype()) && itemsize(x.dtype()) < 4 ? cast(x, int32) : x;
 }
 
 /// One index counts through all the elements, and a tuple has one for each axis.
@@ -35,7 +38,14 @@ kernel::Index index_of(const KernelMemory& self, nb::handle key) {
   require<IndexOutOfRange>(std::cmp_equal(nb::len(key), self.ndim),
                            "{}: the array has {} axes, but there are {} indices", place(), self.ndim, nb::len(key));
   Expr index = self.ndim == 0 ? 0 : coordinate(key[0]);
-  for (int axis = 1; axis < self.ndim; ++axis) index = index * self.length(axis) + coordinate(key[axis]);
+  Expr is_inside = true;
+  for (int axis = 1; axis < self.ndim; ++axis) {
+    const Expr i = coordinate(key[axis]);
+    index = index * self.length(axis) + i;
+    is_inside = is_inside & (i >= 0) & (i < self.length(axis));
+  }
+  if (kernel::target().backend == "cpu" && runtime::CheckedKernels::are_wanted())
+    index = kernel::select(is_inside, index, kernel::constant(runtime::outside_an_axis, int32));
   return {index, caller()};
 }
 
@@ -103,7 +113,14 @@ void bind_kernel_memory(nb::module_& kernel) {
     memory.def(
         name,
         [operation = operation](Self self, const Traced& index, const Traced& value) {
-          return self.memory.atomic(operation, index_of(self, index), value);
+          const Expr x = value;
+          if (is_inexact(x.dtype()) && !is_inexact(self.memory.dtype())) {
+            fail(
+                "{}: an element of {} would drop the fraction of a {}; convert the value with astype, or use float32 "
+                "memory",
+                place(), self.memory.dtype(), x.dtype());
+          }
+          return self.memory.atomic(operation, index_of(self, index), x);
         },
         "index"_a, "value"_a, "Updates an int32 or uint32 element, or adds to a float32. Gives what it was before.");
   }

@@ -34,6 +34,9 @@ nb::object team_reduce(Team team, const Traced& value, const nb::callable& combi
                                   [&](const Exprs& a, const Exprs& b) { return to_exprs(combine(wrap(a), wrap(b))); }));
 }
 
+/// A sum of bools counts them, as `wl.sum` does.
+Expr addend(const Expr& x) { return x.dtype() == bool_ ? cast(x, int32) : x; }
+
 std::pair<Expr, Expr> as_pair(const kernel::Scan& scan) { return {scan.before, scan.total}; }
 
 void bind_threads(nb::module_& module) {
@@ -69,14 +72,15 @@ void bind_collectives(nb::module_& module) {
   module.def("team_reduce", team_reduce, "team"_a, "value"_a, "combine"_a,
              "Combines a value, or a tuple of them, across each team. Every thread of the workgroup must call it.");
   module.def(
-      "team_sum", [](Team team, const Traced& value) { return kernel::team_sum(team, value); }, "team"_a, "value"_a);
+      "team_sum", [](Team team, const Traced& value) { return kernel::team_sum(team, addend(value)); }, "team"_a,
+      "value"_a);
   module.def(
       "workgroup_reduce",
       [](const Traced& value, const nb::callable& combine) {
         return team_reduce({kernel::workgroup_size()}, value, combine);
       },
       "value"_a, "combine"_a, "As `team_reduce`, across the workgroup: `k.workgroup_reduce(x, wl.maximum)`.");
-  module.def("workgroup_sum", taking_traced(kernel::workgroup_sum), "value"_a);
+  module.def("workgroup_sum", [](const Traced& value) { return kernel::workgroup_sum(addend(value)); }, "value"_a);
   module.def(
       "team_exclusive_scan",
       [](int size, const Traced& value, const Traced& identity, const nb::callable& combine) {
@@ -91,8 +95,9 @@ void bind_collectives(nb::module_& module) {
       },
       "value"_a, "identity"_a, "combine"_a, "As `team_exclusive_scan`, across the workgroup.");
   module.def(
-      "workgroup_exclusive_sum", [](const Traced& value) { return as_pair(kernel::workgroup_exclusive_sum(value)); },
-      "value"_a, "(the sum over all earlier threads, the sum over all).");
+      "workgroup_exclusive_sum",
+      [](const Traced& value) { return as_pair(kernel::workgroup_exclusive_sum(addend(value))); }, "value"_a,
+      "(the sum over all earlier threads, the sum over all).");
 }
 
 }  // namespace

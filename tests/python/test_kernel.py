@@ -85,6 +85,55 @@ def test_collectives_and_scans(device):
     assert out.tolist() == [[4] * 8, [10] * 4 + [20] * 4, [0, 3, 3, 4, 4, 9, 9, 9], [9] * 8, [8] * 8]
 
 
+def test_sums_of_bools_count_them(device):
+    @k.kernel(workgroup_size=4)
+    def count(out, x):
+        i, keep = k.local_id(), x[k.local_id()] > 0
+        out[0, i], out[1, i] = k.workgroup_exclusive_sum(keep)
+        out[2, i], out[3, i] = k.workgroup_sum(keep), k.team_sum(k.Team(2), keep)
+
+    out = wl.empty((4, 4), dtype="int32")
+    count.launch(1, out, wl.asarray([1.0, 2, 0, 3]))
+    assert out.tolist() == [[0, 1, 2, 2], [3] * 4, [3] * 4, [2, 2, 1, 1]]
+
+
+def test_narrow_indices_do_not_wrap(device):
+    @k.kernel(workgroup_size=1)
+    def pairs(out, x):
+        table = k.Shared((20, 20))
+        table[0, 0] = table[16 * 20] = 1
+        table[x[0], x[1]] = 5
+        out[0] = table[16 * 20]
+
+    out = wl.empty(1)
+    pairs.launch(1, out, wl.asarray([16, 0], dtype="uint8"))
+    assert out.item() == 5
+
+
+def test_equal_constants_that_trace_differently_are_told_apart():
+    @k.kernel(workgroup_size=1)
+    def fill(out, *, by):
+        out[0] = k.constant(2**30, "int32") * by[0] if isinstance(by, tuple) else by
+
+    out = wl.empty(1, device="cpu")
+    for by, want in [(0.0, "0.0"), (-0.0, "-0.0"), ((4,), "0.0"), ((4.0,), "4294967296.0")]:
+        fill.launch(1, out, by=by)
+        assert str(out.item()) == want
+
+
+def test_a_block_may_reuse_a_variables_name_for_its_own_values():
+    @k.kernel(workgroup_size=1)
+    def halve(out):
+        total = k.Var(3.0)
+        with k.when(out[0] > 0):
+            total = total / 2
+            out[0] = total
+
+    out = wl.ones(1, device="cpu")
+    halve.launch(1, out)
+    assert out.item() == 1.5
+
+
 def test_floats_add_atomically_in_shared_memory_and_arrays(device):
     @k.kernel(workgroup_size=64)
     def tally(sums, earlier, x):
@@ -158,7 +207,7 @@ def test_a_kernel_is_captured_and_tuned(device):
         assert [launch.workgroups for launch in wl.observe_plan(lambda: doubled(x)).launches] == [4]
 
 
-@pytest.mark.parametrize("target", ["cuda", "hip", "opencl", "wgsl", "metal"])
+@pytest.mark.parametrize("target", ["cuda", "hip", "opencl", "wgsl", "metal", "vulkan"])
 def test_source_for_any_target(target):
     source = scale.source(target, "float32", wl.float16, 2.0)
     assert "scale" in source
@@ -216,6 +265,34 @@ def rebinding(x):
     x[0] = total
 
 
+def rebinding_to_a_number(x):
+    found = k.Var(0)
+    with k.when(x[0] > 0):  # here
+        found = 1
+    x[0] = found
+
+
+def rebinding_to_an_earlier_value(x):
+    best, own = k.Var(0), k.local_id()
+    for _ in k.loop(x[0].astype("int32")):  # here
+        best = own
+    x[0] = best
+
+
+def if_when(x):
+    if k.when(x[0] > 0):  # here
+        x[0] = 0
+
+
+def past_an_axis(x):
+    table = k.Shared((300, 2))
+    table[0, k.local_id()] = x[0]  # here
+
+
+def fraction_into_counts(x):
+    k.Shared(1, "int32").atomic_add(0, x[0])  # here
+
+
 def narrowing(x):
     count = k.Var(0)
     count += x[0]  # here
@@ -265,6 +342,11 @@ def out_of_range(x):
         (early_return, "`return` acts while tracing"),
         (python_break, "break_if"),
         (rebinding, "carry it out in a Var"),
+        (rebinding_to_a_number, r"write `found\.value = "),
+        (rebinding_to_an_earlier_value, r"write `best\.value = "),
+        (if_when, r"write `with k\.when"),
+        (past_an_axis, "thread 2 .* out of range for its axis"),
+        (fraction_into_counts, "int32 would drop the fraction of a float32"),
         (narrowing, "int32 Var cannot take a value of float32"),
         (divergent_barrier, "barrier"),
         (lone_otherwise, "must follow its when"),

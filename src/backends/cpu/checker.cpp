@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/require.hpp"
+#include "runtime/checking.hpp"
 
 namespace warploom::backends::cpu {
 namespace {
@@ -16,8 +17,12 @@ std::string_view verb(ir::Op op) {
   return op == ir::Op::store ? "writes" : "atomically updates";
 }
 
+std::string_view name_of(const ir::Memory& memory) {
+  return memory.name.empty() ? std::string_view("memory") : memory.name;
+}
+
 std::string describe(const Site& site, const ir::Memory& memory, std::int64_t index) {
-  const std::string_view name = memory.name.empty() ? std::string_view("memory") : memory.name;
+  const std::string_view name = name_of(memory);
   if (site.count == 1) return fmt::format("{} {}[{}]", verb(site.op), name, index);
   return fmt::format("{} {} elements at {}[{}]", verb(site.op), site.count, name, index);
 }
@@ -78,6 +83,10 @@ void Checker::check_access(const Step& step, const Frame& frame) {
   frame.for_each_active([&](int lane) {
     const std::int64_t index = step.wide ? indices.array<std::int64_t>()[lane] : indices.array<std::int32_t>()[lane];
     if (addresses != nullptr && addresses[lane] != watched.address) aim(watched, addresses[lane], bytes);
+    if (index == runtime::outside_an_axis && index < watched.first) [[unlikely]] {
+      report(site, frame, lane,
+             fmt::format("{} {} with an index out of range for its axis", verb(site.op), name_of(memory)));
+    }
     if (index < watched.first || index > watched.limit - site.count) [[unlikely]] {
       report(site, frame, lane,
              fmt::format("{}, out of range [{}, {})", describe(site, memory, index), watched.first, watched.limit));

@@ -51,7 +51,8 @@ Reductions::~Reductions() { current_reductions = outer_; }
 
 int Reductions::tag(const WrittenAxes& axes) {
   require<Unsupported>(current_reductions != nullptr && current_reductions->trace_ == lang::Trace::current().serial(),
-                       "{}: only a fused function can reduce a traced value, which here stands for one number",
+                       "{}: only a fused function can reduce a traced value, which here stands for one number. A "
+                       "kernel combines its threads' values with workgroup_sum or workgroup_reduce",
                        axes.op);
   std::vector<WrittenAxes>& written = current_reductions->written_;
   const auto same = std::ranges::find_if(written, [&](const WrittenAxes& other) {
