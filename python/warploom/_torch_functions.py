@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.types import Number
 
 from . import _core
@@ -111,11 +112,18 @@ def _backward(ctx: Any, cotangents: list[Tensor | None]) -> tuple[Any, ...]:
 _call.register_autograd(_backward, setup_context=_save)
 
 
+def _refuse_tangents(tensors: Sequence[Tensor]) -> None:
+    """PyTorch would take a custom op's tangent to be zero."""
+    if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+        raise _core.Unsupported("warploom.torch has no forward-mode derivatives; use backward, or wl.fuse(f).jvp")
+
+
 def _apply(key: str, *args: Tensor | Number | None) -> list[Tensor]:
     kinds = "".join(["t" if isinstance(x, Tensor) else "-" if x is None else "n" for x in args])
     tensors = [x for x in args if isinstance(x, Tensor)]
     if not tensors:
         raise _core.ArgumentTypeError("warploom.torch: at least one argument must be a tensor")
+    _refuse_tangents(tensors)
     results: list[Tensor] = _call(key, kinds, tensors, [x for x, kind in zip(args, kinds) if kind == "n"])
     return results
 
@@ -196,6 +204,7 @@ def cross_entropy(
     logits: Tensor, labels: Tensor, reduction: str = "mean", ignore_index: int = -100, axis: int | None = None
 ) -> Tensor:
     """The loss of `warploom.cross_entropy`. Its gradient is found in the same pass, and kept for the backward one."""
+    _refuse_tangents([logits])
     loss: Tensor = _loss(logits, labels, reduction, ignore_index, min(1, logits.ndim - 1) if axis is None else axis)[0]
     return loss
 

@@ -46,10 +46,9 @@ def test_eager_gradients(place):
 
 
 @pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
-def test_compiled_whole_with_sizes_that_change(place, backend):
+def test_compiled_whole_with_sizes_that_change(place):
     torch.compiler.reset()
-    compiled = torch.compile(ours, backend=backend, fullgraph=True, dynamic=True)
+    compiled = torch.compile(ours, fullgraph=True, dynamic=True)
     for rows, columns in [(5, 12), (7, 9)]:
         assert_same_gradients(compiled, place, rows, columns)
 
@@ -73,6 +72,12 @@ def test_a_tensor_that_needs_no_gradient_gets_none():
     x, weight = torch.ones(2, 3), torch.ones(3, requires_grad=True)
     wt.fuse(lambda x, count, w: x * count * w)(x, torch.tensor([1, 2, 3]), weight).sum().backward()
     assert (x.grad, weight.grad.tolist()) == (None, [2, 4, 6])
+
+
+@pytest.mark.parametrize("function", [wt.fuse(wl.exp), lambda x: wt.cross_entropy(x, torch.tensor([0]))])
+def test_forward_mode_is_refused(function):
+    with pytest.raises(wl.Unsupported, match="no forward-mode"):
+        torch.func.jvp(function, (torch.ones(1, 2),), (torch.ones(1, 2),))
 
 
 def test_a_second_derivative_is_refused():
