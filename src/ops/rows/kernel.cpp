@@ -93,7 +93,7 @@ class Rows {
   }
 
   void run_in_registers() {
-    Pieces pieces = tiling_.simd ? lanes(0, spec_.unroll, end_) : units(first_);
+    Pieces pieces = tiling_.simd ? lanes(0, spec_.unroll, walker_.units()) : units(first_);
     if (tiling_.peeled) pieces.push_back(edge());
     for (const auto& [argument, array] : argument_arrays_) {
       if (program_.arguments[argument] == Extent::element) load(pieces, argument);
@@ -228,10 +228,13 @@ class Rows {
 
   void load(Pieces& pieces, int argument) const {
     const int array = argument_arrays_.at(argument);
+    const Buffer& buffer = buffers_[array];
+    const bool is_common = array < 64 && (spec_.common_arrays >> array & 1) != 0;
     for (Piece& piece : pieces) {
       if (piece.arguments.contains(argument)) continue;
-      piece.arguments[argument] = piece.is_edge ? Exprs{buffers_[array].load(walker_.offset_at(array, piece.source))}
-                                                : walker_.load(array, buffers_[array], piece.source);
+      piece.arguments[argument] = is_common       ? Exprs{buffer.load(piece.source)}
+                                  : piece.is_edge ? Exprs{buffer.load(walker_.offset_at(array, piece.source))}
+                                                  : walker_.load(array, buffer, piece.source);
     }
   }
 

@@ -32,6 +32,9 @@ struct RowSpec {
   /// Workgroups that share a line.
   int cluster = 1;
   ProgramKey key{};
+  /// A bit for each of the walk's first arrays that is contiguous and the same for all lines, such as a weight. If the
+  /// kernel says so in its indices, cpu loads it once for all workgroups.
+  std::uint64_t common_arrays = 0;
 
   auto operator<=>(const RowSpec&) const = default;
 };

@@ -103,6 +103,18 @@ bool suits_registers(const Shaped& rows, const DeviceInfo& /*device*/) {
   return columns >= std::min<std::int64_t>(wanted, rows.walk.column_count());
 }
 
+std::uint64_t common_arrays(const Shaped& rows) {
+  if (rows.tiling.by_columns || rows.tiling.reduced_rank > 1) return 0;
+  const auto inputs = std::min<std::size_t>(walked_arguments(*rows.program).size(), 64);
+  std::uint64_t common = 0;
+  for (std::size_t i = 0; i < inputs; ++i) {
+    const Strides& outer = rows.walk.outer.strides[i];
+    if (rows.tiling.operands[i].access == reduce::Access::contiguous && std::ranges::count(outer, 0) == outer.size())
+      common |= std::uint64_t{1} << i;
+  }
+  return common;
+}
+
 void run_in_registers(const Shaped& rows) {
   RowSpec spec = rows.spec(Keep::registers);
   Tiling& tiling = spec.tiling;
@@ -125,6 +137,7 @@ void run_in_registers(const Shaped& rows) {
   if (tiling.by_columns) tiling.width = reduce::fitting_width(rows.walk, tiling, tiling.threads / tiling.height);
   const auto needed = static_cast<int>(ceil_div(rows.units, tiling.height));
   spec.unroll = rows.simd() ? needed : count_class(needed);
+  if (rows.simd() && tiling.height < tiling.threads) spec.common_arrays = common_arrays(rows);
   launch(rows, rows.walk, spec, 1, rows.units);
 }
 
