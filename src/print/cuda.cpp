@@ -78,6 +78,20 @@ std::vector<bool> find_hidden(const ir::Kernel& kernel) {
   return hidden;
 }
 
+/// Those of them that a library routine makes, whose last step may be a product, and what passes them on.
+std::vector<bool> find_hidden_routines(const ir::Kernel& kernel, const std::vector<bool>& hidden) {
+  std::vector<bool> found(kernel.values.size());
+  ir::for_each_instruction(kernel, [&](const ir::Instruction& instruction) {
+    if (instruction.op == Op::intrinsic && static_cast<ir::Intrinsic>(instruction.bits) > ir::Intrinsic::is_nan)
+      found[instruction.results[0]] = hidden[instruction.results[0]];
+    if (instruction.op != Op::opaque && instruction.op != Op::negate && instruction.op != Op::select) return;
+    for (const Id operand : instruction.operands) {
+      if (found[operand]) found[instruction.results[0]] = true;
+    }
+  });
+  return found;
+}
+
 /// NVRTC takes up to a tenth of a second over each sine that it inlines. A kernel with more than these calls them.
 constexpr int most_inlined_routines = 256;
 
@@ -88,7 +102,7 @@ bool is_long_routine(const ir::Instruction& instruction) {
 }  // namespace
 
 CudaPrinter::CudaPrinter(const ir::Kernel& kernel, const DeviceInfo& device)
-    : CPrinter(kernel, device), hidden_(find_hidden(kernel)) {
+    : CPrinter(kernel, device), hidden_(find_hidden(kernel)), hidden_routines_(find_hidden_routines(kernel, hidden_)) {
   ir::for_each_instruction(kernel, [&](const ir::Instruction& each) { long_routines_ += is_long_routine(each); });
 }
 
@@ -279,6 +293,12 @@ Printer::Text CudaPrinter::expression(const ir::Instruction& instruction) {
       // ptxas sees through `opaque`, but never contracts a product that names its rounding.
       if (!is_floating(result) || !hidden_[instruction.results[0]]) break;
       return call(result == float32 ? "__fmul_rn" : "__dmul_rn", instruction);
+    case Op::add:
+    case Op::subtract:
+      // Nor such a sum, which serves where the product is the library's.
+      if (!hidden_routines_[instruction.operands[0]] && !hidden_routines_[instruction.operands[1]]) break;
+      return call(fmt::format("__{}{}_rn", result == float32 ? 'f' : 'd', instruction.op == Op::add ? "add" : "sub"),
+                  instruction);
     case Op::min:
       return call(is_integer(result) ? "min" : "fmin" + suffix, instruction);
     case Op::max:

@@ -44,7 +44,7 @@ class CudaPrinter : public CPrinter {
   /// `inputs` stand for the instruction's first operands.
   void native(const ir::Instruction& instruction, const ir::Snippet& snippet, std::vector<std::string> inputs = {});
 
-  std::vector<bool> hidden_;
+  std::vector<bool> hidden_, hidden_routines_;
   int long_routines_ = 0;
 };
 

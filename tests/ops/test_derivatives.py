@@ -183,6 +183,24 @@ def test_an_extreme_keeps_its_gradient_where_launches_round_differently(device, 
         assert_derivatives(function, arguments)
 
 
+@pytest.mark.parametrize("variant", ["registers", "portable"])
+@pytest.mark.parametrize("step", ["positive", "exp", "gelu"])
+def test_a_tie_stays_one_in_every_launch(device, variant, step):
+    """The product has one use in some launches and two in others, which invites different contractions."""
+    x = np.repeat(np.random.default_rng(0).normal(size=(100, 1)), 8, axis=1).astype(np.float32)
+
+    def function(xp, x, w):
+        product = getattr(xp, step)(x * w)
+        return xp.max(product + w, axis=1, keepdims=True) * product
+
+    with wl.forced_plan({"fuse": variant}):
+        assert_derivatives(function, [x, np.full(8, 0.7, np.float32)])
+
+
+def test_a_maximum_of_nan_passes_its_gradient_to_the_nan(device):
+    assert wl.fuse(wl.max).vjp(1, wl.asarray([1, wl.nan, 2]))[0].tolist() == [0, 1, 0]
+
+
 def test_arguments_beside_dropped_axes(device):
     x, target = np.random.default_rng(0).normal(size=(2, 4, 4)).astype(np.float32)
     assert_derivatives(lambda xp, x, t: (xp.logsumexp(x, axis=-1) - t) ** 2, [x, target[0]])

@@ -1,13 +1,18 @@
 import functools
 import gc
 import math
+import resource
+import time
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import warploom as wl
 from harness import skip_unless
+from harness.devices import missing_compiler
+from harness.programs import call_apart
 
 
 def test_a_function_is_traced_once_a_signature(device):
@@ -167,6 +172,44 @@ def test_ten_thousand_operations_are_traced_into_one_copy():
     x = wl.empty((1000,), device=wl.offline_device("cuda"))
     assert wl.observe_plan(lambda: halving(x)).launches[0].source.count("0.5f") == 5000
     assert wl.observe_plan(lambda: chain(wl.sin, 5000)(x)).launches[0].source.count(" sinf(") == 1
+
+
+def compile_long_functions(place):
+    """Within 1 GiB and 30 s of the processor's time, beyond what starting the device took."""
+    device = wl.offline_device(place) if place == "cuda:sm_90a" else wl.Device(place)
+
+    def build(call):
+        for launch in wl.observe_plan(call).launches:
+            if place == "cuda:sm_90a":
+                wl.compile_offline(device, launch.source)
+
+    def normed(x, count=5000, passes=1):
+        for _ in range(passes):
+            y = functools.reduce(lambda y, _: y * 0.5 + x, range(count), x)
+            x = y - wl.mean(y, axis=-1, keepdims=True)
+        return x
+
+    x = wl.ones((3, 700), device=device)
+    build(lambda: x + 1)
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + (1 << 30), -1))
+    resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + 30, -1))
+    build(lambda: wl.fuse(normed)(x))
+    if place == "cpu":
+        cotangent = np.arange(2100, dtype=np.float32).reshape(3, 700)
+        np.testing.assert_allclose(wl.fuse(normed).vjp(cotangent, x)[0], 2 * (cotangent % 700) - 699, atol=1e-3)
+        return
+    with pytest.raises(wl.Unsupported, match="the limit for vjp is 2048"):
+        wl.fuse(normed).vjp(1, x)
+    with pytest.raises(wl.Unsupported, match=r"41 passes over a row come to \d+ operations"):
+        wl.fuse(lambda x: normed(x, 125, 40))(x)
+
+
+@pytest.mark.parametrize("place", ["cpu", "cuda:sm_90a"])
+def test_ten_thousand_operations_are_compiled_or_refused_under_caps(place):
+    if place != "cpu" and missing_compiler(place):
+        pytest.skip(missing_compiler(place))
+    call_apart(compile_long_functions, place)
 
 
 def test_a_function_too_long_to_compile_is_refused():

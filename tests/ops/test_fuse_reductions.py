@@ -79,6 +79,41 @@ def test_what_is_not_one_set_of_lines_is_refused(device, function, message):
         wl.fuse(function)(wl.ones((4, 4)), wl.ones((4,)))
 
 
+def test_uint64_keeps_its_order_and_size(device):
+    def function(x):
+        return x.max(), x.min(), x.argmax(), x.argmin(), x.sum(), wl.prod(x), x.mean(), x.var()
+
+    results = wl.fuse(function)(wl.asarray([3, 2**63 + 2, 1, 2], dtype="uint64"))
+    assert [y.item() for y in results] == [2**63 + 2, 1, 1, 2, 2**63 + 8, 12, 2.0**61, pytest.approx(3 * 2.0**122)]
+
+
+@pytest.mark.parametrize("variant", ["registers", "portable"])
+def test_a_computed_value_equals_its_own_maximum(device, variant):
+    def function(x, w):
+        y = x * w + w
+        return y == wl.max(y, axis=1, keepdims=True), x * w
+
+    with wl.forced_plan({"fuse": variant}):
+        is_greatest, _ = wl.fuse(function)(normal((200, 9)).on(device), normal((9,), seed=1).on(device))
+    assert is_greatest.sum(axis=1).tolist() == [1] * 200
+
+
+def test_a_huge_product_cancels_against_its_own_maximum(device):
+    x = wl.broadcast_to(normal((50, 1), std=1e12).on(device), (50, 4))
+    assert wl.fuse(lambda x: wl.softmax(x * 0.3))(x).tolist() == [[0.25] * 4] * 50
+    assert wl.fuse(lambda x: wl.logsumexp(x * 0.3, axis=1))(x).tolist() == (x[:, 0] * 0.3).tolist()
+
+
+def test_cuda_names_the_roundings_before_a_maximum():
+    def function(x, w):
+        y = wl.exp(x * w) + w
+        return y == wl.max(y)
+
+    x = wl.empty(8, device=wl.offline_device("cuda"))
+    (launch,) = wl.observe_plan(lambda: wl.fuse(function)(x, x)).launches
+    assert launch.source.count("__fmul_rn") == launch.source.count("__fadd_rn") == launch.source.count("expf(") > 0
+
+
 def test_an_extreme_of_nothing_is_refused(device):
     with pytest.raises(wl.InvalidArgument, match="max needs at least one element"):
         wl.fuse(lambda x: x.max(axis=1) + 1)(wl.ones((2, 0)))

@@ -46,12 +46,9 @@ Expr of_extreme(const At& at, const Expr& loses) { return select(loses, 0, selec
 Expr of_greater(const At& at) { return of_extreme(at, at.own() < at.other()); }
 Expr of_lesser(const At& at) { return of_extreme(at, at.own() > at.other()); }
 
-/// Another launch may work x out again and round it otherwise, so the first extreme is also known by its position.
-Expr of_line_extreme(const At& at, std::string_view find_first) {
-  const Exprs marked{reduce_line(find_first, at.x, {int64})[0], constant(1, int32)};
-  const Expr is_first =
-      lang::call({.name = "only_at", .scope = lang::Primitive::Scope::element, .results = {int32}}, marked)[0];
-  const Expr shares = (at.x == at.y) | (is_first != 0);
+/// The row engine rounds x alike wherever it works it out, so at least one element has a share.
+Expr of_line_extreme(const At& at) {
+  const Expr shares = (at.x == at.y) | isnan(at.x);
   return select(shares, at.over(line_sum(cast(shares, at.y.dtype()))), 0);
 }
 
@@ -190,8 +187,8 @@ constexpr std::pair<std::string_view, Rule> rules[] = {
     {"astype", [](const At& at) { return at.t; }},
 
     {"line_sum", [](const At& at) { return at.t; }},
-    {"line_max", [](const At& at) { return of_line_extreme(at, "argmax"); }},
-    {"line_min", [](const At& at) { return of_line_extreme(at, "argmin"); }},
+    {"line_max", of_line_extreme},
+    {"line_min", of_line_extreme},
     {"line_prod", of_line_product},
     {"line_norm", of_length},
     // The sum of exp(x - reference). Whatever is made of both does not depend on the reference, so that is held fixed.

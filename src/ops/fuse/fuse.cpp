@@ -50,37 +50,6 @@ Signature signature_of(Device device, std::span<const Operand> operands) {
   return signature;
 }
 
-/// A driver's compiler needs minutes and gigabytes for a much longer function. The interpreter is quicker.
-void require_compilable(const lang::Outline& outline, const DeviceInfo& device) {
-  std::map<std::string_view, std::size_t> sizes;
-  std::size_t size = outline.code.values.size();
-  ir::for_each_instruction(outline.code, [&](const ir::Instruction& instruction) {
-    const lang::Primitive* called = outline.called(instruction);
-    if (called == nullptr || !called->definition) return;
-    std::size_t& known = sizes[outline.code.snippets[instruction.target].text];
-    if (known == 0) {
-      std::vector<kernel::ValueType> types;
-      for (const DType dtype : called->operands) types.push_back({dtype});
-      const ir::Kernel code =
-          lang::trace_outline(outline.code.name, device, types, called->definition, lang::Calls::expanded).code;
-      known = code.values.size();
-      // OpenCL's compilers inline these long routines every time. CUDA and HIP, which have pointers, call them.
-      ir::for_each_instruction(code, [&](const ir::Instruction& each) {
-        using enum ir::Intrinsic;
-        const auto function = static_cast<ir::Intrinsic>(each.bits);
-        const bool is_long = each.op == ir::Op::intrinsic && (function == sin || function == cos || function == pow);
-        known += is_long && !device.capabilities.pointers ? 200 : 0;
-      });
-    }
-    size += known;
-  });
-  const std::size_t limit = device.capabilities.host_memory ? 1 << 18 : 1 << 15;
-  require<Unsupported>(size <= limit,
-                       "{}: the function comes to {} instructions, and on {} the limit is {}; split it, or write its "
-                       "Python loop as a loop of warploom.kernel",
-                       outline.code.name, size, device.name, limit);
-}
-
 Trace trace(const std::string& name, const FusedTraces::Definition& definition, Device device,
             std::span<const Operand> operands, bool any_double = false) {
   const std::vector<kernel::ValueType> types = ops::operand_types(device, operands, any_double);
@@ -96,12 +65,15 @@ Trace trace(const std::string& name, const FusedTraces::Definition& definition, 
             "{}: a fused function returns at least one element, or one reduction and nothing else", name);
     if (reductions.written().empty()) traced.reduced = returned.reduction;
     if (returned.reduction) returned.elements = {traced.reduced ? traced.reduced->element : *returned.reduction};
+    // Contracted with the subtraction of its own maximum, a large product would leave an error that overflows exp.
+    if (traced.reduced && traced.reduced->op == "logsumexp" && is_floating(returned.elements[0].dtype()))
+      returned.elements[0] = kernel::opaque(returned.elements[0]);
     traced.limits = limits.found();
     written = reductions.written();
     uses_double = std::ranges::count(lang::Trace::current().kernel().values, float64) > 0;
     return returned.elements;
   });
-  require_compilable(outline, device.info());
+  ops::fuse::require_compilable(outline, device.info());
   // If the function widens its arrays, its numbers must not have been rounded on the way in.
   if (uses_double && types != ops::operand_types(device, operands, true))
     return trace(name, definition, device, operands, true);

@@ -36,6 +36,36 @@ Exprs as_results(Exprs changes, std::span<const ValueType> types) {
 
 }  // namespace
 
+void require_compilable(const lang::Outline& outline, const DeviceInfo& device) {
+  std::map<std::string_view, std::size_t> sizes;
+  std::size_t size = outline.code.values.size();
+  ir::for_each_instruction(outline.code, [&](const ir::Instruction& instruction) {
+    const lang::Primitive* called = outline.called(instruction);
+    if (called == nullptr || !called->definition) return;
+    std::size_t& known = sizes[outline.code.snippets[instruction.target].text];
+    if (known == 0) {
+      std::vector<kernel::ValueType> types;
+      for (const DType dtype : called->operands) types.push_back({dtype});
+      const ir::Kernel code =
+          lang::trace_outline(outline.code.name, device, types, called->definition, lang::Calls::expanded).code;
+      known = code.values.size();
+      // OpenCL's compilers inline these long routines every time. CUDA and HIP, which have pointers, call them.
+      ir::for_each_instruction(code, [&](const ir::Instruction& each) {
+        using enum ir::Intrinsic;
+        const auto function = static_cast<ir::Intrinsic>(each.bits);
+        const bool is_long = each.op == ir::Op::intrinsic && (function == sin || function == cos || function == pow);
+        known += is_long && !device.capabilities.pointers ? 200 : 0;
+      });
+    }
+    size += known;
+  });
+  const std::size_t limit = rows::instruction_limit(device);
+  require<Unsupported>(size <= limit,
+                       "{}: the function comes to {} instructions, and on {} the limit is {}; split it, or write its "
+                       "Python loop as a loop of warploom.kernel",
+                       outline.code.name, size, device.name, limit);
+}
+
 FusedRows::FusedRows(Device device, lang::Outline outline, const std::vector<WrittenAxes>& written,
                      bool over_everything)
     : device_(device), shapes_(outline, written, over_everything), function_(device, std::move(outline)) {}
@@ -74,6 +104,11 @@ const rows::RowFunction& FusedRows::derivative(const Form& form) const {
   if (const auto found = derivatives_.find(form); found != derivatives_.end()) return found->second;
   const lang::Outline& f = function_.outline();
   const std::size_t count = f.argument_types.size();
+  // Every value waits for its cotangent, and NVRTC's time grows with the square of their number: 2 s for 2,048.
+  const std::size_t limit = rows::instruction_limit(device_.info()) / 16;
+  require<Unsupported>(!form.is_reverse || f.code.values.size() <= limit,
+                       "{}: the function has {} operations, and on {} the limit for vjp is {}; split it", name(),
+                       f.code.values.size(), device_.info().name, limit);
   const auto definition = [&](std::span<const Expr> x) {
     Exprs changes(form.is_reverse ? f.result_types.size() : count);
     for (std::size_t i = 0; i < form.changed.size(); ++i) changes[form.changed[i]] = x[count + i];
@@ -85,8 +120,9 @@ const rows::RowFunction& FusedRows::derivative(const Form& form) const {
     }
     return as_results(kernel::vjp(f, x.first(count), changes, per_line), f.argument_types);
   };
-  return derivatives_.try_emplace(form, device_, lang::trace_outline(name(), device_.info(), form.types, definition))
-      .first->second;
+  lang::Outline outline = lang::trace_outline(name(), device_.info(), form.types, definition);
+  require_compilable(outline, device_.info());
+  return derivatives_.try_emplace(form, device_, std::move(outline)).first->second;
 }
 
 std::vector<ValueType> FusedRows::types_of(const Arrangement& call) const {

@@ -9,6 +9,9 @@
 
 namespace warploom::ops::fuse {
 
+/// Refuses a function of more than `rows::instruction_limit`, once exp and its like are written out.
+void require_compilable(const lang::Outline& outline, const DeviceInfo& device);
+
 /// A fused function on the row engine: one that uses its reductions' results, or any whose derivatives are wanted.
 class FusedRows {
  public:

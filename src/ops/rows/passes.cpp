@@ -8,8 +8,6 @@
 #include "ops/reduce/engine.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
-#include "warploom/creation.hpp"
-#include "warploom/views.hpp"
 
 namespace warploom::ops::rows {
 
@@ -27,11 +25,9 @@ std::vector<Operand> Passes::operands_of(const Slice& slice) {
   std::vector<Operand> operands;
   for (const int argument : slice.phase.arguments) operands.push_back(call_.operands[argument]);
   for (const int position : slice.phase.fields) operands.emplace_back(field(position));
-  Shape line = call_.shape;
-  for (int axis = 0; axis < line.size(); ++axis) line[axis] = call_.axes[axis] ? line[axis] : 1;
-  const std::int64_t length = element_count(call_.op, line);
+  std::int64_t length = 1;
+  for (int axis = 0; axis < call_.shape.size(); ++axis) length *= call_.axes[axis] ? call_.shape[axis] : 1;
   operands.emplace_back(length);
-  if (slice.phase.uses_position) operands.emplace_back(reshape(arange(0, length, 1, {int64, device_}), line));
   return operands;
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/require.hpp"
+#include "warploom/kernel/workgroup.hpp"
 
 namespace warploom::ops::rows {
 namespace {
@@ -26,6 +27,32 @@ void add_once(std::vector<int>& sorted, int value) {
   if (place == sorted.end() || *place != value) sorted.insert(place, value);
 }
 
+/// Keeps compilers from contracting or reassociating the copy of an instruction with what uses it.
+void pin(const ir::Instruction& instruction, lang::Inliner& values) {
+  using enum ir::Op;
+  const bool contracts = instruction.op == multiply || instruction.op == divide || instruction.op == intrinsic;
+  if (!contracts && instruction.op != add && instruction.op != subtract && instruction.op != fma) return;
+  const Expr x = values.value(instruction.results[0]);
+  if (is_floating(x.dtype()))
+    values.set(instruction.results, Exprs{contracts ? kernel::opaque(x) : reduce::in_order(x)});
+}
+
+/// The same function, with each of its instructions pinned.
+lang::Primitive pinned(const lang::Primitive& plain) {
+  lang::Primitive primitive = plain;
+  primitive.name.insert(0, "pinned ");
+  primitive.definition = [plain](std::span<const Expr> operands) {
+    std::vector<kernel::ValueType> types;
+    for (const DType dtype : plain.operands) types.push_back({dtype});
+    const lang::Outline body =
+        lang::trace_outline(plain.name, kernel::target(), types, plain.definition, lang::Calls::expanded);
+    lang::Inliner values(body, operands);
+    values.copy_all([&](const ir::Instruction& instruction) { pin(instruction, values); });
+    return values.results();
+  };
+  return primitive;
+}
+
 }  // namespace
 
 Program::Program(const DeviceInfo& target, std::shared_ptr<const lang::Outline> traced,
@@ -44,13 +71,16 @@ Program::Program(const DeviceInfo& target, std::shared_ptr<const lang::Outline> 
     if (results[i] != Extent::skipped) wanted.push_back(i);
   }
   find_stages(parts_of(wanted));
+  find_pinned();
   elements = phase_of(parts_of(results_of(Extent::element)));
   lines = phase_of(parts_of(results_of(Extent::line)));
   ensure(lines.element_code.empty(), "a result for each line is the same all along it");
   saved_fields = phase_of(parts_of(results_of(Extent::summed))).fields;
 
   std::vector<bool> is_read(arguments.size());
+  std::size_t operations = 0;
   const auto count = [&](const Phase& phase) {
+    operations += phase.element_code.size();
     for (const int argument : phase.arguments) {
       is_reread[argument] = is_read[argument];
       is_read[argument] = true;
@@ -58,11 +88,14 @@ Program::Program(const DeviceInfo& target, std::shared_ptr<const lang::Outline> 
     for (const ir::Instruction* instruction : phase.element_code) {
       const lang::Primitive* primitive = outline->called(*instruction);
       cost += primitive != nullptr && primitive->definition ? call_cost : 1;
+      uses_positions |= primitive != nullptr && !primitive->definition;
     }
-    uses_positions |= phase.uses_position;
   };
   for (const Stage& stage : stages) count(stage.phase);
   count(elements);
+  require<Unsupported>(operations <= 2 * instruction_limit(device),
+                       "{}: its {} passes over a row come to {} operations, and on {} the limit is {}; split it",
+                       outline->code.name, stages.size() + 1, operations, device.name, 2 * instruction_limit(device));
 }
 
 void Program::find_stages(const std::vector<Id>& wanted) {
@@ -93,6 +126,20 @@ void Program::find_stages(const std::vector<Id>& wanted) {
   }
 }
 
+void Program::find_pinned() {
+  std::vector<Id> compared;
+  for (const Stage& stage : stages) {
+    for (const auto& [kind, dtype, call] : stage.statistics) {
+      if (kind == Kind::max || kind == Kind::min || kind == Kind::logsumexp) compared.push_back(call->operands[0]);
+    }
+  }
+  is_pinned_.resize(outline->code.values.size());
+  visit_needed(*outline, compared, [&](const ir::Instruction& instruction) {
+    is_pinned_[instruction.results[0]] = true;
+    return !reducer_of(*outline, instruction);
+  });
+}
+
 Phase Program::phase_of(const std::vector<Id>& wanted) const {
   Phase phase;
   visit_needed(*outline, wanted, [&](const ir::Instruction& instruction) {
@@ -101,8 +148,6 @@ Phase Program::phase_of(const std::vector<Id>& wanted) const {
         add_once(phase.fields, static_cast<int>(std::ranges::find(fields, result) - fields.begin()));
       return false;
     }
-    const lang::Primitive* primitive = outline->called(instruction);
-    phase.uses_position |= primitive != nullptr && primitive->scope == lang::Primitive::Scope::element;
     if (instruction.op == ir::Op::parameter) add_once(phase.arguments, outline->argument_of(instruction));
     (per_line_[instruction.results[0]] ? phase.line_code : phase.element_code).push_back(&instruction);
     return true;
@@ -130,10 +175,15 @@ void Program::run(std::span<const ir::Instruction* const> code, lang::Inliner& v
   for (const ir::Instruction* instruction : code) {
     if (values.knows(instruction->results[0])) continue;
     const lang::Primitive* primitive = outline->called(*instruction);
-    if (primitive == nullptr || primitive->definition) {
-      values.copy(*instruction);
-    } else {
+    const bool is_pinned = is_pinned_[instruction->results[0]];
+    if (primitive != nullptr && !primitive->definition) {
       values.set(instruction->results, Exprs{provide(*primitive, values.values(instruction->operands))});
+    } else if (primitive != nullptr && is_pinned) {
+      const Exprs operands = lang::join_parts(values.values(instruction->operands), primitive->operands);
+      values.set(instruction->results, lang::call(pinned(*primitive), operands));
+    } else {
+      values.copy(*instruction);
+      if (is_pinned) pin(*instruction, values);
     }
   }
 }
@@ -161,20 +211,18 @@ const Slice& Program::slice_of(const std::vector<Id>& wanted,
   for (const int argument : phase.arguments) types.push_back(outline->argument_types[argument]);
   for (const int field : phase.fields) types.push_back({outline->code.values[fields[field]]});
   types.push_back({int64, Firmness::number});
-  if (phase.uses_position) types.push_back({int64});
 
   const kernel::Function function(device, types, [&](std::span<const Expr> given) {
     lang::Inliner values(*outline, Exprs(arguments.size()));
     auto next = given.begin();
     for (const int argument : phase.arguments) values.set_argument(argument, *next++);
     for (const int field : phase.fields) values.set({&fields[field], 1}, {next++, 1});
-    const Provider provide = [&](const lang::Primitive& primitive, const Exprs& operands) {
-      if (primitive.name == "length") return next[0];
-      ensure(primitive.name == "only_at", "only the row kernel reads an element by its position");
-      return kernel::select(next[1] == operands[0], operands[1], 0);
+    const Provider length = [&](const lang::Primitive& primitive, const Exprs&) {
+      ensure(primitive.name == "length", "only the row kernel knows positions");
+      return *next;
     };
-    run(phase.line_code, values, provide);
-    run(phase.element_code, values, provide);
+    run(phase.line_code, values, length);
+    run(phase.element_code, values, length);
     return read(values);
   });
   return slices_.try_emplace(wanted, Slice{phase, function}).first->second;

@@ -36,7 +36,6 @@ struct Phase {
   std::vector<int> arguments;
   /// Positions in the program's `fields`.
   std::vector<int> fields;
-  bool uses_position = false;
 };
 
 /// Statistics that do not wait for each other, and so share one pass over the line and one collective.
@@ -46,7 +45,7 @@ struct Stage {
 };
 
 /// A phase as a function for the elementwise and reduction engines. It takes the phase's arguments, then its fields,
-/// then the line's length and, if the phase uses that, the element's position.
+/// then the line's length.
 struct Slice {
   Phase phase;
   kernel::Function function;
@@ -59,7 +58,8 @@ struct Program {
 
   /// Works out a primitive that has no definition, from its operands.
   using Provider = std::function<Expr(const lang::Primitive&, const kernel::Exprs&)>;
-  /// Copies those of the instructions whose results are not known yet.
+  /// Copies those of the instructions whose results are not known yet. What leads to a maximum, a minimum or a
+  /// logsumexp gets the same bits in every copy and kernel, since it will be compared with that result.
   void run(std::span<const ir::Instruction* const> code, lang::Inliner& values, const Provider& provide) const;
 
   std::vector<int> results_of(Extent extent) const;
@@ -85,12 +85,14 @@ struct Program {
 
  private:
   void find_stages(const std::vector<ir::Id>& wanted);
+  void find_pinned();
   Phase phase_of(const std::vector<ir::Id>& wanted) const;
   std::vector<ir::Id> parts_of(const std::vector<int>& chosen) const;
   const Slice& slice_of(const std::vector<ir::Id>& wanted,
                         const std::function<kernel::Exprs(const lang::Inliner&)>& read) const;
 
-  std::vector<bool> per_line_;
+  /// For each value.
+  std::vector<bool> per_line_, is_pinned_;
   mutable std::mutex mutex_;
   mutable std::map<std::vector<ir::Id>, Slice> slices_;
 };

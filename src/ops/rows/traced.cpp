@@ -20,6 +20,12 @@ Expr as_inexact(const Expr& x) { return cast(x, reduce::inexact_dtype(x.dtype())
 
 Expr primitive(Kind kind, const Expr& x, int tag) {
   const bool is_position = kind == Kind::argmin || kind == Kind::argmax;
+  if (x.dtype() == uint64) {
+    // An outline has no uint64. With the top bit flipped, they are in order as int64.
+    constexpr std::int64_t top_bit = std::numeric_limits<std::int64_t>::min();
+    const Expr found = primitive(kind, cast(x, int64) ^ top_bit, tag);
+    return is_position ? found : cast(found ^ top_bit, uint64);
+  }
   const Expr value = x.dtype() == bool_ ? cast(x, int32) : widen(x);
   return reduce_line(reduce::reducer(kind).name, value, {is_position ? int64 : value.dtype()}, tag)[0];
 }
@@ -31,7 +37,7 @@ Expr total(const Expr& x, int tag) {
 
 Expr average(const Expr& x, int tag) {
   // Narrower integers add up exactly.
-  const Expr sum = as_inexact(total(x.dtype() == int64 ? as_inexact(x) : x, tag));
+  const Expr sum = as_inexact(total(x.dtype() == int64 || x.dtype() == uint64 ? as_inexact(x) : x, tag));
   return sum / line_length(real_dtype(sum.dtype()));
 }
 

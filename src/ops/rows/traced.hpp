@@ -6,6 +6,11 @@
 // What a function for the row engine can ask about its element's line. A `tag` becomes the call's `variant`.
 namespace warploom::ops::rows {
 
+/// A driver's compiler needs minutes and gigabytes for a much longer function. The interpreter is quicker.
+inline std::size_t instruction_limit(const DeviceInfo& device) {
+  return device.capabilities.host_memory ? 1 << 18 : 1 << 15;
+}
+
 /// The number of elements, in a compute dtype.
 Expr line_length(DType dtype);
 
@@ -23,7 +28,7 @@ struct Distribution {
   Expr reference, total;
 };
 
-/// For these two, `position` is one int64 for the line, and within it. Only the row kernel can run the second.
+/// These two only make results, never what a reduction takes. `position` is one int64 for the line, and within it.
 /// `value` at that position, and zero elsewhere.
 Expr only_at(const Expr& position, const Expr& value);
 /// The element at that position of the function's `argument`, which has this dtype.
