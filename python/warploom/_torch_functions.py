@@ -114,7 +114,7 @@ _call.register_autograd(_backward, setup_context=_save)
 
 def _refuse_tangents(tensors: Sequence[Tensor]) -> None:
     """PyTorch would take a custom op's tangent to be zero."""
-    if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+    if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):  # type: ignore[no-untyped-call]
         raise _core.Unsupported("warploom.torch has no forward-mode derivatives; use backward, or wl.fuse(f).jvp")
 
 
