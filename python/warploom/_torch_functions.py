@@ -294,5 +294,6 @@ def attention(
     lengths: Tensor | None = None,
 ) -> Tensor:
     """`warploom.attention`, on [batch, heads, tokens, size]."""
+    _refuse_tangents([q, k, v])
     out: Tensor = _attend(q, k, v, mask, lengths, causal, scale, window)[0]
     return out

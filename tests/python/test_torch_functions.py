@@ -74,7 +74,10 @@ def test_a_tensor_that_needs_no_gradient_gets_none():
     assert (x.grad, weight.grad.tolist()) == (None, [2, 4, 6])
 
 
-@pytest.mark.parametrize("function", [wt.fuse(wl.exp), lambda x: wt.cross_entropy(x, torch.tensor([0]))])
+@pytest.mark.parametrize(
+    "function",
+    [wt.fuse(wl.exp), lambda x: wt.cross_entropy(x, torch.tensor([0])), lambda x: wt.attention(*[x[None, None]] * 3)],
+)
 def test_forward_mode_is_refused(function):
     with pytest.raises(wl.Unsupported, match="no forward-mode"):
         torch.func.jvp(function, (torch.ones(1, 2),), (torch.ones(1, 2),))
