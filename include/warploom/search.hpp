@@ -26,8 +26,9 @@ Topk topk(const Array& x, std::int64_t k, const TopkOptions& options = {});
 }  // namespace warploom
 
 // Exact nearest neighbours. A base is [N, D], and queries are [Q, D] or [D]; each is float16, bfloat16, float32,
-// float64, int8 or uint8. The metrics are "l2", "sqeuclidean" and "hamming" (smallest first), and "dot" and "cosine"
-// (largest first). "hamming" takes bits that are packed in uint8. Scores are float32, or float64 if either side is.
+// float64, float8, int8 or uint8. The metrics are "l2", "sqeuclidean" and "hamming" (smallest first), and "dot" and
+// "cosine" (largest first). "hamming" takes bits that are packed in uint8. Scores are float32, or float64 if either
+// side is.
 namespace warploom::search {
 
 struct Neighbors {

@@ -16,7 +16,7 @@ void warm(const std::function<void()>& calls);
 /// Writes the disk cache's kernels and tuned plans to one file, and returns how many entries that is.
 std::int64_t export_cache(const std::string& path);
 /// Adds such a file's entries to the disk cache, and returns how many were new. Throws FileError, and adds nothing, if
-/// the file is damaged. Kernels are programs: import only what you trust.
+/// a kernel is damaged. Kernels are programs: import only what you trust.
 std::int64_t import_cache(const std::string& path);
 
 }  // namespace warploom::added

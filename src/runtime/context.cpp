@@ -136,13 +136,6 @@ Storage::Storage(Context& context, Allocation borrowed, std::function<void()> de
 Storage::Storage(std::shared_ptr<Storage> lender)
     : context_(lender->context_), allocation_(lender->allocation_), lender_(std::move(lender)), is_borrowed_(true) {}
 
-void Storage::stop_sharing() {
-  if (lender_ == nullptr) return;
-  lender_ = nullptr;
-  allocation_ = context_.pool().take(allocation_.bytes);
-  is_borrowed_ = false;
-}
-
 Storage::~Storage() {
   if (!is_borrowed_) {
     context_.pool().give_back(allocation_);

@@ -76,8 +76,6 @@ class Storage {
 
   const Allocation& allocation() const { return allocation_; }
   bool is_read_only() const { return read_only_; }
-  /// Takes memory of its own in place of a lender's, which replays would overwrite. No launch may have used it yet.
-  void stop_sharing();
 
   /// Set by whoever borrowed the memory, if its owner has to hear of each use (runtime/access.hpp). It may throw.
   std::function<void(bool writes)> before_use;

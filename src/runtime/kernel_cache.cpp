@@ -6,17 +6,17 @@
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "lang/trace.hpp"
+#include "runtime/warming.hpp"
 
 namespace warploom::runtime {
 namespace {
 
-std::shared_ptr<const CompiledKernel> compile(Driver& driver, const lang::TracedKernel& traced,
-                                              std::chrono::steady_clock::time_point start) {
+/// All but the program.
+std::shared_ptr<CompiledKernel> describe(const lang::TracedKernel& traced) {
   const ir::Kernel& code = traced.code;
 
   auto compiled = std::make_shared<CompiledKernel>();
   compiled->name = code.name;
-  compiled->program = driver.compile(code);
   compiled->cluster_size = code.cluster_size;
   compiled->follows_pointers = std::any_of(code.memories.begin(), code.memories.end(),
                                            [](const ir::Memory& memory) { return memory.space == ir::Space::pointer; });
@@ -29,17 +29,13 @@ std::shared_ptr<const CompiledKernel> compile(Driver& driver, const lang::Traced
     for (CompiledKernel::Slot& slot : compiled->slots) slot.has_atomics |= slot.parameter.memory == instruction.target;
   });
   for (const ir::Id parameter : traced.imaginary_parameters) compiled->slots[parameter].is_imaginary_part = true;
-
-  if (logging()) {
-    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
-    log_line(fmt::format("compiled {} for {} in {:.1f} ms", code.name, driver.info().name, elapsed.count()));
-  }
   return compiled;
 }
 
 }  // namespace
 
-std::shared_ptr<const CompiledKernel> KernelCache::get(const kernel::AnyKernel& kernel, const void* spec) {
+std::shared_ptr<const CompiledKernel> KernelCache::get(const kernel::AnyKernel& kernel, const void* spec,
+                                                       Warming* warming) {
   const Key key{kernel.identity(), kernel.less(), spec};
   std::unique_lock lock(mutex_);
   while (true) {
@@ -47,45 +43,52 @@ std::shared_ptr<const CompiledKernel> KernelCache::get(const kernel::AnyKernel& 
       found->second.last_used = ++clock_;
       return found->second.compiled;
     }
-    if (!compiling_.contains(key)) return claim(key, kernel, lock)();
+    const auto claimed = compiling_.find(key);
+    if (claimed == compiling_.end()) return add(key, kernel, warming, lock);
+    if (warming != nullptr && claimed->second != nullptr) return claimed->second;
     compiled_.wait(lock);
   }
 }
 
-std::function<void()> KernelCache::start(const kernel::AnyKernel& kernel, const void* spec) {
-  const Key key{kernel.identity(), kernel.less(), spec};
-  std::unique_lock lock(mutex_);
-  if (entries_.contains(key) || compiling_.contains(key)) return {};
-  return claim(key, kernel, lock);
-}
-
 /// The work is done unlocked, so that other threads keep launching. Those that want the same kernel wait.
-KernelCache::Compile KernelCache::claim(const Key& key, const kernel::AnyKernel& kernel,
-                                        std::unique_lock<std::mutex>& lock) {
+std::shared_ptr<const CompiledKernel> KernelCache::add(const Key& key, const kernel::AnyKernel& kernel,
+                                                       Warming* warming, std::unique_lock<std::mutex>& lock) {
   const std::shared_ptr<const void> spec = kernel.clone(key.spec);
   const Key own{key.identity, key.less, spec.get()};
-  compiling_.insert(own);
+  const auto claim = compiling_.emplace(own, nullptr).first;
   lock.unlock();
   const auto start = std::chrono::steady_clock::now();
   std::shared_ptr<const lang::TracedKernel> traced;
+  std::shared_ptr<CompiledKernel> compiled;
   try {
     traced = std::make_shared<lang::TracedKernel>(
         lang::trace_kernel(kernel.name(), driver_->info(), [&] { kernel.trace(key.spec); }));
+    compiled = describe(*traced);
   } catch (...) {
     end_claim(own, {});
     throw;
   }
-  return [this, own, spec, traced, start] {
-    Entry entry{spec};
+  const auto compile = [this, own, spec, traced, compiled, start] {
     try {
-      entry.compiled = compile(*driver_, *traced, start);
+      compiled->program = driver_->compile(traced->code);
     } catch (...) {
       end_claim(own, {});
       throw;
     }
-    end_claim(own, entry);
-    return entry.compiled;
+    end_claim(own, {spec, compiled});
+    if (!logging()) return;
+    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+    log_line(fmt::format("compiled {} for {} in {:.1f} ms", compiled->name, driver_->info().name, elapsed.count()));
   };
+  if (warming == nullptr) {
+    compile();
+    return compiled;
+  }
+  lock.lock();
+  claim->second = compiled;
+  lock.unlock();
+  warming->add(compile);
+  return compiled;
 }
 
 void KernelCache::end_claim(const Key& key, Entry entry) {

@@ -11,6 +11,8 @@
 
 namespace warploom::runtime {
 
+class Warming;
+
 /// A program, and what is needed to check and convert its arguments.
 struct CompiledKernel {
   struct Slot {
@@ -35,10 +37,9 @@ class KernelCache {
 
   explicit KernelCache(Driver& driver) : driver_(&driver) {}
   void set_driver(Driver& driver) { driver_ = &driver; }
-  std::shared_ptr<const CompiledKernel> get(const kernel::AnyKernel& kernel, const void* spec);
-  /// Traces the kernel, and returns the rest of compiling it, which some thread must then run: until that ends, `get`
-  /// waits for it. Empty if the kernel is compiled or under way.
-  std::function<void()> start(const kernel::AnyKernel& kernel, const void* spec);
+  /// With `warming`, a new kernel is only traced here, and its `program` comes later, from one of those threads.
+  std::shared_ptr<const CompiledKernel> get(const kernel::AnyKernel& kernel, const void* spec,
+                                            Warming* warming = nullptr);
 
  private:
   struct Key {
@@ -55,10 +56,8 @@ class KernelCache {
     std::uint64_t last_used = 0;
   };
 
-  using Compile = std::function<std::shared_ptr<const CompiledKernel>()>;
-
-  /// Claims the key, unlocks and traces.
-  Compile claim(const Key& key, const kernel::AnyKernel& kernel, std::unique_lock<std::mutex>& lock);
+  std::shared_ptr<const CompiledKernel> add(const Key& key, const kernel::AnyKernel& kernel, Warming* warming,
+                                            std::unique_lock<std::mutex>& lock);
   /// Adds the entry, if it has a kernel.
   void end_claim(const Key& key, Entry entry);
 
@@ -66,7 +65,8 @@ class KernelCache {
   std::mutex mutex_;
   std::map<Key, Entry> entries_;
   std::uint64_t clock_ = 0;
-  std::set<Key> compiling_;
+  /// Each is null until it has been traced.
+  std::map<Key, std::shared_ptr<const CompiledKernel>> compiling_;
   std::condition_variable compiled_;
 };
 

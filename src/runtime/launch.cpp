@@ -11,7 +11,6 @@
 #include "runtime/planned_launch.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/view.hpp"
-#include "runtime/warming.hpp"
 
 namespace warploom {
 namespace {
@@ -36,12 +35,8 @@ void kernel::AnyKernel::launch(Device device, const void* spec, std::int64_t wor
                        "{}: a launch has up to 2^31 - 1 workgroups; got {}", name_, workgroups);
   runtime::Context& context = device.context();
   runtime::Recording* const recording = runtime::Recording::current();
-  if (recording != nullptr && recording->warming() != nullptr) {
-    if (std::function<void()> compile = context.kernels().start(*this, spec))
-      recording->warming()->add(std::move(compile));
-    return;
-  }
-  const std::shared_ptr<const runtime::CompiledKernel> compiled = context.kernels().get(*this, spec);
+  const std::shared_ptr<const runtime::CompiledKernel> compiled =
+      context.kernels().get(*this, spec, recording != nullptr ? recording->warming() : nullptr);
   require(workgroups % compiled->cluster_size == 0, "{}: {} workgroups do not make whole clusters of {}", name_,
           workgroups, compiled->cluster_size);
   runtime::Binder binder(*compiled, device, arguments.size());

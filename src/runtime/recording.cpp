@@ -65,6 +65,7 @@ std::shared_ptr<Storage> Recording::allocate(Context& context, std::int64_t byte
 void Recording::add_launch(Context& context, const std::shared_ptr<const CompiledKernel>& kernel,
                            std::int64_t workgroups, std::vector<BoundArgument> bound,
                            const kernel::Arguments& arguments) {
+  if (warming_ != nullptr) return;
   keep(kernel);
   for (const kernel::Argument& argument : arguments) {
     if (argument.descriptor != nullptr) keep(argument.descriptor);

@@ -25,6 +25,7 @@ struct View {
 };
 
 /// A fresh array whose non-negative strides are given.
+/// For an op's result, which it writes whole: in a capture, it may take the memory of an earlier one.
 Array empty_strided(const Shape& shape, const Strides& strides, DType dtype, Device device);
 
 /// Another view of x's storage, starting `offset` elements from x's first. Refuses one that leaves the storage.

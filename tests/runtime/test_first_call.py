@@ -36,6 +36,9 @@ def test_what_warming_made_has_no_values_and_an_error_ends_it():
     wl.warm(lambda: made.append(wl.ones(3) + 1))
     with pytest.raises(wl.Unsupported, match="no values"):
         made[0].numpy()
+    wl.warm(lambda: made.append(wl.asarray([1.0, 2.0]).__imul__(10)))
+    with pytest.raises(wl.Unsupported, match="no values"):
+        made[1].numpy()
     with pytest.raises(ZeroDivisionError):
         wl.warm(lambda: [wl.sinh(wl.ones(3, dtype="float16")), 1 / 0])
     assert wl.sinh(wl.zeros(3, dtype="float16")).tolist() == [0, 0, 0]

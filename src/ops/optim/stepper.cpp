@@ -78,14 +78,12 @@ void launch_pass(ArraySet& arrays, const Kernel<PassSpec>& kernel, PassSpec spec
   });
 }
 
-/// Kernels may reach all of these through a table of addresses.
-void note_update(const Member& member, const Array& gradient) {
-  runtime::note_read(gradient);
+/// Throws if a capture made the parameter or its state, and has not run yet.
+void require_values(const Member& member) {
   for (const Array& plane : member.planes) {
     if (plane.defined()) runtime::note_read(plane);
   }
   runtime::note_read(member.param);
-  runtime::note_write(member.param);
 }
 
 Array cleared(const Shape& shape, DType dtype, Device device) {
@@ -167,10 +165,15 @@ void Stepper::step(std::span<const Array> grads, const StepRequest& request) {
   std::vector<Array> unshared;
   run(request, grads, [&](ArraySet& arrays) {
     parameters_.check_request(grads.size(), request);
+    has_stepped_.resize(grads.size());
     for (std::size_t i = 0; i < grads.size(); ++i) {
       if (!grads[i].defined()) continue;
       parameters_.check_gradient(i, grads[i]);
-      note_update(members()[i], grads[i]);
+      // Kernels may reach all of these through a table of addresses.
+      runtime::note_read(grads[i]);
+      if (!has_stepped_[i]) require_values(members()[i]);
+      has_stepped_[i] = has_stepped_[i] || runtime::Recording::current() == nullptr;
+      runtime::note_write(members()[i].param);
       if (!parameters_.overlap(grads[i])) continue;
       if (unshared.empty()) unshared.assign(grads.begin(), grads.end());
       unshared[i] = copy(grads[i]);

@@ -89,6 +89,8 @@ class Stepper {
   std::vector<Array> buckets_;
   std::string description_;
   bool compared_values_ = false;
+  /// For each member, outside a capture.
+  std::vector<bool> has_stepped_;
 };
 
 }  // namespace warploom::ops::optim
