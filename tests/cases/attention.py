@@ -68,6 +68,8 @@ def passes(
         )
     else:
         yield Case("attention", args, attention, options, tolerance, **settings)
+    if "attention.tile" in settings["plan"]:
+        settings["plan"] = settings["plan"] | {"attention.key_tile": plan["attention.tile"]}
     grad = normal((*shape[:3], value_size), dtype, layout=layout)
     tolerance = halves(dtype)[1] if is_half else WIDE
     yield Case(both_passes, [grad, *args], gradients, options, tolerance, name="attention_backward", **settings)
@@ -80,7 +82,7 @@ def given(*lengths):
 def by_warpgroups():
     """Blocks come by TMA, but by cp.async with lengths, with broadcasting, and for heads in threes."""
     for tile in (128064, 64064):
-        plan = {"attention.warpgroups": 1, "attention.tile": tile, "attention.key_tile": tile}
+        plan = {"attention.warpgroups": 1, "attention.tile": tile}
         yield from passes("flash", "bfloat16", (2, 4, 300, 80), 2, 521, 64, HEADS_LAST, plan=plan, causal=True)
     plan = {"attention.warpgroups": 1}
     yield from passes("flash", "float16", (1, 3, 200, 64), 1, 700, 128, plan=plan, window=150)
