@@ -48,7 +48,7 @@ def page(request, start):
     return request.param, script
 
 
-def assert_matches(actual, expected, has_scores):
+def assert_matches(name, actual, expected, has_scores):
     """The rule of `warploom check`, for two results that are each rounded."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     a, e = actual.numpy(), expected.numpy()
@@ -59,6 +59,9 @@ def assert_matches(actual, expected, has_scores):
     finite = np.abs(e[np.isfinite(e)]).astype(np.float64)
     typical = np.sqrt(np.mean(finite**2)) if finite.size else 0
     tolerance = {wl.float16: 2**-9, wl.bfloat16: 2**-6}.get(expected.dtype, 1e-5)
+    if name == "optim.Muon":
+        # Its update is computed in bfloat16, so an element may round the other way. The learning rate is 0.1.
+        tolerance = 0.1 * 2**-8
     np.testing.assert_allclose(a, e, rtol=tolerance, atol=tolerance * typical)
 
 
@@ -79,5 +82,8 @@ def test_typical_call(page, calls, served, name, tmp_path):
             assert actual[key].shape == result.shape
         else:
             assert_matches(
-                actual[key], result, any(x.numpy().dtype.kind == "f" for x in expected.values()) and len(expected) > 1
+                name,
+                actual[key],
+                result,
+                any(x.numpy().dtype.kind == "f" for x in expected.values()) and len(expected) > 1,
             )

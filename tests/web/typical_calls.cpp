@@ -60,11 +60,12 @@ int main(int /*count*/, char** arguments) {
   std::ofstream calls(folder + "/calls.jsonl");
   for (const std::string& name : wl::registry::names()) {
     const wl::registry::Op& op = wl::registry::get(name);
-    const wl::registry::Call call = wl::api::make_call(op, small_problem(op), "cpu");
+    wl::registry::Call call = wl::api::make_call(op, small_problem(op), "cpu");
     wl::NamedArrays inputs, results;
     nlohmann::json keywords = nlohmann::json::object();
     for (int i = 0; i < std::ssize(op.parameters()); ++i) {
       const std::string& parameter = op.parameters()[i].name;
+      if (parameter == "seed" && !call.has(parameter)) call.set(i, wl::Scalar(1));
       if (!wl::api::has_default(call, i) && !std::holds_alternative<wl::Device>(call[i]))
         keywords[parameter] = to_json(parameter, call[i], inputs);
     }
