@@ -31,6 +31,12 @@ struct Rounding {
   std::function<Expr(const Expr&)> code;
 };
 
+/// Right where it can be exact, also on a device whose division is not.
+Expr divided(const Expr& x, double divisor) {
+  const Expr estimate = opaque(x / divisor);
+  return fma(fma(estimate, -divisor, x), 1 / divisor, estimate);
+}
+
 /// `peak` is the first of the weights that lie furthest from zero.
 Rounding plan_rounding(const QuantizeSpec& spec, const Expr& least, const Expr& greatest, const Expr& peak) {
   const auto inverse = [](const Expr& scale) { return select(scale == 0, 0, 1 / opaque(scale)); };
@@ -46,7 +52,8 @@ Rounding plan_rounding(const QuantizeSpec& spec, const Expr& least, const Expr& 
             }};
   }
   const bool has_offsets = spec.stored.has_offsets;
-  const Expr scale = widen(cast(has_offsets ? greatest / 15 - least / 15 : abs(peak) / 127, spec.stored.scale_dtype));
+  const Expr scale = widen(cast(has_offsets ? divided(greatest * 0.5 - least * 0.5, 7.5) : divided(abs(peak), 127),
+                                spec.stored.scale_dtype));
   return {scale, least, [=](const Expr& x) {
             const Expr steps = select(scale == 0, 0, (has_offsets ? x - least : x) / scale);
             return round(steps) + (has_offsets ? 0 : 128);

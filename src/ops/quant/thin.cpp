@@ -227,8 +227,9 @@ void run_thin_mma(const Product& product) {
   const int line_blocks = std::min(runtime::choose("quant.line_blocks", wanted, {1, 2, 4}), 8 / row_blocks);
   const std::int64_t workgroups =
       ceil_div(product.m(), std::int64_t{8} * row_blocks) * ceil_div(product.n(), std::int64_t{16} * line_blocks);
-  const int warps =
-      workgroups >= std::int64_t{3} * device.compute_units || words < std::int64_t{8} * quantized::row_granule ? 4 : 8;
+  // With few rows of x, warps are cheap, and more of them keep more loads in flight.
+  const bool is_full = product.m() > 4 && workgroups >= std::int64_t{3} * device.compute_units;
+  const int warps = is_full || words < std::int64_t{8} * quantized::row_granule ? 4 : 8;
   ThinMmaSpec spec{.dtype = product.dtype(),
                    .row_blocks = row_blocks,
                    .line_blocks = line_blocks,

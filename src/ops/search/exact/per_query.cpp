@@ -318,7 +318,7 @@ struct Costs {
     direct = rows * (3 * dimension + 16 + 4 * k);
     // It hardly depends on the number of rows, while those are few.
     filtered = k <= most_best_first_slots ? (k + 1) * pass : 80'000;
-    reranked = (k + 12) * pass / 10 + 40 * rows;
+    reranked = (k + 12) * pass / 10 + 60 * rows;
   }
 
   std::int64_t direct, filtered, reranked;
@@ -380,10 +380,14 @@ void rerank(const Scan& scan, const Sketch& sketch, const QuerySketch& kept) {
   const DeviceInfo& info = device.info();
   const std::int64_t rows = scan.base.shape(0), queries = scan.queries.shape(0);
   const int slots = slots_for(scan.best.keys.shape(1)), wanted = slots + spare_rows;
-  // Each round reads the queries again, and more than 12 rows in one would not fit in the registers.
+  // Each round reads the queries again, and more than 12 rows in one would not fit in the registers. Long rows
+  // are up to a tenth faster in sixes.
   const auto together = static_cast<int>(ceil_div(wanted, ceil_div(wanted, 12)));
-  const PerQuerySpec spec{score_spec(scan, info.vector_bytes == 0 ? 256 : info.subgroup_width), slots,
-                          runtime::choose("knn.rows", together, {together, 4, 6}), 1};
+  const PerQuerySpec spec{
+      score_spec(scan, info.vector_bytes == 0 ? 256 : info.subgroup_width), slots,
+      runtime::choose("knn.rows", info.is_gpu && scan.base.shape(1) >= 64 ? std::min(together, 6) : together,
+                      {together, 4, 6}),
+      1};
   // With a thread for each query, it takes a large batch to fill a GPU.
   const std::int64_t budget = std::min(4 * scratch_budget(info), info.max_buffer_bytes / 2);
   const std::int64_t batches = ceil_div(queries * (4 * rows + 2 * scan.base.shape(1)), budget);
@@ -419,8 +423,10 @@ void scan_best_first(const Scan& scan, const Summaries& summaries) {
   const ScoreSpec score = score_spec(scan, device.vector_bytes == 0 ? 64 : device.subgroup_width);
   const int rows = runtime::choose("knn.rows", std::min(summaries.grouping.cell, 4), {1, 2, 4, 8});
   const auto k = static_cast<int>(scan.best.keys.shape(1));
-  // A thread that has a query to itself spends the least on the bounds, but it takes many queries to fill the device.
-  const bool alone = scan.queries.shape(0) >= 512 * device.compute_units && summaries.words.shape(2) <= 64;
+  // A thread that has a query to itself spends the least on the bounds, but it takes many queries to fill the device,
+  // and its loads are scattered: for rows of 128 float32 it takes four times as long as a team.
+  const bool alone =
+      score.walk.team <= 4 && scan.queries.shape(0) >= 512 * device.compute_units && summaries.words.shape(2) <= 64;
   // On an H100, 8 threads beat 16 by a tenth for the nearest row; 4 are slower, and so are fewer for longer rows.
   const int threads = threads_for_each(scan, k == 1 && score.walk.team <= 16 ? 8 : score.walk.team, alone);
   const PerQuerySpec spec{score, k, rows, threads, threads == 1 ? std::min(summaries.grouping.lanes, 4) : 1};
