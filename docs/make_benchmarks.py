@@ -39,6 +39,7 @@ CHART = {
         "Softmax": "softmax bf16 32768x4096",
         "FFT of length 1024": "fft complex64 65536x1024",
         "A million adaptive ODE solves": "ode dopri5 f32 2^20 Lorenz, 1e-6, CUDA",
+        "Attention over 4,096 tokens": "attention bf16 4x16x4096x128",
         "Matrix product of odd sizes": "matmul bf16 8192x50257x768 nt",
     },
     "Held to the instructions of cards before Hopper; the peers are not": {
