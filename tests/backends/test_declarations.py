@@ -229,7 +229,7 @@ def test_spirv():
 
 def test_webgpu(tmp_path):
     folder = folder_with("wgpu.h", os.environ.get("WARPLOOM_TOOLS", "") + "/conda", os.environ.get("CONDA_PREFIX"))
-    assert len(entries("webgpu")) == (BACKENDS / "webgpu/api.hpp").read_text().count("entry(")
+    assert len(entries("webgpu")) == (BACKENDS / "webgpu/api.hpp").read_text().count('entry("')
     text = re.sub(r"//.*", "", (BACKENDS / "webgpu/types.hpp").read_text())
     facts = functions(entries("webgpu"), "Api")
     facts += [f"{name} == ::{name}" for name in re.findall(r"inline constexpr \w+ (\w+)", text)]

@@ -30,7 +30,7 @@ Results run_backward(const Call& call) {
 
 double operations(const Call& call, const Results& /*results*/) {
   const Array q = call.array("q"), v = call.array("v");
-  const double scores = static_cast<double>(q.size() / q.shape(3)) * static_cast<double>(v.shape(2));
+  const double scores = static_cast<double>(q.shape(0) * q.shape(1) * q.shape(2)) * static_cast<double>(v.shape(2));
   return (call.boolean("causal") ? 1 : 2) * scores * static_cast<double>(q.shape(3) + v.shape(3));
 }
 

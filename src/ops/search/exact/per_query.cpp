@@ -380,14 +380,12 @@ void rerank(const Scan& scan, const Sketch& sketch, const QuerySketch& kept) {
   const DeviceInfo& info = device.info();
   const std::int64_t rows = scan.base.shape(0), queries = scan.queries.shape(0);
   const int slots = slots_for(scan.best.keys.shape(1)), wanted = slots + spare_rows;
-  // Each round reads the queries again, and more than 12 rows in one would not fit in the registers. Long rows
-  // are up to a tenth faster in sixes.
-  const auto together = static_cast<int>(ceil_div(wanted, ceil_div(wanted, 12)));
-  const PerQuerySpec spec{
-      score_spec(scan, info.vector_bytes == 0 ? 256 : info.subgroup_width), slots,
-      runtime::choose("knn.rows", info.is_gpu && scan.base.shape(1) >= 64 ? std::min(together, 6) : together,
-                      {together, 4, 6}),
-      1};
+  // Each round reads the queries again, and more than 12 rows in one would not fit in the registers. For a
+  // small k, long rows are up to a tenth faster in sixes.
+  const int most = info.is_gpu && slots <= 12 && scan.base.shape(1) >= 64 ? 6 : 12;
+  const auto together = static_cast<int>(ceil_div(wanted, ceil_div(wanted, most)));
+  const PerQuerySpec spec{score_spec(scan, info.vector_bytes == 0 ? 256 : info.subgroup_width), slots,
+                          runtime::choose("knn.rows", together, {together, 4, 6}), 1};
   // With a thread for each query, it takes a large batch to fill a GPU.
   const std::int64_t budget = std::min(4 * scratch_budget(info), info.max_buffer_bytes / 2);
   const std::int64_t batches = ceil_div(queries * (4 * rows + 2 * scan.base.shape(1)), budget);
