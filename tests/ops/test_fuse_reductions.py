@@ -134,3 +134,8 @@ def test_out_may_overlap_the_arguments(device):
 def test_only_a_fused_function_reduces(device):
     with pytest.raises(wl.Unsupported, match="only a fused function can reduce"):
         wl.ode.solve(lambda t, y, p: [wl.sum(y[0]) + 1], wl.ones((1,)), (0, 1))
+
+
+def test_an_argument_that_only_gives_a_shape_is_refused():
+    with pytest.raises(wl.InvalidArgument, match=r"affects no result makes the shape \[3, 4\]"):
+        wl.fuse(lambda x, w: wl.sum(wl.imag(x) + w) + 0)(wl.ones((3, 4)), wl.ones(4))

@@ -79,6 +79,7 @@ class ShapeGraph::Call {
     }
     found_.shape = operand_shape(name_, found_.operands);
     element_count(name_, found_.shape);  // Broadcasting may have made it too large to count.
+    if (!inferred_.empty()) require_no_idle_axis();
     for (const Inferred& reduction : inferred_) found_.axes |= axes_of(reduction);
     for (const Inferred& reduction : inferred_) require_whole_lines(reduction);
     for (const Sources& result : graph_.results_) add_result(result);
@@ -157,6 +158,22 @@ class ShapeGraph::Call {
 
   void require_in_place(const Sources& sources, const std::vector<bool>& is_moved) const {
     if (std::ranges::any_of(sources.arguments, [&](int i) -> bool { return is_moved[i]; })) refuse_dropped(*mover_);
+  }
+
+  /// An argument whose only use was folded to a constant may have been meant to shape a reduction, or may not.
+  void require_no_idle_axis() const {
+    Shape used;
+    const auto add = [&](const Sources& sources) {
+      for (const int i : sources.arguments) {
+        if (operands_[i].is_array()) used = broadcast_shapes(name_, used, found_.operands[i].array().shape());
+      }
+    };
+    for (const Reduction& reduction : graph_.reductions_) add(reduction.sources);
+    for (const Sources& result : graph_.results_) add(result);
+    require(used == found_.shape,
+            "{}: an argument that affects no result makes the shape {}, where the others make {}; leave it out, or "
+            "broadcast the others to it",
+            name_, found_.shape, used);
   }
 
   AxisSet axes_of(const Inferred& reduction) const {
