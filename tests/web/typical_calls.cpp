@@ -60,12 +60,11 @@ int main(int /*count*/, char** arguments) {
   std::ofstream calls(folder + "/calls.jsonl");
   for (const std::string& name : wl::registry::names()) {
     const wl::registry::Op& op = wl::registry::get(name);
-    wl::registry::Call call = wl::api::make_call(op, small_problem(op), "cpu");
+    const wl::registry::Call call = wl::api::make_call(op, small_problem(op), "cpu");
     wl::NamedArrays inputs, results;
     nlohmann::json keywords = nlohmann::json::object();
     for (int i = 0; i < std::ssize(op.parameters()); ++i) {
       const std::string& parameter = op.parameters()[i].name;
-      if (parameter == "seed" && !call.has(parameter)) call.set(i, wl::Scalar(1));
       if (!wl::api::has_default(call, i) && !std::holds_alternative<wl::Device>(call[i]))
         keywords[parameter] = to_json(parameter, call[i], inputs);
     }

@@ -133,7 +133,8 @@ void register_random(runtime::OpTable& table) {
                                                                                 : call.number("seed");
              return Results{random::categorical(call.array("logits"), options)};
            },
-       .example = "logits=64x32768"});
+       // Without its sign, the seed would be read as a shape.
+       .example = "logits=64x32768 seed=+1"});
 }
 
 }  // namespace
