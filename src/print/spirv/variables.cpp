@@ -1,5 +1,7 @@
 #include "print/spirv/variables.hpp"
 
+#include <fmt/core.h>
+
 namespace warploom::print::spirv {
 namespace {
 
