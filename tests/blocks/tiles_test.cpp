@@ -10,7 +10,6 @@ namespace warploom::kernel::tiles {
 namespace {
 
 using matrix::Matrix;
-using matrix::MatrixSpec;
 
 constexpr int queries = 64;
 constexpr int head = 32;
