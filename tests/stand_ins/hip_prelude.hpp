@@ -83,6 +83,10 @@ inline bool isnan(float x) { return x != x; }
 inline bool isnan(double x) { return x != x; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline float __fsub_rn(float a, float b) { return a - b; }
+inline double __dsub_rn(double a, double b) { return a - b; }
 
 inline int abs(int x) { return x < 0 ? 0U - x : x; }
 inline long long llabs(long long x) { return x < 0 ? 0ULL - x : x; }
