@@ -1,5 +1,6 @@
 """Runs a small case of each kernel that uses shared memory under Oclgrind, which sees races and stray accesses."""
 
+import math
 import sys
 from pathlib import Path
 
@@ -32,7 +33,9 @@ def smallest_cases(full):
     offline = wl.offline_device("opencl")
     best = {}
     for family, case in load_table():
-        launches, cost = shared_memory_users(case, offline) if not case.slow else ([], 0)
+        # The cost does not count loops, so one workgroup that walks a long array would pass for cheap.
+        is_long = any(math.prod(getattr(x, "shape", ())) > 1 << 17 for x in case.args)
+        launches, cost = ([], 0) if case.slow or is_long else shared_memory_users(case, offline)
         kernels = {launch.kernel for launch in launches}
         # A sort's many barriers take minutes and gigabytes. In a product that updates its addend in place, threads past
         # the edge load an element that another is storing, and drop it.
