@@ -22,6 +22,8 @@ DTYPES = {
     "uint32": "u32",
     "int64": "i64",
     "uint64": "u64",
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
     "float16": "f16",
     "bfloat16": "bf16",
     "float32": "f32",
@@ -30,7 +32,7 @@ DTYPES = {
     "complex128": "c128",
 }
 # From the least evidence to the most; one failure outweighs any.
-MARKS = ["not compiled", "compiled", "stand-in", "software", "GPU", "FAILED"]
+MARKS = ["not run", "compiled", "stand-in", "software", "GPU", "FAILED"]
 
 INTRODUCTION = """\
 # Support by op, back end and dtype
@@ -44,7 +46,7 @@ evidence that there is for each dtype tested: its first mark stands for every dt
 | software | ran on a software driver (PoCL or lavapipe) or on `cpu`, and matched the reference |
 | stand-in | ran only on [a stand-in driver](testing.md#the-hip-and-metal-stand-ins), and matched the reference |
 | compiled | compiled only, by NVRTC or hipRTC |
-| not compiled | Metal has no float64; elsewhere, that dtype's only cases force a variant which the device lacks |
+| not run | the device lacks that dtype or its cases' variants, or they lie outside the sample that was run on it |
 
 The dtype is that of a case's first array. An op may take dtypes that have no case.
 [Back ends](backends.md) says what each device needs and where it differs.
@@ -55,7 +57,7 @@ Result = dict[str, Any]
 
 def mark(result: Result) -> str:
     if result["outcome"] != "passed":
-        return "FAILED" if result["outcome"] == "failed" else "not compiled"
+        return "FAILED" if result["outcome"] == "failed" else "not run"
     if result.get("stand_in"):
         return "stand-in"
     return "compiled" if result["offline"] else "GPU" if result["is_gpu"] else "software"
