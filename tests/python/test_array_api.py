@@ -122,6 +122,7 @@ def test_the_default_dtype_decides_where_no_array_does():
     made = [wl.zeros(1), wl.full(1, 0.1), wl.asarray([0.1]), wl.arange(0.5), wl.linspace(0, 1, 2), wl.eye(1)]
     made += [wl.random.normal(1), wl.fft.fftfreq(2), wl.ones(1, float), wl.linalg.inv(wl.eye(2, dtype=wl.int8))]
     made += [wl.mean(whole), wl.where(whole > 1, 0.1, 0), wl.sqrt(2), wl.fft.irfft(wl.fft.rfft(whole))]
+    made += [wl.ode.solve(lambda t, y, p: [-y[0]], [1], (0, 1)).y, wl.ode.solve_system(lambda t, y: -y, [1], (0, 1)).y]
     assert [x.dtype for x in made] == [wl.float64] * len(made)
     assert ((whole / 3).tolist(), (whole * 0.1).tolist()) == ([1 / 3, 2 / 3, 1], [0.1, 0.2, 3 * 0.1])
     assert (wl.asarray(1j).dtype, (wl.ones(1, wl.float32) * 0.1).dtype) == (wl.complex128, wl.float32)

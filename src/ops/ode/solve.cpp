@@ -29,7 +29,7 @@ constexpr std::string_view op = "ode.solve";
 constexpr std::size_t most_events = 256;
 
 DType state_dtype(const Array& y0) {
-  const DType dtype = is_inexact(y0.dtype()) ? y0.dtype() : float32;
+  const DType dtype = is_inexact(y0.dtype()) ? y0.dtype() : default_dtype();
   require<Unsupported>(dtype == float32 || dtype == float64, "{}: y0 must be float32 or float64, not {}; {}", op, dtype,
                        is_complex(dtype) ? "write real and imaginary parts as two equations, or use ode.solve_system"
                                          : "convert it with astype");

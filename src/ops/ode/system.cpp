@@ -28,7 +28,7 @@ constexpr std::string_view op = "ode.solve_system";
 constexpr int steps_per_check = 16;
 
 Array initial_state(const Array& y0) {
-  const DType dtype = is_inexact(y0.dtype()) ? y0.dtype() : float32;
+  const DType dtype = is_inexact(y0.dtype()) ? y0.dtype() : default_dtype();
   require<Unsupported>(!is_half(dtype), "{}: y0 must have at least float32's precision, not {}; convert it with astype",
                        op, dtype);
   require_arithmetic(op, y0.device(), dtype);
