@@ -35,6 +35,7 @@ constexpr Signature signatures[] = {
     {"MATLAB", "is a MATLAB file"},
     {"version https://git-lfs", "is a Git LFS pointer; fetch its content with git lfs pull"},
     {"<", "is a web page or XML, perhaps left by a failed download"},
+    {"\xff\xfe{", "is JSON in UTF-16; save it as UTF-8"},
     {"{", "is JSON text; if it is the index of a model in several files, read it with load_dict"}};
 
 /// The format has no magic: its header's length in 8 bytes, then a JSON object, perhaps after padding.
@@ -44,6 +45,13 @@ bool is_safetensors(std::string_view start) {
 }
 
 constexpr std::int64_t start_bytes = 32;
+
+/// For the wording of a refusal. UTF-16 starts with a byte order mark, and other text has no control characters.
+bool is_text(const Input& file) {
+  const std::string start = file.text(0, 512);
+  return start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff") ||
+         std::ranges::all_of(start, [](unsigned char c) { return c >= ' ' || (c >= '\t' && c <= '\r'); });
+}
 
 /// Extensions from which a user or a program would infer a format.
 constexpr std::string_view telling_extensions =
@@ -73,8 +81,9 @@ void refuse_known_content(const Input& file) {
 void require_format(const Input& file, Format expected) {
   if (format_of(file) == expected) return;
   refuse_known_content(file);
-  const bool is_text = std::ranges::all_of(file.text(0, start_bytes), [](char c) { return c >= '\t' && c <= '~'; });
-  file.refuse(fmt::format("is {}not a {}", is_text ? "text, " : "damaged, or ",
+  if (expected == Format::npy && is_text(file))
+    file.refuse("is text, not a .npy file; convert a table of numbers with numpy.loadtxt and numpy.save");
+  file.refuse(fmt::format("is {}not a {}", is_text(file) ? "text, " : "damaged, or ",
                           expected == Format::npy ? ".npy file, as numpy.save writes" : ".safetensors file"));
 }
 

@@ -141,6 +141,13 @@ def test_refusals_name_the_file_and_the_cause(path, cause):
         wl.load(path, "cpu")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_table_in_any_encoding_is_called_text(path, encoding):
+    path.write_text("größe;gewicht\n1,5;60\n", encoding)
+    with pytest.raises(wl.FileError, match=r"is text, not a \.npy file; .* numpy\.loadtxt"):
+        wl.load(path, "cpu")
+
+
 def test_a_cut_off_file_is_refused_without_allocating(path):
     whole = npy(np.ones((5, 7), "f4"))
     wl.reset_peak_memory("cpu")

@@ -52,3 +52,9 @@ def test_refusals_name_the_cause_and_allocate_nothing(index, file, cause):
     with pytest.raises(wl.FileError, match=cause):
         wl.load_dict(index, "cpu")
     assert wl.memory_stats("cpu").peak_in_use == before
+
+
+def test_an_index_in_utf16_is_refused_as_that(index):
+    index.write_text(json.dumps({"weight_map": WEIGHT_MAP}), "utf-16")
+    with pytest.raises(wl.FileError, match="is JSON in UTF-16; save it as UTF-8"):
+        wl.load_dict(index, "cpu")
