@@ -107,7 +107,10 @@ def run(text: str, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
     """The results of an exported op, given its arrays in order."""
     if "values that the library works out" in text or ": tensor map" in text:
         raise ValueError("these kernels take a table or a tensor map, which the text does not hold")
+    text = "\n".join(line.rstrip() for line in text.splitlines())
     sources = re.split(r"^(?=// .*\n// Launch \d+ of)", text, flags=re.MULTILINE)[1:]
+    if not sources or "// Launch 1 of" not in sources[0]:
+        raise ValueError("it lacks the comments with which `warploom source` starts its output")
     listed = re.findall(r"^//   (\w+): (\d+) bytes; (.*)$", sources[0], re.MULTILINE)
     buffers = {name: np.zeros(int(length), np.uint8) for name, length, _ in listed}
 
@@ -119,7 +122,10 @@ def run(text: str, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
             if form
         ]
 
-    for place, array in zip(arrays("holds the argument"), inputs, strict=True):
+    places = arrays("holds the argument")
+    if (wanted := [place.shape for place in places]) != (given := [array.shape for array in inputs]):
+        raise ValueError(f"it was exported for arrays of the shapes {wanted}, but the inputs have {given}")
+    for place, array in zip(places, inputs, strict=True):
         place[...] = array
     (run_cuda if "__global__" in text else run_opencl)([read_launch(source) for source in sources], buffers)
     return arrays("receives the result")
@@ -131,7 +137,11 @@ def main() -> None:
     parser.add_argument("inputs", nargs="*", help="a .npy file for each array")
     parser.add_argument("-o", "--output", action="append", required=True, help="a .npy file for each result")
     options = parser.parse_args()
-    results = run(options.source.read_text(encoding="utf-8"), [np.load(path) for path in options.inputs])
+    inputs = [np.load(path) for path in options.inputs]
+    try:
+        results = run(options.source.read_text("utf-8-sig"), inputs)
+    except (OSError, ValueError, RuntimeError) as error:
+        parser.error(f"cannot run {options.source}: {error}")
     for path, result in zip(options.output, results, strict=True):
         np.save(path, result)
 

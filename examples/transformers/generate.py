@@ -5,6 +5,7 @@ python generate.py "Why is the sky blue?" --weights int4
 """
 
 import argparse
+import io
 import json
 import math
 import secrets
@@ -164,17 +165,24 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=secrets.randbits(62))
     parser.add_argument("--perplexity", type=Path, metavar="FILE", help="measure it on this UTF-8 text instead")
     args = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # its encoding may lack some of the text's characters
     if args.tokens < 1 or args.temperature < 0 or not 0 < args.top_p <= 1:
         parser.error("--tokens must be at least 1, --temperature at least 0, and --top-p in (0, 1]")
+
+    try:
+        sample = args.perplexity.read_text("utf-8-sig") if args.perplexity else ""
+    except (OSError, UnicodeError) as error:
+        parser.error(f"cannot read {args.perplexity} as UTF-8: {error}")
 
     print(f"loading {args.model} on {wl.default_device()}", file=sys.stderr)
     try:
         folder = find_model(args.model)
-        text = args.perplexity.read_text("utf-8-sig") if args.perplexity else as_chat(folder, args.prompt)
+        text = sample if args.perplexity else as_chat(folder, args.prompt)
         model = Llama(folder, args.weights, args.dtype)
         tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8"))
     except (OSError, ValueError) as error:
-        parser.error(f"cannot load {args.model}, or the text: {error}")
+        parser.error(f"cannot load {args.model}: {error}")
     ids = tokenizer.encode(text, add_special_tokens=args.perplexity is not None or text == args.prompt).ids
     if len(ids) < (2 if args.perplexity else 1):
         parser.error("the text is too short")

@@ -5,7 +5,7 @@ python search.py docs "How do I save a model?"
 """
 
 import argparse
-import codecs
+import io
 import json
 import re
 import sys
@@ -58,9 +58,11 @@ def paragraphs(folder: Path) -> Iterator[tuple[str, str]]:
     for path in sorted(folder.rglob("*")):
         if path.suffix.lower() not in (".txt", ".md", ".rst") or not path.is_file():
             continue
-        data = path.read_bytes()
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text, line = "\n".join(data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").splitlines()), 1
+        try:
+            text, line = path.read_text("utf-8-sig"), 1
+        except (OSError, UnicodeError) as error:
+            print(f"skipping {path}, which cannot be read as UTF-8: {error}", file=sys.stderr)
+            continue
         for paragraph in re.split(r"(\n\s*\n)", text):
             words = paragraph.split()
             for first in range(0, len(words), MAX_WORDS):
@@ -77,6 +79,8 @@ def main() -> None:
         "--model", default="sentence-transformers/all-MiniLM-L6-v2", help="a name on Hugging Face, or a folder"
     )
     args = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # its encoding may lack some of the text's characters
 
     found = sorted(paragraphs(args.folder), key=lambda paragraph: len(paragraph[1]))  # so batches need little padding
     if not found:

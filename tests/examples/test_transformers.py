@@ -53,7 +53,10 @@ def test_greedy_tokens(place):
 
 
 def test_searching_a_folder(tmp_path):
-    (tmp_path / "pets.txt").write_text("Shopping list\r\n\r\nFeed the kitten twice a day.\r\n", "utf-16", newline="")
+    (tmp_path / "pets.txt").write_text(
+        "Shopping list\f\r\n\r\nFeed the kitten pâté twice a day.\r\n", "utf-8", newline=""
+    )
+    (tmp_path / "menu.txt").write_text("The café feeds its cat at noon.", "cp1252")
     (tmp_path / "tax.md").write_text("Send the tax return by April.", "utf-8-sig")
     result = run(
         sys.executable,
@@ -62,11 +65,19 @@ def test_searching_a_folder(tmp_path):
         "When does the cat eat?",
         "-k",
         1,
+        PYTHONIOENCODING="ascii",
         WARPLOOM_DEVICE="cpu",
         WARPLOOM_CHECK="0",
     )
-    assert "pets.txt:3\n        Feed the kitten twice a day." in result.stdout
+    assert "pets.txt:3\n        Feed the kitten p?t? twice a day." in result.stdout
     assert "3 of 3 paragraphs" in result.stderr and "tokens/s" in result.stderr
+    assert "menu.txt, which cannot be read as UTF-8" in result.stderr
+
+
+def test_perplexity_names_a_text_that_is_not_utf8(tmp_path):
+    (tmp_path / "sample.txt").write_text("Some words.", "utf-16")
+    result = run(sys.executable, FOLDER / "generate.py", "--perplexity", tmp_path / "sample.txt", status=2)
+    assert "sample.txt as UTF-8" in result.stderr
 
 
 def test_an_answer_in_four_bits():
