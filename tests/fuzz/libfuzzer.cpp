@@ -10,7 +10,8 @@ using namespace warploom;
 
 const fuzz::Target& target() {
   static const auto* found = std::ranges::find(fuzz::targets, environment("WARPLOOM_FUZZ_TARGET"), &fuzz::Target::name);
-  require(found != std::end(fuzz::targets), "WARPLOOM_FUZZ_TARGET must be npy, safetensors or tuning");
+  require(found != std::end(fuzz::targets),
+          "WARPLOOM_FUZZ_TARGET must name one of the targets in tests/fuzz/targets.hpp");
   return *found;
 }
 
@@ -22,7 +23,12 @@ extern "C" int LLVMFuzzerInitialize(int* /*count*/, char*** /*arguments*/) {
   int number = 0;
   for (const std::string& seed : target().seeds()) replace_file(fmt::format("corpus/seed-{}", number++), seed);
   std::string dictionary;
-  for (const std::string& word : target().words) dictionary += fmt::format("{:?}\n", word);
+  for (const std::string& word : target().words) {
+    // libFuzzer knows no escapes such as \t.
+    dictionary += '"';
+    for (const unsigned char byte : word) dictionary += fmt::format("\\x{:02x}", byte);
+    dictionary += "\"\n";
+  }
   replace_file("words", dictionary);
   return 0;
 }
