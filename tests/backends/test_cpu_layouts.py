@@ -85,6 +85,50 @@ def test_complex_numbers_at_scattered_places(dtype):
         assert np.linalg.norm(wl.fft.fft2(on_cpu(x)).numpy() - want) < 8 * np.finfo(dtype).eps * np.linalg.norm(want)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8"])
+@pytest.mark.parametrize("count", [2, 4, 16])
+@pytest.mark.parametrize("step", [1, 3])
+def test_neighbours_at_each_threads_own_place(dtype, count, step):
+    """With a step of 3, the lanes that are active are not the first ones."""
+
+    @k.kernel(workgroup_size=203, check=False)
+    def move_rows(x, order, out):
+        own = k.local_id()
+        with k.when(own % step == 0):
+            for column in k.loop(0, 32, count):
+                out.store_vector((7 * own) % 203 * 32 + column, x.load_vector(order[own] * 32 + column, count))
+
+    rng = np.random.default_rng(count)
+    x, order = rng.integers(-99, 99, (203, 32)).astype(dtype), rng.permutation(203).astype("int32")
+    out, want, active = on_cpu(np.zeros(x.size, dtype)), np.zeros_like(x), np.arange(0, 203, step)
+    move_rows.launch(1, on_cpu(x.ravel()), on_cpu(order), out)
+    want[7 * active % 203] = x[order[active]]
+    assert_equal(out, want.ravel())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_difference_is_squared_as_it_was_when_it_was_taken(dtype):
+    @k.kernel(workgroup_size=256, check=False)
+    def add_squares(x, y, out):
+        own = k.local_id()
+        earlier, total = k.Var(x[own]), k.Var(y[own])
+        for turn in k.loop(0, 3):
+            lanes, scalar_first, scalar_second = earlier - y[own], y[turn] - x[own], x[own] - y[turn]
+            earlier += 1
+            total.value = k.fma(
+                scalar_second, scalar_second, k.fma(scalar_first, scalar_first, k.fma(lanes, lanes, total))
+            )
+        stored = out[own] - x[own]
+        out[own] = total
+        out[own + 256] = k.fma(stored, stored, y[0])
+
+    x, y, out = small_integers(np.random.default_rng(0), (3, 512), dtype)
+    target = on_cpu(out)
+    add_squares.launch(1, on_cpu(x), on_cpu(y), target)
+    total = y + sum((x + turn - y) ** 2 + 2 * (x - y[turn]) ** 2 for turn in range(3))
+    assert_equal(target, np.concatenate([total[:256], ((out - x) ** 2 + y[0])[:256]]))
+
+
 def test_a_value_loaded_before_a_barrier_outlives_the_stores_after_it():
     @k.kernel(workgroup_size=512, check=False)
     def reverse(x):

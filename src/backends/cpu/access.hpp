@@ -50,11 +50,10 @@ StepFunction load_link(DType stored, Pattern pattern);
 StepFunction store_link(DType stored, Pattern pattern);
 
 inline constexpr int max_neighbours = 16;
-/// Stands before `detail` linear loads, or stores, with one address and stride. If each thread's elements prove to be
-/// neighbours, it moves them all by transposing vectors, and skips those steps. Null where there are no links.
-StepFunction neighbours_function(DType stored, bool storing);
-/// The same before two `indexed32` or `surveyed` accesses to neighbours of 4 or 8 bytes. Null for any others.
-StepFunction pairs_function(DType stored, bool storing, Pattern pattern);
+/// Stands before `detail` loads, or stores, that differ only in their base. If each thread's elements prove to be
+/// neighbours, it moves them all by transposing vectors, and skips those steps. `vector` is that of the first one's
+/// Node; where that is 2 and they have offsets, there are two. Null for what it cannot move so.
+StepFunction neighbours_function(DType stored, bool storing, Pattern pattern, int vector);
 
 /// The lanes below `extent` whose bool is true, and perhaps some beyond.
 LaneSet true_lanes(const std::uint32_t* bools, int extent);

@@ -47,6 +47,30 @@ void join_siblings(std::span<Node> nodes, const Listing& listing, const std::vec
   }
 }
 
+/// Distances and variances are sums of such squares. A subtraction that has been taken in is left with no step.
+void join_squared_differences(std::span<Node> nodes, const Listing& listing, const std::vector<int>& uses) {
+  for (auto square = nodes.begin(); square != nodes.end(); ++square) {
+    const Register value = square->step.in[0];
+    if (square->role != Role::math || square->math != Math::fma || square->step.in[1] != value || uses[value] != 2 ||
+        listing.registers[value].variable) {
+      continue;
+    }
+    const auto latest = std::make_reverse_iterator(square);
+    const auto maker = std::find_if(latest, nodes.rend(), [&](const Node& node) { return node.step.result == value; });
+    if (maker == nodes.rend() || maker->role != Role::math || maker->math != Math::subtract) continue;
+    Register a = maker->step.in[0], b = maker->step.in[1];
+    const auto keeps_operands = [&](const Node& node) {
+      return node.role <= Role::load && node.step.result != a && node.step.result != b;
+    };
+    if (maker->dtype != square->dtype || !std::all_of(latest, maker, keeps_operands)) continue;
+    if (listing.is_scalar(a)) std::swap(a, b);
+    square->step.in[0] = a;
+    square->step.in[1] = b;
+    square->squares_difference = true;
+    maker->step = {};
+  }
+}
+
 bool is_tree(std::span<const Node, 3> nodes, const Listing& listing, const std::vector<int>& uses) {
   const Node& root = nodes[2];
   const auto is_alike = [&](const Node& node) {
@@ -122,6 +146,7 @@ void fuse_links(std::vector<Node>& links, std::size_t first) {
 
 std::vector<Node> fuse(std::span<const Node> chain, const Listing& listing, const std::vector<int>& uses) {
   std::vector<Node> nodes(chain.begin(), chain.end());
+  join_squared_differences(nodes, listing, uses);
   for (auto first = nodes.begin(); first != nodes.end();) {
     const auto store = std::find_if(first, nodes.end(), [](const Node& node) { return node.role == Role::store; });
     join_siblings({first, store}, listing, uses);

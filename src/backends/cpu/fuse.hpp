@@ -19,6 +19,9 @@ StepFunction siblings_link(DType stored, Pattern pattern);
 /// (a . b) . (c . d), of four lane arrays. Null for operations by which nothing reduces.
 StepFunction tree_link(Math math, DType dtype);
 
+/// (a - b) * (a - b) + c, rounded as a subtraction and an fma are. `a` is a lane array; see also `link_function`.
+StepFunction squared_difference_link(DType dtype, Shape shape, int handed);
+
 /// Takes the place of the first of `detail` links that each multiply the handed value by one array and add a scalar.
 StepFunction polynomial_link(DType dtype);
 
@@ -29,8 +32,9 @@ StepFunction range_guard_link();
 /// contiguous it does both and skips them.
 StepFunction float16_link(bool storing);
 
-/// Joins the nodes of one chain where it can. Siblings come together with `neighbours` set, and a tree is one node
-/// with four operands. `uses` counts those of each register in the whole kernel.
+/// Joins the nodes of one chain where it can. Siblings come together with `neighbours` set, a tree is one node with
+/// four operands, and an fma takes in the difference that it squares. `uses` counts those of each register in the whole
+/// kernel.
 std::vector<Node> fuse(std::span<const Node> chain, const Listing& listing, const std::vector<int>& uses);
 
 /// Goes over one chain's finished links, which start at `first`, and puts in the last three kinds.

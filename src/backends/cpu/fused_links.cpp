@@ -144,6 +144,41 @@ struct Tree<math, T, std::index_sequence<k...>> {
 };
 
 template <class T, class = Vectors>
+struct SquaredDifference;
+
+template <class T, std::size_t... k>
+struct SquaredDifference<T, std::index_sequence<k...>> {
+  using B = Block<T>;
+  using D = typename B::D;
+
+  template <Shape shape, int handed>
+  static void run(const Step* link, const Slot* slots, std::size_t lane, const Frame& frame, Handed<k>... x) {
+    const StepFunction self = link->run;
+    do {
+      const Operand<D, false> a(slots[link->in[0]], lane);
+      const Operand<D, (shape & 2) != 0> b(slots[link->in[1]], lane);
+      const Operand<D, (shape & 4) != 0> c(slots[link->in[2]], lane);
+      const hn::Vec<D> terms[] = {(handed == 0 ? hn::BitCast(D(), x) : a.at(k * B::width)) - b.at(k * B::width)...};
+      ((x = hn::BitCast(Floats(),
+                        hn::MulAdd(terms[k], terms[k], handed == 2 ? hn::BitCast(D(), x) : c.at(k * B::width)))),
+       ...);
+      B::keep(link, slots, lane, x...);
+    } while ((++link)->run == self);
+    B::run(link, slots, lane, frame, x...);
+  }
+
+  template <int handed>
+  static StepFunction find(Shape shape) {
+    constexpr typename B::Function by_shape[] = {run<0, handed>, run<2, handed>, run<4, handed>, run<6, handed>};
+    return B::erased(by_shape[shape / 2]);
+  }
+
+  static StepFunction find(Shape shape, int handed) {
+    return handed == 0 ? find<0>(shape) : handed == 2 ? find<2>(shape) : find<nothing_handed>(shape);
+  }
+};
+
+template <class T, class = Vectors>
 struct Polynomial;
 
 template <class T, std::size_t... k>
@@ -212,6 +247,11 @@ StepFunction find_tree(Math math, DType dtype) {
   return dtype == int32 ? find_tree_among<int32_t, min, max>(math) : find_tree_among<uint32_t, add>(math);
 }
 
+StepFunction find_squared_difference(DType dtype, Shape shape, int handed) {
+  return dtype == float32 ? SquaredDifference<float>::find(shape, handed)
+                          : SquaredDifference<double>::find(shape, handed);
+}
+
 StepFunction find_polynomial(DType dtype) {
   return dtype == float32 ? Block<float>::erased(Polynomial<float>::run)
                           : Block<double>::erased(Polynomial<double>::run);
@@ -219,6 +259,7 @@ StepFunction find_polynomial(DType dtype) {
 
 StepFunction find_range_guard() { return Block<int32_t>::erased(RangeGuard<>::run); }
 #else
+StepFunction find_squared_difference(DType /*dtype*/, Shape /*shape*/, int /*handed*/) { return nullptr; }
 StepFunction find_polynomial(DType /*dtype*/) { return nullptr; }
 StepFunction find_range_guard() { return nullptr; }
 StepFunction find_siblings(DType /*stored*/, Pattern /*pattern*/) { return nullptr; }
@@ -233,11 +274,15 @@ namespace warploom::backends::cpu {
 
 HWY_EXPORT(find_siblings);
 HWY_EXPORT(find_tree);
+HWY_EXPORT(find_squared_difference);
 HWY_EXPORT(find_polynomial);
 HWY_EXPORT(find_range_guard);
 
 StepFunction siblings_link(DType stored, Pattern pattern) {
   return HWY_DYNAMIC_DISPATCH(find_siblings)(stored, pattern);
+}
+StepFunction squared_difference_link(DType dtype, Shape shape, int handed) {
+  return HWY_DYNAMIC_DISPATCH(find_squared_difference)(dtype, shape, handed);
 }
 StepFunction polynomial_link(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_polynomial)(dtype); }
 StepFunction range_guard_link() { return HWY_DYNAMIC_DISPATCH(find_range_guard)(); }

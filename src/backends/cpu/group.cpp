@@ -92,10 +92,8 @@ class Grouping {
         grouped_.push_back(last[-1]);
       } else if (first->neighbours != 0) {
         last = first + first->neighbours;
-        const bool stores = first->role == Role::store;
-        const StepFunction move = first->pattern >= Pattern::indexed32
-                                      ? pairs_function(first->dtype, stores, first->pattern)
-                                      : neighbours_function(first->dtype, stores);
+        const StepFunction move =
+            neighbours_function(first->dtype, first->role == Role::store, first->pattern, first->vector);
         grouped_.push_back({Role::other, {.run = move, .detail = first->neighbours}});
         grouped_.insert(grouped_.end(), first, last);
       } else {
@@ -232,7 +230,8 @@ class Grouping {
     if (commutes(node.math) && is_handed(step.in[1])) std::swap(step.in[0], step.in[1]);
     const auto handed =
         static_cast<int>(std::find_if(step.in.begin(), step.in.begin() + nothing_handed, is_handed) - step.in.begin());
-    step.run = link_function(node.math, node.dtype, listing_.shape_of(step), handed);
+    step.run = node.squares_difference ? squared_difference_link(node.dtype, listing_.shape_of(step), handed)
+                                       : link_function(node.math, node.dtype, listing_.shape_of(step), handed);
     if (handed != nothing_handed) take_handed(step.in[handed]);
     add_maker(node);
   }

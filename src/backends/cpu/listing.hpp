@@ -58,8 +58,11 @@ struct Node {
   /// Of a load: whether the lanes that make it are likely to be whole blocks.
   bool whole_blocks = false;
   bool read_only = false;
-  /// Whether it moves one of two elements that the kernel moves together, such as the parts of a complex number.
-  bool is_half_of_pair = false;
+  /// Of an fma in a chain: it multiplies the difference of its first two operands by itself.
+  bool squares_difference = false;
+  /// Of an access: how many neighbouring elements the kernel moves together with this one, which is counted. A complex
+  /// number has two.
+  int vector = 1;
   /// How many accesses in a row, of which this is one, move neighbouring elements for each thread; or in a chain, are
   /// siblings.
   int neighbours = 0;

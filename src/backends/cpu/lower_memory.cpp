@@ -116,7 +116,7 @@ void MemoryLowering::load(const ir::Instruction& instruction, bool outermost, bo
                     .pattern = pattern,
                     .whole_blocks = by_all_lanes && !once,
                     .read_only = !memory.writable,
-                    .is_half_of_pair = instruction.results.size() == 2});
+                    .vector = static_cast<int>(instruction.results.size())});
     values_.set_result(instruction, values_.decode(step.result, memory.dtype), k);
   }
 }
@@ -136,7 +136,7 @@ void MemoryLowering::store(const ir::Instruction& instruction) {
                              .dtype = memory.dtype,
                              .space = memory.space,
                              .pattern = pattern,
-                             .is_half_of_pair = count == 2});
+                             .vector = static_cast<int>(count)});
   }
 }
 

@@ -48,7 +48,10 @@ void read_in_place(std::vector<Node>& nodes, const Listing& listing) {
   std::vector<Register> replacement(listing.registers.size());
   std::iota(replacement.begin(), replacement.end(), 0);
   for (Node& node : nodes) {
+    const Register base = node.step.in[1];
     for (Register& operand : node.step.in) operand = replacement[operand];
+    // Neighbouring accesses are known by the sums that made their bases (Listing::follows).
+    if (node.vector > 1) node.step.in[1] = base;
     const Register value = node.step.result, variable = node.step.in[0];
     if (is_copy(node, listing) && !listing.registers[value].variable &&
         !any_within(writes[variable], lifetimes[value])) {

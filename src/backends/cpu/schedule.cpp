@@ -11,18 +11,14 @@ using Nodes = std::span<Node>;
 
 bool is_store(const Node& node) { return node.role == Role::store; }
 
-bool is_strided(const Node& node, const Listing& listing) {
-  const RegisterInfo& stride = listing.registers[node.step.in[2]];
-  return (node.role == Role::load || is_store(node)) && node.pattern <= Pattern::borrowed_scratch &&
-         !(stride.constant && stride.bits <= 1) && neighbours_function(node.dtype, is_store(node)) != nullptr;
-}
+bool is_indexed(const Node& node) { return node.pattern >= Pattern::indexed32; }
 
-bool is_indexed_pair(const Node& node) {
-  return node.is_half_of_pair && pairs_function(node.dtype, is_store(node), node.pattern) != nullptr;
-}
-
+/// Single elements at offsets mostly lie in runs across the lanes, for which links are faster.
 bool may_join(const Node& node, const Listing& listing) {
-  return node.neighbours == 0 && (is_strided(node, listing) || is_indexed_pair(node));
+  if ((node.role != Role::load && !is_store(node)) || node.neighbours != 0) return false;
+  const RegisterInfo& stride = listing.registers[node.step.in[2]];
+  const bool lanes_lie_apart = is_indexed(node) ? node.vector > 1 : !stride.constant || stride.bits > 1;
+  return lanes_lie_apart && neighbours_function(node.dtype, is_store(node), node.pattern, node.vector) != nullptr;
 }
 
 /// The access to the elements after this one's, if the two can be brought together.
@@ -33,6 +29,7 @@ Nodes::iterator find_neighbour(Nodes::iterator access, Nodes::iterator end, cons
         listing.follows(access->step.in[1], node->step.in[1])) {
       return node;
     }
+    if (node->step.result == access->step.in[2]) break;
     const bool is_plain_math = node->role == Role::math && !listing.registers[node->step.result].variable;
     if (is_store(*access) ? !is_plain_math : is_store(*node)) break;
   }
@@ -45,7 +42,7 @@ void join_neighbours(Nodes nodes, const Listing& listing) {
     if (!may_join(*at, listing)) continue;
     auto first = at;
     int count = 1;
-    for (const int most = is_indexed_pair(*at) ? 2 : max_neighbours; count < most; ++count) {
+    for (const int most = is_indexed(*at) && at->vector == 2 ? 2 : max_neighbours; count < most; ++count) {
       const auto next = find_neighbour(first + count - 1, nodes.end(), listing);
       if (next == nodes.end()) break;
       if (is_store(*first)) {
