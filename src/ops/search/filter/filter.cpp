@@ -307,25 +307,25 @@ void run_portable(const Filtering& filtering) {
   });
 }
 
-constexpr TileShape host_tile{256, 32, 1};
-constexpr int host_lanes = 4;
+constexpr TileShape host_tile{256, 8, 1};
 
-/// Summarizes products that lie in memory, for the blocks from `first_block` on.
+/// Summarizes products that lie in memory, for the blocks from `first_block` on. They are [rows, queries], and each
+/// thread takes a query, so that neighbouring threads read neighbouring ones.
 void host_kernel(const SummarySpec& spec) {
-  set_workgroup_size(host_tile.rows * host_lanes);
+  set_workgroup_size(host_tile.rows);
   const Summarizer summarizer(spec);
   const Matrix products = Matrix::input("products", {.dense = true}, int32);
   const Expr first_block = scalar("first_block", int32);
   const Expr first_column = scalar("first_column", int32);
-  const Expr query_tiles = (products.rows() + (host_tile.rows - 1)) / host_tile.rows;
+  const Expr query_tiles = (products.columns() + (host_tile.rows - 1)) / host_tile.rows;
   const Expr first_query = group_id() % query_tiles * host_tile.rows;
   summarizer.summarize(first_query, first_block + group_id() / query_tiles, 1, [&](const Expr& column) {
-    Accumulators values{.rows = {local_id() / host_lanes}};
-    const Expr start = products.row_offset(min(first_query + values.rows[0], products.rows() - 1));
-    for (int j = 0; j < host_tile.columns; j += host_lanes) {
-      values.columns.push_back(local_id() % host_lanes + j);
-      const Expr inside = min(column - first_column + values.columns.back(), products.columns() - 1);
-      values.values.push_back(products.buffer().load(start + inside));
+    Accumulators values{.rows = {local_id()}};
+    const Expr query = min(first_query + local_id(), products.columns() - 1);
+    for (int j = 0; j < host_tile.columns; ++j) {
+      values.columns.push_back(constant(j, int32));
+      const Expr row = min(column - first_column + j, products.rows() - 1);
+      values.values.push_back(products.buffer().load(products.row_offset(row) + query));
     }
     return values;
   });
@@ -334,8 +334,7 @@ void host_kernel(const SummarySpec& spec) {
 /// On the host a matrix product through BLAS, a cache's worth at a time, far outruns an interpreted main loop.
 void run_host(const Filtering& filtering) {
   const Scan& scan = filtering.scan;
-  const int columns = host_tile.columns / host_lanes;
-  const Grouping grouping = plan_groups(scan, host_tile, columns, 1, columns);
+  const Grouping grouping = plan_groups(scan, host_tile, host_tile.columns, 1, host_tile.columns);
   run_batches(filtering, grouping, [&](const FilterBatch& batch) {
     const Array queries = as_batch(batch.queries);
     const std::int64_t blocks = batch.blocks;
@@ -346,7 +345,7 @@ void run_host(const Filtering& filtering) {
       const std::int64_t first = block * grouping.block();
       const Array base = filtering.sketch.rows.slice(0, first, first + step * grouping.block()).astype(float32);
       Arguments arguments = batch.arguments;
-      Matrix::append(arguments, matmul(wide_queries, base.T()));
+      Matrix::append(arguments, matmul(base, matrix_transpose(wide_queries)));
       arguments.insert(arguments.end(), {block, first});
       Kernel("knn_filter_host", host_kernel)
           .launch(base.device(), summary_spec(scan, host_tile, grouping),
