@@ -100,7 +100,7 @@ void* matrix_at(const Array& x, std::int64_t outer, std::int64_t inner) {
 int vector_stride(const Array& x) { return x.shape(2) == 1 ? 1 : pitch(x); }
 
 template <class Factor>
-void multiply_each(const Routines<Factor>& routines, Factor one, Factor zero, const Operand& a, const Operand& b,
+void multiply_each(const Routines<Factor>& routines, Factor alpha, Factor zero, const Operand& a, const Operand& b,
                    const Array& out) {
   const int m = static_cast<int>(out.shape(2));
   const int n = static_cast<int>(out.shape(3));
@@ -111,26 +111,26 @@ void multiply_each(const Routines<Factor>& routines, Factor one, Factor zero, co
     for (std::int64_t inner = 0; inner < out.shape(1); ++inner) {
       const auto at = [&](const Array& x) { return matrix_at(x, outer, inner); };
       if (m > 1 && n > 1) {
-        routines.gemm(row_major, a.flipped ? transposed : as_stored, b.flipped ? as_stored : transposed, m, n, k, one,
+        routines.gemm(row_major, a.flipped ? transposed : as_stored, b.flipped ? as_stored : transposed, m, n, k, alpha,
                       at(a.array), pitch(a.array), at(b.array), pitch(b.array), zero, at(out), pitch(out));
       } else {
         routines.gemv(row_major, wide.flipped ? transposed : as_stored, static_cast<int>(wide.array.shape(2)),
-                      static_cast<int>(wide.array.shape(3)), one, at(wide.array), pitch(wide.array), at(narrow.array),
+                      static_cast<int>(wide.array.shape(3)), alpha, at(wide.array), pitch(wide.array), at(narrow.array),
                       vector_stride(narrow.array), zero, at(out), vector_stride(out));
       }
     }
   }
 }
 
-void multiply_on_host(const Operand& a, const Operand& b, const Array& out) {
-  // A zero of every dtype, and at the front a one of this.
+void multiply_on_host(Scalar alpha, const Operand& a, const Operand& b, const Array& out) {
+  // A zero of every dtype, and at the front alpha in this one.
   alignas(16) std::array<std::byte, 32> factors{};
-  write_element(factors.data(), out.dtype(), 1);
+  write_element(factors.data(), out.dtype(), alpha);
   switch (out.dtype()) {
     case float32:
-      return multiply_each(blas()->float32, 1.0f, 0.0f, a, b, out);
+      return multiply_each(blas()->float32, static_cast<float>(alpha.real()), 0.0f, a, b, out);
     case float64:
-      return multiply_each(blas()->float64, 1.0, 0.0, a, b, out);
+      return multiply_each(blas()->float64, alpha.real(), 0.0, a, b, out);
     default:
       return multiply_each<const void*>(out.dtype() == complex64 ? blas()->complex64 : blas()->complex128,
                                         factors.data(), factors.data() + 16, a, b, out);
@@ -157,11 +157,15 @@ void run_blas(const Product& product) {
   runtime::note_read(product.b);
   const Operand a(product.a, dtype);
   const Operand b(product.b, dtype);
-  const bool direct = product.finish.does_nothing() && product.out.dtype() == dtype && pitch(product.out) != 0;
+  // BLAS applies alpha itself, but takes a zero as leave to read nothing, which would lose a NaN.
+  Finish rest = product.finish;
+  if (static_cast<float>(rest.alpha.real()) != 0) rest.alpha = 1;
+  const bool direct = rest.does_nothing() && product.out.dtype() == dtype && pitch(product.out) != 0;
   const Array sums = direct ? product.out : allocate_parts(product, 1);
   // Some versions of gemv multiply what they find by zero rather than overwrite it.
   if (product.m() == 1 || product.n() == 1) fill(sums, 0);
-  runtime::launch_on_host("matmul_blas", [a, b, sums] { multiply_on_host(a, b, sums); });
+  const Scalar alpha = direct ? product.finish.alpha : 1;
+  runtime::launch_on_host("matmul_blas", [alpha, a, b, sums] { multiply_on_host(alpha, a, b, sums); });
   if (!direct) add_parts(product, sums);
 }
 
