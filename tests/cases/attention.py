@@ -68,6 +68,8 @@ def passes(
         )
     else:
         yield Case("attention", args, attention, options, tolerance, **settings)
+    if variant == "host":
+        return
     if "attention.tile" in settings["plan"]:
         settings["plan"] = settings["plan"] | {"attention.key_tile": plan["attention.tile"]}
     grad = normal((*shape[:3], value_size), dtype, layout=layout)
@@ -94,7 +96,7 @@ def by_warpgroups():
 
 def cases():
     yield from by_warpgroups()
-    for variant, dtype in (("flash", "float16"), ("blocked", "float32")):
+    for variant, dtype in (("flash", "float16"), ("host", "float32"), ("blocked", "float32")):
         yield from passes(variant, dtype, (2, 4, 37, 24), 2, 70, full=False, causal=True)
         yield from passes(variant, "bfloat16", (1, 2, 70, 16), 2, 130, 40, HEADS_LAST)
         yield from passes(variant, dtype, (1, 3, 90, 13), 1, 50, layout="strided", causal=True, scale=0.5)
@@ -104,6 +106,8 @@ def cases():
         yield from passes(variant, dtype, (2, 2, 20, 16), 2, 45, mask=normal((2, 1, 20, 45), "bool"))
         yield from passes(variant, dtype, (2, 2, 20, 16), 1, 45, layout="broadcast", mask=normal((2, 20, 45), dtype))
     yield from passes("flash", "float16", (2, 4, 1, 32), 1, 300, plan={"attention.parts": 3}, lengths=given(300, 7))
+    yield from passes("host", "float32", (2, 6, 70, 20), 2, 200, 7, causal=True, window=90, lengths=given(200, 50))
+    yield from passes("host", "float16", (2, 4, 1, 32), 2, 300, mask=normal((2, 1, 1, 300), "float16"))
     small_blocks = {"attention.log_block": 10}
     yield from passes("blocked", "float32", (2, 4, 40, 8), 2, 60, plan=small_blocks, causal=True, window=25)
     yield from passes("blocked", "float64", (3, 2, 5, 8), 2, 60, plan=small_blocks, lengths=given(60, 3, 59))

@@ -70,6 +70,17 @@ def test_huge_scores_choose_one_key(device):
     assert np.array_equal(wl.attention(q, k, v).numpy()[0, 0], v.numpy()[0, 0, chosen])
 
 
+@pytest.mark.parametrize("variant", ["host", "blocked"])
+def test_a_score_that_is_nan_spoils_the_queries_that_see_it_and_no_others(variant):
+    q, k, v = drawn(*[(1, 1, 150, 8)] * 3, dtype="float32", device="cpu")
+    k[0, 0, 70, 3] = wl.nan
+    with wl.forced_plan({"attention": variant}):
+        out, lse = wl.attention(q, k, v, causal=True, window=10, return_lse=True)
+    sees = [70 <= query < 80 for query in range(150)]
+    assert np.isnan(lse.numpy()[0, 0]).tolist() == sees
+    assert np.isnan(out.numpy()[0, 0]).tolist() == [[each] * 8 for each in sees]
+
+
 @pytest.mark.parametrize("size", [64, 128])
 def test_on_hopper_the_products_overlap_and_nothing_spills(size):
     if reason := missing_compiler("cuda:sm_90a"):
@@ -81,11 +92,13 @@ def test_on_hopper_the_products_overlap_and_nothing_spills(size):
     assert "wgmma" in launch.source and " 0 bytes spill stores" in log and "Performance Loss" not in log
 
 
-def test_the_scores_are_never_held_whole():
+@pytest.mark.parametrize("variant", ["host", "blocked"])
+def test_the_scores_are_never_held_whole(variant):
     q, k, v = drawn(*[(1, 1, 4096, 8)] * 3, dtype="float32", device="cpu")
     wl.reset_peak_memory("cpu")
     before = wl.memory_stats("cpu").in_use
-    wl.attention(q, k, v)
+    with wl.forced_plan({"attention": variant}):
+        wl.attention(q, k, v)
     two_blocks = 2 * 2**20 * 4  # all the scores would take 64 MiB
     assert wl.memory_stats("cpu").peak_in_use - before <= two_blocks + 2 * (q.nbytes + k.nbytes + v.nbytes)
 

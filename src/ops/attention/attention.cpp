@@ -117,6 +117,7 @@ Shape query_shape(const Array& q) { return {q.shape(0), q.shape(1), q.shape(2)};
 void solve(const Problem& problem) {
   static constexpr runtime::Variant<Problem> variants[] = {
       {"flash", flash_accepts, run_flash},
+      {"host", host_accepts, run_host, host_suits},
       {"blocked", [](const Problem&, const DeviceInfo&) { return true; }, run_blocked}};
   runtime::dispatch("attention", problem.device(), variants, problem);
 }

@@ -3,7 +3,7 @@
 #include "warploom/attention.hpp"
 #include "warploom/kernel/language.hpp"
 
-// The checked problem, and the two variants that solve it.
+// The checked problem, and the variants that solve it.
 namespace warploom::ops::attending {
 
 /// No array is empty. The forward pass writes `out` and `lse`; the backward pass writes the three gradients.
@@ -46,6 +46,11 @@ struct Band {
 /// FlashAttention on matrix units: the scores never leave the chip.
 bool flash_accepts(const Problem& problem, const DeviceInfo& device);
 void run_flash(const Problem& problem);
+
+/// The same in vector code, for the forward pass on cpu.
+bool host_accepts(const Problem& problem, const DeviceInfo& device);
+bool host_suits(const Problem& problem, const DeviceInfo& device);
+void run_host(const Problem& problem);
 
 /// matmul and softmax, on one block of the queries at a time.
 void run_blocked(const Problem& problem);
