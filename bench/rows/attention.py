@@ -70,3 +70,5 @@ def rows() -> Iterator[Row]:
     yield Row(f"vulkan attention f16 {long}", race, (long, torch.float16, False), 0.22, 0.45, ("vulkan",))
     small = Layer(2, 12, 12, 512, 512, 64)
     yield Row(f"cpu attention f32 {small}", race, (small, torch.float32, False), 0.6, 1.1, ("cpu",))
+    for layer in (Layer(1, 9, 3, 999, 999, 80, True), Layer(1, 32, 8, 1, 4096, 128)):
+        yield Row(f"cpu attention f32 {layer}", race, (layer, torch.float32, False), backends=("cpu",))

@@ -69,7 +69,4 @@ def rows() -> Iterator[Row]:
     yield row("rms_norm", (2048, 65536))
     for name in BACKWARD:
         yield row(name, (32768, 4096))
-    shape = (4096, 768)
-    yield Row(
-        "cpu layer_norm f32 4096x768", forward, ("layer_norm", shape, torch.float32), backends=("cpu",), floor=0.7
-    )
+    yield Row("cpu layer_norm f32 4096x768", forward, ("layer_norm", (4096, 768), torch.float32), 0.7, 1.1, ("cpu",))

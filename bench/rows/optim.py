@@ -144,7 +144,7 @@ def race(
 
     traffic = (BYTES[name] + 4 * (max_grad_norm is not None)) * sum(weight.numel() for weight in weights)
     race = Race(ours, {label: theirs}, check=lambda got: same_change(got, theirs(), weights), bytes=traffic)
-    if shapes is not SMALL and max_grad_norm is None:
+    if shapes is not SMALL and max_grad_norm is None and machine.backend != "cpu":
         step = functools.partial(compiled_step, machine, name, tuple(shapes))
         race.challengers = {"torch.compile": step, "torch.compile, replayed": lambda: replayed(step())}
     return race
@@ -175,6 +175,7 @@ def rows() -> Iterator[Row]:
     yield Row("wl.optim.AdamW f32 101 odd arrays", race, ("AdamW", ODD))
     yield Row("wl.optim.LAMB f32 101 odd arrays", race, ("LAMB", ODD))
     yield Row("wl.optim.LAMB f32 6 arrays of 4096x4096", race, ("LAMB", LONG))
+    yield Row("cpu wl.optim.AdamW f32 2 blocks of GPT-2", race, ("AdamW", _BLOCK * 2), 0.8, 1.1, ("cpu",))
     portable = ("opencl", "webgpu")
     for name in targets:
         yield Row(f"wl.optim.{name} f32 GPT-2, portable", against_cuda, (name,), 0.85, 0.97, portable)
