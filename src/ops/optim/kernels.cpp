@@ -4,7 +4,7 @@
 
 #include "ops/optim/norm.hpp"
 #include "ops/optim/rules.hpp"
-#include "warploom/kernel/native.hpp"
+#include "warploom/kernel/handoff.hpp"
 #include "warploom/math.hpp"
 
 namespace warploom::ops::optim {
@@ -12,32 +12,12 @@ namespace {
 
 using namespace kernel;
 
-/// One thread works out an int32, and all get it.
-Expr from_first_thread(const std::function<Expr()>& compute) {
-  const Shared<std::int32_t> slot(1);
-  when(local_id() == 0, [&] { slot[0] = compute(); });
-  barrier();
-  return slot.load(0);
-}
-
 /// The number of the step being taken. Atomic, as another workgroup of this launch may be the one to advance it.
 Expr current_step(const Buffer& counts, const Tile& tile) {
-  return from_first_thread([&] { return counts.atomic(Atomic::add, 2 * tile.array, 0); }) + 1;
-}
-
-/// Runs `conclude` in the last of `expected` workgroups to get here, which sees what the first thread of each has
-/// stored.
-void in_last_workgroup(const Buffer& counts, const Expr& arrivals, const Expr& expected, const Body& conclude) {
-  const Expr earlier = from_first_thread([&] {
-    fence();
-    Expr before = counts.atomic(Atomic::add, arrivals, 1);
-    fence();
-    return before;
-  });
-  when(assume_uniform(earlier == expected - 1), [&] {
-    conclude();
-    when(local_id() == 0, [&] { counts.atomic(Atomic::exchange, arrivals, 0); });
-  });
+  const Shared<std::int32_t> taken(1);
+  when(local_id() == 0, [&] { taken[0] = counts.atomic(Atomic::add, 2 * tile.array, 0); });
+  barrier();
+  return taken.load(0) + 1;
 }
 
 /// Joins the norms of all tiles into the step's verdict.
@@ -115,11 +95,6 @@ Coefficients<Expr> load_coefficients(const Buffer& numbers, const Expr& group, D
   return c;
 }
 
-void fence() {
-  if (target().capabilities.inline_ptx)
-    native({.text = "#if __CUDA_ARCH__ >= 700\nfence.acq_rel.gpu;\n#else\nmembar.gl;\n#endif"});
-}
-
 void update_kernel(const PassSpec& spec) {
   const auto tile = Tile::declare(spec.walk);
   const Buffer counts = output("counts", int32);
@@ -166,7 +141,7 @@ void measure_kernel(const PassSpec& spec) {
   if (!spec.concludes) return;
   const Buffer arrivals = output("arrivals", int32);
   const Judge judge(spec);
-  in_last_workgroup(arrivals, 0, judge.tiles, [&] { judge.decide(norms); });
+  when(is_last_to_arrive(arrivals, 0, judge.tiles), [&] { judge.decide(norms); });
 }
 
 void judge_kernel(const PassSpec& spec) {
@@ -199,9 +174,8 @@ void lamb_moments_kernel(const PassSpec& spec) {
   });
   if (!spec.concludes) return;
   const Buffer ratios = output("ratios", spec.real);
-  in_last_workgroup(counts, 2 * tile->array + 1, tile->siblings, [&] {
-    store_ratio(norms, tile->first_number, tile->first_number + tile->siblings, ratios, tile->array);
-  });
+  when(is_last_to_arrive(counts, 2 * tile->array + 1, tile->siblings),
+       [&] { store_ratio(norms, tile->first_number, tile->first_number + tile->siblings, ratios, tile->array); });
 }
 
 void ratio_kernel(const PassSpec& spec) {

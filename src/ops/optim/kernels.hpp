@@ -39,8 +39,6 @@ struct Guard {
 };
 Guard declare_guard(const PassSpec& spec, const kernel::Buffer& numbers);
 Coefficients<Expr> load_coefficients(const kernel::Buffer& numbers, const Expr& group, DType dtype);
-/// Orders this thread's accesses as other workgroups see them, on CUDA.
-void fence();
 
 /// counts, numbers, guard, seed; for LAMB, whose moments are already updated, ratios too.
 void update_kernel(const PassSpec& spec);

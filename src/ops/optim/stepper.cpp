@@ -59,8 +59,9 @@ Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams wri
 }
 
 /// Whether the last workgroup of a pass joins the norms, which saves a launch. It needs a fence between workgroups.
+/// Under Vulkan on an H200, that costs LAMB 4% more than the launch.
 bool choose_concluding(const DeviceInfo& device) {
-  return device.capabilities.inline_ptx && runtime::choose("optim.conclude", 1, {0, 1}) != 0;
+  return device.capabilities.fences && runtime::choose("optim.conclude", device.capabilities.inline_ptx, {0, 1}) != 0;
 }
 
 Arguments joined(std::initializer_list<Arguments> parts) {
