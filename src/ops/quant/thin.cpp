@@ -1,13 +1,13 @@
 // Products with few rows of x, whose time goes into reading the weights. Those are widened in registers, and used
 // there.
 #include <algorithm>
-#include <bit>
 
 #include "blocks/matrix/packing.hpp"
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/quant/product.hpp"
+#include "ops/reduce/walk.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/kernel/collectives.hpp"
 #include "warploom/kernel/tiles/unit.hpp"
@@ -110,6 +110,10 @@ struct ThinMmaSpec {
   int row_blocks, line_blocks, warps;
   /// The last step reaches past x's columns.
   bool ragged;
+  /// Of a compute unit, which bounds a thread's registers.
+  int resident_warps;
+  /// A step's weights are fetched while the step before is multiplied.
+  bool fetches_ahead;
   auto operator<=>(const ThinMmaSpec&) const = default;
 };
 
@@ -117,6 +121,7 @@ struct ThinMmaSpec {
 /// same of x, so each reads 16 neighbouring bytes in a step.
 void thin_mma_kernel(const ThinMmaSpec& spec) {
   set_workgroup_size(32 * spec.warps);
+  set_resident_workgroups(spec.resident_warps / spec.warps);
   const Reader weights(spec.stored);
   const Buffer x = input("x", uint32);
   const Expr x_pitch = scalar("x_pitch", int32), x_pairs = scalar("x_pairs", int32);
@@ -129,7 +134,6 @@ void thin_mma_kernel(const ThinMmaSpec& spec) {
   const Expr warp = local_id() >> 5, quad = (local_id() >> 2) & 7, in_quad = local_id() & 3;
   const int stride = quantized::row_granule * spec.warps;
 
-  // A step's weights are fetched while the step before is multiplied.
   const auto fetch = [&](const Expr& step_word) {
     const Expr first = min(step_word, weights.words_per_row() - quantized::row_granule) + in_quad * 4;
     Exprs fetched;
@@ -141,11 +145,13 @@ void thin_mma_kernel(const ThinMmaSpec& spec) {
     return fetched;
   };
   Vars held;
-  for (const Expr& value : fetch(warp * quantized::row_granule)) held.emplace_back(value, "held");
+  for (const Expr& value : spec.fetches_ahead ? fetch(warp * quantized::row_granule) : Exprs())
+    held.emplace_back(value, "held");
   const Vars sums = make_vars(4 * spec.row_blocks * spec.line_blocks, 0.0f, "sum");
   for (auto turn : loop(0, weights.words_per_row(), stride, {.unroll = 1})) {
     const Expr step_word = turn + warp * quantized::row_granule;
-    const Exprs now = read(held), next = fetch(step_word + stride);
+    const Exprs now = spec.fetches_ahead ? read(held) : fetch(step_word);
+    const Exprs next = spec.fetches_ahead ? fetch(step_word + stride) : Exprs();
     const auto pairs = [&](int eighth, int word) {
       const auto at = now.begin() + std::ptrdiff_t{6} * eighth;
       return weights.pairs({{at, at + 4}, at[4], at[5]}, word, spec.dtype);
@@ -185,16 +191,12 @@ void thin_mma_kernel(const ThinMmaSpec& spec) {
   }
 }
 
-int power_of_two_within(std::int64_t wanted, int least, int most) {
-  return static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(wanted, least, most)));
-}
-
 }  // namespace
 
 void run_thin(const Product& product) {
   const DeviceInfo& device = product.device().info();
   const bool many_lines = product.n() >= std::int64_t{32} * device.compute_units;
-  ThinSpec spec{.rows = power_of_two_within(2 * product.m() - 1, 1, 4),
+  ThinSpec spec{.rows = reduce::power_of_two_up_to(product.m(), 4),
                 .lines = runtime::choose("quant.lines", many_lines && device.is_gpu ? 4 : 1, {1, 2, 4}),
                 .words = runtime::choose("quant.words", 2, {1, 2, 4}),
                 .team = runtime::choose("quant.team", product.b.shape(3) >= 128 ? 32 : 8, {8, 32, 128})};
@@ -221,9 +223,9 @@ void run_thin_mma(const Product& product) {
   const DeviceInfo& device = product.device().info();
   const std::int64_t words = product.b.shape(3);
   // More lines share each load of x, as long as every compute unit still gets a few workgroups.
-  const int row_blocks = power_of_two_within(2 * ceil_div(product.m(), 8) - 1, 1, 4);
+  const int row_blocks = reduce::power_of_two_up_to(ceil_div(product.m(), 8), 4);
   const int wanted =
-      power_of_two_within(product.n() / (std::int64_t{48} * device.compute_units), 1, product.m() > 4 ? 4 : 2);
+      reduce::power_of_two_below(product.n() / (std::int64_t{48} * device.compute_units), product.m() > 4 ? 4 : 2);
   const int line_blocks = std::min(runtime::choose("quant.line_blocks", wanted, {1, 2, 4}), 8 / row_blocks);
   const std::int64_t workgroups =
       ceil_div(product.m(), std::int64_t{8} * row_blocks) * ceil_div(product.n(), std::int64_t{16} * line_blocks);
@@ -234,7 +236,10 @@ void run_thin_mma(const Product& product) {
                    .row_blocks = row_blocks,
                    .line_blocks = line_blocks,
                    .warps = runtime::choose("quant.warps", warps, {2, 4, 8}),
-                   .ragged = false};
+                   .ragged = false,
+                   .resident_warps = product.m() > 4 ? 16 : 24,
+                   // Two steps of a larger tile would not fit in the registers of that many warps.
+                   .fetches_ahead = product.m() > 4 && std::max(row_blocks, line_blocks) <= 2};
 
   const Array x = pack(product.a, {.along = Along::k, .padded = product.k() % 8 != 0});
   Arguments arguments;
