@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/fft/planned_pass.hpp"
 #include "runtime/choice.hpp"
@@ -99,6 +100,7 @@ void chain_kernel(const ChainSpec& spec) {
   const Memory shared = shared_memory(dtype, bytes / itemsize(dtype), {.name = "tile"});
 
   if (spec.takes_late_tiles) {
+    sm90::await_earlier_kernels();
     for (const Expr i : loop(group_id(), assume_uniform(finished.load(slabs)), group_count(), {.unroll = 1})) {
       const Divisor::Result place = turn_tiles.divide(assume_uniform(late.load(i)));
       second.run(shared, place.quotient - lag, place.remainder - first.tiles);
