@@ -1,13 +1,13 @@
 #include "api/self_check.hpp"
 
 #include <functional>
-#include <memory>
 #include <vector>
 
 #include "core/log.hpp"
 #include "core/require.hpp"
 #include "lang/trace.hpp"
 #include "runtime/disk_cache.hpp"
+#include "runtime/probe.hpp"
 #include "warploom/kernel/language.hpp"
 #include "warploom/kernel/tiles.hpp"
 
@@ -99,26 +99,12 @@ Probe product(const MatrixUnit& hardware, int index) {
   return probe;
 }
 
-/// The device has no Context yet, so this goes straight to its driver.
-std::vector<std::int32_t> run(runtime::Driver& driver, const ir::Kernel& code, std::size_t length) {
-  constexpr std::int64_t bytes = 4096;
-  const runtime::Allocation out = driver.allocate(bytes);
-  const std::shared_ptr<void> owner(nullptr, [&](void* /*none*/) { driver.release(out); });
-  std::vector<std::int32_t> results(length);
-  driver.upload(out, 0, std::as_bytes(std::span(results)));
-  const std::unique_ptr<runtime::Program> program = driver.compile(code);
-  const runtime::BoundArgument arguments[] = {{.allocation = &out, .end = bytes}, {.bits = 1}};
-  driver.launch(*program, workgroups, arguments);
-  driver.download(out, 0, std::as_writable_bytes(std::span(results)));
-  return results;
-}
-
 std::string first_fault(runtime::Driver& driver, const std::vector<Probe>& probes,
                         const std::vector<ir::Kernel>& kernels) {
   if (logging()) log_line(fmt::format("checking {} with {} small kernels", driver.info().name, probes.size()));
   for (std::size_t i = 0; i < probes.size(); ++i) {
     const std::vector<std::int32_t>& expected = probes[i].expected;
-    const std::vector<std::int32_t> results = run(driver, kernels[i], expected.size());
+    const std::vector<std::int32_t> results = runtime::run_probe(driver, kernels[i], workgroups, expected.size());
     for (std::size_t k = 0; k < expected.size(); ++k) {
       if (results[k] != expected[k])
         return fmt::format("in the test of {}, result {} is {} and not {}", probes[i].subject, k, results[k],

@@ -40,6 +40,12 @@ void mma(int unit, Sums sums, const SharedBlocks& a, const SharedBlocks& b) {
   append(Op::mma, {unit, {}, static_cast<int>(a.indices.size()), describe(a), describe(b)}, sums, a.indices, b.indices);
 }
 
+void mma(int unit, Sums sums, const std::vector<kernel::Exprs>& a, const SharedBlocks& b) {
+  kernel::Exprs words;
+  for (const kernel::Exprs& block : a) words.insert(words.end(), block.begin(), block.end());
+  append(Op::mma, {unit, {}, static_cast<int>(a.size()), {}, describe(b)}, sums, words, b.indices);
+}
+
 void load_sums(int unit, Sums sums, const SharedBlocks& source) {
   append(Op::load_sums, {.unit = unit, .a = describe(source)}, sums, source.indices);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/memory.hpp"
@@ -27,6 +28,8 @@ struct SharedBlocks {
 
 /// Each block of a with each block of b.
 void mma(int unit, Sums sums, const SharedBlocks& a, const SharedBlocks& b);
+/// The same with a's blocks in registers, two elements to a word.
+void mma(int unit, Sums sums, const std::vector<kernel::Exprs>& a, const SharedBlocks& b);
 // These move one block.
 void load_sums(int unit, Sums sums, const SharedBlocks& source);
 void store_sums(int unit, Sums sums, const SharedBlocks& destination);

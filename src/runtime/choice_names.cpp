@@ -18,7 +18,7 @@ constexpr std::string_view names =
     "fft.planes "
     "fft.prefetch fft.prefetch_percent fft.scratch_block fft.shortest_piece fft.spare_registers fft.thread_points "
     "fft.threads fft.tile_kib "
-    "knn.best_first knn.queries_outer knn.query_teams knn.rows knn.team knn.unpack "
+    "knn.best_first knn.queries_outer knn.query_teams knn.rows knn.team knn.turns knn.unpack "
     "knn knn.cell knn.chunk_rows knn.cluster knn.columns knn.filter knn.queries knn.threads knn.tickets knn.tiles "
     "knn.portable_tile knn.workgroups search.scratch_kib "
     "linalg.jacobi_size linalg.on_chip linalg.panel_rows linalg.panel_width linalg.tile_rows "
@@ -34,6 +34,7 @@ constexpr std::string_view names =
     "fuse layer_norm layer_norm_backward rms_norm rms_norm_backward rows.cluster rows.height rows.threads rows.unroll "
     "scan.items scan.look_back scan.split scan.team sort sort.items "
     "softmax log_softmax softmax_backward cross_entropy softmax.cluster softmax.height softmax.threads softmax.unroll "
+    "tiles.learn_layouts "
     "topk topk.merge_by_list topk.radix topk.split topk.team topk.threads "
     "transpose.threads transpose.tile ";
 

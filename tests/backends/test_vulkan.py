@@ -200,6 +200,25 @@ def test_the_validation_layers_would_find_a_missing_barrier(stand_in, tmp_path):
     assert "Validation" in report and "READ-AFTER-WRITE" in report
 
 
+def test_learned_layouts_keep_fragments_out_of_shared_memory(watch):
+    watch("""
+        grad, q, k, v = (wl.random.normal((1, 2, 40, 16), seed=seed, dtype="float16") for seed in range(4))
+        def attend():
+            out, lse = wl.attention(q, k, v, causal=True, return_lse=True)
+            return out, *wl.attention_backward(grad, q, k, v, out, lse, causal=True)
+        results, sources = [], []
+        for learns in (1, 0):
+            with wl.forced_plan({"tiles.learn_layouts": learns, "attention.tile": 16016, "attention.key_tile": 16016}):
+                # The probe runs at once, even in here.
+                wl.warm(attend)
+                results.append([x.numpy() for x in attend()])
+                sources.append("".join(launch.source for launch in wl.observe_plan(attend).launches))
+        assert ["OpCooperativeMatrixStoreKHR" in source for source in sources] == [False, True]
+        for learned, staged in zip(*results):
+            np.testing.assert_allclose(learned, staged, rtol=2**-9, atol=2**-10)
+    """)
+
+
 BENEATH_THE_OPS = ["tests/backends/test_emulation.py", "tests/ops/test_capture.py", "tests/backends/test_drivers.py"]
 
 
@@ -245,7 +264,8 @@ def test_amds_compiler_uses_its_matrix_cores_and_spills_nothing(call, tmp_path):
         x, base = empty(4096, 4096), empty(1_000_000, 384)
         images, filters = (wl.moveaxis(empty(128, side, side, 128), -1, 1) for side in (28, 3))
         # A capture that fails has compiled its kernels, but records no command, which this device could not take.
-        with pytest.raises(ZeroDivisionError):
+        # Nor could it run the probe for layouts, which would find none of use on RDNA 3.
+        with pytest.raises(ZeroDivisionError), wl.forced_plan({{"tiles.learn_layouts": 0}}):
             wl.capture(lambda: ({call}, 1 / 0))
     """
     radv = {

@@ -14,15 +14,16 @@ namespace {
 using Kind = MatrixUnit::Kind;
 
 bool is_opaque(const MatrixUnit& unit) { return unit.kind == Kind::opaque; }
+bool hides_layouts(const MatrixUnit& unit) { return unit.sums.thread_bits.empty(); }
 
 /// Whether the thread that has a sum is the one that needs it in the first operand of another product.
 bool passes_in_registers(const MatrixUnit& unit) {
-  return !is_opaque(unit) && unit.a.thread_bits == unit.sums.thread_bits;
+  return !hides_layouts(unit) && unit.a.thread_bits == unit.sums.thread_bits;
 }
 
 /// An opaque unit's sums are read back in runs of up to four, by threads that go through the block in row-major order.
 FragmentLayout visible_layout(const MatrixUnit& unit) {
-  if (!is_opaque(unit)) return unit.sums;
+  if (!hides_layouts(unit)) return unit.sums;
   const int run = std::min({4, unit.rows * unit.columns / unit.threads, unit.columns});
   FragmentLayout layout;
   for (int n = 1; n < unit.rows * unit.columns; n *= 2) {
@@ -115,8 +116,8 @@ TileLayout Partition::operand_layout(const DeviceInfo& device, int lines, int de
 
 Partition::ThreadShare Partition::share(const DeviceInfo& device) const {
   const MatrixUnit& hardware = unit.on(device);
-  const FragmentLayout staged = is_opaque(hardware) ? visible_layout(hardware) : FragmentLayout();
-  const FragmentLayout& layout = is_opaque(hardware) ? staged : hardware.sums;
+  const FragmentLayout staged = hides_layouts(hardware) ? visible_layout(hardware) : FragmentLayout();
+  const FragmentLayout& layout = hides_layouts(hardware) ? staged : hardware.sums;
   const auto row_bits =
       std::count_if(layout.slot_bits.begin(), layout.slot_bits.end(), [](Step step) { return step.row != 0; });
   return {rows / subgroups_down / hardware.rows << row_bits,
@@ -125,7 +126,7 @@ Partition::ThreadShare Partition::share(const DeviceInfo& device) const {
 
 int Partition::staging_bytes(const DeviceInfo& device) const {
   const MatrixUnit& hardware = unit.on(device);
-  return is_opaque(hardware) ? subgroups_down * subgroups_across * hardware.rows * hardware.columns * 4 : 0;
+  return hides_layouts(hardware) ? subgroups_down * subgroups_across * hardware.rows * hardware.columns * 4 : 0;
 }
 
 int Partition::operand_bytes(const DeviceInfo& device) const {
@@ -225,6 +226,8 @@ void Sums::mma(const Operand& a, const Operand& b) const {
       for (const Exprs& block : x.blocks_) blocks.indices.push_back(block[0]);
       return blocks;
     };
+    const bool is_held = a.tile_.layout.lines == 0;
+    if (is_held) return lang::mma(partition_.unit.index, slots_, a.blocks_, in_place(b));
     return lang::mma(partition_.unit.index, slots_, in_place(a), in_place(b));
   }
   for (int i = 0; i < row_blocks_; ++i) {
@@ -324,7 +327,7 @@ Fragment Sums::values() const {
   std::vector<int> places;
   Fragment fragment = positions(places);
   const int slots = layout_.slots(), run = fragment.run;
-  if (!is_opaque(unit_)) {
+  if (!hides_layouts(unit_)) {
     const Vars& sums = this->slots();
     for (std::size_t n = 0; n < sums.size(); ++n) fragment.values[places[n]] = sums[n];
     return fragment;
@@ -363,6 +366,7 @@ void Sums::scale_rows(const Exprs& factors) const {
     for (std::size_t n = 0; n < sums.size(); ++n)
       sums[n] *= carriers.slots_[n / (column_blocks_ * slots) * slots + n % slots];
   };
+  // Threads must not part ways over a cooperative matrix.
   if (is_opaque(unit_)) return scale();
   // In an online softmax most steps change no row's peak.
   Expr changes = constant(false, bool_);
@@ -375,7 +379,7 @@ void Sums::assign(const Fragment& fragment) const {
           fragment.values.size());
   std::vector<int> places;
   const int slots = layout_.slots(), run = positions(places).run;
-  if (!is_opaque(unit_)) {
+  if (!hides_layouts(unit_)) {
     const Vars& sums = this->slots();
     for (std::size_t n = 0; n < sums.size(); ++n) sums[n] = fragment.values[places[n]];
     return;

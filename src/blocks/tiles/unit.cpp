@@ -31,6 +31,7 @@ Unit Unit::best(const DeviceInfo& device, DType dtype, bool allow_tf32) {
 }
 
 const MatrixUnit& Unit::on(const DeviceInfo& device) const {
+  if (learned != nullptr) return *learned;
   if (is_hardware()) {
     require(index < std::ssize(device.matrix_units) && device.matrix_units[index].operand_dtype == dtype,
             "tiles: {} has no matrix unit {} for {}; choose one with Unit::best", device.name, index, dtype);

@@ -104,8 +104,7 @@ std::vector<FlashSpec> warpgroup_plans(const Problem& problem, const DeviceInfo&
 }
 
 /// The same for any other unit.
-std::vector<FlashSpec> plans(const Problem& problem, const DeviceInfo& device, Pass pass) {
-  const tiles::Unit unit = tiles::Unit::best(device, problem.q.dtype());
+std::vector<FlashSpec> plans(const Problem& problem, const DeviceInfo& device, Pass pass, tiles::Unit unit) {
   if (!is_half(unit.dtype) || !unit.is_hardware() || std::max(problem.k.shape(3), problem.v.shape(3)) > 256) return {};
   const MatrixUnit& hardware = unit.on(device);
   const bool has_ring = device.capabilities.async_copies;
@@ -125,11 +124,12 @@ std::vector<FlashSpec> plans(const Problem& problem, const DeviceInfo& device, P
     }
   }
   // Rows that would mostly stand empty, as in decoding, only take room from other workgroups, and so do long steps
-  // there.
+  // there. An opaque unit has so little shared memory that short steps are the price of many rows, which matter more.
+  const bool minds_short_steps = hardware.kind != MatrixUnit::Kind::opaque;
   const auto drawbacks = [&](const FlashSpec& spec) {
     return std::pair(tiles::wants_few_sums(device, spec.unit) && sums_per_thread(spec, device) > few_sums,
                      (spec.rows > 16 && spec.rows >= 2 * rows_of(problem, pass)) +
-                         (spec.block == 16 || (spec.rows == 16 && spec.block > 32)));
+                         ((spec.block == 16 && minds_short_steps) || (spec.rows == 16 && spec.block > 32)));
   };
   std::stable_sort(fitting.begin(), fitting.end(),
                    [&](const FlashSpec& x, const FlashSpec& y) { return drawbacks(x) < drawbacks(y); });
@@ -141,7 +141,7 @@ FlashSpec choose_plan(const Problem& problem, Pass pass) {
   std::vector<FlashSpec> fitting = warpgroup_plans(problem, device, pass);
   // Decoding would leave most of a warpgroup's rows empty.
   if (fitting.empty() || runtime::choose("attention.warpgroups", rows_of(problem, pass) > 32 ? 1 : 0, {0, 1}) == 0) {
-    fitting = plans(problem, device, pass);
+    fitting = plans(problem, device, pass, tiles::Unit::best(device, problem.q.dtype()).with_layouts(problem.device()));
   }
   std::vector<int> names;
   for (const FlashSpec& spec : fitting) names.push_back(spec.rows * 1000 + spec.block);
@@ -296,7 +296,9 @@ bool flash_accepts(const Problem& problem, const DeviceInfo& device) {
   // With a limit on loops, the steps of the longest side must stay within it. The keys' pass binds nine arrays.
   const std::int64_t steps = std::max(problem.keys(), problem.group() * problem.queries()) / 16;
   return tiles::fewest_parts(device, steps) <= 1 && device.max_buffers >= 9 &&
-         !plans(problem, device, problem.is_backward() ? Pass::key_gradients : Pass::forward).empty();
+         !plans(problem, device, problem.is_backward() ? Pass::key_gradients : Pass::forward,
+                tiles::Unit::best(device, problem.q.dtype()))
+              .empty();
 }
 
 void run_flash(const Problem& given) {

@@ -15,6 +15,20 @@ using matrix::Matrix;
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
+/// 2^x for x up to 127, within 3e-6: the weights are about to be rounded to 16 bits. Where a device has no exp2 of its
+/// own, this takes a third of the instructions of the exact one.
+Expr exp2_of_weight(const Expr& x) {
+  if (target().capabilities.accurate_math) return approximate_exp2(x);
+  // The sum's low bits are the nearest integer, as a biased exponent. That of -127 makes a zero, and NaN stays.
+  constexpr float rounder = 0x1.8p23f + 127;
+  const Expr kept = select(x < -127, -127, x), rounded = opaque(kept + rounder);
+  const Expr fraction = kept - opaque(rounded - rounder);
+  Expr power = constant(0.009582854f, float32);
+  for (const float coefficient : {0.05590643f, 0.24024099f, 0.69312418f, 1.0f})
+    power = fma(power, fraction, coefficient);
+  return power * bitcast(bitcast(rounded, uint32) << 23, float32);
+}
+
 /// A row of q, k or their like.
 struct Token {
   Expr head, index, exists;
@@ -72,7 +86,7 @@ class Flash {
       for (int i = 0; i < count; ++i) {
         const Expr peak = max(peaks[i], greatest[i]);
         origins.push_back(select(peak == -infinity, 0, peak));
-        fades.push_back(approximate_exp2((peaks[i] - origins[i]) * unit_of_scores_));
+        fades.push_back(exp2_of_weight((peaks[i] - origins[i]) * unit_of_scores_));
         peaks[i] = peak;
       }
       origins = scaled_origins(weights, origins);
@@ -232,7 +246,7 @@ class Flash {
   }
 
   Expr weight(const Expr& score, const Expr& origin) const {
-    return approximate_exp2(spec_.scales_late ? fma(score, unit_of_scores_, -origin) : score - origin);
+    return exp2_of_weight(spec_.scales_late ? fma(score, unit_of_scores_, -origin) : score - origin);
   }
 
   /// The origins of the rows' weights, in units of log 2. That product's rounding error goes into an exponent, so where

@@ -80,7 +80,7 @@ void Memories::note_usage(const ir::Instruction& instruction) {
   const ir::Product& product = kernel.products[instruction.target];
   const MatrixUnit& unit = values_.device.matrix_units[product.unit];
   if (op != Op::mma) return note_matrix(product.a, unit.rows, unit.columns, unit.sum_dtype);
-  note_matrix(product.a, unit.rows, unit.depth, unit.operand_dtype);
+  if (product.a.memory != ir::none) note_matrix(product.a, unit.rows, unit.depth, unit.operand_dtype);
   note_matrix(product.b, unit.columns, unit.depth, unit.operand_dtype);
 }
 

@@ -81,6 +81,17 @@ Operands Variables::block_at(const ir::SharedMatrix& matrix, Id index, Use use, 
   return operands;
 }
 
+Ref Variables::join_operand(const MatrixUnit& unit, std::span<const Id> words) {
+  const Ref element = element_type(unit.operand_dtype), type = matrix_type(unit, matrix_a);
+  Ref matrix = module_.declare("zero_" + module_.name_of(type), "OpConstantNull", type, {});
+  for (int slot = 0; slot < 2 * std::ssize(words); ++slot) {
+    const Ref pair = module_.compute("OpBitcast", module_.vector_type(element, 2), {values_[words[slot / 2]]});
+    const Ref value = module_.compute("OpCompositeExtract", element, {pair, slot % 2});
+    matrix = module_.compute("OpCompositeInsert", type, {value, matrix, slot});
+  }
+  return matrix;
+}
+
 void Variables::multiply(const ir::Instruction& instruction) {
   const ir::Product& product = values_.kernel.products[instruction.target];
   const MatrixUnit& unit = values_.device.matrix_units[product.unit];
@@ -89,11 +100,17 @@ void Variables::multiply(const ir::Instruction& instruction) {
     return module_.compute("OpCooperativeMatrixLoadKHR", type, block_at(matrix, instruction.operands[operand], use));
   };
   const Ref sums_type = matrix_type(unit, accumulator);
-  const int column_blocks = static_cast<int>(instruction.operands.size()) - product.row_blocks;
+  const bool is_held = product.a.memory == ir::none;
+  const int per_block = is_held ? unit.rows * unit.depth / unit.threads / 2 : 1;
+  const int first_of_b = product.row_blocks * per_block;
+  const int column_blocks = static_cast<int>(instruction.operands.size()) - first_of_b;
   std::vector<Ref> a;
-  for (int row = 0; row < product.row_blocks; ++row) a.push_back(load(product.a, row, matrix_a));
+  for (int first = 0; first < first_of_b; first += per_block) {
+    a.push_back(is_held ? join_operand(unit, std::span(instruction.operands).subspan(first, per_block))
+                        : load(product.a, first, matrix_a));
+  }
   for (int column = 0; column < column_blocks; ++column) {
-    const Ref b = load(product.b, product.row_blocks + column, matrix_b);
+    const Ref b = load(product.b, first_of_b + column, matrix_b);
     for (int row = 0; row < product.row_blocks; ++row) {
       const Ref sums = homes_[product.sums[(row * column_blocks + column) * slots_of(unit)]].variable;
       Operands operands{a[row], b, module_.compute("OpLoad", sums_type, {sums})};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "print/spirv/memory.hpp"
 
 namespace warploom::print::spirv {
@@ -28,6 +30,8 @@ class Variables {
   Ref element_type(DType dtype);
   Ref matrix_type(const MatrixUnit& unit, Use use);
   Ref pointer_to(ir::Id variable);
+  /// A block of a whose elements are in these words.
+  Ref join_operand(const MatrixUnit& unit, std::span<const ir::Id> words);
   /// The operands of a load or store of a block, with `object` after the pointer if it is given.
   Operands block_at(const ir::SharedMatrix& matrix, ir::Id index, Use use, Ref object = {});
 

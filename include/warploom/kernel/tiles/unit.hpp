@@ -12,11 +12,18 @@ struct Unit {
   DType dtype = float16;
   /// In the device's `matrix_units`; negative for multiply-adds.
   int index = -1;
+  /// Set by `with_layouts`.
+  const MatrixUnit* learned = nullptr;
   auto operator<=>(const Unit&) const = default;
 
   /// The fastest for operands of int8, float16, bfloat16, float32 or float64. A matrix unit rounds float32 to tf32, so
   /// that dtype gets one only with `allow_tf32`.
   static Unit best(const DeviceInfo& device, DType dtype, bool allow_tf32 = false);
+
+  /// An opaque unit with its layouts, if the device can be asked for them and they suit Fragments; else this unit as it
+  /// is. Its sums then need no shared memory to become a Fragment, nor a Fragment to be multiplied. The first call for
+  /// a device and driver runs a small kernel, and waits for it.
+  Unit with_layouts(Device device) const;
 
   bool is_hardware() const { return index >= 0; }
   /// Whether four subgroups can drive it together, straight from shared memory, as with Hopper's wgmma.
