@@ -1,6 +1,7 @@
 import numpy as np
 
 from harness import EXACT, FLOATS, LAYOUTS, Case, Tolerance, integers, normal
+from harness.devices import has_matrix_units
 from harness.neighbors import METRICS, knn, pairwise, term_sizes
 
 SCORES = Tolerance(16, scale=term_sizes, why="a direct sum of up to 200 terms, which err at random")
@@ -76,6 +77,8 @@ def pairwise_cases():
         yield pairwise_case((7,), 70, metric, "float16", "float32", full=metric != "l2")
     for metric, rows, dimension in [("l2", 260, 128), ("sqeuclidean", 131, 201), ("l2", 9, 50)]:
         yield pairwise_case((150, dimension), rows, metric, plan={"pairwise": "expanded"})
+        plan = {"pairwise": "mma"}
+        yield pairwise_case((150, dimension), rows, metric, plan=plan, needs=has_matrix_units, full=rows != 131)
     yield pairwise_case((150, 64), 260, "l2", "bfloat16", "float32", plan={"pairwise": "expanded"})
     for layout in LAYOUTS:
         yield pairwise_case((33, 24), 70, "l2", layout=layout, full=True)

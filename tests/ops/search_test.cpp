@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "warploom/copy.hpp"
 #include "warploom/creation.hpp"
 #include "warploom/views.hpp"
 
@@ -18,6 +19,8 @@ TEST(StreamingSearch, RanksAllRowsSoFar) {
   EXPECT_THROW(search.result(), InvalidArgument);
   search.feed(base.slice(0, 2, 6));
   EXPECT_EQ(search.result().indices.to_vector<std::int64_t>(), (std::vector<std::int64_t>{5, 4, 3}));
+  // A result is the caller's to overwrite.
+  fill(search.result().indices, 0);
 
   EXPECT_THROW(search.feed(base.astype(float16)), InvalidArgument);
   search.feed(base.slice(0, 6));

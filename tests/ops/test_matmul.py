@@ -16,6 +16,7 @@ from harness import (
     uniform,
 )
 from harness.devices import default_device, missing_compiler
+from harness.matrix_kernels import matrix_kernels
 
 VARIANTS = ("blas", "thin", "hopper", "mma", "portable")
 
@@ -198,6 +199,17 @@ def test_arrays_past_2_to_the_31(device):
     flat = wl.reshape(large, (-1,))
     scale = wl.broadcast_to(wl.full(1, 2.0**-24, dtype=wl.float16), flat.shape)
     assert wl.dot(flat, scale).item() == np.float16(16 * columns * (rows + 1) * 2.0**-24)
+
+
+@pytest.mark.parametrize("name", ["cuda:sm_75", "cuda:sm_86", "cuda:sm_120"])
+def test_other_cards_use_their_tensor_cores_and_spill_nothing(name):
+    if reason := missing_compiler(name):
+        pytest.skip(reason)
+    target = wl.offline_device(name)
+    sources = matrix_kernels(target)
+    assert sorted(sources) == ["conv_mma", "knn_filter_mma", "matmul_mma"]
+    for kernel, source in sources.items():
+        assert "mma.sync" in source and " 0 bytes spill stores" in wl.compile_offline(target, source), kernel
 
 
 def test_hopper_kernels_neither_spill_nor_serialise():

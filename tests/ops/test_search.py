@@ -403,7 +403,8 @@ def test_pairwise_is_careful_between_near_vectors(device, offset):
     values[150, 3], values[151] = np.nan, 1e6 * values[151]
     (x,) = arrays(values + offset)
     wide = x.numpy().astype(float)
-    for variant in ["direct"] + ["expanded"] * device.info.capabilities.warpgroup_mma:
+    info = device.info
+    for variant in ["direct"] + ["mma"] * bool(info.matrix_units) + ["expanded"] * info.capabilities.warpgroup_mma:
         for metric in ("l2", "sqeuclidean"):
             with wl.forced_plan({"pairwise": variant}):
                 got = wl.search.pairwise(x, x, metric).numpy()

@@ -9,6 +9,7 @@ import pytest
 
 import warploom as wl
 from harness.devices import missing_compiler
+from harness.matrix_kernels import matrix_kernels
 from harness.programs import call_apart, shared_library
 from harness.stand_ins import FOLDER, script_under
 
@@ -57,12 +58,7 @@ def test_the_runtime_that_is_already_loaded_is_the_one_used(tmp_path):
 def compile_with_hiprtc(architecture, folder):
     """With the library's options, and -save-temps, which leaves the assembly in the current folder."""
     os.chdir(folder)
-    target = wl.offline_device(f"hip:{architecture}")
-    empty = lambda *shape: wl.empty(shape, dtype="float16", device=target)
-    x, base = empty(4096, 4096), empty(1_000_000, 384)
-    images, filters = (wl.moveaxis(empty(128, side, side, 128), -1, 1) for side in (28, 3))
-    calls = lambda: (x @ x.T, wl.conv2d(images, filters, padding=1), wl.search.knn(base[:1024], base, 10, "dot"))
-    sources = {launch.kernel: launch.source for launch in wl.observe_plan(calls).launches if "_mma" in launch.kernel}
+    sources = matrix_kernels(wl.offline_device(f"hip:{architecture}"))
     # As one file, since hipRTC spends much of its time starting.
     source = "".join(f"namespace {name} {{\n{text}}}\n" for name, text in sources.items())
 

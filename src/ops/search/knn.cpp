@@ -2,6 +2,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/search/search.hpp"
 #include "runtime/op_entry.hpp"
+#include "warploom/copy.hpp"
 
 namespace warploom::search {
 
@@ -71,7 +72,9 @@ Neighbors StreamingSearch::result() const {
   const State& state = *state_;
   require_k("knn", state.k, state.rows);
   require_mask("knn", state.queries, state.mask, state.rows);
-  return state.search ? state.search->result() : Search(state.queries, 0, state.metric, {}, state.dtype).result();
+  if (!state.search) return Search(state.queries, 0, state.metric, {}, state.dtype).result();
+  const auto [scores, indices] = state.search->result();
+  return {scores, copy(indices)};
 }
 
 }  // namespace warploom::search

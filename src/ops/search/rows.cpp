@@ -67,6 +67,7 @@ Array unpack_bits(const Array& packed, DType dtype) {
 DType score_dtype(DType queries, DType base) { return queries == float64 || base == float64 ? float64 : float32; }
 
 Array as_matrix(const Array& x) { return x.ndim() == 1 ? expand_dims(x) : x; }
+Array as_batch(const Array& x) { return expand_dims(expand_dims(x)); }
 
 std::int64_t rows_within_reach(const DeviceInfo& device, std::int64_t stride, DType dtype) {
   const std::int64_t elements = std::min<std::int64_t>(device.max_buffer_bytes / itemsize(dtype), 1 << 30);

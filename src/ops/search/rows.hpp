@@ -32,6 +32,8 @@ DType sum_dtype(Metric metric, DType queries, DType base);
 Array unpack_bits(const Array& packed, DType dtype);
 /// A vector as a matrix of one row.
 Array as_matrix(const Array& x);
+/// A matrix as a batch of one, which is how the main loops take their operands.
+Array as_batch(const Array& x);
 
 /// The most rows, this many elements apart, that one kernel can take with int32 offsets.
 std::int64_t rows_within_reach(const DeviceInfo& device, std::int64_t stride, DType dtype);

@@ -77,11 +77,13 @@ constexpr runtime::Variant<Visit> variants[] = {
      [](const Visit& visit, const DeviceInfo&) { return visit.filters(); }},
     {"direct", [](const Visit&, const DeviceInfo&) { return true; }, [](const Visit& visit) { scan_all(visit.scan); }}};
 
+/// Gives an entry's score and, if its index is passed too, that index or -1.
 template <Metric metric, bool integers>
 const ElementFunction& decoder() {
   static const ElementFunction function("knn_results", [](std::span<const Expr> entry) {
-    return Exprs{score_of_key(entry[0], metric, integers),
-                 select(entry[0] == greatest(entry[0].dtype()), -1, entry[1])};
+    Exprs results{score_of_key(entry[0], metric, integers)};
+    if (entry.size() > 1) results.push_back(select(entry[0] == greatest(entry[0].dtype()), -1, entry[1]));
+    return results;
   });
   return function;
 }
@@ -170,6 +172,7 @@ Ranking Search::best() const {
 
 void Search::visit(Chunk& chunk) {
   if (queries_.shape(0) == 0 || k_ == 0) return;
+  if (!mask_.defined() && !chunk.present.defined()) unmasked_rows_ += chunk.rows.shape(0);
   metric_ == Metric::hamming ? visit_bits(chunk) : visit_rows(chunk, metric_, queries_);
 }
 
@@ -238,10 +241,13 @@ void Search::merge_across(const dist::Group& group) {
 warploom::search::Neighbors Search::result() const {
   const Ranking entries = best();
   const auto shaped = [&](const Array& x) { return one_query_ ? x.select(0, 0) : x; };
-  const Operand operands[] = {shaped(entries.keys), shaped(entries.indices)};
+  const Array indices = shaped(entries.indices);
+  std::vector<Operand> operands{shaped(entries.keys)};
+  // In full lists the indices are right as they are.
+  if (unmasked_rows_ < k_) operands.emplace_back(indices);
   const ElementFunction& decode = sums_ == int32 ? decoder<true>(metric_) : decoder<false>(metric_);
   const std::vector<Array> results = map_all("knn", decode.traced(queries_.device(), operands), operands);
-  return {results[0], results[1]};
+  return {results[0], results.size() > 1 ? results[1] : indices};
 }
 
 }  // namespace warploom::ops::search

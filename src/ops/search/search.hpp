@@ -52,6 +52,7 @@ class Search {
   void visit(Chunk& chunk);
   /// Takes in what the other ranks have found.
   void merge_across(const dist::Group& group);
+  /// Its indices may be the search's own.
   warploom::search::Neighbors result() const;
 
  private:
@@ -68,6 +69,7 @@ class Search {
   Metric metric_;
   Array mask_;
   KeptQueries* kept_;
+  std::int64_t unmasked_rows_ = 0;
   /// Undefined before the first chunk.
   Ranking best_;
 };

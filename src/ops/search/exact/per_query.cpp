@@ -17,6 +17,7 @@ constexpr int most_slots = 32;
 constexpr int most_best_first_slots = 4;
 /// Reranking this many more than k nearly always rules out the rest.
 constexpr int spare_rows = 2;
+constexpr int most_staged_bytes = 12 << 10;
 
 struct PerQuerySpec {
   ScoreSpec score;
@@ -87,15 +88,32 @@ struct Worker {
   Expr query_at(const Expr& place) const { return min(place, scorer.query_count() - 1); }
 
   void store(const Expr& place, const RegisterList& list) const {
+    const bool in_order = spec.threads == 1 && spec.slots > most_best_first_slots && target().vector_bytes > 0 &&
+                          workgroup_size() * spec.slots * (itemsize(keys.dtype()) + 4) <= most_staged_bytes;
+    if (in_order) return store_in_order(place - local_id(), list);
     when((place < scorer.query_count()) & (spec.team().member() == 0), [&] {
-      for (int slot = 0; slot < spec.slots; ++slot) {
-        when(slot < k, [&] {
-          const Entry entry = list.at(slot);
-          keys.store(place * k + slot, entry.key);
-          indices.store(place * k + slot, select(entry.index == INT32_MAX, INT64_MAX, first_index + entry.index));
-        });
-      }
+      for (int slot = 0; slot < spec.slots; ++slot) when(slot < k, [&] { put(place * k + slot, list.at(slot)); });
     });
+  }
+
+  /// The workgroup's lists pass through shared memory, so that neighbouring threads store neighbouring entries.
+  void store_in_order(const Expr& first_query, const RegisterList& list) const {
+    const Memory staged_keys = shared_memory(keys.dtype(), workgroup_size() * spec.slots, {.name = "staged_keys"});
+    const Shared<int> staged_indices(workgroup_size() * spec.slots, {.name = "staged_indices"});
+    for (int slot = 0; slot < spec.slots; ++slot) {
+      when(slot < k, [&] {
+        staged_keys.store(local_id() * k + slot, list.at(slot).key);
+        staged_indices.store(local_id() * k + slot, list.at(slot).index);
+      });
+    }
+    barrier();
+    for (auto i : loop(local_id(), min(scorer.query_count() - first_query, workgroup_size()) * k, workgroup_size()))
+      put(first_query * k + i, {staged_keys.load(i), staged_indices.load(i)});
+  }
+
+  void put(const Expr& place, const Entry& entry) const {
+    keys.store(place, entry.key);
+    indices.store(place, select(entry.index == INT32_MAX, INT64_MAX, first_index + entry.index));
   }
 
   PerQuerySpec spec;
@@ -287,7 +305,7 @@ void rerank_kernel(const PerQuerySpec& spec) {
 }
 
 /// Few enough classes of k that they compile a bounded number of kernels.
-int slots_for(std::int64_t k) { return static_cast<int>(k == 1 ? 1 : round_up(k, k <= 12 ? 2 : 8)); }
+int slots_for(std::int64_t k) { return static_cast<int>(k == 1 ? 1 : round_up(k, k <= 12 ? 2 : k <= 24 ? 4 : 8)); }
 
 /// Whether a team needs no barrier.
 bool meets_by_shuffles(const DeviceInfo& device) { return device.subgroup_width >= 32 || device.vector_bytes == 0; }
@@ -385,7 +403,7 @@ void rerank(const Scan& scan, const Sketch& sketch, const QuerySketch& kept) {
   const int most = info.is_gpu && slots <= 12 && scan.base.shape(1) >= 64 ? 6 : 12;
   const auto together = static_cast<int>(ceil_div(wanted, ceil_div(wanted, most)));
   const PerQuerySpec spec{score_spec(scan, info.vector_bytes == 0 ? 256 : info.subgroup_width), slots,
-                          runtime::choose("knn.rows", together, {together, 4, 6}), 1};
+                          runtime::choose("knn.rows", together, {together, 4, 6, 12}), 1};
   // With a thread for each query, it takes a large batch to fill a GPU.
   const std::int64_t budget = std::min(4 * scratch_budget(info), info.max_buffer_bytes / 2);
   const std::int64_t batches = ceil_div(queries * (4 * rows + 2 * scan.base.shape(1)), budget);
@@ -419,12 +437,13 @@ bool best_first_suits(const Scan& scan, const Summaries& summaries) {
 void scan_best_first(const Scan& scan, const Summaries& summaries) {
   const DeviceInfo& device = scan.base.device().info();
   const ScoreSpec score = score_spec(scan, device.vector_bytes == 0 ? 64 : device.subgroup_width);
-  const int rows = runtime::choose("knn.rows", std::min(summaries.grouping.cell, 4), {1, 2, 4, 8});
   const auto k = static_cast<int>(scan.best.keys.shape(1));
-  // A thread that has a query to itself spends the least on the bounds, but it takes many queries to fill the device,
-  // and its loads are scattered: for rows of 128 float32 it takes four times as long as a team.
+  // A thread that has a query to itself spends the least on the bounds, but it takes many queries to fill the device.
   const bool alone =
-      score.walk.team <= 4 && scan.queries.shape(0) >= 512 * device.compute_units && summaries.words.shape(2) <= 64;
+      score.walk.team <= 16 && scan.queries.shape(0) >= 512 * device.compute_units && summaries.words.shape(2) <= 64;
+  // There a large team's threads wait long while it scores a whole group, so it takes more rows at a time.
+  const int together = std::min(summaries.grouping.cell * (alone && score.walk.team > 4 ? 2 : 1), 4);
+  const int rows = runtime::choose("knn.rows", together, {1, 2, 4, 8});
   // On an H100, 8 threads beat 16 by a tenth for the nearest row; 4 are slower, and so are fewer for longer rows.
   const int threads = threads_for_each(scan, k == 1 && score.walk.team <= 16 ? 8 : score.walk.team, alone);
   const PerQuerySpec spec{score, k, rows, threads, threads == 1 ? std::min(summaries.grouping.lanes, 4) : 1};

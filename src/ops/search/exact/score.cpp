@@ -50,6 +50,21 @@ Expr add_term(Metric metric, const Expr& query, const Expr& x, const Expr& sum) 
   return add_product(difference, difference, sum);
 }
 
+/// Adds up a team's sums in the order of `team_reduce`, but leaves sum i only with member i % team.size, as its result
+/// i / team.size. Each level then exchanges half as many as the last.
+Exprs add_and_deal(Team team, Exprs sums) {
+  for (int gap = 1; gap < team.size; gap *= 2) {
+    const Expr is_upper = (local_id() & gap) != 0;
+    Exprs halved;
+    for (std::size_t i = 0; i < sums.size(); i += 2) {
+      const Expr &low = sums[i], &high = sums[std::min(i + 1, sums.size() - 1)];
+      halved.push_back(add_sums(select(is_upper, high, low), shuffle_xor(select(is_upper, low, high), gap)));
+    }
+    sums = halved;
+  }
+  return sums;
+}
+
 Expr similarity_key(const Expr& score) {
   return select(math::is_nan(score), nan_key(key_dtype(score.dtype())), -to_ordered(score));
 }
@@ -126,9 +141,12 @@ void Scorer::append(Arguments& arguments, const Array& queries, const Array& bas
 }
 
 /// For each row, its sum with each query and for a cosine its squares. For a cosine, the queries' squares follow.
+int Scorer::sum_count(std::size_t queries, std::size_t rows) const {
+  return static_cast<int>(spec_.metric == Metric::cosine ? rows * (queries + 1) + queries : rows * queries);
+}
+
 Vars Scorer::make_sums(std::size_t queries, std::size_t rows) const {
-  const std::size_t count = spec_.metric == Metric::cosine ? rows * (queries + 1) + queries : rows * queries;
-  return make_vars(static_cast<int>(count), constant(0, spec_.dtype), "sum");
+  return make_vars(sum_count(queries, rows), constant(0, spec_.dtype), "sum");
 }
 
 /// The sums with the terms of one vector of columns added.
@@ -303,28 +321,38 @@ std::vector<Entry> Scorer::score_each(const Expr& query, const Exprs& rows, int 
 std::vector<Entry> Scorer::score_in_turns(const Expr& query, const Exprs& rows) const {
   const Team team{spec_.walk.team};
   if (team.size == 1) return score_each(query, rows, 1);
-  const Expr first_lane = local_id() & (target().subgroup_width - team.size);
+  const Expr first_member = local_id() & -team.size, own_turn = team.member();
   const Expr start = query * query_stride_;
   const Exprs row_starts = starts_of(rows);
-  const Vars totals = make_sums(1, rows.size());
+  const int count = sum_count(1, rows.size());
+  // Odd, so that the threads' totals start in different banks.
+  const int pitch = count | 1;
+  const Memory totals = shared_memory(spec_.dtype, workgroup_size() * pitch, {.name = "totals"});
+  // A member that gets no turn keeps these. Zeros would send it the slow way that tiny sums take.
+  for (int i = 0; i < count; ++i) totals.store(local_id() * pitch + i, 1);
+  barrier();
   const auto lesser = [](const Expr& a, const Expr& b) { return min(a, b); };
   // A bit for each member that has rows, in any team.
-  const Expr own_bit = cast(tree_reduce(rows, lesser) < row_count_, uint32) << cast(team.member(), uint32);
+  const Expr own_bit = cast(tree_reduce(rows, lesser) < row_count_, uint32) << cast(own_turn, uint32);
   const Var waiting(assume_uniform(workgroup_reduce(own_bit, std::bit_or<>())), "waiting");
   loop_while([&] { return waiting != 0; },
              [&] {
                const Expr later = waiting & (waiting - 1);
-               const Expr turn = (bitcast(cast(waiting ^ later, float32), int32) >> 23) - 127;
+               const Expr owner = first_member + (bitcast(cast(waiting ^ later, float32), int32) >> 23) - 127;
                waiting = later;
                Exprs their_rows;
-               for (const Expr& row_start : row_starts) their_rows.push_back(shuffle(row_start, first_lane + turn));
+               for (const Expr& row_start : row_starts) their_rows.push_back(shuffle(row_start, owner));
                // A team has no more members than half the vectors in a row.
-               const Exprs partial = own_sums({shuffle(start, first_lane + turn)}, their_rows, 2);
-               const Exprs theirs = team_reduce_each(team, partial, add_sums);
-               for (std::size_t i = 0; i < totals.size(); ++i)
-                 totals[i] = select(team.member() == turn, theirs[i], totals[i]);
+               const Exprs dealt = add_and_deal(team, own_sums({shuffle(start, owner)}, their_rows, 2));
+               for (int i = 0; i < std::ssize(dealt); ++i) {
+                 const Expr sum = own_turn + i * team.size;
+                 when(sum < count, [&] { totals.store(owner * pitch + sum, dealt[i]); });
+               }
              });
-  return entries_of(query, rows, read(totals));
+  barrier();
+  Exprs own;
+  for (int i = 0; i < count; ++i) own.push_back(totals.load(local_id() * pitch + i));
+  return entries_of(query, rows, own);
 }
 
 void Scorer::offer(std::span<const Shortlist> lists, const Expr& first_query, const RowAt& row_at) const {

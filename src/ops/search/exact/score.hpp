@@ -58,10 +58,12 @@ class Scorer {
   std::vector<Entry> score_each(const Expr& query, const Exprs& rows, int threads) const;
   /// The same where each thread has a query and rows of its own. Its team, which meets by shuffles, scores those of one
   /// member after another, so that it reads whole cache lines. A member whose rows are all past the end gets no turn.
+  /// The workgroup is one subgroup.
   std::vector<Entry> score_in_turns(const Expr& query, const Exprs& rows) const;
 
  private:
   int sums_per_row(int queries) const { return queries + (spec_.metric == Metric::cosine ? 1 : 0); }
+  int sum_count(std::size_t queries, std::size_t rows) const;
   Vars make_sums(std::size_t queries, std::size_t rows) const;
   Exprs with_terms(Exprs sums, const Exprs& query_starts, const Exprs& row_starts, const Expr& column) const;
   Exprs own_sums(const Exprs& query_starts, const Exprs& row_starts, int certain = 0) const;

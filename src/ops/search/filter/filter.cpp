@@ -19,9 +19,6 @@ namespace {
 
 using namespace kernel::matrix;
 
-/// As the main loops take their operands.
-Array as_batch(const Array& x) { return expand_dims(expand_dims(x)); }
-
 /// A group is scored whole where two of the best k fall into it, which costs about k^2 group^2 / (2 rows) rows a query.
 /// This keeps that to 4 k.
 std::int64_t largest_group(const Scan& scan) {
@@ -109,6 +106,9 @@ struct HopperSpec {
   sm90::LoopPlan loop;
   SummarySpec summary;
   bool queries_outer;
+  /// The two consumers multiply in turn, so that one summarizes while the other has the tensor cores. The ring must
+  /// hold a whole tile's steps.
+  bool takes_turns;
   auto operator<=>(const HopperSpec&) const = default;
 };
 
@@ -163,9 +163,19 @@ void hopper_kernel(const HopperSpec& spec) {
     Accumulators layout{.run = 2};
     for (const int row : {0, 8}) layout.rows.push_back(consumer.first_row(0) + (lane >> 2) + row);
     for (int j = 0; j < plan.tile.columns / 4; ++j) layout.columns.push_back((lane & 3) * 2 + (j / 2 * 8 + j % 2));
+    const Expr own_turn = 1 + (consumer.warp() >> 2);
+    const auto await_turn = [&] { sm90::named_barrier(own_turn, 256); };
+    const auto pass_turn = [&] { native({.text = "bar.arrive %0, 256;", .inputs = {3 - own_turn}}); };
+    if (spec.takes_turns) when(own_turn == 2, pass_turn);
     for (auto task : sm90::resident_tiles(plan, task_count)) {
       const Var longest(0.0f, "longest_squares");
       const auto multiply = [&](const Expr& /*first_column*/) {
+        if (spec.takes_turns) {
+          await_turn();
+          const Accumulators products = consumer.multiply(steps);
+          pass_turn();
+          return products;
+        }
         if (spec.summary.measured) return consumer.multiply(steps);
         const Vars squares = make_vars(1, 0.0f, "squares");
         const Accumulators products =
@@ -183,6 +193,7 @@ void hopper_kernel(const HopperSpec& spec) {
         summarizer.raise_measures(order.block(task), rows.length, rows.loss);
       }
     }
+    if (spec.takes_turns) when(own_turn == 1, await_turn);
   };
   main_loop.run(produce, consume);
 }
@@ -198,8 +209,11 @@ void run_hopper(const Filtering& filtering) {
   const bool pairs_up = query_count > 128 && (ceil_div(query_count, 128) % 2 == 0 || query_count > 4096);
   loop.cluster = runtime::choose("knn.cluster", pairs_up ? std::min(device.info().max_cluster_size, 2) : 1, {1, 2});
   const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, plan_cell(scan));
+  const bool can_take_turns =
+      sketch.measures.defined() && loop.tile.rows == 128 && scan.base.shape(1) <= loop.stages / 2 * loop.tile.depth;
   const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping, sketch.measures.defined()),
-                        TaskOrder::has_queries_outer(scan)};
+                        TaskOrder::has_queries_outer(scan),
+                        can_take_turns && runtime::choose("knn.turns", 0, {0, 1}) != 0};
 
   run_batches(filtering, grouping, [&](const FilterBatch& batch) {
     const Array queries = as_batch(batch.queries);
@@ -238,9 +252,12 @@ void mma_kernel(const MmaSpec& spec) {
   const Summarizer summarizer(spec.summary);
   const tiles::PackedOperand queries("queries", spec.queries);
   const tiles::PackedOperand base("base", spec.base);
+  tiles::GlobalTile query_tiles = queries.tile();
+  // With the summaries in registers too, copying among the products is 3% slower on an H200.
+  query_tiles.is_strided = false;
   summarize_block(summarizer, spec.loop.tile(), spec.queries_outer, queries.lines(), queries.depth(),
                   spec.loop.sums.share(target()).rows,
-                  [&](const Tile& tile) { return main_loop.multiply(tile, queries.tile(), base.tile()); });
+                  [&](const Tile& tile) { return main_loop.multiply(tile, query_tiles, base.tile()); });
 }
 
 bool mma_accepts(const Filtering& filtering, const DeviceInfo& device) {
@@ -250,11 +267,13 @@ bool mma_accepts(const Filtering& filtering, const DeviceInfo& device) {
 void run_mma(const Filtering& filtering) {
   const Scan& scan = filtering.scan;
   const DeviceInfo& device = scan.base.device().info();
-  const tiles::Unit unit = tiles::Unit::best(device, filtering.sketch.rows.dtype());
+  const tiles::Unit unit = tiles::Unit::best(device, filtering.sketch.rows.dtype()).with_layouts(scan.base.device());
   // Each subgroup takes whole rows of the tile, so that few threads share a query.
   const bool is_small = tiles::wants_few_sums(device, unit);
   const int rows = scan.queries.shape(0) <= 64 || is_small ? 64 : 128;
-  const int columns = largest_group(scan) < 32 || is_small ? 64 : 128;
+  // Without cp.async, mma.sync's operands and the next step's tiles leave too few registers for 128 columns.
+  const bool is_tight = unit.on(device).kind == MatrixUnit::Kind::mma_sync && !device.capabilities.async_copies;
+  const int columns = largest_group(scan) < 32 || is_small || is_tight ? 64 : 128;
   const tiles::LoopPlan loop = tiles::plan_main_loop("knn", device, {unit}, {unit, rows, columns, 4, 1});
   const tiles::Partition::ThreadShare share = loop.sums.share(device);
   const Grouping grouping = plan_groups(scan, loop.tile(), share.columns, share.run, plan_cell(scan));

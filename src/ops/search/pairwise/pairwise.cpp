@@ -30,7 +30,7 @@ Array normalized(const Array& x, DType dtype) {
 }
 
 void fill_block(Metric metric, const Array& queries, const Array& base, const Array& out) {
-  if (is_distance(metric)) return fill_distances(metric, queries, base, out);
+  if (is_distance(metric)) return fill_distances({metric, queries, base, out});
   const DType dtype = out.dtype();
   if (metric == Metric::dot) {
     const DType common = queries.dtype() == base.dtype() ? base.dtype() : dtype;
