@@ -3,8 +3,8 @@
     python -m bench.fit_tiles             # prints the costs that bench/tile_timings.json gives
     python -m bench.fit_tiles --measure   # first writes that file anew, on a Hopper GPU
 
-The planner takes a product's time to be the turns in which the compute units get through its tiles, times a tile's area,
-times that tile's cost. A cost is fitted as the geometric mean of what each shape gives, and the first is scaled to 1.
+The planner takes a product's time to be the turns in which the compute units get through its tiles, times the area
+and cost of a tile. A cost is fitted as the geometric mean of what each shape gives, and the first is scaled to 1.
 """
 
 import argparse
