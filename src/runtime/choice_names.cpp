@@ -30,7 +30,7 @@ constexpr std::string_view names =
     "pairwise pairwise.portable_tile "
     "pool pool.patch_columns pool.patch_rows "
     "quant.line_blocks quant.lines quant.matmul quant.team quant.warps quant.words "
-    "reduce.height reduce.threads reduce.unroll reduce.waves "
+    "reduce.coarse reduce.height reduce.threads reduce.unroll reduce.waves "
     "fuse layer_norm layer_norm_backward rms_norm rms_norm_backward rows.cluster rows.height rows.threads rows.unroll "
     "scan.items scan.look_back scan.split scan.team sort sort.items "
     "softmax log_softmax softmax_backward cross_entropy softmax.cluster softmax.height softmax.threads softmax.unroll "

@@ -55,6 +55,7 @@ def cases():
             yield case(op, (5, 700), variant=variant, full=rare and variant != "registers")
             yield case(op, (9, 1031), "bfloat16", variant=variant, full=True)
         yield case(op, (3, 20011), "bfloat16", variant="shared", numbers={"rows.cluster": 4})
+        yield case(op, (3, 577), "bfloat16", numbers={"reduce.coarse": 1}, full=True)
         for dtype in FLOATS:
             yield case(op, (2, 33, 10), dtype, full=True)
         for layout in LAYOUTS[1:]:

@@ -101,6 +101,10 @@ def every_plan():
         for axis in (0, 1):
             plan = {"reduce.height": height, "reduce.unroll": 2, "reduce.threads": 64}
             yield case("var", normal((132, 700)), plan, axis=axis, full=True)
+    for op in REDUCTIONS:
+        for shape, axis in [((3, 5), 1), ((3, 1024), 1), ((41, 127), 1), ((2, 37, 11), 1), ((3, 5, 7), (0, 2))]:
+            sampled = (op, shape) in {("var", (3, 5)), ("argmax", (2, 37, 11))}
+            yield case(op, normal(shape), {"reduce.coarse": 1}, axis=axis, full=not sampled)
 
 
 def products_and_counts():

@@ -60,6 +60,9 @@ def every_variant():
         for cluster in (2, 8):
             for shape, dtype in [((5, 9000), "float32"), ((9, 20011), "bfloat16"), ((3, 40), "float64")]:
                 yield case(op, shape, dtype, variant="shared", numbers={"softmax.cluster": cluster})
+        for shape in [(3, 1), (3, 5), (3, 1024), (41, 127), (2, 37, 11)]:
+            sampled = (op, shape) in {("softmax", (3, 5)), ("cross_entropy", (2, 37, 11))}
+            yield case(op, shape, axis=1, numbers={"reduce.coarse": 1}, full=not sampled)
 
 
 def every_shape():

@@ -163,6 +163,8 @@ void launch_thin(const Product& product) {
   int team = std::min(power_of_two_below(reads / 4), threads);
   if (spec.interleaved) team = std::min(team, threads / power_of_two_above(std::min<std::int64_t>(blocks, 16)));
   if (team < 32) team = team >= 16 ? 16 : team >= 4 ? 4 : 1;
+  // On a GPU that has room to spare, idle members cost nothing, and a growing k needs no new kernel.
+  if (device.is_gpu && spec.interleaved && blocks <= std::int64_t{32} * device.compute_units) team = std::max(team, 16);
   spec.team = runtime::choose("matmul.team", team, {1, 4, 8, 16, 32, 64, 128, 256});
 
   const std::int64_t groups = ceil_div(blocks, threads / spec.team);

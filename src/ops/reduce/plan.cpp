@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/shape.hpp"
+#include "runtime/choice.hpp"
 
 namespace warploom::ops::reduce {
 namespace {
@@ -13,6 +14,8 @@ constexpr int max_turns = 128;
 /// Up to this many turns take less time than a second launch.
 constexpr int turns_worth_a_launch = 8;
 constexpr int cache_line_bytes = 128;
+/// Instructions for the elements that a thread loads at once.
+constexpr int max_cost = 1024;
 
 class Planner {
  public:
@@ -22,10 +25,12 @@ class Planner {
   PassPlan plan() {
     const int scratch_bytes = std::min(device_.max_shared_bytes, simd_ ? 65536 : 32768);
     const int max_threads = power_of_two_below(scratch_bytes / cost_.state_bytes, device_.max_workgroup_size);
+    if (over_ != PassOver::partials && max_threads >= coarse_threads && coarse_unroll * cost_.instructions <= max_cost)
+      coarse_height_ = choose_coarse_height(walk_, device_);
     const int threads = choose("reduce.threads", preferred_threads(), std::min(64, max_threads), max_threads);
     const int max_lines = power_of_two_below(scratch_bytes / (cost_.state_bytes * threads), 8);
     // Compilers take seconds over many copies of a long function.
-    const int max_vector = cost_.instructions > 1000 ? 1 : walk_.by_columns() ? max_lines : 16;
+    const int max_vector = cost_.instructions > 1000 || is_coarse() ? 1 : walk_.by_columns() ? max_lines : 16;
     tiling_ = vectorize(walk_, device_, max_vector);
     tiling_.threads = threads;
     // A function's inputs may be broadcast, and so worth caching.
@@ -34,12 +39,15 @@ class Planner {
     unroll_ = choose("reduce.unroll", preferred_unroll(), 1, 32);
 
     if (simd_) return plan_for_lanes();
-    if (walk_.by_columns()) {
+    if (is_coarse()) {
+      tiling_.height = choose("reduce.height", coarse_height_, 1, threads);
+      if (walk_.by_columns()) tiling_.width = threads / tiling_.height;
+    } else if (walk_.by_columns()) {
       shape_columns();
     } else {
       tiling_.height = choose("reduce.height", row_height(), 1, threads);
     }
-    unroll_ = std::min(unroll_, count_class(ceil_div(units_, tiling_.height)));
+    if (!is_coarse()) unroll_ = std::min(unroll_, count_class(ceil_div(units_, tiling_.height)));
     const std::int64_t stretch = turns_per_workgroup() * tiling_.height * unroll_;
     return {tiling_, unroll_, ceil_div(units_, stretch), stretch};
   }
@@ -49,6 +57,8 @@ class Planner {
     return over_ == PassOver::elements ? choose_power_of_two(name, preferred, least, most)
                                        : std::clamp(preferred, least, most);
   }
+
+  bool is_coarse() const { return coarse_height_ > 0; }
 
   // The sizes here were measured on an H100, where they are worth 1% to 3% each.
 
@@ -70,6 +80,7 @@ class Planner {
 
   int preferred_threads() const {
     if (simd_ || is_broad()) return 1024;
+    if (is_coarse()) return coarse_threads;
     if (over_ == PassOver::results) return 256;
     if (walk_.by_columns()) return walk_.length() >= 4096 ? 512 : 256;
     const bool few_lines = walk_.outer_count() < device_.compute_units;
@@ -79,10 +90,11 @@ class Planner {
 
   /// 64 bytes in flight, unless that takes too many registers or too much code.
   int preferred_unroll() const {
+    if (is_coarse()) return coarse_unroll;
     if (simd_ && over_ == PassOver::results) return 1;
     int unroll = simd_ ? (walk_.by_columns() ? 8 : 16) : std::min({64 / tiling_.unit_bytes(), 32 / tiling_.vector, 16});
     if (tiling_.vector == 4 && is_vast() && (!walk_.by_columns() || cost_.state_bytes == 4)) unroll = 8;
-    while (unroll > 1 && unroll * tiling_.vector * cost_.instructions > 1024) unroll /= 2;
+    while (unroll > 1 && unroll * tiling_.vector * cost_.instructions > max_cost) unroll /= 2;
     return unroll;
   }
 
@@ -197,9 +209,24 @@ class Planner {
   Tiling tiling_;
   std::int64_t units_ = 0;
   int unroll_ = 1;
+  int coarse_height_ = 0;
 };
 
 }  // namespace
+
+int choose_coarse_height(const Walk& walk, const DeviceInfo& device) {
+  if (device.vector_bytes == 0) return 0;
+  // The tallest team serves the most lengths. Columns need neighbours beside them, to use what memory delivers.
+  for (const int height : {coarse_threads, 32}) {
+    if (walk.length() > height * coarse_unroll || (walk.by_columns() && height == coarse_threads)) continue;
+    const int width = walk.by_columns() ? coarse_threads / height : 1;
+    const std::int64_t teams = walk.outer_count() * round_up(walk.column_count(), width);
+    // Up to two workgroups for each compute unit, which all run at once.
+    if (teams <= std::int64_t{2} * device.compute_units * (coarse_threads / height))
+      return runtime::choose("reduce.coarse", device.is_gpu ? 1 : 0, {0, 1}) * height;
+  }
+  return 0;
+}
 
 PassPlan plan_pass(const Walk& walk, const DeviceInfo& device, PassCost cost, PassOver over) {
   return Planner(walk, device, cost, over).plan();

@@ -29,6 +29,12 @@ enum class PassOver : std::uint8_t {
   results,
 };
 
+/// A problem too small to fill a GPU takes as long as one trip to memory, whatever its plan. So it gets a coarse plan,
+/// whose kernel serves every length and alignment up to a limit: each thread loads a few single elements, once.
+inline constexpr int coarse_threads = 256, coarse_unroll = 4;
+/// The threads that share a line in the coarse plan, or 0 if the walk takes a plan of its own.
+int choose_coarse_height(const Walk& walk, const DeviceInfo& device);
+
 PassPlan plan_pass(const Walk& walk, const DeviceInfo& device, PassCost cost, PassOver over);
 
 }  // namespace warploom::ops::reduce

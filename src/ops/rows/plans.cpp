@@ -13,6 +13,8 @@ namespace warploom::ops::rows {
 namespace {
 
 using reduce::choose_power_of_two;
+using reduce::coarse_threads;
+using reduce::coarse_unroll;
 using reduce::count_class;
 using reduce::power_of_two_below;
 using reduce::power_of_two_up_to;
@@ -42,6 +44,8 @@ struct Shaped {
   int state_bytes = 0;
   /// Whether each stage's state is of one dtype, as a cluster needs.
   bool has_even_states = true;
+  /// 0 unless the problem takes the coarse plan of small ones.
+  int coarse_height = 0;
 
   const DeviceInfo& info() const { return device.info(); }
   bool simd() const { return info().vector_bytes == 0; }
@@ -96,7 +100,7 @@ bool fits_registers(const Shaped& rows, const DeviceInfo& /*device*/) {
 }
 
 bool suits_registers(const Shaped& rows, const DeviceInfo& /*device*/) {
-  if (!rows.walk.by_columns()) return true;
+  if (!rows.walk.by_columns() || rows.coarse_height > 0) return true;
   // Tall teams leave room for few columns, and less than a memory sector of them is wasteful.
   const std::int64_t columns = std::int64_t{max_threads(rows) / least_height(rows)} * rows.tiling.vector;
   const int wanted = rows.simd() ? 256 : 32 * rows.tiling.vector / rows.tiling.unit_bytes();
@@ -121,7 +125,10 @@ void run_in_registers(const Shaped& rows) {
   const int least = least_height(rows);
   const int most = max_threads(rows);
   int height = least;
-  if (!tiling.by_columns && !rows.simd()) {
+  const bool is_coarse = rows.coarse_height > 0;
+  if (is_coarse) {
+    height = rows.coarse_height;
+  } else if (!tiling.by_columns && !rows.simd()) {
     // Within a subgroup, threads are cheap; beyond it, each should have 64 bytes in flight.
     height = std::max(power_of_two_up_to(ceil_div(rows.units, 4), 32),
                       power_of_two_up_to(ceil_div(rows.units * tiling.unit_bytes(), 64), 256));
@@ -131,12 +138,16 @@ void run_in_registers(const Shaped& rows) {
   tiling.height = choose_power_of_two(rows.call.choices.height, height, least, most);
   if (rows.simd()) tiling.height = power_of_two_below(rows.units, tiling.height);
   int threads = std::max(tiling.height, !rows.simd() ? 128 : tiling.height > 1 ? 512 : 256);
-  if (tiling.by_columns)
+  if (is_coarse) {
+    threads = coarse_threads;
+  } else if (tiling.by_columns) {
     threads = std::max(256, tiling.height * reduce::fitting_width(rows.walk, tiling, rows.simd() ? 256 : 8));
+  }
   tiling.threads = choose_power_of_two(rows.call.choices.threads, threads, tiling.height, most);
-  if (tiling.by_columns) tiling.width = reduce::fitting_width(rows.walk, tiling, tiling.threads / tiling.height);
+  const int teams = tiling.threads / tiling.height;
+  if (tiling.by_columns) tiling.width = is_coarse ? teams : reduce::fitting_width(rows.walk, tiling, teams);
   const auto needed = static_cast<int>(ceil_div(rows.units, tiling.height));
-  spec.unroll = rows.simd() ? needed : count_class(needed);
+  spec.unroll = rows.simd() ? needed : count_class(std::max(needed, is_coarse ? coarse_unroll : 1));
   if (rows.simd() && tiling.height < tiling.threads) spec.common_arrays = common_arrays(rows);
   launch(rows, rows.walk, spec, 1, rows.units);
 }
@@ -224,23 +235,26 @@ constexpr runtime::Variant<Shaped> variants[] = {
 void measure(Shaped& rows) {
   const Program& program = *rows.program;
   const int affordable = std::max(max_thread_cost / std::max(program.cost, 1), 1);
-  rows.tiling =
-      reduce::vectorize(rows.walk, rows.info(), power_of_two_below(affordable, rows.walk.by_columns() ? 4 : 8));
-  rows.units = reduce::unit_count(rows.walk, rows.tiling);
   int element_bytes = 0;
   for (std::size_t i = 0; i < program.arguments.size(); ++i) {
     if (program.arguments[i] == Extent::element)
       element_bytes += std::max(itemsize(compute_dtype(program.outline->argument_types[i].dtype)), 4);
   }
   const int elements = std::min(kept_registers * 4 / std::max(element_bytes, 4), affordable);
-  rows.max_unroll = std::max(1, elements / rows.tiling.vector);
+  const DType index = reduce::walk_index_dtype(rows.walk);
   for (const Stage& stage : program.stages) {
-    const std::vector<reduce::Field> fields = state_fields(stage, rows.tiling.index);
+    const std::vector<reduce::Field> fields = state_fields(stage, index);
     for (const reduce::Field& field : fields) {
       rows.state_bytes += itemsize(field.dtype);
       rows.has_even_states &= field.dtype == fields[0].dtype;
     }
   }
+  if (elements >= coarse_unroll && max_threads(rows) >= coarse_threads)
+    rows.coarse_height = reduce::choose_coarse_height(rows.walk, rows.info());
+  const int max_vector = rows.coarse_height > 0 ? 1 : power_of_two_below(affordable, rows.walk.by_columns() ? 4 : 8);
+  rows.tiling = reduce::vectorize(rows.walk, rows.info(), max_vector);
+  rows.units = reduce::unit_count(rows.walk, rows.tiling);
+  rows.max_unroll = std::max(1, elements / rows.tiling.vector);
 }
 
 }  // namespace
