@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "warploom/added.hpp"
 #include "warploom/specialize.hpp"
 
 // Trying a device: its results, its speed and its best plans. Each runs the op on seeded random arrays. For a problem
@@ -33,6 +34,12 @@ struct TuneResult {
   std::vector<std::string> dropped{};
 };
 TuneResult tune(const registry::Op& op, const registry::Problem& problem = {}, const TuneOptions& options = {});
+
+namespace added {
+/// Tunes the one op or fused function that `call` calls, on its own arrays. `call` returns that one's results. It runs
+/// many times, and so must not change its arguments.
+TuneResult tune_call(const std::function<std::vector<Array>()>& call, const TuneOptions& options = {});
+}  // namespace added
 
 struct CheckResult {
   std::string call;

@@ -63,6 +63,32 @@ nb::dict to_dict(const ForcedPlan::Choices& choices) {
   return dict;
 }
 
+/// The arrays among what a function returned.
+std::vector<Array> arrays_in(const nb::object& result) {
+  std::vector<Array> arrays;
+  for (const nb::handle each : nb::isinstance<nb::tuple>(result) ? nb::tuple(result) : nb::make_tuple(result)) {
+    if (const Array* array = if_array(each)) arrays.push_back(*array);
+  }
+  return arrays;
+}
+
+TuneResult tune_function(const nb::callable& function, const nb::args& args, double seconds, bool store,
+                         const nb::kwargs& keywords) {
+  const nb::object ours = nb::module_::import_("warploom").attr("Error");
+  bool is_searching = false;
+  const auto call = [&] {
+    const AcquiredGil gil;
+    try {
+      return arrays_in(function(*args, **keywords));
+    } catch (const nb::python_error& error) {
+      // The search drops a plan that fails, and knows that by the C++ exception.
+      if (is_searching && error.matches(ours)) throw Error(nb::str(error.value()).c_str());
+      throw;
+    }
+  };
+  return without_gil([&] { return tune_call(call, {seconds, store, [&](std::string_view) { is_searching = true; }}); });
+}
+
 void bind_metadata(nb::module_& module) {
   nb::class_<TargetMetadata>(module, "TargetMetadata", "What an op launches on one target. Sizes are the greatest.")
       .def_ro("target", &TargetMetadata::target)
@@ -139,6 +165,10 @@ void bind_trials(nb::module_& module) {
       "op"_a, "seconds"_a = TuneOptions().seconds, "store"_a = true, "problem"_a,
       "Finds the op's fastest plan on a device, and stores it for calls like this one. The problem is given as to "
       "`Op.specialize`.");
+  module.def("tune", tune_function, "function"_a, "args"_a, "seconds"_a = TuneOptions().seconds, "store"_a = true,
+             "kwargs"_a,
+             "The same for `function(*args, **kwargs)`: a fused function, its `vjp`, or an op with arrays of your own. "
+             "It is called many times, so it must not change its arguments.");
   module.def("clear_tuning", clear_tuning, "Forgets every device's tuned plans, here and on the disk.");
 }
 

@@ -78,28 +78,32 @@ VariantTable& variant_table() {
   return *table;
 }
 
-Device device_of(const Call& call) {
-  for (int i = 0; i < std::ssize(call.op().parameters()); ++i) {
-    if (const auto* array = std::get_if<Array>(&call[i])) return array->device();
-    if (const auto* list = std::get_if<std::vector<Array>>(&call[i]); list != nullptr && !list->empty())
+/// What `list_tunable_calls` is filling on this thread.
+thread_local std::vector<runtime::TunableCall>* listed_calls = nullptr;
+
+/// `values` is a Call or a list.
+Device first_device(const auto& values, int count) {
+  for (int i = 0; i < count; ++i) {
+    if (const auto* array = std::get_if<Array>(&values[i])) return array->device();
+    if (const auto* list = std::get_if<std::vector<Array>>(&values[i]); list != nullptr && !list->empty())
       return list->front().device();
-    if (const auto* device = std::get_if<Device>(&call[i])) return *device;
+    if (const auto* device = std::get_if<Device>(&values[i])) return *device;
   }
   return default_device();
 }
 
+Device device_of(const Call& call) { return first_device(call, static_cast<int>(call.op().parameters().size())); }
+
 /// Empty if the registry cannot hold these arguments; the op's own checks then say what is wrong with them.
-std::optional<Call> call_of(std::string_view name, runtime::Values values) {
-  const registry::Op* op = registry::find(name);
-  if (op == nullptr) return std::nullopt;
-  ensure(values.size() == op->parameters().size(), "an op's entry does not follow its signature");
-  Call call(*op);
+std::optional<Call> call_of(const registry::Op& op, runtime::Values values) {
+  ensure(values.size() == op.parameters().size(), "an op's entry does not follow its signature");
+  Call call(op);
   for (int i = 0; i < std::ssize(values); ++i) {
     const bool is_left_out = values[i].index() == 0;
     try {
       call.set(i, std::move(values[i]));
     } catch (const InvalidArgument&) {
-      if (!is_left_out || op->parameters()[i].required) return std::nullopt;
+      if (!is_left_out || op.parameters()[i].required) return std::nullopt;
     }
   }
   return call;
@@ -179,13 +183,20 @@ struct OpEntry::Scope {
     std::call_once(once, [] { watched = nvtx().push != nullptr || tuning_exists(); });
   }
 
-  static bool needs_arguments(std::string_view op) { return may_be_tuned(op) || variant_table().of(op) != nullptr; }
+  static bool needs_arguments(std::string_view op) {
+    return listed_calls != nullptr || may_be_tuned(op) || variant_table().of(op) != nullptr;
+  }
+
+  void take_tuning(const std::function<TunableCall()>& describe) {
+    if (listed_calls != nullptr && outer == nullptr) listed_calls->push_back(describe());
+    // An op that was tuned, or is being tuned, decides for the ops that it calls.
+    if (!PreferredChoices::are_in_force() && may_be_tuned(op)) tuned = tuned_choices(describe());
+    if (tuned != nullptr) preferred.emplace(*tuned);
+  }
 
   /// Returns whether a variant has done the call.
   bool take(const Call& call) {
-    // An op that was tuned, or is being tuned, decides for the ops that it calls.
-    if (!PreferredChoices::are_in_force() && may_be_tuned(op)) tuned = tuned_choices(call, device_of(call));
-    if (tuned != nullptr) preferred.emplace(*tuned);
+    take_tuning([&] { return TunableCall{key_of(call), device_of(call)}; });
     const std::shared_ptr<const Variants> variants = variant_table().of(op);
     const registry::Variant* variant = variants == nullptr ? nullptr : choose_among(*variants, call);
     if (variant != nullptr) results = run_variant(*variant, call);
@@ -211,7 +222,13 @@ void OpEntry::watch() {
 void OpEntry::enter(std::string_view op, const std::function<Values()>& list_arguments) {
   std::unique_ptr<Scope> scope = Scope::open(op);
   if (scope != nullptr && Scope::needs_arguments(op)) {
-    if (const std::optional<Call> call = call_of(op, list_arguments())) is_done_ = scope->take(*call);
+    Values values = list_arguments();
+    if (const registry::Op* known = registry::find(op)) {
+      if (const std::optional<Call> call = call_of(*known, std::move(values))) is_done_ = scope->take(*call);
+    } else if (!values.empty()) {
+      const Device device = first_device(values, static_cast<int>(values.size()));
+      scope->take_tuning([&] { return TunableCall{key_of(op, values), device}; });
+    }
   }
   scope_ = scope.release();
 }
@@ -223,6 +240,18 @@ void OpEntry::enter(const Call& call) {
 }
 
 void OpEntry::leave() noexcept { delete scope_; }
+
+std::vector<TunableCall> list_tunable_calls(const std::function<void()>& calls) {
+  struct Restore {
+    std::vector<TunableCall>* outer;
+    ~Restore() { listed_calls = outer; }
+  };
+  OpEntry::watch();
+  std::vector<TunableCall> listed;
+  const Restore restore{std::exchange(listed_calls, &listed)};
+  calls();
+  return listed;
+}
 
 const Results& OpEntry::results() const { return scope_->results; }
 

@@ -73,6 +73,24 @@ void add_integers(TunedPlan& key, const std::vector<std::int64_t>& values) {
     key.form.append(i == 0 ? "" : ",").append(std::to_string(values[i]));
 }
 
+/// Each length may be up to twice or half the tuned one. A leading axis may be any longer, as more of the same work
+/// suits the same plan.
+double distance(const TunedPlan& call, const TunedPlan& tuned) {
+  if (call.op != tuned.op || call.form != tuned.form || call.shapes.size() != tuned.shapes.size()) return far;
+  double sum = 0;
+  for (std::size_t i = 0; i < call.shapes.size(); ++i) {
+    if (call.shapes[i].size() != tuned.shapes[i].size()) return far;
+    for (std::size_t axis = 0; axis < call.shapes[i].size(); ++axis) {
+      const double ratio = static_cast<double>(call.shapes[i][axis]) / static_cast<double>(tuned.shapes[i][axis]);
+      if (const bool is_near = ratio >= 0.5 && (ratio <= 2 || axis == 0); !is_near) return far;
+      sum += std::abs(std::log(ratio));
+    }
+  }
+  return sum;
+}
+
+}  // namespace
+
 TunedPlan key_of(const registry::Call& call) {
   TunedPlan key{call.op().name(), {}, {}};
   for (int i = 0; i < std::ssize(call.op().parameters()); ++i) {
@@ -98,23 +116,20 @@ TunedPlan key_of(const registry::Call& call) {
   return key;
 }
 
-/// Each length may be up to twice or half the tuned one. A leading axis may be any longer, as more of the same work
-/// suits the same plan.
-double distance(const TunedPlan& call, const TunedPlan& tuned) {
-  if (call.op != tuned.op || call.form != tuned.form || call.shapes.size() != tuned.shapes.size()) return far;
-  double sum = 0;
-  for (std::size_t i = 0; i < call.shapes.size(); ++i) {
-    if (call.shapes[i].size() != tuned.shapes[i].size()) return far;
-    for (std::size_t axis = 0; axis < call.shapes[i].size(); ++axis) {
-      const double ratio = static_cast<double>(call.shapes[i][axis]) / static_cast<double>(tuned.shapes[i][axis]);
-      if (const bool is_near = ratio >= 0.5 && (ratio <= 2 || axis == 0); !is_near) return far;
-      sum += std::abs(std::log(ratio));
+TunedPlan key_of(std::string_view op, std::span<const registry::Value> arguments) {
+  TunedPlan key{std::string(op), {}, {}};
+  for (const registry::Value& value : arguments) {
+    if (const auto* array = std::get_if<Array>(&value)) {
+      key.form.append(key.form.empty() ? "" : " ");
+      add_array(key, *array, false);
+    } else if (const auto* text = std::get_if<std::string>(&value)) {
+      key.form.append(key.form.empty() ? "" : " ").append(*text);
+    } else if (const auto* shape = std::get_if<std::vector<std::int64_t>>(&value)) {
+      key.shapes.push_back(*shape);
     }
   }
-  return sum;
+  return key;
 }
-
-}  // namespace
 
 std::string tuning_directory() {
   const std::string cache = cache_directory();
@@ -132,33 +147,31 @@ bool may_be_tuned(std::string_view op) {
   return !ops || std::find(ops->begin(), ops->end(), op) != ops->end();
 }
 
-std::shared_ptr<const ForcedPlan::Choices> tuned_choices(const registry::Call& call, Device device) {
-  const std::shared_ptr<const Plans> plans = plans_for(device);
-  const auto is_for_op = [&](const TunedPlan& plan) { return plan.op == call.op().name(); };
-  if (std::none_of(plans->begin(), plans->end(), is_for_op)) return nullptr;
-  const TunedPlan key = key_of(call);
+std::shared_ptr<const ForcedPlan::Choices> tuned_choices(const TunableCall& call) {
+  const std::shared_ptr<const Plans> plans = plans_for(call.device);
   const TunedPlan* nearest = nullptr;
   double least = far;
   for (const TunedPlan& plan : *plans) {
-    const double apart = distance(key, plan);
+    const double apart = distance(call.key, plan);
     if (apart < least) nearest = &plan;
     least = std::min(least, apart);
   }
   return nearest == nullptr ? nullptr : std::shared_ptr<const ForcedPlan::Choices>(plans, &nearest->choices);
 }
 
-void store_tuned_choices(const registry::Call& call, Device device, const ForcedPlan::Choices& choices) {
+void store_tuned_choices(const TunableCall& call, const ForcedPlan::Choices& choices) {
   require<FileError>(!tuning_directory().empty(), "tune: the cache is off, so set WARPLOOM_CACHE_DIR to store plans");
-  TunedPlan plan = key_of(call);
+  const DeviceInfo& device = call.device.info();
+  TunedPlan plan = call.key;
   plan.choices = choices;
   {
     const std::lock_guard lock(loaded().mutex);
     // From the disk, as another process may have added to it.
-    const std::string path = path_for(device.info());
-    Plans plans = read_tuning_file(path, device.info());
+    const std::string path = path_for(device);
+    Plans plans = read_tuning_file(path, device);
     std::erase_if(plans, [&](const TunedPlan& earlier) { return distance(plan, earlier) == 0; });
     plans.push_back(std::move(plan));
-    write_tuning_file(path, device.info(), plans);
+    write_tuning_file(path, device, plans);
   }
   forget_tuning();
   OpEntry::watch();

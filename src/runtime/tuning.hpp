@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,6 +21,18 @@ struct TunedPlan {
   std::vector<std::vector<std::int64_t>> shapes;
   ForcedPlan::Choices choices{};
 };
+
+/// A plan with no choices, which says what this call is.
+TunedPlan key_of(const registry::Call& call);
+/// The same for an op that is not in the registry. Its lists of integers are shapes.
+TunedPlan key_of(std::string_view op, std::span<const registry::Value> arguments);
+
+struct TunableCall {
+  TunedPlan key;
+  Device device;
+};
+/// Runs `calls`, and lists the ops that it calls itself, but for those that no tuned plan can reach.
+std::vector<TunableCall> list_tunable_calls(const std::function<void()>& calls);
 
 /// While it lives, this thread's ops prefer these choices wherever they are candidates, and take no stored ones.
 class PreferredChoices {
@@ -41,9 +55,9 @@ bool tuning_exists();
 /// Whether any device may have one for this op.
 bool may_be_tuned(std::string_view op);
 /// The choices stored for the nearest problem to this call; null if none is near.
-std::shared_ptr<const ForcedPlan::Choices> tuned_choices(const registry::Call& call, Device device);
+std::shared_ptr<const ForcedPlan::Choices> tuned_choices(const TunableCall& call);
 /// Replaces what is stored for this problem. Having no choices says that the default plan is best. Throws FileError.
-void store_tuned_choices(const registry::Call& call, Device device, const ForcedPlan::Choices& choices);
+void store_tuned_choices(const TunableCall& call, const ForcedPlan::Choices& choices);
 /// Makes the next call read the files again.
 void forget_tuning();
 

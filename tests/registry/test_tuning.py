@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import warploom as wl
 from harness.programs import ROOT, run
 
 # The default variant of `negative` dawdles and another is wrong, so the built-in one wins by any clock.
@@ -109,3 +110,84 @@ def test_a_damaged_or_outdated_file_is_ignored_with_one_warning(file, spoil, war
     result = script(file.parents[1], "print(variant(1000), variant(1000))")
     assert result.stdout == "slow slow\n"
     assert result.stderr.count(warning) == 1 and str(file) in result.stderr
+
+
+CALLS = """
+wl.set_default_device("cpu:wide32")
+def attend(tokens=40):
+    q = wl.moveaxis(wl.random.normal((1, tokens, 2, 8), seed=0), 1, 2)  # as a model has it
+    return wl.attention, q, q, q
+def centre(axis=-1, by=1):
+    return wl.fuse(lambda x: x - by * wl.mean(x, axis=axis, keepdims=True))
+def step(name, *sizes, **options):
+    params = [wl.ones(size) for size in sizes]
+    optimizer = getattr(wl.optim, name)(params)
+    return lambda: optimizer.step([wl.empty(size) for size in sizes], **options)
+x = wl.random.normal((8, 64), seed=0)
+"""
+
+
+def test_it_reaches_attention_fused_functions_and_optimizers(tmp_path):
+    text = """
+results = [wl.tune(*attend(), causal=True, seconds=0.1), wl.tune(centre(), x, seconds=0.1),
+           wl.tune(centre().vjp, x, x, seconds=0.1), wl.tune("optim.AdamW", shapes=[4000], seconds=0.1)]
+print([(result.plans_tried > 0, result.dropped) for result in results])
+"""
+    assert script(tmp_path, CALLS + text).stdout == f"{[(True, [])] * 4}\n"
+
+    # Which plan won depends on the clock, so each gets one that no default has.
+    (file,) = (tmp_path / "tuning").iterdir()
+    contents = json.loads(file.read_text())
+    for plan, choices in zip(
+        contents["plans"],
+        [{"attention.log_block": 10}, {"fuse": "portable"}, {"fuse": "shared"}, {"optim.tile": 1024}],
+        strict=True,
+    ):
+        plan["choices"] = choices
+    file.write_text(json.dumps(contents))
+    text = """
+def chosen(name, *call, **keywords):
+    return next(choice.value for choice in wl.explain(*call, **keywords).choices if choice.name == name)
+print(*(chosen("attention.log_block", *attend(n), causal=c) for n, c in [(50, True), (90, True), (50, False)]))
+print(chosen("fuse", centre(), x[:5]), chosen("fuse", centre().vjp, x, x),
+      *(chosen("fuse", *call) for call in [(centre(0), x), (centre(by=2), x), (centre(), x.astype("float16"))]))
+steps = step("AdamW", 3000, 7000), step("AdamW", 100), step("Adam", 4000), step("AdamW", 4000, max_grad_norm=1)
+print(*(chosen("optim.tile", each) == "1024" for each in steps))
+"""
+    assert script(tmp_path, CALLS + text).stdout.splitlines() == [
+        "10 20 20",
+        "portable shared registers registers registers",
+        "True False False False",
+    ]
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad", "LAMB"])
+def test_each_optimizer_can_be_tuned(name):
+    result = wl.tune(f"optim.{name}", shapes=[300], max_grad_norm=1, device="cpu:wide32", seconds=0.01, store=False)
+    assert result.plans_tried > 0 and result.dropped == []
+
+
+def test_a_function_whose_plan_fails_or_is_wrong(tmp_path):
+    text = """
+def fails(x):
+    return wl.zeros(-1)
+wl.registry.add(fails, variant_of="negative")
+wl.registry.add(slow, name="slower", variant_of="negative")
+x = wl.ones(1000)
+result = wl.tune(wl.negative, x, out=wl.empty_like(x))
+print(result.choices["negative.variant"], *sorted({reason.split("variant=")[1][:5] for reason in result.dropped}))
+"""
+    assert script(tmp_path, text).stdout == "builtin fails wrong\n"
+
+
+def test_what_cannot_be_tuned_is_refused_before_it_runs():
+    x = wl.ones(4, device="cpu")
+    for arguments, message in [
+        ((wl.optim.SGD([x], lr=1).step, [wl.ones_like(x)]), "tune an optimizer by name"),
+        ((lambda: wl.exp(wl.sin(x)),), "but calls sin, exp"),
+        ((lambda: x,), "but calls none"),
+        (("optim.Muon",), "tune matmul and gemm"),
+    ]:
+        with pytest.raises(wl.Error, match=message):
+            wl.tune(*arguments, store=False)
+    assert x.tolist() == [1] * 4

@@ -145,7 +145,9 @@ Array attention(const Array& q, const Array& k, const Array& v, const AttentionO
 }
 
 AttentionResult attention_with_lse(const Array& q, const Array& k, const Array& v, const AttentionOptions& options) {
-  const runtime::OpEntry entry("attention_with_lse");
+  const runtime::OpEntry entry("attention", q, k, v, options.causal, options.scale, options.mask, options.window,
+                               options.lengths, true);
+  if (entry && entry.results().size() == 2) return {entry.result(0), entry.result(1)};
   return forward(q, k, v, options, true);
 }
 

@@ -32,6 +32,8 @@ struct Trace {
   std::optional<Reduced> reduced;
   ops::reduce::Reduction reduction;
   std::vector<ops::NumberLimit> limits;
+  /// The same in every process for the same computation, whatever it is named.
+  std::string identity;
   /// Beside a function, it is made when a derivative is first wanted.
   mutable std::shared_ptr<const FusedRows> rows;
 };
@@ -48,6 +50,27 @@ Signature signature_of(Device device, std::span<const Operand> operands) {
     }
   }
   return signature;
+}
+
+std::string identity_of(const lang::Outline& outline, std::vector<ops::fuse::WrittenAxes> reductions,
+                        const std::optional<Reduced>& last) {
+  if (last) reductions.push_back({last->op, last->axis});
+  std::string text = fmt::format("{:016x}", outline.identity[0]);
+  for (const ops::fuse::WrittenAxes& reduction : reductions) {
+    text += " " + reduction.op;
+    if (!reduction.axis.listed()) continue;
+    for (const std::int64_t axis : *reduction.axis.listed()) text += fmt::format(":{}", axis);
+  }
+  return text;
+}
+
+/// What tuned plans know a call by. `direction` is "call", "vjp" or "jvp".
+runtime::OpEntry enter(const char* direction, const Trace& traced, std::span<const Operand> operands) {
+  return {"fuse", [&] {
+            runtime::Values values{std::string(direction), traced.identity};
+            for (const Operand& operand : operands) values.push_back(runtime::to_value(operand));
+            return values;
+          }};
 }
 
 Trace trace(const std::string& name, const FusedTraces::Definition& definition, Device device,
@@ -78,6 +101,7 @@ Trace trace(const std::string& name, const FusedTraces::Definition& definition, 
   if (uses_double && types != ops::operand_types(device, operands, true))
     return trace(name, definition, device, operands, true);
 
+  traced.identity = identity_of(outline, written, traced.reduced);
   if (const std::optional<Reduced>& last = traced.reduced)
     traced.reduction = {ops::fuse::kind_of(*last), last->axis, last->keepdims, last->correction};
   if (written.empty()) {
@@ -138,13 +162,14 @@ struct FusedTraces::State {
     return traces.try_emplace(std::move(signature), std::move(traced)).first->second;
   }
 
-  const FusedRows& rows(const Definition& definition, std::span<const Operand> operands) {
+  /// A trace that has its rows.
+  const Trace& with_rows(const Definition& definition, std::span<const Operand> operands) {
     const Device device = ops::operand_device(name, operands);
     const Trace& traced = find_or_trace(definition, device, operands);
     ops::require_within(traced.limits, operands);
     const std::lock_guard lock(mutex);
     if (!traced.rows) traced.rows = as_rows(name, traced, device);
-    return *traced.rows;
+    return traced;
   }
 };
 
@@ -152,10 +177,10 @@ FusedTraces::FusedTraces(std::string name) : state_(std::make_shared<State>()) {
 
 std::vector<Array> FusedTraces::call(const Definition& definition, std::span<const Operand> operands,
                                      std::span<const Array> out) const {
-  const runtime::OpEntry entry("fuse");
   const std::string& name = state_->name;
   const Array first_out = out.empty() ? Array() : out[0];
   const Trace& traced = state_->find_or_trace(definition, ops::operand_device(name, operands, first_out), operands);
+  const runtime::OpEntry entry = enter("call", traced, operands);
   ops::require_within(traced.limits, operands);
   if (!traced.function.defined()) return traced.rows->call(operands, out);
   if (!out.empty()) check_outputs(name, traced, operands, out);
@@ -167,14 +192,16 @@ std::vector<Array> FusedTraces::call(const Definition& definition, std::span<con
 
 std::vector<Array> FusedTraces::vjp(const Definition& definition, Changes cotangents, std::span<const Operand> operands,
                                     std::span<const int> argnums) const {
-  const runtime::OpEntry entry("fuse");
-  return state_->rows(definition, operands).vjp(cotangents, operands, argnums);
+  const Trace& traced = state_->with_rows(definition, operands);
+  const runtime::OpEntry entry = enter("vjp", traced, operands);
+  return traced.rows->vjp(cotangents, operands, argnums);
 }
 
 std::vector<Array> FusedTraces::jvp(const Definition& definition, Changes tangents,
                                     std::span<const Operand> operands) const {
-  const runtime::OpEntry entry("fuse");
-  return state_->rows(definition, operands).jvp(tangents, operands);
+  const Trace& traced = state_->with_rows(definition, operands);
+  const runtime::OpEntry entry = enter("jvp", traced, operands);
+  return traced.rows->jvp(tangents, operands);
 }
 
 }  // namespace warploom

@@ -87,6 +87,18 @@ void require_values(const Member& member) {
   runtime::note_read(member.param);
 }
 
+/// What tuned plans know a step by. The arrays count as one long array with the dtype of the largest, except that
+/// LAMB's plans also depend on the largest's size.
+runtime::Values describe_step(Method method, const std::vector<Member>& members, const StepRequest& request) {
+  const Array& largest = std::ranges::max_element(members, {}, [](const Member& m) { return m.param.size(); })->param;
+  std::vector<std::int64_t> sizes{0};
+  for (const Member& member : members) sizes[0] += member.param.size();
+  if (method == Method::lamb) sizes.push_back(largest.size());
+  const bool measures = request.skip_nonfinite || request.max_grad_norm.has_value();
+  return {fmt::format("{} {}{}", to_string(method), largest.dtype(), measures ? " with_norm" : ""), sizes,
+          largest.device()};
+}
+
 Array cleared(const Shape& shape, DType dtype, Device device) {
   const Array result = empty(shape, {.dtype = dtype, .device = device});
   runtime::upload(result, std::vector<std::byte>(result.nbytes()));
@@ -192,7 +204,7 @@ void Stepper::step(std::span<const std::int64_t> grad_addresses, const StepReque
 
 void Stepper::run(const StepRequest& request, std::span<const Array> grads,
                   const std::function<void(ArraySet&)>& give_gradients) {
-  const runtime::OpEntry entry("optim.step");
+  const runtime::OpEntry entry("optim.step", [&] { return describe_step(method_, members(), request); });
   bool skip_nonfinite = request.skip_nonfinite;
   Scaling scaling;
   std::vector<Array> means;
