@@ -60,7 +60,9 @@ Array take(const QuantizedArray& q, const Array& ids, const DequantizeOptions& o
 Array matmul(const Array& x, const QuantizedArray& q, const GemmOptions& options = {});
 
 using NamedWeights = std::map<std::string, std::variant<Array, QuantizedArray>>;
-/// As `wl::load_dict`, and also reads the quantized arrays of a GGUF file.
+/// As `wl::save_dict`, and also writes quantized arrays.
+void save_dict(const std::string& path, const NamedWeights& weights, const SaveDictOptions& options = {});
+/// As `wl::load_dict`, and also reads the quantized arrays of such a file, or of a GGUF file.
 NamedWeights load_dict(const std::string& path, OptionalDevice device = {}, const LoadOptions& options = {});
 
 }  // namespace warploom::quant

@@ -1,5 +1,8 @@
 #include "warploom/io.hpp"
 
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+
 #include "exchange.hpp"
 
 namespace warploom::python {
@@ -24,6 +27,10 @@ void bind_io(nb::module_& module) {
       },
       "path"_a, "x"_a,
       "Writes a .npy file; bfloat16 is written as float32. An interruption leaves the earlier file whole.");
+  module.def(
+      "load_metadata",
+      [](nb::handle path) { return without_gil([name = to_path(path)] { return load_metadata(name); }); }, "path"_a,
+      "The text that a .safetensors or .gguf file holds beside its arrays. GGUF's numbers and lists come as JSON.");
 }
 
 }  // namespace warploom::python

@@ -9,7 +9,6 @@
 #include <mutex>
 
 #include "exchange.hpp"
-#include "warploom/io.hpp"
 #include "warploom/optim.hpp"
 
 namespace warploom::python {
@@ -111,27 +110,9 @@ void bind_optimizer(nb::module_& module) {
            [](Optimizer& self, nb::handle path) { alone(self, [&, name = to_path(path)] { self.load(name); }); });
 }
 
-void bind_safetensors(nb::module_& module) {
-  module.def(
-      "load_metadata",
-      [](nb::handle path) { return without_gil([name = to_path(path)] { return load_metadata(name); }); }, "path"_a,
-      "The text that a .safetensors or .gguf file holds beside its arrays. GGUF's numbers and lists come as JSON.");
-  module.def(
-      "save_dict",
-      [](nb::handle path, const nb::dict& arrays, const std::optional<Metadata>& metadata) {
-        without_gil([&, name = to_path(path), named = named_arrays(arrays)] {
-          save_dict(name, named, {metadata.value_or(Metadata())});
-        });
-      },
-      "path"_a, "arrays"_a, "metadata"_a = nb::none(),
-      "Writes named arrays as a .safetensors file, with any `metadata`, a dict of strings. An interruption leaves the "
-      "earlier file whole.");
-}
-
 }  // namespace
 
 void bind_optim(nb::module_& module) {
-  bind_safetensors(module);
   nb::module_ native = module.def_submodule("_optim", "What warploom.optim and warploom.torch are built on.");
   bind_optimizer(native);
   bind_tensor_stepper(native);

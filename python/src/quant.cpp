@@ -1,5 +1,6 @@
 #include "warploom/quant.hpp"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -7,6 +8,7 @@
 #include "core/require.hpp"
 #include "epilogue.hpp"
 #include "exchange.hpp"
+#include "io/quantized.hpp"
 #include "quant.hpp"
 
 namespace warploom::python {
@@ -60,11 +62,38 @@ nb::typed<nb::dict, nb::str, nb::any> load_any(nb::handle path, DeviceLike devic
   return result;
 }
 
+void save_any(nb::handle path, const nb::dict& arrays, const std::optional<Metadata>& metadata) {
+  quant::NamedWeights weights;
+  for (const auto [key, x] : arrays) {
+    require<ArgumentTypeError>(nb::isinstance<nb::str>(key), "the names of arrays must be strings, not {}",
+                               nb::inst_name(key).c_str());
+    const auto name = nb::cast<std::string>(key);
+    if (nb::isinstance<QuantizedArray>(x)) {
+      weights.emplace(name, nb::cast<const QuantizedArray&>(x));
+    } else {
+      weights.emplace(name, if_array(x) != nullptr ? *if_array(x) : asarray(x, {.device = "cpu", .detaches = true}));
+    }
+  }
+  without_gil([&, name = to_path(path)] { quant::save_dict(name, weights, {metadata.value_or(Metadata())}); });
+}
+
+/// A pickle holds what a file would, for an array with the empty name.
+nb::tuple get_state(const QuantizedArray& self) {
+  const io::PlainWeights plain = io::to_plain({{"", self}}, {});
+  return nb::make_tuple(plain.arrays, plain.metadata);
+}
+
+void set_state(QuantizedArray& self, const nb::tuple& state) {
+  const io::PlainWeights plain{nb::cast<NamedArrays>(state[0]), nb::cast<Metadata>(state[1])};
+  new (&self)
+      QuantizedArray(std::get<QuantizedArray>(without_gil([&] { return io::from_plain("pickle", plain); }).at("")));
+}
+
 }  // namespace
 
 void bind_quant(nb::module_& module) {
   nb::module_ home = module.def_submodule("quant", "Weights of 4 or 8 bits, and products with them.");
-  nb::class_<QuantizedArray>(home, "QuantizedArray", "Quantized weights on a device, from `quantize` or a GGUF file.")
+  nb::class_<QuantizedArray>(home, "QuantizedArray", "Quantized weights on a device, from `quantize` or `load_dict`.")
       .def_prop_ro("format", &QuantizedArray::format)
       .def_prop_ro("shape", &QuantizedArray::shape)
       .def_prop_ro("group_size", &QuantizedArray::group_size)
@@ -77,6 +106,8 @@ void bind_quant(nb::module_& module) {
             return without_gil([&, to = to_device(device)] { return self.to(to); });
           },
           "device"_a)
+      .def("__getstate__", get_state)
+      .def("__setstate__", set_state)
       .def("__repr__", [](const QuantizedArray& self) {
         return fmt::format("<{} weights {} in groups of {}, on {}>", self.format(), self.shape(), self.group_size(),
                            self.device());
@@ -106,9 +137,12 @@ void bind_quant(nb::module_& module) {
            "activation"_a = nb::none(), "out_dtype"_a = nb::none(), nb::kw_only(), "precision"_a = "highest",
            "out"_a = nb::none(), "epilogue"_a = nb::none(), "extra"_a = nb::tuple(),
            "x @ dequantize(q).T, with the keywords of gemm. x is [..., in].");
+  module.def("save_dict", save_any, "path"_a, "arrays"_a, "metadata"_a = nb::none(),
+             "Writes named arrays, plain or quantized, as a .safetensors file, with any `metadata`, a dict of strings. "
+             "An interruption leaves the earlier file whole.");
   module.def("load_dict", load_any, "path"_a, "device"_a = nb::none(), nb::kw_only(), "keep_dtypes"_a = false,
              "Reads the named arrays of a .safetensors, .npz or .gguf file, or of the shards that a JSON index lists. "
-             "GGUF's quantized ones come as quant.QuantizedArray.");
+             "Quantized ones come as quant.QuantizedArray.");
 }
 
 }  // namespace warploom::python

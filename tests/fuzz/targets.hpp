@@ -123,7 +123,9 @@ inline Array seed_array(const Shape& shape, DType dtype) {
 inline std::vector<std::string> safetensors_seeds() {
   const NamedArrays arrays = {{"größe", seed_array({2, 3}, bfloat16)}, {"none", seed_array({0, 4}, bool_)}};
   const optim::StateDict state{"SGD", {{{"step", seed_array({}, int32)}}}, {{{"lr", 0.1}}}, {1}, 7};
+  const quant::NamedWeights weights = {{"w", quant::quantize(seed_array({2, 40}, float16), "int4", {32})}};
   return {written_by([&](const std::string& path) { save_dict(path, arrays); }),
+          written_by([&](const std::string& path) { quant::save_dict(path, weights); }),
           written_by(
               [&](const std::string& path) { ops::optim::write_checkpoint(path, {seed_array({2}, float32)}, state); }),
           with_length(8, R"({"__metadata__":null,"a":{"dtype":"F8_E4M3","shape":[2],"data_offsets":[0,2],"more":[{}]},)"
@@ -133,7 +135,8 @@ inline std::vector<std::string> safetensors_seeds() {
 
 inline bool read_safetensors(const std::string& path, std::int64_t bytes) {
   std::int64_t loaded = 0;
-  for (const auto& [name, x] : load_dict(path, "cpu")) loaded += x.nbytes();
+  for (const auto& [name, weights] : quant::load_dict(path, "cpu"))
+    loaded += std::visit([](const auto& x) { return x.nbytes(); }, weights);
   ensure(loaded <= 2 * bytes, "the arrays are no more than the file holds");
   try {
     const ops::optim::Checkpoint checkpoint(path);

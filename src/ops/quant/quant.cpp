@@ -6,6 +6,7 @@
 #include "core/require.hpp"
 #include "io/formats.hpp"
 #include "io/gguf.hpp"
+#include "io/quantized.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/quant/product.hpp"
 #include "runtime/op_entry.hpp"
@@ -115,13 +116,19 @@ Array matmul(const Array& x, const QuantizedArray& q, const GemmOptions& options
       [&](const ops::products::Product& product) { ops::quant::multiply({product, weights}); });
 }
 
+void save_dict(const std::string& path, const NamedWeights& weights, const SaveDictOptions& options) {
+  const io::PlainWeights plain = io::to_plain(weights, options.metadata);
+  warploom::save_dict(path, plain.arrays, {plain.metadata});
+}
+
 NamedWeights load_dict(const std::string& path, OptionalDevice device, const LoadOptions& options) {
-  NamedWeights result;
-  const InputFile file(path, "load_dict: " + path);
-  if (io::format_of(file) != io::Format::gguf) {
-    for (const auto& [name, x] : warploom::load_dict(path, device, options)) result.emplace(name, x);
-    return result;
+  const std::string subject = "load_dict: " + path;
+  const InputFile file(path, subject);
+  if (const io::Format format = io::format_of(file); format != io::Format::gguf) {
+    return io::from_plain(subject, {warploom::load_dict(path, device, options),
+                                    format == io::Format::safetensors ? load_metadata(path) : Metadata()});
   }
+  NamedWeights result;
   const io::GgufReader reader(file);
   for (const auto& [name, entry] : reader.entries()) {
     if (entry.is_quantized()) {

@@ -52,8 +52,10 @@ Rounding plan_rounding(const QuantizeSpec& spec, const Expr& least, const Expr& 
             }};
   }
   const bool has_offsets = spec.stored.has_offsets;
-  const Expr scale = widen(cast(has_offsets ? divided(greatest * 0.5 - least * 0.5, 7.5) : divided(abs(peak), 127),
-                                spec.stored.scale_dtype));
+  const Expr exact = has_offsets ? divided(greatest * 0.5 - least * 0.5, 7.5) : divided(abs(peak), 127);
+  Expr scale = widen(cast(exact, spec.stored.scale_dtype));
+  // A subnormal scale has few digits. Rounded down, it would leave the greatest weights beyond the last code.
+  if (spec.stored.scale_dtype == float16) scale = select(scale < kernel::min(exact, 0x1p-14), scale + 0x1p-24, scale);
   return {scale, least, [=](const Expr& x) {
             const Expr steps = select(scale == 0, 0, (has_offsets ? x - least : x) / scale);
             return round(steps) + (has_offsets ? 0 : 128);
