@@ -205,7 +205,13 @@ def cross_entropy(
 ) -> Tensor:
     """The loss of `warploom.cross_entropy`. Its gradient is found in the same pass, and kept for the backward one."""
     _refuse_tangents([logits])
-    loss: Tensor = _loss(logits, labels, reduction, ignore_index, min(1, logits.ndim - 1) if axis is None else axis)[0]
+    axis = min(1, logits.ndim - 1) if axis is None else axis
+    if logits.dtype == torch.float16 and reduction == "mean":
+        # Divided by the count of labels, the kept gradient would underflow before a GradScaler's factor reached it.
+        losses, counted = _loss(logits, labels, "none", ignore_index, axis)[0], labels.long() != ignore_index
+        loss: Tensor = torch.where(counted, losses.float(), 0).sum() / counted.sum()
+        return loss if torch.is_autocast_enabled(logits.device.type) else loss.half()
+    loss = _loss(logits, labels, reduction, ignore_index, axis)[0]
     return loss
 
 
@@ -293,7 +299,10 @@ def attention(
     window: int | None = None,
     lengths: Tensor | None = None,
 ) -> Tensor:
-    """`warploom.attention`, on [batch, heads, tokens, size]."""
+    """`warploom.attention`, on [batch, heads, tokens, size]. Under autocast it takes that dtype, as PyTorch's does."""
     _refuse_tangents([q, k, v])
+    if torch.is_autocast_enabled(q.device.type):
+        dtype = torch.get_autocast_dtype(q.device.type)
+        q, k, v = (x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in (q, k, v))
     out: Tensor = _attend(q, k, v, mask, lengths, causal, scale, window)[0]
     return out

@@ -88,3 +88,26 @@ def test_a_second_derivative_is_refused():
     (first,) = torch.autograd.grad(wt.fuse(wl.exp)(x).sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match="warploom.vjp"):
         first.sum().backward()
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_attention_under_autocast_takes_mixed_dtypes(compiles):
+    torch.compiler.reset()
+    q = torch.randn(1, 2, 5, 8, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    attend = torch.compile(wt.attention, backend="aot_eager", fullgraph=True) if compiles else wt.attention
+    with torch.autocast("cpu", torch.bfloat16):
+        results = [f(q, q, q.bfloat16()) for f in (attend, functional.scaled_dot_product_attention)]
+    # Each side rounds values near 1 to bfloat16 a few times.
+    torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), q)) for y in results), rtol=2e-2, atol=4e-2)
+
+
+@pytest.mark.parametrize("ignored", [1, 512])
+def test_a_scaled_float16_loss_keeps_its_small_gradients(ignored):
+    logits = torch.randn(512, 64, generator=torch.Generator().manual_seed(0)).mul(3).half().requires_grad_()
+    labels = (torch.arange(512) % 64).index_fill(0, torch.arange(ignored), -100)
+    with torch.autocast("cpu", torch.float16):
+        got, want = wt.cross_entropy(logits, labels), functional.cross_entropy(logits, labels)
+    # Before it is scaled by 128, the kept gradient is rounded to float16, whose least step is 2^-24.
+    gradients = [torch.autograd.grad(loss * 65536, logits) for loss in (got, want)]
+    torch.testing.assert_close((got, gradients[0]), (want, gradients[1]), rtol=2e-3, atol=2**-17, equal_nan=True)
+    assert wt.cross_entropy(logits, labels).dtype == torch.float16
