@@ -30,6 +30,11 @@ def test_the_narrowest_choice_is_the_greatest(options):
     assert wl.random.categorical(LOGITS * 1e30, **options).item() == 2
 
 
+def test_the_widest_choice_still_leaves_out_minus_infinity():
+    drawn = wl.random.categorical(np.tile(LOGITS, (200, 1)), temperature=1e39, seed=0)
+    assert set(drawn.tolist()) == {0, 1, 2, 4, 5, 6}
+
+
 def test_a_replay_reads_the_seed_anew(device):
     logits, seed = wl.zeros((8, 50)), wl.asarray([0])
     draw = wl.capture(lambda: wl.random.categorical(logits, seed=seed))

@@ -24,7 +24,10 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-Expr scaled(const Expr& logit, const Expr& temperature) { return kernel::widen(logit) / temperature; }
+Expr scaled(const Expr& logit, const Expr& temperature) {
+  // A temperature that is infinite as a float32 would make NaN of -inf.
+  return kernel::widen(logit) / kernel::min(temperature, 1e37);
+}
 
 /// For each row, the least logit that top_k and top_p leave in.
 Operand least_kept(const Array& logits, const CategoricalOptions& options) {
