@@ -139,6 +139,7 @@ def as_chat(folder: Path, prompt: str) -> str:
     template = own_file.read_text("utf-8") if own_file.exists() else settings.get("chat_template")
     if template is None:
         return prompt
+    settings |= {name: x["content"] for name, x in settings.items() if name.endswith("_token") and isinstance(x, dict)}
     environment = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
     messages = [{"role": "user", "content": prompt}]
     return environment.from_string(template).render(settings, messages=messages, add_generation_prompt=True)
@@ -167,7 +168,7 @@ def main() -> None:
     args = parser.parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # its encoding may lack some of the text's characters
-    if args.tokens < 1 or args.temperature < 0 or not 0 < args.top_p <= 1:
+    if args.tokens < 1 or not 0 <= args.temperature < math.inf or not 0 < args.top_p <= 1:
         parser.error("--tokens must be at least 1, --temperature at least 0, and --top-p in (0, 1]")
 
     try:

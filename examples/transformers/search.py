@@ -34,12 +34,13 @@ class Embedder:
             model if Path(model).is_dir() else snapshot_download(model, allow_patterns=["*.json", "model.safetensors"])
         )
         config = json.loads((folder / "config.json").read_bytes())
-        if config.get("model_type") != "bert":
-            raise ValueError(f"{model} is not a BERT model")
+        plain = config.get("hidden_act") == "gelu" and config.get("position_embedding_type", "absolute") == "absolute"
+        if config.get("model_type") != "bert" or not plain:
+            raise ValueError("it is not a BERT model with GELU and absolute positions")
         weights = wl.load_dict(folder / "model.safetensors")
         self.bert = Bert(config, {name.removeprefix("bert."): x.astype(wl.float32) for name, x in weights.items()})
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.enable_truncation(MAX_TOKENS)
+        self.tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8"))
+        self.tokenizer.enable_truncation(min(MAX_TOKENS, config["max_position_embeddings"]))
         self.tokenizer.enable_padding(pad_to_multiple_of=8)
         self.tokens_seen = 0
 
