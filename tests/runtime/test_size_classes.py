@@ -35,7 +35,8 @@ def train_attention(n):
     return wl.attention_backward(q, q, q, q, *wl.attention(q, q, q, causal=True, return_lse=True), causal=True)
 
 
-# The most kernels, and the call for each length. Decoding's is a budget; the others are today's counts.
+# The most kernels, and the call for each length. Decoding's is a budget. The others are the counts, with room for
+# two more where a cost model picks the tiles.
 STREAMS = {
     "decode": (12, lambda n: decode(n, half)),
     "decode in float32": (12, lambda n: decode(n, single)),
@@ -45,24 +46,24 @@ STREAMS = {
     "sum of columns": (2, lambda n: wl.sum(single(12, n), axis=0)),
     "argmax": (2, lambda n: wl.argmax(single(n))),
     "softmax": (2, lambda n: wl.softmax(half(12, n))),
-    "softmax of squares": (18, lambda n: wl.softmax(half(12, n, n))),
+    "softmax of squares": (20, lambda n: wl.softmax(half(12, n, n))),
     "cross_entropy": (5, lambda n: wl.cross_entropy(half(n, 32000), ids(n))),
     "layer_norm": (3, lambda n: wl.layer_norm(half(n, 768), half(768), half(768))),
     "rms_norm_backward": (4, lambda n: wl.rms_norm_backward(half(12, n), half(12, n), half(n))),
     "rope": (2, lambda n: wl.rope(half(1, 12, n, 64), ids(n))),
     "attention, decoding": (3, lambda n: wl.attention(half(1, 32, 1, 128), *[half(1, 8, n, 128)] * 2)),
     "attention, decoding in float32": (7, lambda n: wl.attention(single(1, 12, 1, 64), *[single(1, 12, n, 64)] * 2)),
-    "attention, training": (15, train_attention),
-    "matmul": (12, lambda n: half(n, 768) @ half(2304, 768).T),
-    "quant.matmul": (13, lambda n: wl.quant.matmul(half(n, 768), wl.quant.quantize(half(2304, 768), "int4"))),
+    "attention, training": (17, train_attention),
+    "matmul": (14, lambda n: half(n, 768) @ half(2304, 768).T),
+    "quant.matmul": (15, lambda n: wl.quant.matmul(half(n, 768), wl.quant.quantize(half(2304, 768), "int4"))),
     "conv2d": (6, lambda n: wl.conv2d(half(n, 64, 28, 28), half(64, 64, 3, 3))),
     "rfft": (1, lambda n: wl.fft.rfft(single(n, 512))),
     "sort": (4, lambda n: wl.sort(single(12, n))),
     "cumulative_sum": (6, lambda n: wl.cumulative_sum(single(12, n), axis=1)),
     "topk": (2, lambda n: wl.topk(single(12, n + 4), 5)),
     "knn": (6, lambda n: wl.search.knn(single(4, 384), single(37 * n, 384), 5)),
-    "qr": (12, lambda n: wl.linalg.qr(single(n + 16, 16))),
-    "cholesky": (25, lambda n: wl.linalg.cholesky(single(n // 4 + 1, n // 4 + 1))),
+    "qr": (14, lambda n: wl.linalg.qr(single(n + 16, 16))),
+    "cholesky": (27, lambda n: wl.linalg.cholesky(single(n // 4 + 1, n // 4 + 1))),
 }
 
 
