@@ -1,6 +1,8 @@
 // FlashAttention's forward pass on cpu. Each lane of a vector is one query, so the softmax needs no work across lanes,
 // and k and v are read where they lie, one element for all lanes. Highway compiles this file once for each instruction
 // set.
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -60,16 +62,21 @@ class QueryTile {
     const Array &k = problem_.k, &v = problem_.v;
     for (std::int64_t key = queries_[0].first_key; key < queries_[count_ - 1].key_limit; key += keys_at_once) {
       const std::int64_t keys = std::min<std::int64_t>(keys_at_once, queries_[count_ - 1].key_limit - key);
+      const Matrix values{row_of<const float>(v, batch, key_head, key), v.shape(3), keys, v.stride(3), v.stride(2)};
       multiply({row_of<const float>(k, batch, key_head, key), keys, k.shape(3), k.stride(2), k.stride(3)}, q_.data(),
-               [&](std::int64_t row, int i, Vector score) { scores_[row].set(i, score); });
+               [&](std::int64_t row, int i, Vector score) {
+                 scores_[row].set(i, score);
+                 // v is read down its columns, which the processor does not foresee.
+                 for (std::int64_t column = 0; i == 0 && row < keys && column < values.rows; column += 16)
+                   hwy::Prefetch(values.data + row * values.column_stride + column * values.row_stride);
+               });
       if (problem_.mask.defined())
         problem_.mask.dtype() == bool_ ? apply_mask<bool>(key, keys) : apply_mask<float>(key, keys);
       hide_outside_band(key, keys);
       const Row shrink = weigh(keys);
-      multiply({row_of<const float>(v, batch, key_head, key), v.shape(3), keys, v.stride(3), v.stride(2)}, scores_,
-               [&](std::int64_t row, int i, Vector sum) {
-                 sums_[row].set(i, hn::MulAdd(sums_[row].get(i), shrink.get(i), sum));
-               });
+      multiply(values, scores_, [&](std::int64_t row, int i, Vector sum) {
+        sums_[row].set(i, hn::MulAdd(sums_[row].get(i), shrink.get(i), sum));
+      });
     }
     finish();
   }
