@@ -31,7 +31,9 @@ enum class Pass : std::uint8_t { light_update, adam_update, lamb_update, lamb_mo
 /// Measured on an H100 with GPT-2's arrays. Short tiles keep the running workgroups close together in memory; a pass
 /// that ends in a reduction, or has more to work out first, takes longer ones to spread that cost.
 Sweep plan_sweep(const DeviceInfo& device, Pass pass, Streams reads, Streams writes) {
-  if (device.vector_bytes == 0) return {reads, writes, std::min(1024, device.max_workgroup_size), 16384, 1};
+  // cpu prefetches a short tile's successor, but just ahead in a long one, which makes AdamW 1.4 times as fast on an
+  // EPYC.
+  if (device.vector_bytes == 0) return {reads, writes, std::min(1024, device.max_workgroup_size), 65536, 1};
   struct Tuning {
     std::string_view threads_name, tile_name, unroll_name;
     int threads, tile, unroll;
