@@ -31,7 +31,7 @@ if(NOT MSVC)
   target_compile_options(warploom PRIVATE -fvisibility-inlines-hidden $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
 endif()
 target_precompile_headers(warploom PRIVATE ${WARPLOOM_COMMON_HEADERS})
-warploom_optimize(warploom "/src/(core|runtime|backends/(cpu|cuda|modules)|ops/common|ops/elementwise/map|ops/(attention|matmul|quant)/host)")
+warploom_optimize(warploom "/src/(core|runtime|backends/(cpu|cuda|modules)|ops/common|ops/elementwise/map|ops/(attention|matmul|normalization|quant)/host)")
 
 # A back end or op family with dependencies of its own declares them in its folder.
 file(GLOB_RECURSE parts CONFIGURE_DEPENDS */part.cmake)

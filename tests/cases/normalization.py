@@ -62,6 +62,10 @@ def cases():
             yield case(op, (6, 5, 264), layout=layout, full=True)
         for shape in [(24,), (2, 70001), (0, 4), (4, 0)]:
             yield case(op, shape, full=True)
+    for op in OPS[:2]:
+        for shape in [(3, 5, 700), (200, 33), (2, 65535)]:
+            yield case(op, shape, variant="host")
+    yield Case("layer_norm", [normal((7, 48))], layer_norm, tolerance=FORWARD, plan={"layer_norm": "host"})
     yield Case("layer_norm", [normal((7, 1))], layer_norm, tolerance=FORWARD, full=True)
     yield Case("rms_norm", [normal((7, 48), "float16")], rms_norm, {"eps": 0.5}, FORWARD)
     yield Case("layer_norm", [normal((7, 48), "bfloat16"), normal((48,))], layer_norm, tolerance=FORWARD, full=True)

@@ -2,6 +2,7 @@
 
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/normalization/host.hpp"
 #include "ops/rows/rows.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
@@ -63,14 +64,22 @@ std::vector<Operand> checked_operands(std::string_view op, const Array& x, const
 
 ops::reduce::AxisSet last_axis(const Array& x) { return ops::reduce::AxisSet().set(x.ndim() - 1); }
 
-Array normalize(std::string_view op, const RowOp& rows, const Array& x, const LayerNormOptions& options) {
+template <bool IsCentred>
+Array normalize(std::string_view op, const Array& x, const LayerNormOptions& options) {
+  static const RowOp rows(forward<IsCentred>);
   const std::vector<Operand> operands = checked_operands(op, x, options);
   const Array out = options.out.defined() ? options.out : empty_in_order_of(x, x.shape(), x.dtype());
   // A row is read before any of it is written, so the result may take x's place exactly.
   const Array hazard = runtime::same_elements(x, out) ? Array() : x;
   const ops::Output result(op, out, x.shape(), x.dtype(), x.device(), {hazard, options.weight, options.bias},
                            ops::Output::Layout::any);
-  rows.run({op, operands, {&result.array(), 1}, x.shape(), last_axis(x)});
+  rows.run({op,
+            operands,
+            {&result.array(), 1},
+            x.shape(),
+            last_axis(x),
+            {},
+            ops::normalizing::on_host(x, options, IsCentred, result.array())});
   return result.finish();
 }
 
@@ -97,15 +106,13 @@ LayerNormOptions without_bias(const RmsNormOptions& options) { return {options.w
 Array layer_norm(const Array& x, const LayerNormOptions& options) {
   const runtime::OpEntry entry("layer_norm", x, options.weight, options.bias, options.eps, options.out);
   if (entry) return entry.result();
-  static const RowOp rows(forward<true>);
-  return normalize("layer_norm", rows, x, options);
+  return normalize<true>("layer_norm", x, options);
 }
 
 Array rms_norm(const Array& x, const RmsNormOptions& options) {
   const runtime::OpEntry entry("rms_norm", x, options.weight, options.eps, options.out);
   if (entry) return entry.result();
-  static const RowOp rows(forward<false>);
-  return normalize("rms_norm", rows, x, without_bias(options));
+  return normalize<false>("rms_norm", x, without_bias(options));
 }
 
 NormGradients layer_norm_backward(const Array& grad, const Array& x, const LayerNormOptions& options) {

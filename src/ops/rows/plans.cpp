@@ -227,6 +227,8 @@ void run_in_passes(const Shaped& rows) {
 }
 
 constexpr runtime::Variant<Shaped> variants[] = {
+    {"host", [](const Shaped& rows, const DeviceInfo&) { return rows.call.on_host != nullptr; },
+     [](const Shaped& rows) { rows.call.on_host(); }},
     {"registers", fits_registers, run_in_registers, suits_registers},
     {"shared", fits_shared, run_in_shared},
     {"portable", [](const Shaped&, const DeviceInfo&) { return true; }, run_in_passes},

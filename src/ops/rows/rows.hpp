@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -41,6 +42,8 @@ struct RowCall {
   Shape shape;
   reduce::AxisSet axes;
   ChoiceNames choices{};
+  /// If given, it does all of the call in host code, as the variant "host".
+  std::function<void()> on_host{};
 };
 
 /// Whether an operand is one value all along each line. Where lines have one element, only a number is.
