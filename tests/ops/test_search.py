@@ -247,6 +247,13 @@ def test_many_queries_of_few_rows(device, dimension, k, dtype):
     assert_exact(found, queries, base, k, "l2", mask)
 
 
+@pytest.mark.parametrize("device", ["cpu:wide32"], indirect=True)
+def test_reranking_may_take_more_rows_at_once_than_it_needs(device):
+    queries, base = arrays(normal(33, 16), normal(40, 16))
+    with wl.forced_plan({"knn": "rerank", "knn.rows": 12}):
+        assert_exact(wl.search.knn(queries, base, 3), queries, base, 3, "l2")
+
+
 @pytest.mark.parametrize(("metric", "k", "dtype"), [("l2", 10, "float32"), ("dot", 32, "bfloat16")])
 def test_reranking_in_batches_changes_nothing(device, metric, k, dtype):
     for make in (far_from_the_origin, two_distant_clusters, all_opposed, outliers, mostly_nans):

@@ -276,7 +276,8 @@ void rerank_kernel(const PerQuerySpec& spec) {
     const Expr key = -to_ordered(max(value, Summaries::absent));
     return select(scorer.is_wanted(query, row), Candidates::make(key, row), Candidates::none);
   };
-  const int queued = std::clamp(static_cast<int>(std::bit_ceil(spec.slots + spare_rows + 1U)), 8, most_slots);
+  const unsigned wanted = std::max(spec.slots + spare_rows, spec.rows);
+  const int queued = std::clamp(static_cast<int>(std::bit_ceil(wanted + 1)), 8, most_slots);
   const Candidates candidates(queued);
   const auto read_products = [&] {
     for (auto first : loop(0, scorer.row_count(), queued, {.unroll = 1})) {
