@@ -65,9 +65,9 @@ std::size_t identify(const ProductSpec& spec) {
 void check_product(const Array& out, const Array& a, const Array& b) {
   constexpr std::string_view op = "plan_product";
   const Device device = ops::common_device(op, {out, a, b});
-  require(a.ndim() == 2 && b.ndim() == 2 && a.shape(1) == b.shape(0) && a.shape(1) > 0 &&
+  require(a.ndim() == 2 && b.ndim() == 2 && a.shape(1) == b.shape(0) && a.size() > 0 && b.size() > 0 &&
               out.shape() == Shape{a.shape(0), b.shape(1)},
-          "{}: out, a and b must be [m, n], [m, k] and [k, n], with k above 0; got {}, {} and {}", op, out.shape(),
+          "{}: out, a and b must be [m, n], [m, k] and [k, n], and not empty; got {}, {} and {}", op, out.shape(),
           a.shape(), b.shape());
   require<Unsupported>(a.dtype() == b.dtype() &&
                            (a.dtype() == int8 || is_half(a.dtype()) || a.dtype() == float32 || a.dtype() == float64),

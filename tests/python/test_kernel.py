@@ -385,6 +385,7 @@ except wl.DeviceError as error:
         (lambda x: scale.launch(1, 2), "at least one array"),
         (lambda x: k.kernel(lambda x: x[0]).launch(1, x), "returns nothing"),
         (lambda x: k.plan_product(x[None], x[None], x[None]), r"must be \[m, n\], \[m, k\] and \[k, n\]"),
+        (lambda x: k.plan_product(x[None][:0], x[None][:0, :1], x[None]), "and not empty"),
         (lambda x: k.global_id(), "outside the kernel"),
     ],
 )
