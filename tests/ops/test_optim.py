@@ -259,6 +259,21 @@ def test_a_nonfinite_step_changes_nothing(device, name, bad):
     assert counts(optimizer) == [2] * len(SHAPES)
 
 
+def test_the_last_workgroup_may_join_the_norms(device):
+    if not device.info.capabilities.fences:
+        pytest.skip("needs fences")
+    results = []
+    for concludes in (0, 1):
+        rng = np.random.default_rng(0)
+        params = [array(x) for x in draw(rng, SHAPES)]
+        optimizer = wl.optim.LAMB(params, lr=0.1)
+        with wl.forced_plan({"optim.conclude": concludes}):
+            for _ in range(2):
+                optimizer.step([array(x) for x in draw(rng, SHAPES)], max_grad_norm=1.0)
+        results.append(np.concatenate([x.numpy().ravel() for x in params]))
+    np.testing.assert_allclose(*results, rtol=0, atol=1e-6)
+
+
 def test_settings_can_change(device):
     a, b = array([0]), array([0])
     optimizer = wl.optim.SGD([{"params": [a]}, {"params": [b], "lr": 2}], lr=1)
