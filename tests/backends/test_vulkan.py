@@ -214,8 +214,26 @@ def test_learned_layouts_keep_fragments_out_of_shared_memory(watch):
                 results.append([x.numpy() for x in attend()])
                 sources.append("".join(launch.source for launch in wl.observe_plan(attend).launches))
         assert ["OpCooperativeMatrixStoreKHR" in source for source in sources] == [False, True]
+        assert "OpConstantNull" not in sources[0]
         for learned, staged in zip(*results):
             np.testing.assert_allclose(learned, staged, rtol=2**-9, atol=2**-10)
+    """)
+
+
+def test_a_fragment_in_a_learned_layout_can_be_stored():
+    test = "--gtest_filter=Tiles.AFragmentIsStored*"
+    report = run(BUILD / "bin/warploom_tests", test, **vulkan.recent_lavapipe(), WARPLOOM_DEVICE="vulkan").stdout
+    assert "PASSED  ] 1 test" in report
+
+
+def test_pairwise_on_matrix_units_mends_every_tile_where_loops_are_limited(watch):
+    watch("""
+        # The base has more tiles of 64 rows than the four for each compute unit that other devices take at once.
+        base = np.random.default_rng(0).standard_normal((64 * 4 * wl.default_device().info.compute_units + 1, 48))
+        query = np.full((1, 48), 1e30)
+        with wl.forced_plan({"pairwise": "mma"}):
+            got = wl.search.pairwise(*(wl.asarray(x.astype("float32")) for x in (query, base)))
+        np.testing.assert_allclose(got.numpy(), 48**0.5 * 1e30, rtol=1e-5)
     """)
 
 

@@ -4,6 +4,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "warploom/warploom.hpp"
 
 namespace warploom::kernel::tiles {
@@ -158,6 +160,45 @@ TEST(Tiles, AttentionsGradientsUseTransposedTiles) {
     Matrix::append(arguments, out);
     Kernel("attention_backward", attention_backward).launch(device, {}, 1, arguments);
     expect_close(out, want);
+  }
+}
+
+/// The least that a unit can take, since lavapipe is slow to compile more.
+int side_of(const MatrixUnit& unit) { return std::max({unit.rows, unit.depth, 16 / itemsize(unit.operand_dtype)}); }
+
+/// Gives (x x^T) x, with the first product stored as an operand.
+void cube(const Unit& unit) {
+  const int side = side_of(unit.on(target()));
+  const Partition partition{unit, side, side, side / unit.on(target()).rows, 1};
+  set_workgroup_size(partition.threads(target()));
+  const TileLayout square = partition.operand_layout(target(), side, side);
+  const SharedTile x = SharedTile::allocate(square), stored = SharedTile::allocate(square);
+  copy(x, {GlobalTile::strided(Matrix::input("x", {.dtype = float32}, int32))});
+  barrier();
+  const Sums first(partition), second(partition);
+  first.mma(x, x);
+  store(stored, first.values());
+  barrier();
+  second.mma(stored, x.transposed());
+  result("out").store({.row = 0, .column = 0}, second.values());
+}
+
+// NVIDIA's sums come in runs of two, which is half a word of int8, and lavapipe's in runs of one.
+TEST(Tiles, AFragmentIsStoredEvenIfThreadsShareItsWords) {
+  for (const Device device : device_names()) {
+    for (const DType dtype : {float16, int8}) {
+      const Unit unit = Unit::best(device.info(), dtype).with_layouts(device);
+      if (!unit.is_hardware()) continue;
+      SCOPED_TRACE(device.str());
+      EXPECT_EQ(unit.with_layouts(device), unit);
+      const int side = side_of(unit.on(device.info()));
+      const Array x = sign(draw(side, 1).slice(1, 0, side)).astype(float32), want = matmul(matmul(x, x.T()), x);
+      const Array out = empty({1, 1, side, side}, {float32, device});
+      Arguments arguments;
+      for (const Array& each : {as_batch(x.to(device)), out}) Matrix::append(arguments, each);
+      Kernel("cube", cube).launch(device, unit, 1, arguments);
+      EXPECT_EQ(out.to_vector<float>(), want.to_vector<float>());
+    }
   }
 }
 

@@ -94,13 +94,20 @@ void store(const SharedTile& destination, const Fragment& fragment) {
   const SharedTile tile = destination.layout.along == Along::k ? destination : destination.transposed();
   const DType dtype = tile.layout.dtype;
   const int per_word = elements_per_word(dtype), run = std::min(fragment.run, 16 / itemsize(dtype));
-  require<Unsupported>(run >= per_word, "tiles: a fragment with runs of {} cannot be stored as {}", run, dtype);
+  // Where a run is shorter than a word, the first of the threads that share the word collects it.
+  const int sharers = std::max(per_word / run, 1);
+  const Team& team = fragment.row_team;
+  require<Unsupported>(sharers == 1 || (sharers <= team.size && sharers * team.stride <= target().subgroup_width),
+                       "tiles: a fragment with runs of {} cannot be stored as {}", run, dtype);
   for (int i = 0; i < fragment.row_count(); ++i) {
     for (int j = 0; j < fragment.column_count(); j += run) {
-      Exprs words;
-      for (int n = 0; n < run; n += per_word)
-        words.push_back(pack_word(std::span(&fragment.at(i, j + n), per_word), dtype));
-      tile.memory.store_vector(tile.word_index(fragment.rows[i], fragment.columns[j]), words);
+      Exprs elements(&fragment.at(i, j), &fragment.at(i, j) + run), words;
+      for (int gap = 1; gap < sharers; gap *= 2) {
+        for (int n = 0; n < gap * run; ++n) elements.push_back(shuffle_xor(elements[n], gap * team.stride));
+      }
+      for (int n = 0; n < run; n += per_word) words.push_back(pack_word(std::span(&elements[n], per_word), dtype));
+      const auto put = [&] { tile.memory.store_vector(tile.word_index(fragment.rows[i], fragment.columns[j]), words); };
+      sharers == 1 ? put() : void(when(team.member() % sharers == 0, put));
     }
   }
   if (tile.layout.feeds_warpgroups) sm90::fence_shared_accesses();

@@ -102,10 +102,12 @@ std::optional<MatrixUnit> learn(Device device, int index) {
 Unit Unit::with_layouts(Device device) const {
   const DeviceInfo& info = device.info();
   const MatrixUnit& unit = on(info);
-  // Only SPIR-V takes an opaque unit's a from registers. The probe needs pairs of slots, and a as wide as the sums.
+  // Only SPIR-V takes an opaque unit's a from registers. The probe needs pairs of slots, a as wide as the sums, and a
+  // whole chunk in each row of its tile.
   const bool can_learn = unit.kind == MatrixUnit::Kind::opaque && info.backend == "vulkan" && !info.offline &&
-                         is_half(dtype) && unit.depth == unit.columns && unit.rows * unit.columns >= 2 * unit.threads;
-  if (!can_learn || runtime::choose("tiles.learn_layouts", 1, {0, 1}) == 0) return *this;
+                         is_half(dtype) && unit.rows * unit.columns >= 2 * unit.threads && unit.depth == unit.columns &&
+                         unit.depth >= 8;
+  if (learned != nullptr || !can_learn || runtime::choose("tiles.learn_layouts", 1, {0, 1}) == 0) return *this;
   static std::mutex mutex;
   static auto& known = *new std::map<const MatrixUnit*, std::optional<MatrixUnit>>;
   const std::lock_guard lock(mutex);

@@ -83,7 +83,9 @@ Operands Variables::block_at(const ir::SharedMatrix& matrix, Id index, Use use, 
 
 Ref Variables::join_operand(const MatrixUnit& unit, std::span<const Id> words) {
   const Ref element = element_type(unit.operand_dtype), type = matrix_type(unit, matrix_a);
-  Ref matrix = module_.declare("zero_" + module_.name_of(type), "OpConstantNull", type, {});
+  // Mesa of early 2025 and before fails on a matrix that is an OpConstantNull.
+  const Ref zero = module_.constant(element, 16, 0, "0");
+  Ref matrix = module_.declare("zero_" + module_.name_of(type), "OpConstantComposite", type, {zero});
   for (int slot = 0; slot < 2 * std::ssize(words); ++slot) {
     const Ref pair = module_.compute("OpBitcast", module_.vector_type(element, 2), {values_[words[slot / 2]]});
     const Ref value = module_.compute("OpCompositeExtract", element, {pair, slot % 2});

@@ -154,13 +154,15 @@ void run_direct(const Distances& problem, const Array& flags) {
   for (const Array& x : {queries, base, out}) Matrix::append(arguments, x);
   if (flags.defined()) arguments.emplace_back(flags);
   const std::int64_t tiles = ceil_div(rows, plan.tile.rows) * ceil_div(columns, plan.tile.columns);
+  // With a limit on loops, a workgroup can take only one tile, and the mending needs several for it.
+  const bool limits_loops = device.info().max_loop_iterations > 0;
   const std::int64_t workgroups =
-      flags.defined() ? std::min<std::int64_t>(tiles, 4 * device.info().compute_units) : tiles;
+      flags.defined() && !limits_loops ? std::min<std::int64_t>(tiles, 4 * device.info().compute_units) : tiles;
   if (problem.metric == Metric::l2) arguments.emplace_back(empty({workgroups}, {int32, device}));
   Kernel("pairwise_direct", direct_kernel).launch(device, spec, workgroups, arguments);
   if (problem.metric != Metric::l2) return;
 
-  const int slabs = device.info().max_loop_iterations > 0 ? plan.tile.rows * plan.tile.columns / 256 : 1;
+  const int slabs = limits_loops ? plan.tile.rows * plan.tile.columns / 256 : 1;
   arguments.emplace_back(slabs);
   Kernel("pairwise_mend", mend_kernel).launch(device, spec, workgroups * slabs, arguments);
 }
