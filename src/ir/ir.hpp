@@ -162,7 +162,7 @@ struct SharedMatrix {
 
 /// What a matrix instruction works on. A known layout takes one block at a time, with operands in registers: uint32 for
 /// packed elements and for the bits of tf32, or float64. An opaque unit loads `row_blocks` blocks of a and any number
-/// of b from shared memory, and multiplies each pair.
+/// of b from shared memory, and multiplies each pair. In SPIR-V, an a that has no memory is given in packed words.
 struct Product {
   /// A position in the device's `matrix_units`.
   int unit = 0;

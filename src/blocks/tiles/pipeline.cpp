@@ -54,12 +54,20 @@ class Copier {
   }
 
   void put(const SharedTile& tile, const std::vector<Fetched>& fetched) const {
-    const auto store_all = [&] {
+    const auto store = [&](bool masks) {
       for (std::size_t i = 0; i < pieces_.size(); ++i) {
         const Piece& piece = pieces_[i];
         tile.memory.store_vector(tile.word_index(piece.line, piece.k, piece.more_lines, piece.more_k),
-                                 masked(fetched[i]));
+                                 masks ? masked(fetched[i]) : fetched[i].words);
       }
+    };
+    const auto store_all = [&] {
+      // Only a matrix's edges need masks. Under Vulkan on an H200, a branch around those of 8 chunks saves 5%, and
+      // around fewer it costs as much.
+      if (!source_.operand.is_strided || pieces_.size() < 8) return store(true);
+      Expr is_inside = true;
+      for (const Fetched& chunk : fetched) is_inside = is_inside & (chunk.count == 16 / itemsize(layout_.dtype));
+      when(is_inside, [&] { store(false); }).otherwise([&] { store(true); });
     };
     if (!stores_.defined()) return store_all();
     when(stores_, store_all);

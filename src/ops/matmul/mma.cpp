@@ -96,8 +96,11 @@ bool ampere_accepts(const Product& product, const DeviceInfo& device) {
 void run_mma(const Product& given) {
   const Product product = given.converted(operand_dtype(given));
   const DeviceInfo& device = product.device().info();
-  const tiles::Unit unit = unit_for(product, device);
-  const bool complex = is_complex(product.dtype()), split = is_split(product, unit);
+  const bool complex = is_complex(product.dtype());
+  // A learned layout need not give a thread both parts of a complex number.
+  const tiles::Unit unit =
+      complex ? unit_for(product, device) : unit_for(product, device).with_layouts(product.device());
+  const bool split = is_split(product, unit);
   // No unit transposes bytes as it loads them.
   const auto axis = [&](const Array& x) { return unit.dtype == int8 ? Along::k : nearest_axis(x); };
   tiles::LoopProblem problem{unit, product.grid_sizes(true), complex ? Along::k : axis(product.a), axis(product.b),

@@ -73,7 +73,8 @@ void launch_mma(const Convolution& problem, Along along) {
                   .columns = problem.filters(),
                   .k = problem.terms(),
                   .parts = static_cast<int>(most_parts(problem, shortest_part))};
-  const tiles::LoopProblem product{unit_for(problem, device), sizes, along, along, 1, false};
+  const tiles::LoopProblem product{
+      unit_for(problem, device).with_layouts(problem.device()), sizes, along, along, 1, false};
   const tiles::LoopPlan loop = tiles::plan_main_loop("conv", device, product);
   sizes.parts = choose_parts(device, ceil_div(sizes.k, loop.depth), tiles::parts_to_fill(device, product, loop));
 

@@ -213,7 +213,7 @@ void run_hopper(const Filtering& filtering) {
       sketch.measures.defined() && loop.tile.rows == 128 && scan.base.shape(1) <= loop.stages / 2 * loop.tile.depth;
   const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping, sketch.measures.defined()),
                         TaskOrder::has_queries_outer(scan),
-                        can_take_turns && runtime::choose("knn.turns", 0, {0, 1}) != 0};
+                        can_take_turns && runtime::choose("knn.turns", 1, {0, 1}) != 0};
 
   run_batches(filtering, grouping, [&](const FilterBatch& batch) {
     const Array queries = as_batch(batch.queries);
