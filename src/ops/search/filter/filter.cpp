@@ -276,7 +276,8 @@ void run_mma(const Filtering& filtering) {
   const int columns = largest_group(scan) < 32 || is_small || is_tight ? 64 : 128;
   const tiles::LoopPlan loop = tiles::plan_main_loop("knn", device, {unit}, {unit, rows, columns, 4, 1});
   const tiles::Partition::ThreadShare share = loop.sums.share(device);
-  const Grouping grouping = plan_groups(scan, loop.tile(), share.columns, share.run, plan_cell(scan));
+  const Grouping grouping =
+      plan_groups(scan, loop.tile(), share.columns, share.run, std::min(plan_cell(scan), share.columns));
   run_batches(filtering, grouping, [&](const FilterBatch& batch) {
     Arguments arguments = batch.arguments;
     const MmaSpec spec{loop, summary_spec(scan, loop.tile(), grouping), TaskOrder::has_queries_outer(scan),
