@@ -29,7 +29,8 @@ def total(x, **options):
 
 
 def logsumexp(x, **options):
-    return scipy.special.logsumexp(x.astype(np.float64), **options)
+    # SciPy gives a 0-d array an axis.
+    return scipy.special.logsumexp(x.astype(np.float64), **options).reshape(np.sum(x, **options).shape)
 
 
 def spread(statistic):
