@@ -27,7 +27,7 @@ bool is_overseen() { return overseers.forced != nullptr || overseers.observed !=
 const std::string* tuned_value(std::string_view name) {
   if (overseers.preferred == nullptr) return nullptr;
   for (const auto& [tuned_name, value] : *overseers.preferred) {
-    if (tuned_name == name) return &value;
+    if (runtime::reads_the_same(tuned_name, name)) return &value;
   }
   return nullptr;
 }
@@ -97,8 +97,8 @@ bool choices_are_free() { return !is_overseen() && overseers.preferred == nullpt
 
 int choose(std::string_view name, int preferred, std::span<const int> candidates) {
   if (const std::string* tuned = tuned_value(name)) {
-    const auto found =
-        std::find_if(candidates.begin(), candidates.end(), [&](int n) { return std::to_string(n) == *tuned; });
+    const auto found = std::find_if(candidates.begin(), candidates.end(),
+                                    [&](int n) { return reads_the_same(std::to_string(n), *tuned); });
     if (found != candidates.end()) preferred = *found;
   }
   if (!is_overseen()) return preferred;
@@ -120,7 +120,7 @@ std::size_t choose_variant(std::string_view op, Device device, std::span<const C
   require<Unsupported>(best != candidates.end(), "{}: no variant can do this problem on {}", op, device);
   if (const std::string* tuned = tuned_value(op)) {
     const auto found = std::find_if(candidates.begin(), candidates.end(),
-                                    [&](const Candidate& c) { return c.accepts && c.name == *tuned; });
+                                    [&](const Candidate& c) { return c.accepts && reads_the_same(c.name, *tuned); });
     if (found != candidates.end()) best = found;
   }
   if (!is_overseen()) return best - candidates.begin();

@@ -76,7 +76,8 @@ void add_integers(TunedPlan& key, const std::vector<std::int64_t>& values) {
 /// Each length may be up to twice or half the tuned one. A leading axis may be any longer, as more of the same work
 /// suits the same plan.
 double distance(const TunedPlan& call, const TunedPlan& tuned) {
-  if (call.op != tuned.op || call.form != tuned.form || call.shapes.size() != tuned.shapes.size()) return far;
+  if (!reads_the_same(call.op, tuned.op) || !reads_the_same(call.form, tuned.form)) return far;
+  if (call.shapes.size() != tuned.shapes.size()) return far;
   double sum = 0;
   for (std::size_t i = 0; i < call.shapes.size(); ++i) {
     if (call.shapes[i].size() != tuned.shapes[i].size()) return far;
@@ -90,6 +91,15 @@ double distance(const TunedPlan& call, const TunedPlan& tuned) {
 }
 
 }  // namespace
+
+bool reads_the_same(std::string_view a, std::string_view b) {
+  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
+  for (;; a.remove_prefix(1), b.remove_prefix(1)) {
+    while (a.starts_with(' ') || a.starts_with('\t')) a.remove_prefix(1);
+    while (b.starts_with(' ') || b.starts_with('\t')) b.remove_prefix(1);
+    if (a.empty() || b.empty() || lower(a[0]) != lower(b[0])) return a.empty() && b.empty();
+  }
+}
 
 TunedPlan key_of(const registry::Call& call) {
   TunedPlan key{call.op().name(), {}, {}};
@@ -144,7 +154,7 @@ bool tuning_exists() {
 bool may_be_tuned(std::string_view op) {
   const std::lock_guard lock(loaded().mutex);
   const auto& ops = loaded().ops;
-  return !ops || std::find(ops->begin(), ops->end(), op) != ops->end();
+  return !ops || std::ranges::any_of(*ops, [&](std::string_view tuned) { return reads_the_same(op, tuned); });
 }
 
 std::shared_ptr<const ForcedPlan::Choices> tuned_choices(const TunableCall& call) {

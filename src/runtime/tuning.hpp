@@ -22,6 +22,9 @@ struct TunedPlan {
   ForcedPlan::Choices choices{};
 };
 
+/// Whether they differ only in letter case and spaces, as they may in a file that was edited by hand.
+bool reads_the_same(std::string_view a, std::string_view b);
+
 /// A plan with no choices, which says what this call is.
 TunedPlan key_of(const registry::Call& call);
 /// The same for an op that is not in the registry. Its lists of integers are shapes.

@@ -86,6 +86,15 @@ def test_a_file_that_was_edited_by_hand(file):
     assert (result.stdout, result.stderr) == ("builtin\n", "")
 
 
+@pytest.mark.parametrize("word", ['"negative"', '"x=float32"', '"negative.variant"', '"builtin"'])
+def test_letter_case_and_spaces_do_not_matter(file, word):
+    text = file.read_text()
+    assert word in text
+    file.write_text(text.replace(word, f'" {word[1:-1].title().replace("=", " = ")}  "'))
+    result = script(file.parents[1], "print(variant(1000))")
+    assert (result.stdout, result.stderr) == ("builtin\n", "")
+
+
 def test_a_choice_that_is_no_longer_a_candidate_is_passed_over(file):
     contents = json.loads(file.read_text())
     contents["plans"][0]["choices"] = {"negative.variant": "gone", "elementwise.threads": "7", "elementwise": "gone"}
