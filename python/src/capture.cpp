@@ -46,10 +46,12 @@ void bind_capture(nb::module_& module) {
       "fn"_a, Waits(),
       "Calls `fn()` once, and compiles on all cores the kernels that it would launch, without running them.");
   module.def(
-      "export_cache", [](nb::handle path) { return export_cache(to_path(path)); }, "path"_a,
+      "export_cache",
+      [](nb::handle path) { return without_gil([name = to_path(path)] { return export_cache(name); }); }, "path"_a,
       "Writes the disk cache's kernels and tuned plans to one file, and returns how many entries that is.");
   module.def(
-      "import_cache", [](nb::handle path) { return import_cache(to_path(path)); }, "path"_a,
+      "import_cache",
+      [](nb::handle path) { return without_gil([name = to_path(path)] { return import_cache(name); }); }, "path"_a,
       "Adds an exported cache's entries to the disk cache, and returns how many were new.");
 }
 

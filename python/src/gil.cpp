@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/warming.hpp"
 #include "stable_abi.hpp"
 
 namespace warploom::python {
@@ -51,7 +52,8 @@ void close_gate() {
   has_closed_gate = true;
   gate += closed;
   const auto deadline = std::chrono::steady_clock::now() + longest_wait;
-  while (gate % closed != 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(100us);
+  const auto is_busy = [] { return gate % closed != 0 || runtime::Warming::is_any_busy(); };
+  while (is_busy() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(100us);
 }
 
 void open_gate() {

@@ -1,6 +1,7 @@
 #include "runtime/context.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "core/require.hpp"
@@ -93,7 +94,8 @@ void Context::abandon_driver() {
   [[maybe_unused]] const Driver* const left = driver_.release();
   driver_ = make_forked_driver(name_, info_);
   pool_.set_driver(*driver_);
-  kernels_.set_driver(*driver_);
+  // Likewise left as it is: it may be waiting for kernels that other threads were compiling.
+  std::construct_at(&kernels_, *driver_);
 }
 
 void Context::defer(std::function<void()> deleter) {

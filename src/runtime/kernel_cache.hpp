@@ -36,7 +36,6 @@ class KernelCache {
   static constexpr std::size_t capacity = 4096;
 
   explicit KernelCache(Driver& driver) : driver_(&driver) {}
-  void set_driver(Driver& driver) { driver_ = &driver; }
   /// With `warming`, a new kernel is only traced here, and its `program` comes later, from one of those threads.
   std::shared_ptr<const CompiledKernel> get(const kernel::AnyKernel& kernel, const void* spec,
                                             Warming* warming = nullptr);

@@ -18,6 +18,9 @@ class Warming {
   /// Waits for all, and throws the first error.
   void finish();
 
+  /// Whether any `warm` has compiles left. They go on while its function runs, so a fork has to wait for them.
+  static bool is_any_busy();
+
  private:
   void work();
   void join();

@@ -1,14 +1,17 @@
 // Stands in front of the Vulkan loader, to which it is linked and which serves every other function. It counts some
-// calls, fails or drops others on request, and can pass the software driver off as a discrete GPU.
+// calls, fails, stalls or drops others on request, and can pass the software driver off as a discrete GPU.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <vulkan/vulkan_core.h>
 
 #define REAL(name) ((PFN_##name)dlsym(RTLD_NEXT, #name))
 
 int submissions, barriers, dispatches, allocations, live_allocations;
+int stalls_pipelines;
+_Atomic int stalled_threads;
 size_t cache_bytes_given;
 VkResult submission_failure, wait_failure, allocation_failure, pipeline_failure;
 
@@ -65,6 +68,8 @@ VkResult vkCreatePipelineCache(VkDevice device, const VkPipelineCacheCreateInfo*
 VkResult vkCreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32_t count,
                                   const VkComputePipelineCreateInfo* requests, const VkAllocationCallbacks* allocator,
                                   VkPipeline* pipelines) {
+  stalled_threads += stalls_pipelines;
+  while (stalls_pipelines) usleep(10000);
   if (pipeline_failure) return pipeline_failure;
   return REAL(vkCreateComputePipelines)(device, cache, count, requests, allocator, pipelines);
 }

@@ -76,7 +76,7 @@ def test_a_card_that_nvrtc_does_not_list_takes_ptx(play):
 
 
 def call_every_family():
-    for name in workloads.FAMILIES.keys() - {"ode"}:  # A solve reads its kernels' results.
+    for name in workloads.FAMILIES.keys() - workloads.READ_BACK:
         workloads.run(name, np.random.default_rng(0), lambda: 12, check=False)
 
 

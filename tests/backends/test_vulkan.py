@@ -200,6 +200,38 @@ def test_the_validation_layers_would_find_a_missing_barrier(stand_in, tmp_path):
     assert "Validation" in report and "READ-AFTER-WRITE" in report
 
 
+def test_a_fork_while_other_threads_are_stuck_in_first_calls(watch):
+    """The fork gives up waiting for them. In the child, the same calls must be refused, and not wait for them too."""
+    watch(
+        """
+        import signal, threading, time
+        x = wl.empty((64, 64), dtype="float16")
+        out = wl.empty_like(x)
+        def learns_layouts():
+            with wl.forced_plan({"matmul": "mma"}):
+                wl.matmul(x, x, out=out)
+        calls = [learns_layouts, lambda: wl.exp(x, out=out)]
+        threads = [threading.Thread(target=call, daemon=True) for call in calls]
+        cell("stalls_pipelines").value = 1
+        for started, thread in enumerate(threads):
+            thread.start()
+            while cell("stalled_threads").value == started:
+                time.sleep(0.01)
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            for call in calls:
+                with pytest.raises(wl.DeviceError, match="forked process"):
+                    call()
+            os._exit(0)
+        cell("stalls_pipelines").value = 0
+        for thread in threads:
+            thread.join()
+        assert os.waitpid(child, 0)[1] == 0
+        """,
+        WARPLOOM_CACHE_DIR="off",
+    )
+
+
 def test_learned_layouts_keep_fragments_out_of_shared_memory(watch):
     watch("""
         grad, q, k, v = (wl.random.normal((1, 2, 40, 16), seed=seed, dtype="float16") for seed in range(4))

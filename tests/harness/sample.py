@@ -21,7 +21,9 @@ def is_software(backend, name):
 
 def is_worth_its_time(name, folder):
     """Whether the tests in a folder run on a device that nobody has asked for. The case table shows it every op."""
-    return not (is_software("opencl", name) and folder == "ops" or is_software("vulkan", name) and folder != "backends")
+    if is_software("vulkan", name):
+        return folder in ("backends", "stress")
+    return not (is_software("opencl", name) and folder == "ops")
 
 
 def lavapipe_share(device):

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import os
 import resource
 import signal
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
+from harness.devices import missing_compiler
 from harness.programs import BUILD, run
 
 SAVES = {
@@ -21,6 +23,8 @@ SAVES = {
     "save_dict": "wl.save_dict('x', {'x': x})",
     "checkpoint": "wl.optim.SGD([x]).save('x')",
     "index": "wl.search.Index(x.reshape(-1, 100)).save('x')",
+    "quantized": "wl.save_dict('x', {'x': wl.quant.quantize(x.reshape(-1, 100), 'int8')})",
+    "muon": "wl.optim.Muon([x.reshape(-1, 100)]).save('x')",
 }
 EARLIER = b"the earlier file"
 
@@ -67,6 +71,51 @@ def test_a_full_disk_replaces_none_of_a_commands_outputs(path):
     result = with_room_for(4096, command, path.parent)
     assert (result.returncode, result.stderr) == (1, "warploom: cannot write grad: File too large\n")
     assert contents(path.parent) == before
+
+
+@pytest.mark.parametrize("change", [["add", "x", "rows.npy"], ["remove", "x", "ids.npy"], ["build", "x", "rows.npy"]])
+def test_a_full_disk_keeps_the_index_that_a_command_changes(tmp_path, change):
+    np.save(tmp_path / "rows.npy", rows := np.ones((100, 100), np.float32))
+    np.save(tmp_path / "ids.npy", [3])
+    wl.search.Index(wl.asarray(rows, device="cpu")).save(tmp_path / "x")
+    before = contents(tmp_path)
+    result = with_room_for(4096, [BUILD / "bin/warploom", "index", *change], tmp_path)
+    assert result.returncode == 1 and result.stderr.endswith("cannot write x: File too large\n")
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk_leaves_a_report_whole(path):
+    check = [BUILD / "bin/warploom", "check", "--report", "x"]
+    result = with_room_for(100, check, path.parent)
+    assert (result.returncode, result.stderr) == (1, "warploom: cannot write x: File too large\n")
+    assert contents(path.parent) == {"x": EARLIER}
+
+    # It is saved after each op. The last save that fitted stays, and no op takes the blame.
+    result = with_room_for(1500, check, path.parent)
+    assert (result.returncode, result.stderr) == (1, "warploom: cannot write x: File too large\n")
+    assert list(contents(path.parent)) == ["x"] and json.loads(path.read_text())["ops"]
+    assert "FAILED" not in result.stdout
+
+
+def test_a_full_disk_and_the_kernel_cache(path, tmp_path_factory):
+    if reason := missing_compiler("cuda:sm_80"):
+        pytest.skip(reason)
+    first, second = (tmp_path_factory.mktemp("cache") for _ in range(2))
+
+    def attempt(program, cache, room=100):
+        return with_room_for(room, python(program), path.parent, WARPLOOM_CACHE_DIR=str(cache))
+
+    compile_one = "wl.compile_offline(wl.offline_device('cuda:sm_80'), '__global__ void a() {}')"
+    result = attempt(compile_one, first)
+    assert (result.returncode, result.stderr, contents(first / "kernels")) == (0, "", {})
+
+    assert attempt(compile_one + "; wl.export_cache('whole')", first, room=1 << 20).returncode == 0
+    before = contents(path.parent)
+    assert "FileError: cannot write x: File too large" in attempt("wl.export_cache('x')", first).stderr
+    assert contents(path.parent) == before
+
+    assert attempt("wl.import_cache('whole')", second).stderr.endswith("File too large\n")
+    assert contents(second / "kernels") == {}
 
 
 TUNE = [BUILD / "bin/warploom", "tune", "negative", "--seconds", "0.001", "--shape"]

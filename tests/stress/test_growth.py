@@ -48,6 +48,16 @@ WORK = {
     "matmul": lambda n: wl.empty((256, 10_000 * n)) @ wl.empty((10_000 * n, 256)),
     "conv": lambda n: wl.conv2d(wl.empty((4 * n, 64, 56, 56)), wl.empty((64, 64, 3, 3))),
     "fft": lambda n: wl.fft.fft(wl.empty((100 * n, 4096), dtype="complex64")),
+    "attention": lambda n: wl.attention(wl.empty((1, 8, 256, 64)), *[wl.empty((1, 8, 1000 * n, 64))] * 2),
+    "flash attention": lambda n: wl.attention(*[wl.empty((n, 8, 1024, 64), dtype="float16")] * 3),
+    "layer_norm": lambda n: wl.layer_norm_backward(*[wl.empty((1000 * n, 768))] * 2, wl.empty(768)),
+    "scan": lambda n: wl.cumulative_sum(wl.empty(100_000 * n)),
+    "sort": lambda n: wl.argsort(wl.empty(100_000 * n)),
+    "index_add": lambda n: wl.index_add(wl.empty((1000, 64)), wl.empty(10_000 * n, dtype="int32"), 1),
+    "solve": lambda n: wl.linalg.solve(*[wl.empty((100 * n, 48, 48))] * 2),
+    "quant": lambda n: wl.quant.matmul(wl.empty((64, 1024)), wl.quant.quantize(wl.empty((1000 * n, 1024)), "int4")),
+    "sampling": lambda n: wl.random.categorical(wl.empty((8, 10_000 * n)), top_p=0.9, seed=0),
+    "muon": lambda n: wl.optim.Muon([wl.empty((64, 64)) for _ in range(n)]).step([wl.empty((64, 64))] * n),
 }
 
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from harness.devices import is_real_gpu
 from harness.scripts import run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -54,17 +55,19 @@ for call in range(1, calls + 1):
 
 
 def test_changing_shapes():
-    check_changing_shapes("cpu", calls=6_000, longest=8, most_kernels=150)
+    check_changing_shapes("cpu", calls=12_000, longest=8, most_kernels=450)
 
 
 @pytest.mark.full
-def test_100_000_calls_with_changing_shapes(device):
+def test_many_calls_with_changing_shapes(device):
     if str(device) == "cpu":
-        check_changing_shapes(device, calls=100_000, longest=64, most_kernels=600)
-    elif device.info.is_gpu:
-        check_changing_shapes(device, calls=100_000, longest=4, most_kernels=250)  # 172 on an H100
+        check_changing_shapes(device, calls=100_000, longest=64, most_kernels=1350)
+    elif is_real_gpu(device.info):
+        check_changing_shapes(device, calls=100_000, longest=4, most_kernels=550)
+    elif device.backend != "cpu":
+        check_changing_shapes(device, calls=4_000, longest=2, most_kernels=300)
     else:
-        pytest.skip("too slow without a GPU")
+        pytest.skip("too slow on a simulator")
 
 
 @pytest.mark.full

@@ -6,6 +6,7 @@ import pytest
 
 from harness.devices import missing_compiler
 from harness.scripts import run_script
+from harness.stand_ins import pytest_under
 
 
 def at_once(count, script, **environment):
@@ -104,6 +105,7 @@ calls = [
     lambda: wl.asarray(host, dtype="float32"),
     lambda: wl.fuse(lambda x: x + next(numbers))(x),
     lambda: wl.fuse(lambda x: time.sleep(0.001) or x + x)(x),
+    lambda: wl.warm(lambda: (wl.fuse(lambda x: x + next(numbers))(x), time.sleep(0.001))),
 ]
 def repeat(call, started):
     while True:
@@ -161,14 +163,67 @@ finally:
     assert run_script(FORK + script, 10, WARPLOOM_DEVICE="cpu", WARPLOOM_CHECK="0").stderr == ""
 
 
+def test_a_fork_while_another_thread_makes_each_familys_first_call():
+    script = """
+import threading
+import numpy as np
+import numpy.fft, numpy.ma, numpy.random, numpy.testing  # A child would wait for an import that was under way.
+for name in workloads.FAMILIES:
+    call = lambda: workloads.run(name, np.random.default_rng(0), lambda: 12)
+    thread = threading.Thread(target=call)
+    thread.start()
+    in_child(call)
+    thread.join()
+"""
+    assert run_script(FORK + script, WARPLOOM_DEVICE="cpu").stderr == ""
+
+
+def test_a_fork_while_another_thread_is_in_a_function_that_we_called():
+    """A fork does not wait for such a thread, so we must hold no lock there, and leave no work under way."""
+    script = """
+import threading
+x, parent = wl.ones((4, 4)), os.getpid()
+paused, resume = threading.Event(), threading.Event()
+def pause(value=None):
+    if os.getpid() == parent:
+        paused.set()
+        resume.wait()
+    return value
+def slow_to_compile(x):
+    for _ in range(100):
+        x = wl.sin(x)
+    return x
+rows, derived = (wl.fuse(lambda x: pause(x - wl.mean(x, axis=0, keepdims=True))) for _ in range(2))
+long = wl.fuse(slow_to_compile)
+for call in (
+    lambda: rows(x),
+    lambda: derived.vjp(x, x),
+    lambda: wl.gemm(x, x, epilogue=lambda total: pause(total + 1)),
+    lambda: wl.ode.solve(lambda t, y, p: pause([-y[0]]), x[:, :1], (0, 1), method="rodas5"),
+    lambda: wl.search.kmeans(x, 1, progress=lambda *_: pause()),
+    lambda: wl.capture(lambda: pause(x * x))(),
+    lambda: wl.warm(lambda: pause(long(x))),
+):
+    paused.clear(), resume.clear()
+    thread = threading.Thread(target=call, daemon=True)
+    thread.start()
+    paused.wait()
+    in_child(lambda: (call(), long(x)))
+    resume.set()
+    thread.join()
+"""
+    assert run_script(FORK + script, WARPLOOM_DEVICE="cpu").stderr == ""
+
+
 def test_a_driver_refuses_work_after_a_fork(device):
     if device.backend == "cpu":
         pytest.skip("cpu has no driver")
     script = """
 x = wl.ones(5)
 assert (x + x).tolist() == [2] * 5
+graph, warm = wl.capture(lambda: x + x), lambda: wl.warm(lambda: x * x)
 def child():
-    for call in (lambda: x + x, lambda: wl.exp(x), x.numpy, lambda: wl.empty(1 << 20), wl.synchronize):
+    for call in (lambda: x + x, lambda: wl.exp(x), x.numpy, lambda: wl.empty(1 << 20), wl.synchronize, graph, warm):
         try:
             call()
         except wl.DeviceError as error:
@@ -178,7 +233,7 @@ in_child(child)
 assert (x + x).tolist() == [2] * 5
 """
     lines = run_script(FORK + script, WARPLOOM_DEVICE=str(device)).stdout.splitlines()
-    assert [line.startswith(f"{device} cannot be used in a forked process") for line in lines] == [True] * 5
+    assert [line.startswith(f"{device} cannot be used in a forked process") for line in lines] == [True] * 7
 
 
 def test_an_interrupt_leaves_the_device_usable(device):
@@ -194,7 +249,9 @@ def solving():
     wl.ode.solve(lambda t, y, p: [y[1], -y[0]], x, (0, 1e6), method="rk4", dt=0.01, step_limit=1 << 30)
 def tracing():
     wl.fuse(lambda x: [time.sleep(0.01) for _ in range(100_000)])(x)
-for work in (calls, solving, tracing):
+def warming():
+    wl.warm(lambda: (wl.sin(x), tracing()))
+for work in (calls, solving, tracing, warming):
     before = wl.memory_stats().in_use
     try:
         threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -204,4 +261,10 @@ for work in (calls, solving, tracing):
     assert wl.memory_stats().in_use == before
 assert (x + x).numpy().sum() == 4000
 """
-    assert run_script(script, WARPLOOM_DEVICE=str(device)).stdout.split() == ["interrupted"] * 3
+    assert run_script(script, WARPLOOM_DEVICE=str(device)).stdout.split() == ["interrupted"] * 4
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["metal", "hip:gfx942"])
+def test_threads_forks_and_exits_on_a_stand_in(target):
+    pytest_under(target, "tests/stress/test_threads.py", __file__, "-k", target.split(":")[0])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
+from harness.devices import is_real_gpu
 from harness.scripts import run_script
 
 THREADS = 8
@@ -38,12 +39,12 @@ with concurrent.futures.ThreadPoolExecutor(8) as pool:
     list(pool.map(work, range(8)))
 assert wl.memory_stats().in_use < 1 << 20
 """
-    run_script(script, 20 if device.info.is_gpu else 2, WARPLOOM_DEVICE=str(device), WARPLOOM_CACHE_DIR="off")
+    run_script(script, 20 if is_real_gpu(device.info) else 2, WARPLOOM_DEVICE=str(device), WARPLOOM_CACHE_DIR="off")
 
 
 def test_captures_survive_other_threads_giving_memory_back(device):
     def work(index):
-        for _ in range(100 if device.info.is_gpu else 5):
+        for _ in range(100 if is_real_gpu(device.info) else 5):
             x = wl.zeros(100)
             if index % 2:
                 del x
@@ -66,6 +67,19 @@ def test_threads_share_an_optimizer(device):
 
     together(work)
     assert np.array_equal(weights.numpy(), np.full(100, -100))
+
+
+def test_threads_add_to_an_index_and_remove_from_it(device):
+    index = wl.search.Index(wl.zeros((1, 4)), ids=[0])
+
+    def work(thread):
+        kept, dropped = 1 + thread, 100 + thread
+        index.add(np.full((2, 4), [[kept], [dropped]], "float32"), ids=[kept, dropped])
+        index.remove([dropped])
+        assert index.search(np.full(4, kept, "float32"), 1).indices.tolist() == [kept]
+
+    together(work)
+    assert sorted(index.ids().tolist()) == list(range(THREADS + 1))
 
 
 def test_another_threads_wait_does_not_lose_a_fault(device):
@@ -154,11 +168,12 @@ def lets_others_run(call, tries=20_000):
     return seen.is_set()
 
 
-def calls_that_wait_or_compile():
+def calls_that_wait_or_compile(file):
     x = wl.ones((300, 300), device="cpu")
     optimizer, index, graph = wl.optim.SGD([x.copy()]), wl.search.Index(x), wl.capture(lambda: x @ x)
     offline = wl.empty(10, device=wl.offline_device("cuda"))
     numbers = iter(range(1 << 30))
+    quantized, squared = wl.quant.quantize(x, "int8"), wl.fuse(lambda x: x * x)
     return {
         "op": lambda: wl.exp(x),
         "operator": lambda: x @ x,
@@ -172,9 +187,18 @@ def calls_that_wait_or_compile():
         "replay": graph,
         "solve": lambda: wl.ode.solve(lambda t, y, p: [-y[0]], x[:, :1], (0, 1)),
         "compile": lambda: wl.fuse(lambda x: x + next(numbers))(offline),
+        "vjp": lambda: squared.vjp(x, x),
+        "quantize": lambda: wl.quant.quantize(x, "int4"),
+        "quant.matmul": lambda: wl.quant.matmul(x, quantized),
+        "kmeans": lambda: wl.search.kmeans(x, 2, iterations=1),
+        "Index.save": lambda: index.save(file),
+        "export_cache": lambda: wl.export_cache(file),
+        "import_cache": lambda: wl.import_cache(file),
     }
 
 
-def test_the_gil_is_released():
-    assert [name for name, call in calls_that_wait_or_compile().items() if not lets_others_run(call)] == []
+def test_the_gil_is_released(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(tmp_path))
+    calls = calls_that_wait_or_compile(tmp_path / "file")
+    assert [name for name, call in calls.items() if not lets_others_run(call)] == []
     assert not lets_others_run(lambda: wl.float32.itemsize, tries=100)

@@ -63,6 +63,29 @@ std::vector<std::function<void()>> calls_on(const Array& x, float v) {
         capture([&] { result = x + x; })();
         expect_all(result, 2 * v);
       },
+      [=] {
+        warm([&] { cos(x); });
+        expect_all(cos(x - v), 1);
+      },
+      [=] {
+        const auto [out, lse] = attention_with_lse(image, image, image);
+        expect_all(attention_backward(image, image, image, image, out, lse).dv, v);
+      },
+      [=] { expect_all(rope(x, zeros({12}, {.device = device})), v); },
+      [=] { expect_all(rms_norm(x), 1); },
+      [=] { expect_all(shared_fused.vjp({max(x, {.axis = 1})}, x)[0], 2 * v / std::sqrt(12.0F)); },
+      [=] { expect_all(max(cumulative_sum(x, {.axis = 0})), 12 * v); },
+      [=] { expect_all(unique_values(sort(x)), v); },
+      [=] { expect_all(index_add(x, arange(12, {.device = device}), x), 2 * v); },
+      [=] { expect_all(linalg::solve(2 * eye(12, {.device = device}), x), v / 2); },
+      [=] { expect_all(quant::matmul(x, quant::quantize(x, "int8")), 12 * v * v); },
+      [=] { expect_all(random::categorical(x, {.top_p = 0.5, .seed = 0}) < 12, 1); },
+      [=] { expect_all(search::kmeans(x, 1).centres, v); },
+      [=] {
+        const Array weights = copy(x);
+        optim::Muon({weights}, {.lr = 0.5, .weight_decay = 1}).step({x - x});
+        expect_all(weights, v / 2);
+      },
       [=] { empty_cache(device); },
   };
 }

@@ -110,9 +110,15 @@ Unit Unit::with_layouts(Device device) const {
   if (learned != nullptr || !can_learn || runtime::choose("tiles.learn_layouts", 1, {0, 1}) == 0) return *this;
   static std::mutex mutex;
   static auto& known = *new std::map<const MatrixUnit*, std::optional<MatrixUnit>>;
-  const std::lock_guard lock(mutex);
+  std::unique_lock lock(mutex);
   auto entry = known.find(&unit);
-  if (entry == known.end()) entry = known.emplace(&unit, learn(device, index)).first;
+  if (entry == known.end()) {
+    // The probe waits for the device, and a child that is forked meanwhile must not find the lock held.
+    lock.unlock();
+    const std::optional<MatrixUnit> found = learn(device, index);
+    lock.lock();
+    entry = known.emplace(&unit, found).first;
+  }
   return entry->second ? Unit{dtype, index, &*entry->second} : *this;
 }
 

@@ -23,18 +23,21 @@ Array frequencies_for(const Array& x, double base) {
   using Key = std::tuple<const runtime::Context*, DType, std::int64_t, double>;
   static auto* const known = new std::map<Key, Array>;
   static std::mutex mutex;
-  const std::lock_guard lock(mutex);
   const std::int64_t pairs = x.shape(-1) / 2;
   const DType dtype = compute_dtype(x.dtype());
   const Key key{&x.device().context(), dtype, pairs, base};
+  std::unique_lock lock(mutex);
   if (const auto found = known->find(key); found != known->end()) return found->second;
+  // Making the table may wait for the device, or run a caller's deleter.
+  lock.unlock();
   std::vector<double> wide;
   for (std::int64_t i = 0; i < pairs; ++i)
     wide.push_back(std::pow(base, -static_cast<double>(i) / static_cast<double>(pairs)));
-  if (known->size() >= 64) known->clear();
   const runtime::PausedRecording paused;
   const Array table =
       dtype == float64 ? Array(wide, x.device()) : Array(std::vector<float>(wide.begin(), wide.end()), x.device());
+  lock.lock();
+  if (known->size() >= 64) known->clear();
   return (*known)[key] = table;
 }
 
