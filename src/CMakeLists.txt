@@ -16,7 +16,7 @@ else()
   add_library(warploom SHARED ${sources})
   # It changes only when programs built against an earlier release would no longer run.
   set_target_properties(warploom PROPERTIES SOVERSION 0)
-  if(NOT EMSCRIPTEN AND NOT WARPLOOM_EXPORT_EVERYTHING)
+  if(NOT WARPLOOM_EXPORT_EVERYTHING)
     warploom_limit_exports(warploom)
   endif()
 endif()

@@ -179,8 +179,8 @@ WARPLOOM_C_API warploom_status warploom_save_dict(const char* path, const warplo
 
 typedef struct warploom_optimizer warploom_optimizer;
 
-/* `name` is "SGD", "Adam", "AdamW", "RMSprop", "Adagrad" or "LAMB". The settings are PyTorch's, with beta1 and beta2
- * for betas, and master_weights, stochastic_rounding and seed. */
+/* `name` is "SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LAMB" or "Muon". The settings are PyTorch's, with beta1 and
+ * beta2 for betas, and master_weights, stochastic_rounding and seed. */
 WARPLOOM_C_API warploom_status warploom_optimizer_create(const char* name, warploom_array* const* params,
                                                          size_t param_count, const warploom_argument* settings,
                                                          size_t count, warploom_optimizer** result);

@@ -6,16 +6,18 @@ from pathlib import Path
 
 import pytest
 
+from harness.browser import chromium
 from harness.devtools import Tab, serving
 
 collect_ignore_glob = [] if "WARPLOOM_SITE" in os.environ else ["test_*.py"]
 
 HELPERS = """
+const warploom = await import("/site/warploom/warploom.js");
 const read = async (x) => Array.from(await x.read(), Number);
 const failure = async (call) => {
   try { await call(); } catch (error) { return `${error.code}: ${error.message}`; }
 };
-Object.assign(globalThis, { read, failure });
+Object.assign(globalThis, { warploom, read, failure });
 """
 
 
@@ -41,6 +43,7 @@ def address(served):
 
 @pytest.fixture(scope="session")
 def tab():
+    assert chromium(), "these tests need chromium on the PATH; tools/setup can install it only on Debian"
     with contextlib.closing(
         Tab("--hide-scrollbars", "--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream")
     ) as tab:
@@ -54,7 +57,7 @@ def start(tab, address):
     def start(device=None, prelude=""):
         tab.open(address + "blank.html", prelude)
         options = f"{{device: '{device}'}}" if device else ""
-        tab.run(f"globalThis.wl = await (await import('/site/warploom/warploom.js')).init({options}); {HELPERS}")
+        tab.run(f"{HELPERS} globalThis.wl = await warploom.init({options})")
         return tab.run
 
     return start

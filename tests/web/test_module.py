@@ -44,6 +44,27 @@ class TestOnEachDevice:
             ["float32", [2], "Float32Array", [3, 1]],
         ]
 
+    def test_elements_arrive_exactly(self, script):
+        found = script("""
+          const frame = document.body.appendChild(document.createElement("iframe")).contentWindow;
+          return Promise.all([
+            wl.array([2n ** 60n + 1n, 0]), wl.array([2n ** 64n - 1n], { dtype: "uint64" }), wl.array([1n, 0.5]),
+            wl.array([-128.9, true, 127n], { dtype: "int8" }), wl.array([0, 256, 0.5], { dtype: "bool" }),
+            wl.array(new Float16Array([1.5, -2])), wl.array(new frame.Int32Array([7])),
+            wl.array(new Uint8ClampedArray([9])), wl.array([3], { shape: 1 }),
+          ].map(async (x) => `${x.dtype}[${x.shape}] ${await x.read()}`))""")
+        assert found == [
+            f"int64[2] {2**60 + 1},0",
+            f"uint64[1] {2**64 - 1}",
+            "float32[2] 1,0.5",
+            "int8[3] -128,1,127",
+            "bool[3] 0,1,1",
+            "float16[2] 1.5,-2",
+            "int32[1] 7",
+            "uint8[1] 9",
+            "float32[1] 3",
+        ]
+
     @pytest.mark.parametrize(
         "call, message",
         [
@@ -64,10 +85,25 @@ class TestOnEachDevice:
             ("{ const x = wl.ones(2); x.free(); x.free(); return x.read(); }", "has been freed"),
             ("wl.take(wl.ones(2), wl.array([5n])).read()", "InvalidArgument: take"),
             ("new wl.search.Index(wl.ones([2, 2]))", "Index.create"),
+            ("wl.array([256], {dtype: 'uint8'})", "256 does not fit in uint8"),
+            ("wl.array([NaN], {dtype: 'int64'})", "NaN does not fit in int64"),
+            ("wl.array([1], 'int32')", 'array: expected an object of options; got "int32"'),
+            ("wl.array(new DataView(new ArrayBuffer(4)))", "no dtype is stored as a DataView"),
+            ("new wl.optim.SGD([wl.ones(2)], 0.1)", "SGD: expected an object of options; got 0.1"),
+            ("new wl.optim.SGD([wl.ones(2)]).set(0.1)", "set: expected an object of options"),
+            ("wl.load(new Uint8Array(40), {devise: 'cpu'})", "no option 'devise'; it has device, name"),
+            ("wl.search.Index.load(new Uint8Array(40), 'cpu')", "Index.load: expected an object of options"),
+            ("warploom.init('cpu')", "init: expected an object of options"),
+            ("wl.ode.solve('y -> y', wl.ones([1, 1]), [null, 1])", "t0 must be a number; got null"),
+            ("wl.ode.solve('y -> y', wl.ones([1, 1]), [0, 1], 'rk4')", "solve: expected an object of options"),
+            ("(await wl.search.Index.create(wl.ones([2, 2]))).range_search(wl.ones(2))", "radius must be a number"),
+            ("wl.add(wl.ones(2), new warploom.Complex(1))", "imag part .* must be a number"),
+            ("wl.fuse((x) => x)", "expected text .*; got a function"),
+            ("wl.scope(wl.ones(2))", "scope: expected a function"),
         ],
     )
     def test_a_mistake_is_named_and_leaves_the_device_usable(self, script, call, message):
-        assert re.search(message, script(f"return failure(() => {call})"))
+        assert re.search(message, script(f"return failure(async () => {call})"))
         assert script("return wl.sum(wl.ones(3)).item()") == 3
 
     def test_freeing_and_scopes_give_the_memory_back(self, script):
@@ -97,6 +133,22 @@ class TestOnEachDevice:
           }
           x.free();
           return (await Promise.all(reads)).map((values) => values[0])""") == [n for i in range(20) for n in (i, 1)]
+
+    def test_each_failure_keeps_its_own_message(self, script):
+        awaited, queued, *meanwhile = script("""
+          const [x, wrong] = [wl.ones(2), wl.ones(3)];
+          const later = [failure(() => wl.async.matmul(x, wrong)), failure(() => wl.async.sum(x, 4))];
+          return Promise.all([...later, failure(() => wl.reshape(x, [5])), failure(() => wl.topk(x, 9))])""")
+        assert [text.split(": ")[1] for text in (awaited, queued, *meanwhile)] == ["matmul", "sum", "reshape", "topk"]
+
+    def test_moving_to_the_same_device_shares_the_elements_even_during_a_read(self, script):
+        assert script("""
+          const x = wl.zeros(2), reading = x.read(), same = await x.to(x.device);
+          wl.fill(x, 3);
+          return [Array.from(await reading), await read(same)]""") == [[0, 0], [3, 3]]
+
+    def test_a_formula_may_use_the_names_that_every_object_has(self, script):
+        assert script("return read(wl.fuse('valueOf, __proto__ -> valueOf - __proto__')(wl.array([5]), 2))") == [3]
 
     def test_an_array_of_many_pieces(self, script):
         """Transfers go in pieces of 16 MiB, and a native upload would wait after four."""
@@ -226,6 +278,45 @@ def test_what_the_browser_refuses_fails_the_next_read(start):
     )
     assert re.match("DeviceError: .*WGSL", script(f"{spoil}; return failure(() => wl.exp(wl.array([1])).read())"))
     assert script("delete gpu.createShaderModule; return read(wl.negative(wl.array([1])))") == [-1]
+
+
+def test_repeated_work_leaves_no_buffers_behind(start):
+    counting = """
+      globalThis.buffers = 0;
+      const [{ createBuffer }, { destroy }] = [GPUDevice.prototype, GPUBuffer.prototype];
+      GPUDevice.prototype.createBuffer = function (options) { return ++buffers, createBuffer.call(this, options); };
+      GPUBuffer.prototype.destroy = function () { --buffers, destroy.call(this); };"""
+    first, *later = start("webgpu", counting)("""
+      const counts = [];
+      for (let size = 100; size <= 500; size += 100) {
+        using x = wl.ones([size, 4]), index = await wl.search.Index.create(x);
+        Object.values(await index.search(x, 1)).forEach((found) => found.free());
+        await failure(() => wl.nonzero(x));
+        await wl.scope(() => wl.sum(x).item());
+        await wl.save(x);
+        wl.empty_cache();
+        counts.push(buffers);
+      }
+      return counts""")
+    assert later == [first] * 4
+
+
+def test_a_failed_start_can_be_tried_again_on_the_same_device(tab, address):
+    tab.open(address + "blank.html", KEEP_DEVICE)
+    assert tab.run("""
+      const { init } = await import("/site/warploom/warploom.js");
+      const failed = await init({ wasm: new Uint8Array(8) }).then(() => false, () => true);
+      while (!globalThis.gpu) await new Promise((resolve) => setTimeout(resolve, 10));
+      const first = gpu, wl = await init({ device: "webgpu" });
+      return [failed, gpu === first, await wl.sum(wl.ones(3)).item()]""") == [True, True, 3]
+
+
+def test_it_runs_in_a_worker(start, served):
+    (served / "worker.js").write_text("""
+      const wl = await (await import("/site/warploom/warploom.js")).init({ device: "webgpu" });
+      postMessage(await wl.sum(wl.ones(3)).item());""")
+    worker = "Object.assign(new Worker('/worker.js', { type: 'module' }), { onmessage, onerror })"
+    assert start()(f"return (await new Promise((onmessage, onerror) => {worker})).data") == 3
 
 
 def test_the_package_is_under_3_mb_compressed(site):

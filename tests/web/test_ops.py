@@ -12,6 +12,16 @@ from harness.programs import BUILD, run
 # What waits for webgpu, and so needs wl.async there. docs/web.md lists the same.
 WAITING = {"nonzero", "unique_all", "unique_counts", "unique_inverse", "unique_values", "bincount", "masked_select"}
 
+# The software adapter passes for a GPU with the least limits that WebGPU allows, and so gets a GPU's plans.
+LEAST_GPU = """
+Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
+const { requestAdapter } = GPU.prototype;
+GPU.prototype.requestAdapter = async function (options) {
+  const { limits } = await (await requestAdapter.call(this)).requestDevice();
+  return Object.defineProperty(await requestAdapter.call(this, options), "limits", { value: limits });
+};
+"""
+
 CALL = """
 const { callLater, callNow } = await import("/site/warploom/calls.js");
 const { describeOps, functionOf } = await import("/site/warploom/ops.js");
@@ -41,11 +51,11 @@ def calls(served):
     return {json.loads(line)["op"]: line for line in lines}
 
 
-@pytest.fixture(scope="module", params=["webgpu", "cpu"])
+@pytest.fixture(scope="module", params=["webgpu", "cpu", "least GPU"])
 def page(request, start):
-    script = start(request.param)
+    script = start(prelude=LEAST_GPU) if request.param == "least GPU" else start(request.param)
     script(CALL)
-    return request.param, script
+    return "cpu" if request.param == "cpu" else "webgpu", script
 
 
 def assert_matches(name, actual, expected, has_scores):

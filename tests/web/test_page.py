@@ -1,5 +1,7 @@
 """The demo page's three panels, on each device, against NumPy and SciPy."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -98,3 +100,27 @@ def test_a_drawn_digit_is_recognised(page):
     for kind, (x, y) in [("mousePressed", ring[0]), *(("mouseMoved", p) for p in ring), ("mouseReleased", ring[0])]:
         page.send("Input.dispatchMouseEvent", type=kind, x=left + side * x, y=top + side * y, button="left", buttons=1)
     assert page.run("await settled('#digits'); return find('.guess').textContent") == "0"
+
+
+def test_clearing_outlasts_a_search_in_progress(page):
+    assert page.run("""
+      find("[name=next]").click(), find("[name=clear]").click();
+      await settled("#digits");
+      return [find(".guess").textContent, find("#digits ol").children.length]""") == ["", 0]
+
+
+@pytest.mark.parametrize(
+    "query, prelude, notice",
+    [
+        ("", "", "WebGPU runs in software"),
+        ("?device=webgpu", "delete Navigator.prototype.gpu", "Running on cpu, since .* does not offer WebGPU"),
+        ("?device=<b>tpu</b>", "", "'<b>tpu</b>' is not a back end"),
+    ],
+)
+def test_the_page_says_why_it_runs_on_cpu(tab, address, query, prelude, notice):
+    tab.open(f"{address}site/{query}", HELPERS + prelude)
+    shown, device, guess = tab.run("""
+      while (!find(".guess").textContent) await new Promise((resolve) => setTimeout(resolve, 50));
+      return ["#notice", "nav [aria-current]", ".guess"].map((selector) => find(selector).textContent)""")
+    assert re.search(notice, shown)
+    assert (device, guess) == ("cpu", "3")

@@ -1,5 +1,7 @@
 // Arrays, and moving their elements to and from JavaScript.
-import { Resource, callLater, callNow, describe, get, isWaiting, refuse, scope, textAt, view } from "./calls.js";
+import { Resource, callLater, callNow, get, isWaiting, scope, textAt, view } from "./calls.js";
+import { describe, int64, optionsOf, refuse } from "./checks.js";
+import { devices } from "./devices.js";
 
 /** What `read` gives. Any other dtype is read as float32. Of two that share a class, the first is what it means. */
 const TYPED_ARRAYS = {
@@ -10,14 +12,6 @@ const TYPED_ARRAYS = {
 
 /** The ops by name, which `init` fills in. */
 export const ops = {};
-
-export function int64(value, what) {
-  const isWhole = typeof value === "bigint" || Number.isInteger(value);
-  if (!isWhole || BigInt.asIntN(64, BigInt(value)) !== BigInt(value)) {
-    refuse(`${what} must be a whole number within int64; got ${describe(value)}`);
-  }
-  return BigInt(value);
-}
 
 export class NDArray extends Resource {
   constructor(handle) {
@@ -57,7 +51,8 @@ export class NDArray extends Resource {
   }
 
   async to(device) {
-    return this.#transfer((x) => makeArray(callLater, "array_to_device", (frame) => [frame.handle(x), frame.text(device)]));
+    const move = (x) => makeArray(callLater, "array_to_device", (frame) => [frame.handle(x), frame.text(device)]);
+    return devices.device(device).device === this.device ? move(this) : this.#transfer(move);
   }
 
   slice(axis, start, stop, step = 1) {
@@ -114,7 +109,7 @@ export function makeList(call, name, prepare, arrange = Object.fromEntries) {
 }
 
 function fromTypedArray(values, dtype, shape, device) {
-  const lengths = BigInt64Array.from(shape, (length) => int64(length, "array: each length"));
+  const lengths = BigInt64Array.from([shape].flat(), (length) => int64(length, "array: each length"));
   return makeArray(callNow, "array_from_host", (frame) => [
     frame.copy(values), values.byteLength, frame.text(dtype), frame.copy(lengths), lengths.length, frame.text(device),
   ]);
@@ -137,22 +132,47 @@ function flatten(data) {
   return [shape, elements];
 }
 
-/** A typed array that holds these elements, and its dtype. */
-function pack(elements, wanted) {
-  const are = (type) => elements.length > 0 && elements.every((item) => typeof item === type);
-  if (are("boolean")) return [Uint8Array.from(elements), "bool"];
-  if (are("bigint")) return [BigInt64Array.from(elements, (item) => int64(item, "array: each bigint")), "int64"];
-  const dtype = (wanted ?? "float32") === "float32" ? "float32" : "float64";
-  return [TYPED_ARRAYS[dtype].from(elements, Number), dtype];
+function dtypeOf(elements) {
+  if (elements.length > 0 && elements.every((item) => typeof item === "boolean")) return "bool";
+  const isBigint = (item) => typeof item === "bigint";
+  const areIntegers = elements.some(isBigint) && elements.every((item) => isBigint(item) || Number.isInteger(item));
+  return areIntegers ? "int64" : "float32";
 }
 
-export function array(data, { shape, dtype, device, ...others } = {}) {
-  for (const name of Object.keys(others)) refuse(`array: there is no option '${name}'; they are shape, dtype and device`);
+/** Drops fractions, as Python does. A typed array on its own would also wrap what it cannot hold. */
+function packIntegers(elements, dtype) {
+  const values = new TYPED_ARRAYS[dtype](elements.length);
+  const convert = values.BYTES_PER_ELEMENT === 8 ? BigInt : Number;
+  elements.forEach((item, i) => {
+    const whole = typeof item === "number" ? Math.trunc(item) : item;
+    const fits = Number.isFinite(Number(whole)) && (values[i] = convert(whole)) === values[i];
+    if (!fits) refuse(`array: ${item} does not fit in ${dtype}`);
+  });
+  return values;
+}
+
+/** A typed array that holds these elements, and its dtype. */
+function pack(elements, wanted) {
+  const dtype = wanted ?? dtypeOf(elements);
+  if (dtype === "bool") return [Uint8Array.from(elements, (item) => Number(item) !== 0), dtype];
+  if (/^u?int(8|16|32|64)$/.test(dtype)) return [packIntegers(elements, dtype), dtype];
+  const held = dtype === "float32" ? dtype : "float64";
+  return [TYPED_ARRAYS[held].from(elements, Number), held];
+}
+
+/** It goes by the name of the class, since an array from another frame has that frame's class. */
+function storedDtype(data, wanted) {
+  const kind = data[Symbol.toStringTag].replace("Clamped", "");
+  if (kind === "Float16Array") return "float16";
+  const held = [wanted, ...Object.keys(TYPED_ARRAYS)].find((dtype) => TYPED_ARRAYS[dtype]?.name === kind);
+  return held ?? refuse(`array: no dtype is stored as a ${kind}`);
+}
+
+export function array(data, options) {
+  const { shape, dtype, device } = optionsOf("array", options, ["shape", "dtype", "device"]);
   let values = data, held, ownShape;
   if (ArrayBuffer.isView(data)) {
-    const Type = data instanceof Uint8ClampedArray ? Uint8Array : Object.values(TYPED_ARRAYS).find((T) => data instanceof T);
-    if (!Type) refuse(`array: no dtype is stored as a ${data.constructor.name}`);
-    held = TYPED_ARRAYS[dtype] === Type ? dtype : Object.keys(TYPED_ARRAYS).find((name) => TYPED_ARRAYS[name] === Type);
+    held = storedDtype(data, dtype);
     ownShape = [held.startsWith("complex") ? data.length / 2 : data.length];
     if (held === "bool") values = data.map(Boolean);
   } else {

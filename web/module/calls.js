@@ -1,4 +1,5 @@
 // Calling the functions of warploom.h: their memory, their errors, their handles, and taking turns to wait.
+import { WarploomError, describe, isPlainObject, refuse } from "./checks.js";
 import createRuntime from "./runtime.js";
 import { attach, gpu, hasJspi, imports, openDevice } from "./webgpu.js";
 
@@ -7,23 +8,14 @@ const STATUSES = [
   "CompileError", "InternalError",
 ];
 
-export class WarploomError extends Error {
-  constructor(code, message) {
-    super(message);
-    this.name = "WarploomError";
-    this.code = code;
-  }
-}
-
-export function refuse(message) {
-  throw new WarploomError("InvalidArgument", message);
-}
-
 /** Emscripten's module. */
 export let runtime;
 
+let opening;
+
+/** It may be called again if the WebAssembly failed to load. */
 export async function start(wasmBinary) {
-  [runtime] = await Promise.all([createRuntime({ imports, wasmBinary }), openDevice()]);
+  [runtime] = await Promise.all([createRuntime({ imports, wasmBinary }), (opening ??= openDevice())]);
   attach(runtime);
 }
 
@@ -73,10 +65,8 @@ function resourcesIn(value, found = new Set(), seen = new Set()) {
   return found;
 }
 
-export const isPlainObject = (value) =>
-  typeof value === "object" && value !== null && [Object.prototype, null].includes(Object.getPrototypeOf(value));
-
 export function scope(body) {
+  if (typeof body !== "function") refuse(`scope: expected a function; got ${describe(body)}`);
   if (body[Symbol.toStringTag] === "AsyncFunction") refuse("scope: the function cannot be async; return what it awaits");
   const made = [];
   let result;
@@ -114,7 +104,7 @@ class Frame {
 
   text(text) {
     if (text === undefined || text === null) return 0;
-    if (typeof text !== "string" || text.includes("\0")) refuse(`expected text with no zero in it; got ${String(text)}`);
+    if (typeof text !== "string" || text.includes("\0")) refuse(`expected text with no zero in it; got ${describe(text)}`);
     return this.copy(new TextEncoder().encode(`${text}\0`));
   }
 
@@ -142,23 +132,26 @@ class Frame {
   }
 }
 
-export function describe(value) {
-  if (value instanceof Promise) return "a promise, which needs an await";
-  if (Array.isArray(value) || ArrayBuffer.isView(value)) return "JavaScript's own array, which wl.array() converts";
-  return typeof value === "object" && value !== null ? `an object of class ${value.constructor?.name}` : String(value);
+/** The message of a call that has failed since this was last called, or "". */
+function takeMessage() {
+  const pointer = get("last_error");
+  const message = textAt(pointer);
+  runtime.HEAPU8[pointer] = 0;
+  return message;
 }
 
-function check(status) {
-  if (status !== 0) throw new WarploomError(STATUSES[status], textAt(get("last_error")));
-}
+/** Other calls may run, and fail, between the end of an awaited call and the code that awaits it. */
+let awaitedMessage = "";
 
 /** `prepare(frame)` gives the C function's arguments, and a function that collects its results. */
 export function callNow(name, prepare) {
   const frame = new Frame();
   try {
     const [values, collect] = prepare(frame);
+    if (isWaiting()) awaitedMessage = takeMessage() || awaitedMessage;
     gpu.mayWait = false;
-    check(get(name, ...values));
+    const status = get(name, ...values);
+    if (status !== 0) throw new WarploomError(STATUSES[status], takeMessage());
     return collect?.();
   } finally {
     gpu.mayWait = true;
@@ -180,7 +173,8 @@ export async function callLater(name, prepare) {
     const [values, collect] = prepare(frame);
     if (earlier) await earlier;
     const entry = runtime[`_warploom_${name}`];
-    check(await (hasJspi ? WebAssembly.promising(entry) : entry)(...values));
+    const status = await (hasJspi ? WebAssembly.promising(entry) : entry)(...values);
+    if (status !== 0) throw new WarploomError(STATUSES[status], takeMessage() || awaitedMessage);
     return collect?.();
   } finally {
     frame.release();

@@ -1,6 +1,7 @@
 // A page has no files, so the library's readers and writers get one in memory.
 import { makeArray, makeList } from "./arrays.js";
-import { callLater, describe, refuse, runtime } from "./calls.js";
+import { callLater, runtime } from "./calls.js";
+import { describe, optionsOf, refuse } from "./checks.js";
 import { argumentsOf } from "./ops.js";
 
 let fileCount = 0;
@@ -33,8 +34,10 @@ export function written(name, prepare) {
   });
 }
 
-const loader = (make, entry, usualName) => (bytes, { device, name = usualName } = {}) =>
-  reading(bytes, name, (path) => make(callLater, entry, (frame) => [frame.text(path), frame.text(device)]));
+const loader = (make, op, usualName) => async (bytes, options) => {
+  const { device, name = usualName } = optionsOf(op, options, ["device", "name"]);
+  return reading(bytes, name, (path) => make(callLater, op, (frame) => [frame.text(path), frame.text(device)]));
+};
 
 export const files = {
   load: loader(makeArray, "load", "array.npy"),

@@ -1,10 +1,12 @@
 // The optimizers and the search index.
-import { int64, makeArray } from "./arrays.js";
-import { Resource, callLater, callNow, isInUse, receive, refuse } from "./calls.js";
+import { makeArray } from "./arrays.js";
+import { Resource, callLater, callNow, isInUse, receive } from "./calls.js";
+import { float64, int64, optionsOf, refuse } from "./checks.js";
 import { reading, written } from "./files.js";
 import { argumentsOf, handlesOf } from "./ops.js";
 
-function settingsOf(frame, name, { betas, ...settings } = {}) {
+function settingsOf(frame, name, options) {
+  const { betas, ...settings } = optionsOf(name, options);
   if (betas !== undefined && betas?.length !== 2) refuse(`${name}: betas must be two numbers`);
   return argumentsOf(frame, name, { beta1: betas?.[0], beta2: betas?.[1], ...settings });
 }
@@ -66,12 +68,17 @@ export class Index extends Resource {
     return Index.#make("index_create", (frame) => [frame.handle(base), ...argumentsOf(frame, "Index", options)]);
   }
 
-  static load(bytes, { device } = {}) {
-    return reading(bytes, "index.safetensors", (path) => Index.#make("index_load", (frame) => [frame.text(path), frame.text(device)]));
+  static async load(bytes, options) {
+    const { device } = optionsOf("Index.load", options, ["device"]);
+    return reading(bytes, "index.safetensors", (path) =>
+      Index.#make("index_load", (frame) => [frame.text(path), frame.text(device)]),
+    );
   }
 
-  add(rows, ids) {
-    return callLater("index_add", (frame) => [[frame.handle(this, "index"), frame.handle(rows), ids ? frame.handle(ids) : 0]]);
+  add(rows, ids = null) {
+    return callLater("index_add", (frame) => [
+      [frame.handle(this, "index"), frame.handle(rows), ids === null ? 0 : frame.handle(ids)],
+    ]);
   }
 
   remove(ids) {
@@ -87,7 +94,8 @@ export class Index extends Resource {
 
   range_search(queries, radius, options) {
     const prepare = (frame) => [
-      frame.handle(this, "index"), frame.handle(queries), radius, ...argumentsOf(frame, "range_search", options),
+      frame.handle(this, "index"), frame.handle(queries), float64(radius, "range_search: the radius"),
+      ...argumentsOf(frame, "range_search", options),
     ];
     return makeArray(callLater, "index_range_search", prepare, ["offsets", "scores", "ids"]);
   }

@@ -1,6 +1,7 @@
 // A function for each op in the library's table.
-import { Complex, NDArray, int64, makeList } from "./arrays.js";
-import { callNow, describe, isPlainObject, receive, refuse, textAt, view } from "./calls.js";
+import { Complex, NDArray, makeList } from "./arrays.js";
+import { callNow, receive, textAt, view } from "./calls.js";
+import { describe, float64, int64, isPlainObject, optionsOf, refuse } from "./checks.js";
 
 // The constants and the layout of warploom_argument.
 const KINDS = { none: 0, array: 1, arrays: 2, bool: 3, integer: 4, unsigned: 5, real: 6, complex: 7, integers: 8, text: 9 };
@@ -9,7 +10,10 @@ const ARGUMENT_BYTES = 40;
 function encode(frame, what, value) {
   if (value === null) return { kind: KINDS.none };
   if (value instanceof NDArray) return { kind: KINDS.array, pointer: frame.handle(value) };
-  if (value instanceof Complex) return { kind: KINDS.complex, real: value.real, imag: value.imag };
+  if (value instanceof Complex) {
+    const part = (name) => float64(value[name], `the ${name} part of ${what}`);
+    return { kind: KINDS.complex, real: part("real"), imag: part("imag") };
+  }
   if (typeof value === "string") return { kind: KINDS.text, pointer: frame.text(value) };
   if (typeof value === "boolean") return { kind: KINDS.bool, integer: BigInt(value) };
   if (typeof value === "bigint" && value >> 63n === 1n) return { kind: KINDS.unsigned, integer: value };
@@ -33,9 +37,8 @@ export function handlesOf(frame, arrays) {
 }
 
 /** The pointer and the count of a list of warploom_argument. What is undefined is left out. */
-export function argumentsOf(frame, op, keywords = {}) {
-  if (!isPlainObject(keywords)) refuse(`${op}: expected an object of options; got ${describe(keywords)}`);
-  const given = Object.entries(keywords).filter(([, value]) => value !== undefined);
+export function argumentsOf(frame, op, keywords) {
+  const given = Object.entries(optionsOf(op, keywords)).filter(([, value]) => value !== undefined);
   const first = frame.allocate(ARGUMENT_BYTES * given.length);
   given.forEach(([name, value], i) => {
     const { kind, pointer = 0, integer = 0n, real = 0, imag = 0 } = encode(frame, `${op}: '${name}'`, value);
@@ -49,7 +52,7 @@ export function argumentsOf(frame, op, keywords = {}) {
 }
 
 function keywordsOf(op, values) {
-  const keywords = isPlainObject(values.at(-1)) ? { ...values.pop() } : {};
+  const keywords = { __proto__: null, ...(isPlainObject(values.at(-1)) ? values.pop() : {}) };
   values.forEach((value, position) => {
     if (value === undefined) return;
     const parameter = op.parameters[position];

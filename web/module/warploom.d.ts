@@ -50,6 +50,7 @@ export class NDArray {
   read<T extends TypedArray = TypedArray>(): Promise<T>;
   /** The value of an array of one element. */
   item(): Promise<Scalar>;
+  /** A copy on that device, or another view of the same elements if they lie there. */
   to(device: string): Promise<NDArray>;
   /** Python's x[start:stop:step] along one axis, as a view. */
   slice(axis: number, start?: Int | null, stop?: Int | null, step?: Int): NDArray;
@@ -119,8 +120,14 @@ export interface Warploom extends Ops {
   /** The same ops as promises. On webgpu, one that waits for the device, such as `nonzero`, works only here. */
   async: AsyncOps;
 
-  /** Copies a typed array, which keeps its dtype, or numbers in nested lists, which become float32. */
-  array(data: TypedArray | Uint8ClampedArray | Nested, options?: { shape?: readonly Int[]; dtype?: string; device?: string }): NDArray;
+  /**
+   * Copies a typed array, which keeps its dtype, or nested lists, whose numbers become float32 and whose bigints int64.
+   * As complex64 a Float32Array is taken in pairs, as `read` gives it, and so is a Float64Array as complex128.
+   */
+  array(
+    data: (ArrayBufferView & ArrayLike<Int>) | Nested,
+    options?: { shape?: Int | readonly Int[]; dtype?: string; device?: string },
+  ): NDArray;
   /** Runs `body`, and frees all that it made but for what it returns, alone or in lists and plain objects. */
   scope<T>(body: () => T): T;
   /** One kernel from a formula: "x, y -> tanh(x * y + 1)". Several results come as a list. */
@@ -151,6 +158,7 @@ export interface Warploom extends Ops {
   optim: Record<OptimizerName, OptimizerClass>;
   search: Ops["search"] & {
     Index: {
+      /** It shares a base that lies on its device, which must not change afterwards. */
       create(base: NDArray, options?: { metric?: string; ids?: NDArray; device?: string }): Promise<Index>;
       load(bytes: Bytes, options?: { device?: string }): Promise<Index>;
     };

@@ -52,6 +52,11 @@ export async function startDigits(wl, section) {
   let query, strokes = [], example = 2;
 
   const update = updater(section, async () => {
+    if (!query) {
+      list.replaceChildren();
+      [guess.textContent, result.textContent] = ["", "Draw a digit in the square."];
+      return;
+    }
     const found = await wl.scope(() => index.search(wl.array(query), NEIGHBOURS));
     const [distances, ids] = await Promise.all([found.scores.read(), found.ids.read()]);
     Object.values(found).forEach((x) => x.free());
@@ -66,7 +71,7 @@ export async function startDigits(wl, section) {
     const winner = rows.map((row) => labels[row]).reduce((best, digit) => (votes(digit) > votes(best) ? digit : best));
     guess.textContent = winner;
     const searched = (labels.length - HELD_OUT).toLocaleString("en");
-    result.innerHTML = `say <b>${votes(winner)} of the ${NEIGHBOURS}</b> nearest among ${searched} images.`;
+    result.innerHTML = `<b>${votes(winner)} of the ${NEIGHBOURS}</b> nearest images agree, out of ${searched} searched.`;
   });
 
   const showNextExample = () => {
@@ -91,9 +96,9 @@ export async function startDigits(wl, section) {
   pad.onpointermove = draw;
   form.next.onclick = showNextExample;
   form.clear.onclick = () => {
-    trace(context, 26, (strokes = []));
-    list.replaceChildren();
-    [guess.textContent, result.textContent] = ["", "Draw a digit in the square."];
+    [query, strokes] = [null, []];
+    context.reset();
+    update();
   };
   await showNextExample();
 }

@@ -15,13 +15,15 @@ export async function startSweep(wl, section) {
   const shade = wl.fuse("x -> 0.5 + x / 3.4");
 
   const update = updater(section, async () => {
-    const params = wl.array([form.damping.valueAsNumber, form.force.valueAsNumber]);
-    const solution = await wl.ode.solve(DUFFING, starts, [0, form.time.valueAsNumber], { params, method: "rk4", dt: 0.1 });
+    const solution = await wl.scope(() => {
+      const params = wl.array([form.damping.valueAsNumber, form.force.valueAsNumber]);
+      return wl.ode.solve(DUFFING, starts, [0, form.time.valueAsNumber], { params, method: "rk4", dt: 0.1 });
+    });
     const reads = wl.scope(() => {
       const ends = solution.y.slice(1, 0, 1);
       return [shade(ends).read(), wl.sum(wl.greater(ends, 0)).item()];
     });
-    for (const x of [params, ...Object.values(solution)]) x.free();
+    Object.values(solution).forEach((x) => x.free());
     const [levels, onTheRight] = await Promise.all(reads);
     paint(section.querySelector("canvas"), levels, width, COLOURS);
     const [all, share] = [width * height, (100 * Number(onTheRight)) / (width * height)];

@@ -14,6 +14,7 @@ std::span<const runtime::Backend> backends() {
 
 std::span<const runtime::Backend> fastest_backends_first() { return backends(); }
 
+// Devices are found in a call that cannot wait for the GPU, so the self-check cannot run.
 bool has_run_on_hardware(const runtime::Backend& /*backend*/) { return true; }
 
 std::span<const runtime::SourceTarget> source_targets() {
