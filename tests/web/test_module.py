@@ -85,6 +85,7 @@ class TestOnEachDevice:
             ("{ const x = wl.ones(2); x.free(); x.free(); return x.read(); }", "has been freed"),
             ("wl.take(wl.ones(2), wl.array([5n])).read()", "InvalidArgument: take"),
             ("new wl.search.Index(wl.ones([2, 2]))", "Index.create"),
+            ("wl.pad(wl.ones([2, 2]), [[1], [1, 1, 1]])", "the lists in pad: .* differ in length"),
             ("wl.array([256], {dtype: 'uint8'})", "256 does not fit in uint8"),
             ("wl.array([NaN], {dtype: 'int64'})", "NaN does not fit in int64"),
             ("wl.array([1], 'int32')", 'array: expected an object of options; got "int32"'),
@@ -286,19 +287,23 @@ def test_repeated_work_leaves_no_buffers_behind(start):
       const [{ createBuffer }, { destroy }] = [GPUDevice.prototype, GPUBuffer.prototype];
       GPUDevice.prototype.createBuffer = function (options) { return ++buffers, createBuffer.call(this, options); };
       GPUBuffer.prototype.destroy = function () { --buffers, destroy.call(this); };"""
-    first, *later = start("webgpu", counting)("""
-      const counts = [];
-      for (let size = 100; size <= 500; size += 100) {
-        using x = wl.ones([size, 4]), index = await wl.search.Index.create(x);
+    counts = start("webgpu", counting)("""
+      const work = async (rows) => {
+        using x = wl.ones([rows, 4]), index = await wl.search.Index.create(x);
         Object.values(await index.search(x, 1)).forEach((found) => found.free());
         await failure(() => wl.nonzero(x));
         await wl.scope(() => wl.sum(x).item());
         await wl.save(x);
+      };
+      const counts = [];
+      for (const rows of [100, 200, 100]) {
+        await work(rows);
         wl.empty_cache();
         counts.push(buffers);
       }
       return counts""")
-    assert later == [first] * 4
+    # One for kernels' arguments, and one for reading back.
+    assert counts == [2, 2, 2]
 
 
 def test_a_failed_start_can_be_tried_again_on_the_same_device(tab, address):

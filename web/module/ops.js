@@ -22,7 +22,8 @@ function encode(frame, what, value) {
   }
   if (typeof value === "number") return { kind: KINDS.real, real: value };
   if (!Array.isArray(value)) refuse(`${what} cannot be ${describe(value)}`);
-  const items = value.flat(2);
+  if (new Set(value.map((row) => row?.length)).size > 1) refuse(`the lists in ${what} differ in length`);
+  const items = value.flat();
   if (items[0] instanceof NDArray) {
     return { kind: KINDS.arrays, pointer: handlesOf(frame, items), integer: BigInt(items.length) };
   }
