@@ -85,6 +85,11 @@ def flushes_subnormals():
     return _flushes_subnormals(wl.default_device())
 
 
+def flushes_matrix_operands():
+    """Whether the default device's matrix units take 16-bit subnormals for zero, as AMD says of the MI200 series."""
+    return wl.default_device().info.architecture.startswith("gfx90a")
+
+
 @contextlib.contextmanager
 def default_device(device):
     previous = wl.default_device()

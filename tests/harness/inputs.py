@@ -9,7 +9,7 @@ import numpy as np
 
 import warploom as wl
 
-from .devices import flushes_subnormals
+from .devices import flushes_matrix_operands, flushes_subnormals
 
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -43,12 +43,9 @@ def widened(data):
 
 
 def _without_subnormals(data):
-    parts = data.reshape(-1).view(np.float32)
-    return (
-        np.where(abs(parts) < np.finfo(np.float32).tiny, np.copysign(0, parts), parts)
-        .view(data.dtype)
-        .reshape(data.shape)
-    )
+    parts = data.reshape(-1).view(data.real.dtype)
+    is_subnormal = abs(parts) < np.finfo(parts.dtype).tiny
+    return np.where(is_subnormal, np.copysign(0, parts), parts).view(data.dtype).reshape(data.shape)
 
 
 def _bits(data, dtype):
@@ -128,6 +125,8 @@ class Input:
         rng = np.random.default_rng([self.seed, zlib.crc32(str(self.shape).encode())])
         data = rounded(np.broadcast_to(self.make(rng, self.shape), self.shape), self.dtype)
         if data.dtype in (np.float32, np.complex64) and flushes_subnormals():
+            data = _without_subnormals(data)
+        if data.dtype == np.float16 and flushes_matrix_operands():
             data = _without_subnormals(data)
         return np.broadcast_to(data[:1], self.shape).copy() if self.layout == "broadcast" and self.shape else data
 
