@@ -8,3 +8,5 @@ find_program(CMAKE_RANLIB macos-ranlib)
 set(CMAKE_INSTALL_NAME_TOOL false)
 # Zig's linker takes no list of exports.
 set(WARPLOOM_EXPORT_EVERYTHING ON)
+# Zig adds debug information and UBSan unless told not to. -Wpedantic shows the extensions that MSVC would refuse.
+add_compile_options(-g0 -fno-sanitize=undefined -Wpedantic)
