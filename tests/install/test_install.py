@@ -124,10 +124,11 @@ def pip(*arguments, **environment):
     run(sys.executable, "-m", "pip", *arguments, PYTHONPATH="", **environment)
 
 
-def cached_build():
-    """pip's options for the build's own settings, with which ccache has the objects."""
+def cached_build(folder=ROOT):
+    """pip's options for the build's own settings, with which ccache has the objects of any copy under `folder`."""
     names = "CMAKE_CXX_COMPILER|CMAKE_CXX_COMPILER_LAUNCHER|WARPLOOM_TOOLS_PREFIX"
-    settings = re.findall(rf"^({names}):\w+=(.+)$", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)
+    cache = (BUILD / "CMakeCache.txt").read_text().replace(f"CCACHE_BASEDIR={ROOT}", f"CCACHE_BASEDIR={folder}")
+    settings = re.findall(rf"^({names}):\w+=(.+)$", cache, re.MULTILINE)
     return ["-Cbuild-dir=build-wheel", *(f"-Ccmake.define.{name}={value}" for name, value in settings)]
 
 
@@ -195,15 +196,20 @@ def test_the_manylinux_wheel(python, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.timeout(3600)
-def test_pip_install_from_git_with_the_cuda_extra(tmp_path):
+@pytest.mark.parametrize(
+    "python, extra, nvrtc",
+    [("python3.10", "cuda12", "cuda_nvrtc/lib/libnvrtc.so.12"), ("python3.13", "cuda13", "cu13/lib/libnvrtc.so.13")],
+)
+def test_pip_install_from_git(python, extra, nvrtc, tmp_path):
     """Installs the last commit as a user would, so it needs PyPI."""
-    venv = Venv(tmp_path / "venv")
-    requirement = f"warploom[cuda] @ git+{ROOT.as_uri()}@{run('git', 'rev-parse', 'HEAD').stdout.strip()}"
-    base = {"TMPDIR": str(tmp_path), "CCACHE_BASEDIR": str(tmp_path)}
-    pip("--python", venv.python, "install", "--no-cache-dir", *cached_build(), requirement, **base)
+    if shutil.which(python) is None:
+        pytest.skip(f"needs {python}")
+    venv = Venv(tmp_path / "venv", python)
+    requirement = f"warploom[{extra}] @ git+{ROOT.as_uri()}@{run('git', 'rev-parse', 'HEAD').stdout.strip()}"
+    pip("--python", venv.python, "install", *cached_build(tmp_path), requirement, TMPDIR=str(tmp_path))
     check_module_and_command(venv)
     check_stubs(venv)
     check_readme_and_blas(venv)
-    assert (venv.site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12").exists()
-    # A toolkit for CUDA 13 is newer than the extra's NVRTC, and is taken first.
-    assert re.search(r"/nvidia/cuda_nvrtc/lib/|\.so\.13$", venv.nvrtc())
+    assert (venv.site / "nvidia" / nvrtc).exists()
+    # A toolkit for CUDA 13 is newer than the NVRTC of cuda12, and is taken first.
+    assert venv.nvrtc().endswith((nvrtc, ".so.13"))
