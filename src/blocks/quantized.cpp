@@ -58,8 +58,8 @@ Weights Weights::slice(std::int64_t first, std::int64_t limit) const {
   return part;
 }
 
-Reader::Reader(const ReaderSpec& spec) : spec_(spec) {
-  codes_ = input("codes", uint32);
+Reader::Reader(const ReaderSpec& spec, BufferOptions codes) : spec_(spec) {
+  codes_ = input("codes", uint32, codes);
   scales_ = input("scales", spec.scale_dtype);
   if (spec.has_offsets) offsets_ = input("offsets", spec.scale_dtype);
   rows_ = scalar("weight_rows", int32);

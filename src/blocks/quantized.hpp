@@ -67,8 +67,8 @@ struct ReaderSpec {
 
 class Reader {
  public:
-  /// Declares the parameters that `append` fills. Indices are int32.
-  explicit Reader(const ReaderSpec& spec);
+  /// Declares the parameters that `append` fills. Indices are int32. `codes` says how their buffer is read.
+  explicit Reader(const ReaderSpec& spec, kernel::BufferOptions codes = {});
   static ReaderSpec append(kernel::Arguments& arguments, const Weights& weights);
 
   const Expr& rows() const { return rows_; }

@@ -81,6 +81,7 @@ def cases():
         "int4", 2, 40, 1100, variant="thin", plan={"quant.lines": 4, "quant.words": 4, "quant.team": 128}, full=True
     )
     yield product("int4", 16, 70, 1024, variant="thin_mma", plan={"quant.line_blocks": 4, "quant.warps": 8})
+    yield product("int4", 9, 101, 512, variant="thin_mma", plan={"quant.line_blocks": 3})
     yield product("int4", 40, 70, 512, variant="thin_mma", plan={"quant.line_blocks": 2, "quant.warps": 2}, full=True)
     yield product("int4", 20, 70, 1024, variant="mma", plan={"matmul.parts": 2, "quant.pipeline": 162}, full=True)
     yield product("int4", (), 20, 64, full=True)

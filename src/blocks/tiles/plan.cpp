@@ -26,11 +26,11 @@ struct TileForm {
 // A warp takes up to 64 by 64 of a tile, or half of that where each sum needs two registers: in float64, and with
 // planes.
 constexpr TileForm narrow_forms[] = {
-    {128, 128, 2, 2, 1}, {128, 256, 2, 4, 1.18}, {64, 64, 2, 2, 1.46}, {64, 128, 2, 2, 1.29}, {128, 64, 2, 2, 1.21}};
+    {128, 128, 2, 2, 1}, {128, 256, 2, 4, 1.17}, {64, 64, 2, 2, 1.48}, {64, 128, 2, 2, 1.29}, {128, 64, 2, 2, 1.22}};
 constexpr TileForm wide_forms[] = {
     {128, 64, 2, 2, 1}, {128, 128, 2, 4, 1.04}, {64, 64, 2, 2, 1.17}, {32, 32, 2, 2, 1.48}};
 constexpr TileForm warpgroup_forms[] = {
-    {128, 256, 8, 1, 1}, {128, 128, 8, 1, 1.06}, {64, 128, 4, 1, 1.21}, {64, 64, 4, 1, 1.45}};
+    {128, 256, 8, 1, 1}, {128, 128, 8, 1, 1.08}, {64, 128, 4, 1, 1.27}, {64, 64, 4, 1, 1.52}};
 
 /// Two workgroups of four warps, or one of eight, fill a compute unit's registers.
 constexpr int resident_threads = 256;

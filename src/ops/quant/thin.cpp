@@ -122,7 +122,8 @@ struct ThinMmaSpec {
 void thin_mma_kernel(const ThinMmaSpec& spec) {
   set_workgroup_size(32 * spec.warps);
   set_resident_workgroups(spec.resident_warps / spec.warps);
-  const Reader weights(spec.stored);
+  // That leaves the cache to x.
+  const Reader weights(spec.stored, {.streaming = true});
   const Buffer x = input("x", uint32);
   const Expr x_pitch = scalar("x_pitch", int32), x_pairs = scalar("x_pairs", int32);
   const Result result(spec.result);
@@ -224,9 +225,14 @@ void run_thin_mma(const Product& product) {
   const std::int64_t words = product.b.shape(3);
   // More lines share each load of x, as long as every compute unit still gets a few workgroups.
   const int row_blocks = reduce::power_of_two_up_to(ceil_div(product.m(), 8), 4);
-  const int wanted =
+  int wanted =
       reduce::power_of_two_below(product.n() / (std::int64_t{48} * device.compute_units), product.m() > 4 ? 4 : 2);
-  const int line_blocks = std::min(runtime::choose("quant.line_blocks", wanted, {1, 2, 4}), 8 / row_blocks);
+  // With so few workgroups for each, the busiest compute unit sets the time.
+  const auto busiest = [&](int blocks) {
+    return ceil_div(product.n(), std::int64_t{16} * blocks * device.compute_units) * blocks;
+  };
+  if (wanted == 4 && busiest(3) < busiest(4)) wanted = 3;
+  const int line_blocks = std::min(runtime::choose("quant.line_blocks", wanted, {1, 2, 3, 4}), 8 / row_blocks);
   const std::int64_t workgroups =
       ceil_div(product.m(), std::int64_t{8} * row_blocks) * ceil_div(product.n(), std::int64_t{16} * line_blocks);
   // With few rows of x, warps are cheap, and more of them keep more loads in flight.
@@ -237,7 +243,9 @@ void run_thin_mma(const Product& product) {
                    .line_blocks = line_blocks,
                    .warps = runtime::choose("quant.warps", warps, {2, 4, 8}),
                    .ragged = false,
-                   .resident_warps = product.m() > 4 ? 16 : 24,
+                   .resident_warps = product.m() <= 4   ? 24
+                                     : line_blocks == 3 ? 20
+                                                        : 16,
                    // Two steps of a larger tile would not fit in the registers of that many warps.
                    .fetches_ahead = product.m() > 4 && std::max(row_blocks, line_blocks) <= 2};
 
