@@ -39,7 +39,7 @@ LookBack::LookBack(DType dtype)
     : dtype_(dtype),
       state_(output("look_back", int32)),
       tiles_in_line_(scalar("tiles_in_line", int32)),
-      tile_(take_ticket(state_)) {}
+      tile_(take_ticket({state_})) {}
 
 std::int64_t LookBack::state_length(DType dtype, std::int64_t tiles, std::int64_t tiles_in_line) {
   return (ceil_div(std::bit_width(static_cast<std::uint64_t>(tiles_in_line)), level_bits) * tiles + 1) *

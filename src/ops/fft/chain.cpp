@@ -8,6 +8,7 @@
 #include "ops/fft/planned_pass.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/kernel/handoff.hpp"
 #include "warploom/kernel/language.hpp"
 #include "warploom/kernel/native.hpp"
 
@@ -20,18 +21,6 @@ namespace warploom::ops::fft {
 namespace {
 
 using namespace kernel;
-
-// Before sm_70, no access orders others by itself.
-constexpr const char* count_tile = R"(#if __CUDA_ARCH__ >= 700
-red.release.gpu.global.add.s32 [%0], 1;
-#else
-membar.gl; red.global.add.s32 [%0], 1;
-#endif)";
-constexpr const char* read_count = R"(#if __CUDA_ARCH__ >= 700
-ld.acquire.gpu.global.s32 %0, [%1];
-#else
-ld.volatile.global.s32 %0, [%1]; membar.gl;
-#endif)";
 
 struct ChainSpec {
   PassSpec first, second;
@@ -57,31 +46,15 @@ struct Role {
     when(local_id() >= spec.tile.workgroup_size(), [] { native({.text = "exit;"}); });
   }
 
-  void run(const Memory& shared, const Expr& slab, const Expr& tile) const {
+  void run(const Memory& shared, const Expr& slab, const Expr& tile, const Expr& stores = {}) const {
     const Expr start = cast(slab, spec.index) * slab_sequences;
-    program.run(shared, start + tile * spec.tile.sequences, min(start + slab_sequences, program.sequences()));
+    program.run(shared, start + tile * spec.tile.sequences, min(start + slab_sequences, program.sequences()), stores);
   }
 
   const PassSpec& spec;
   PassProgram program;
   Expr slab_sequences, tiles;
 };
-
-/// Whether the counter at `address` reaches `wanted` within `patience` looks. If so, the workgroup sees what was stored
-/// before it did.
-Expr await_count(const Expr& address, const Expr& wanted, const Expr& patience) {
-  const Shared<std::int32_t> outcome(1, {.name = "outcome"});
-  when(local_id() == 0, [&] {
-    const Var<int> seen(0, "seen");
-    for ([[maybe_unused]] const Expr look : loop(0, patience, 1, {.unroll = 1})) {
-      seen = native({.text = read_count, .results = {int32}, .inputs = {address}})[0];
-      break_if(seen >= wanted);
-    }
-    outcome[0] = seen;
-  });
-  barrier();
-  return assume_uniform(outcome.load(0)) >= wanted;
-}
 
 void chain_kernel(const ChainSpec& spec) {
   set_workgroup_size(spec.takes_late_tiles ? spec.second.tile.workgroup_size() : spec.threads());
@@ -109,22 +82,23 @@ void chain_kernel(const ChainSpec& spec) {
     return;
   }
 
+  // The second launch can then get ready while the last tiles run.
+  if (target().capabilities.early_launch)
+    native({.text = "griddepcontrol.launch_dependents;", .touches_memory = false});
   const Divisor::Result place = turn_tiles.divide(group_id());
   const Expr turn = place.quotient, tile = place.remainder;
-  const auto counter = [&](const Expr& slab) { return finished.address() + cast(slab, int64) * 4; };
   when((tile < first.tiles) & (turn < slabs), [&] {
     first.dismiss_spare_threads();
     first.run(shared, turn, tile);
-    barrier();
-    when(local_id() == 0, [&] { native({.text = count_tile, .inputs = {counter(turn)}}); });
+    count_finished({finished, turn});
   });
   when((tile >= first.tiles) & (turn >= lag), [&] {
     second.dismiss_spare_threads();
-    when(await_count(counter(turn - lag), first.tiles, patience), [&] {
-      second.run(shared, turn - lag, tile - first.tiles);
-    }).otherwise([&] {
-      when(local_id() == 0, [&] { late.store(finished.atomic(Atomic::add, slabs, 1), group_id()); });
-    });
+    const Expr is_ready = await_finished({finished, turn - lag}, first.tiles, patience,
+                                         [&] { late.store(Counter{finished, slabs}.draw(), group_id()); });
+    // A late tile runs too, and stores nothing. A branch here would keep every tile from working out its addresses
+    // while it waits.
+    second.run(shared, turn - lag, tile - first.tiles, is_ready);
   });
 }
 

@@ -203,7 +203,7 @@ PassProgram::PassProgram(const PassSpec& spec, const std::string& prefix)
   parameters_ = std::make_shared<Parameters>(spec, prefix);
 }
 
-void PassProgram::run(const Memory& shared, const Expr& first, const Expr& limit) const {
+void PassProgram::run(const Memory& shared, const Expr& first, const Expr& limit, const Expr& stores) const {
   const PassSpec& spec = spec_;
   const TilePlan& plan = spec.tile;
   const auto& [from, to, table, permutation, spectrum, grid, prefetch_ahead] = *parameters_;
@@ -244,16 +244,18 @@ void PassProgram::run(const Memory& shared, const Expr& first, const Expr& limit
     }
     return from.load(input_place(first + run.sequence), run);
   };
+  const auto if_storing = [&](const Expr& inside) { return stores.defined() ? inside & stores : inside; };
   const auto store = [&](const Run& run, const Values& values) {
     if (in_one_row(spec.output, run)) {
       const int points = spec.output.gapless_points;
       const Expr element = first * points + run.place_in_tile;
-      when(element < limit * points, [&] { to.store({element}, {0, 0}, values); });
+      when(if_storing(element < limit * points), [&] { to.store({element}, {0, 0}, values); });
       return;
     }
     const Expr sequence = first + run.sequence;
     const Exprs cell = locate(sequence);
-    when(sequence < limit, [&] { to.store({cell[output_offset], cell[output_origin], cell[column]}, run, values); });
+    when(if_storing(sequence < limit),
+         [&] { to.store({cell[output_offset], cell[output_origin], cell[column]}, run, values); });
   };
   const auto load_spectrum = [&](const Run& run) {
     const Expr start = locate(first + run.sequence)[spectrum_offset] + run.first;

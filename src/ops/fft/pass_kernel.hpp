@@ -58,8 +58,9 @@ class PassProgram {
   PassProgram(const PassSpec& spec, const std::string& prefix);
 
   const Expr& sequences() const { return sequences_; }
-  /// Transforms the tile that starts with the sequence `first`, and leaves those from `limit` on alone.
-  void run(const kernel::Memory& shared, const Expr& first, const Expr& limit) const;
+  /// Transforms the tile that starts with the sequence `first`, and leaves those from `limit` on alone. Where `stores`
+  /// is given and false, it writes nothing.
+  void run(const kernel::Memory& shared, const Expr& first, const Expr& limit, const Expr& stores = {}) const;
 
  private:
   struct Parameters;

@@ -14,10 +14,7 @@ using namespace kernel;
 
 /// The number of the step being taken. Atomic, as another workgroup of this launch may be the one to advance it.
 Expr current_step(const Buffer& counts, const Tile& tile) {
-  const Shared<std::int32_t> taken(1);
-  when(local_id() == 0, [&] { taken[0] = counts.atomic(Atomic::add, 2 * tile.array, 0); });
-  barrier();
-  return taken.load(0) + 1;
+  return from_first_thread([&] { return Counter{counts, 2 * tile.array}.peek(); }) + 1;
 }
 
 /// Joins the norms of all tiles into the step's verdict.
@@ -106,9 +103,9 @@ void update_kernel(const PassSpec& spec) {
 
   // A workgroup arrives once it has read the step count, so the last to arrive may advance it.
   const Expr step = current_step(counts, *tile);
-  const Expr arrivals = 2 * tile->array + 1;
+  const Counter arrivals{counts, 2 * tile->array + 1};
   Var<std::int32_t> earlier(-1, "earlier");
-  when((local_id() == 0) & tile->present & !guard.skip, [&] { earlier = counts.atomic(Atomic::add, arrivals, 1); });
+  when((local_id() == 0) & tile->present & !guard.skip, [&] { earlier = arrivals.draw(); });
 
   tile->for_each(!guard.skip, [&](const Form& form) -> Visitor {
     const DType dtype = form.state_dtype();
@@ -125,10 +122,7 @@ void update_kernel(const PassSpec& spec) {
     };
   });
 
-  when(earlier == tile->siblings - 1, [&] {
-    counts.atomic(Atomic::exchange, arrivals, 0);
-    counts.atomic(Atomic::exchange, 2 * tile->array, step);
-  });
+  arrivals.when_last(earlier, tile->siblings, [&] { counts.atomic(Atomic::exchange, 2 * tile->array, step); });
 }
 
 void measure_kernel(const PassSpec& spec) {
@@ -141,7 +135,7 @@ void measure_kernel(const PassSpec& spec) {
   if (!spec.concludes) return;
   const Buffer arrivals = output("arrivals", int32);
   const Judge judge(spec);
-  when(is_last_to_arrive(arrivals, 0, judge.tiles), [&] { judge.decide(norms); });
+  when(is_last_to_arrive({arrivals}, judge.tiles), [&] { judge.decide(norms); });
 }
 
 void judge_kernel(const PassSpec& spec) {
@@ -174,7 +168,7 @@ void lamb_moments_kernel(const PassSpec& spec) {
   });
   if (!spec.concludes) return;
   const Buffer ratios = output("ratios", spec.real);
-  when(is_last_to_arrive(counts, 2 * tile->array + 1, tile->siblings),
+  when(is_last_to_arrive({counts, 2 * tile->array + 1}, tile->siblings),
        [&] { store_ratio(norms, tile->first_number, tile->first_number + tile->siblings, ratios, tile->array); });
 }
 

@@ -17,6 +17,7 @@
 #include "ops/optim/table_tile.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/kernel/collectives.hpp"
+#include "warploom/kernel/handoff.hpp"
 #include "warploom/math.hpp"
 
 namespace warploom::ops::optim {
@@ -119,6 +120,7 @@ class HoldingKernel {
     Coefficients<Expr> c;
     TableTile tile;
   };
+  Counter tally(Tally which) const { return {tallies_, int{which}}; }
   Expr is_live(const Job& job) const { return (job.ticket < tiles_) & job.tile.present; }
 
   /// What the publisher needs of a job, whose own box the fetcher may be filling again by then.
@@ -142,10 +144,10 @@ class HoldingKernel {
 
   /// Takes a ticket, starts its tile on the way to the cache, and leaves all else that the workers will need.
   void fetch(const Expr& box) const {
-    const Expr ticket = select(guard_.skip, tiles_, tallies_.atomic(Atomic::add, int{next_ticket}, 1));
+    const Expr ticket = select(guard_.skip, tiles_, tally(next_ticket).draw());
     const Exprs owner = tables_.owner(min(ticket, tiles_ - 1));
     const Exprs row = tables_.row(owner[0]);
-    const Expr step = counts_.atomic(Atomic::add, 2 * owner[0], 0) + 1;
+    const Expr step = Counter{counts_, 2 * owner[0]}.peek() + 1;
     const TableTile tile(spec_.walk, tables_, owner[0], owner[1], row);
     // At once: memory is fastest when tiles are read in the order of their addresses.
     when(ticket < tiles_, [&] { tile.prefetch(); });
@@ -203,7 +205,7 @@ class HoldingKernel {
   }
 
   void drop(const Expr& array, const Expr& place) const {
-    dropped_.store_vector(2 * tallies_.atomic(Atomic::add, int{drop_count}, 1) + 2, Exprs{array, place});
+    dropped_.store_vector(2 * tally(drop_count).draw() + 2, Exprs{array, place});
   }
 
   /// Decides what becomes of the tile that this turn's will push out of the ring.
@@ -221,9 +223,9 @@ class HoldingKernel {
     when((array >= 0) & (array != known_array_), [&] {
       const Expr end = oldest[3];
       const Expr waits = (job.ticket >= tiles_) | (end <= job.ticket - patience_);
-      const auto look = [&] { return rates_.atomic(Atomic::add, array, 0); };
-      Var<int> word(look(), "word");
-      loop_while([&] { return waits & (word == 0); }, [&] { word = look(); });
+      const Counter rate{rates_, array};
+      Var<int> word(rate.peek(), "word");
+      loop_while([&] { return waits & (word == 0); }, [&] { word = rate.peek(); });
       when(word != 0, [&] {
         known_array_ = array;
         known_rate_ = unmarked(word);
@@ -282,16 +284,16 @@ class HoldingKernel {
                  const Expr span = stride * min(fan_in, (1 << 30) / stride);
                  const Expr node = job.place & -span;
                  const Expr children = (min(siblings - node, span) + stride - 1) / stride;
-                 const Expr arrivals = record(node) + int{record_arrivals};
+                 const Counter arrivals{tree_, record(node) + int{record_arrivals}};
                  Var<int> earlier(0, "earlier");
                  when(lane == 0, [&] {
                    for (int i = 0; i < 2; ++i)
                      tree_.atomic(Atomic::exchange, record(job.place & -stride) + i, marked(norms[i]));
-                   earlier = tree_.atomic(Atomic::add, arrivals, 1);
+                   earlier = arrivals.draw();
                  });
                  is_last = shuffle(earlier, 0) == children - 1;
                  when(is_last, [&] {
-                   when(lane == 0, [&] { tree_.atomic(Atomic::exchange, arrivals, 0); });
+                   when(lane == 0, [&] { arrivals.reset(); });
                    keep(join(children, lane, [&](const Expr& child) { return record(node + child * stride); }));
                  });
                  stride = span;
@@ -330,12 +332,9 @@ class HoldingKernel {
 
   /// The last workgroup to leave puts the list's length at its head, and clears the tallies.
   void leave() const {
-    fence();
-    when(tallies_.atomic(Atomic::add, int{finished_count}, 1) == group_count() - 1, [&] {
-      fence();
-      dropped_[0] = tallies_.atomic(Atomic::exchange, int{drop_count}, 0);
-      tallies_.atomic(Atomic::exchange, int{next_ticket}, 0);
-      tallies_.atomic(Atomic::exchange, int{finished_count}, 0);
+    tally(finished_count).arrive(group_count(), [&] {
+      dropped_[0] = tally(drop_count).reset();
+      tally(next_ticket).reset();
     });
   }
 

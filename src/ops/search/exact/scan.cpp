@@ -8,6 +8,7 @@
 #include "ops/search/exact/per_query.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/kernel/handoff.hpp"
 
 namespace warploom::ops::search {
 namespace {
@@ -93,20 +94,11 @@ void scan_by_tickets_kernel(const ScanSpec& spec) {
   const auto place_of = [&](const Expr& ticket) {
     return select(ticket < passes, cast(ticket * leap % passes, int32), -1);
   };
-  const Shared<int> next(2, {.name = "next"});
-  const Var<int> turn(0, "turn");
-  const Var<int> place(place_of(worker.part), "place");
-  loop_while([&] { return place >= 0; },
-             [&] {
-               const Var<int> ticket(0, "ticket");
-               when(local_id() == 0, [&] { ticket = drawn.atomic(Atomic::add, group_id() % worker.crew, 1); });
-               const Expr row = place * worker.part_length;
-               worker.scorer.offer(worker.lists, worker.query, [&](const Expr& slot) { return row + slot; });
-               when(local_id() == 0, [&] { next[turn] = place_of(ticket + group_count() / worker.crew); });
-               barrier();
-               place = assume_uniform(next.load(turn));
-               turn = turn ^ 1;
-             });
+  const Counter tickets{drawn, group_id() % worker.crew};
+  for_each_ticket(tickets, worker.part, group_count() / worker.crew, place_of, [&](const Expr& place) {
+    const Expr row = place * worker.part_length;
+    worker.scorer.offer(worker.lists, worker.query, [&](const Expr& slot) { return row + slot; });
+  });
   worker.finish();
 }
 
