@@ -106,12 +106,14 @@ void copy_together(const Join& join) {
   std::int64_t first_column = 0;
   for (std::size_t next = 0; next < join.parts.size();) {
     Arguments arguments{join.out};
+    arguments.reserve(2 * spec.parts + 8);
     std::int64_t columns = 0;
     // The last launch is filled up with parts of no width.
     for (int i = 0; i < spec.parts; ++i) {
       const Array& part = join.parts[std::min(next, join.parts.size() - 1)];
       if (next < join.parts.size()) columns += join.row_bytes(join.parts[next++]) / spec.run_bytes;
-      arguments.insert(arguments.end(), {part, columns});
+      arguments.emplace_back(part);
+      arguments.emplace_back(columns);
     }
     arguments.insert(arguments.end(), {rows * columns, first_column, join.row_bytes(join.out) / spec.run_bytes});
     Divisor::append(arguments, std::max<std::int64_t>(columns, 1), int32);

@@ -15,7 +15,7 @@ void require_arrays(std::string_view op, const std::vector<Array>& arrays) {
   require(!arrays.empty(), "{}: needs at least one array", op);
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     require(arrays[i].defined(), "{}: array {} is undefined", op, i);
-    ops::common_device(op, {arrays[0], arrays[i]});
+    if (arrays[i].device() != arrays[0].device()) ops::common_device(op, {arrays[0], arrays[i]});
   }
 }
 
