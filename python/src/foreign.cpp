@@ -61,7 +61,7 @@ void warn_of_lost_gradient(std::string_view op) {
 
 namespace {
 
-/// Tells autograd. All that one call writes go together, since an optimizer's step may write thousands.
+/// Tells autograd through Python. All that one call writes go together, since an optimizer's step may write thousands.
 void report_write(const std::shared_ptr<PyObject>& tensor) {
   using Tensors = std::vector<std::shared_ptr<PyObject>>;
   thread_local std::weak_ptr<Tensors> unreported;
@@ -76,17 +76,40 @@ void report_write(const std::shared_ptr<PyObject>& tensor) {
   });
 }
 
+/// Two words, which a std::function holds without a further trip to memory.
+template <bool HasVersion>
+struct TensorWatch {
+  TensorReader::Inner tensor;
+  void* address;
+
+  void operator()(bool writes) const {
+    const TensorReader& reader = tensor_reader();
+    require(reader.address(tensor) == address,
+            "an array shares the memory of a PyTorch tensor whose storage has since been resized or moved, as by "
+            "resize_ or share_memory_; convert the tensor again");
+    if (HasVersion && writes) reader.increment_version(tensor);
+  }
+};
+
 }  // namespace
 
 void watch_tensor(const Array& x, nb::handle tensor) {
   const TensorReader& reader = tensor_reader();
-  x.view().storage->before_use = [&reader, kept = shared_reference(tensor),
-                                  address = reader.address(tensor)](bool writes) {
-    require(reader.address(kept.get()) == address,
-            "an array shares the memory of a PyTorch tensor whose storage has since been resized or moved, as by "
-            "resize_ or share_memory_; convert the tensor again");
-    if (writes) report_write(kept);
-  };
+  runtime::Storage& storage = *x.view().storage;
+  const std::optional<TensorReader::Inner> inner = reader.inner(tensor);
+  if (!inner) {
+    storage.before_use = [kept = shared_reference(tensor)](bool writes) {
+      if (writes) report_write(kept);
+    };
+    return;
+  }
+  storage.owner = shared_reference(tensor);
+  storage.owner_records = reader.records(*inner);
+  if (tensor.attr("is_inference")().is(Py_True)) {
+    storage.before_use = TensorWatch<false>{*inner, reader.address(*inner)};
+  } else {
+    storage.before_use = TensorWatch<true>{*inner, reader.address(*inner)};
+  }
 }
 
 }  // namespace warploom::python

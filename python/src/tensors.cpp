@@ -24,6 +24,16 @@ std::uint64_t hash_layout(std::int64_t device, std::int64_t dtype, std::span<con
   return hash;
 }
 
+// What is read of PyTorch's TensorImpl, StorageImpl and VersionCounter. Only speed depends on these.
+constexpr std::size_t implementation_bytes = 176, storage_bytes = 64, version_bytes = 24;
+
+/// Which word of an object points to what `target._cdata` gives; 0 if none does.
+std::ptrdiff_t find_word(const void* object, std::size_t bytes, nb::handle target) {
+  const std::span words(static_cast<void* const*>(object), bytes / sizeof(void*));
+  const auto found = std::ranges::find(words, PyLong_AsVoidPtr(target.attr("_cdata").ptr()));
+  return found == words.end() ? 0 : found - words.begin();
+}
+
 /// PyTorch negates lazily, as in z.conj().imag: the memory then holds the negatives of the values.
 bool is_negated(nb::handle tensor) { return tensor.attr("is_neg")().is(Py_True); }
 
@@ -71,9 +81,16 @@ TensorReader::TensorReader() : grad_(nb::steal(PyUnicode_InternFromString("grad"
   const nb::module_ torch = nb::module_::import_("torch");
   const SharedLibrary library({nb::str(torch.attr("_C").attr("__file__")).c_str()});
   constexpr const char* is_neg = "_ZN2at6native6is_negERKNS_6TensorE";  // at::native::is_neg(const Tensor&)
-  // Of the stable functions, this is the newest.
-  if (library.find("aoti_torch_get_layout") == nullptr || library.find(is_neg) == nullptr) return;
+  // torch::autograd::impl::bump_version(const Tensor&), which adds 1 to an atomic
+  constexpr const char* bump_version = "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE";
+  constexpr const char* version_counter = "_ZN5torch8autograd4impl15version_counterERKN2at6TensorE";
+  // Of the stable functions, the first here is the newest.
+  for (const char* name : {"aoti_torch_get_layout", is_neg, bump_version, version_counter}) {
+    if (library.find(name) == nullptr) return;
+  }
   library.bind(api_.is_negated, is_neg);
+  library.bind(api_.increment_version, bump_version);
+  library.bind(api_.version_counter, version_counter);
   library.bind(api_.layout, "aoti_torch_get_layout");
   library.bind(api_.dtype, "aoti_torch_get_dtype");
   library.bind(api_.device_index, "aoti_torch_get_device_index");
@@ -84,17 +101,24 @@ TensorReader::TensorReader() : grad_(nb::steal(PyUnicode_InternFromString("grad"
 
   // A handle points to an at::Tensor. Each Python tensor holds one, which is the word that `_cdata` gives.
   const nb::object sample = torch.attr("Tensor")();
-  const std::span words(reinterpret_cast<void* const*>(sample.ptr()),
-                        nb::cast<std::size_t>(sample.type().attr("__basicsize__")) / sizeof(void*));
-  const auto found = std::ranges::find(words, PyLong_AsVoidPtr(sample.attr("_cdata").ptr()));
-  if (found == words.end()) return;
-  handle_word_ = found - words.begin();
+  handle_word_ = find_word(sample.ptr(), nb::cast<std::size_t>(sample.type().attr("__basicsize__")), sample);
+  if (handle_word_ == 0) return;
+  storage_word_ = find_word(inner(sample)->implementation, 8 * sizeof(void*), sample.attr("untyped_storage")());
   tensor_type_ = nb::borrow(sample.type());
 }
 
-void* TensorReader::address(nb::handle tensor) const {
-  void* address = nullptr;
-  return handle_word_ != 0 && api_.address(handle_of(tensor), &address) == 0 ? address : nullptr;
+std::optional<TensorReader::Inner> TensorReader::inner(nb::handle tensor) const {
+  if (handle_word_ == 0) return {};
+  return Inner{*static_cast<void**>(handle_of(tensor))};
+}
+
+std::array<std::span<const std::byte>, 3> TensorReader::records(Inner tensor) const {
+  const auto record = [](const void* start, std::size_t bytes) {
+    return std::span(static_cast<const std::byte*>(start), start != nullptr ? bytes : 0);
+  };
+  const void* const storage = storage_word_ != 0 ? static_cast<void**>(tensor.implementation)[storage_word_] : nullptr;
+  return {record(tensor.implementation, implementation_bytes), record(storage, storage_bytes),
+          record(*api_.version_counter(&tensor), version_bytes)};
 }
 
 std::optional<TensorPlace> TensorReader::place(nb::handle tensor) const {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <optional>
+#include <span>
 
 #include "module.hpp"
 
@@ -26,8 +28,23 @@ class TensorReader {
   nb::object grad(nb::handle tensor) const { return nb::getattr(tensor, grad_); }
   /// Nothing for a tensor whose values do not lie in such a place, such as a sparse or a lazily negated one.
   std::optional<TensorPlace> place(nb::handle tensor) const;
-  /// Of a dense tensor. It needs no GIL, and is null in older releases of PyTorch.
-  void* address(nb::handle tensor) const;
+
+  /// A copy of the at::Tensor inside a Python tensor, which must outlive it. The methods that take one need no GIL, and
+  /// do not touch the Python object.
+  struct Inner {
+    void* implementation;
+  };
+  /// Nothing in older releases of PyTorch.
+  std::optional<Inner> inner(nb::handle tensor) const;
+  /// Of a dense tensor.
+  void* address(Inner tensor) const {
+    void* address = nullptr;
+    return api_.address(&tensor, &address) == 0 ? address : nullptr;
+  }
+  /// Not for an inference tensor, which has no version.
+  void increment_version(Inner tensor) const { api_.increment_version(&tensor); }
+  /// Roughly the memory that those two read, for prefetching.
+  std::array<std::span<const std::byte>, 3> records(Inner tensor) const;
 
  private:
   /// From PyTorch's stable C interface. Each takes a tensor's handle, and returns 0 or an error.
@@ -38,8 +55,10 @@ class TensorReader {
     Getter<std::int64_t> ndim;
     Getter<std::int64_t*> shape, strides;
     Getter<void*> address;
-    /// The stable interface lacks this one.
+    /// The stable interface lacks these.
     bool (*is_negated)(void* handle);
+    void (*increment_version)(void* handle);
+    void* const* (*version_counter)(void* handle);
   };
 
   void* handle_of(nb::handle tensor) const { return reinterpret_cast<void**>(tensor.ptr()) + handle_word_; }
@@ -50,6 +69,8 @@ class TensorReader {
   /// Where a Python tensor's handle points, in words from its start. 0 in older releases of PyTorch, whose tensors are
   /// read through their attributes.
   std::ptrdiff_t handle_word_ = 0;
+  /// Where an implementation points to its storage, likewise.
+  std::ptrdiff_t storage_word_ = 0;
 };
 
 }  // namespace warploom::python

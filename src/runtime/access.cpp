@@ -1,17 +1,57 @@
 #include "runtime/access.hpp"
 
+#include <hwy/cache_control.h>
+
 #include "core/require.hpp"
 #include "runtime/context.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom::runtime {
+namespace {
+
+constexpr std::size_t cache_line = 64;
+/// How many arrays ahead each link is fetched, beyond the one that it leads to.
+constexpr std::size_t lead = 8;
+
+/// Inlined, since GCC drops calls to a function that only prefetches.
+HWY_INLINE void prefetch(const void* start, std::size_t bytes) {
+  if (bytes == 0) return;
+  const auto* const first = static_cast<const std::byte*>(start);
+  for (std::size_t at = 0; at < bytes; at += cache_line) hwy::Prefetch(first + at);
+  hwy::Prefetch(first + bytes - 1);
+}
+
+}  // namespace
 
 void note_use(Storage& storage, bool writes) {
   require<Unsupported>(writes || storage.unwritten_bytes == 0,
                        "capture: an array or optimizer that a captured function made has no values until its graph is "
                        "called, and one that warm made never has; call the graph first, or make it beforehand");
   if (storage.before_use) storage.before_use(writes);
+}
+
+void note_uses(std::span<Storage* const> storages, bool writes) {
+  for (std::size_t i = 0; i < storages.size(); ++i) {
+    if (i + 2 * lead < storages.size()) {
+      const Storage& later = *storages[i + 2 * lead];
+      prefetch(&later.before_use, sizeof(later.before_use));
+      prefetch(&later.owner_records, sizeof(later.owner_records));
+    }
+    if (i + lead < storages.size()) {
+      const auto& [array, memory, version] = storages[i + lead]->owner_records;
+      prefetch(array.data(), array.size());
+      prefetch(memory.data(), memory.size());
+      if (writes) prefetch(version.data(), version.size());
+    }
+    note_use(*storages[i], writes);
+  }
+}
+
+void prefetch_ahead(std::span<const Array> arrays, std::size_t index) {
+  if (index + 2 * lead >= arrays.size()) return;
+  if (const Array& x = arrays[index + 2 * lead]; x.defined()) prefetch(&x.view(), sizeof(View));
+  if (const Array& x = arrays[index + lead]; x.defined()) hwy::Prefetch(&x.view().storage->allocation());
 }
 
 void note_read(const Array& x) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <deque>
 
@@ -81,6 +82,10 @@ class Storage {
   std::function<void(bool writes)> before_use;
   /// Its size if it was allocated inside a capture and holds nothing until that graph is called; otherwise 0.
   std::atomic<std::int64_t> unwritten_bytes = 0;
+  /// For `note_uses` to prefetch: the owner's records of the array and of its memory, and that of writes.
+  std::array<std::span<const std::byte>, 3> owner_records{};
+  /// What `before_use` needs kept alive.
+  std::shared_ptr<void> owner;
 
  private:
   Context& context_;

@@ -546,3 +546,21 @@ class TestLambHoldingItsUpdates:
         waiting, impatient = (run({"optim.lamb.waits": waits}) for waits in (1, 0))
         assert wl.all(waiting == impatient).item()
         assert wl.max(wl.abs(waiting - run({"optim.lamb.hold": 0}))).item() < 5e-6
+
+
+def test_later_steps_take_gradients_of_any_kind(device):
+    """From the second step on, gradients that lie as their parameters do take a short cut."""
+    rng = np.random.default_rng(0)
+    want = [rng.integers(-8, 8, (4, 4)).astype("float32") for _ in range(40)]
+    params = [wl.asarray(x, copy=True) for x in want]
+    optimizer = wl.optim.SGD(params, lr=1)
+    kinds = [lambda g: g, lambda g: g.T, lambda g: g.astype("float16"), lambda g: params[3], lambda g: None]
+    for kind in [0, 0, 1, 0, 2, 0, 3, 0, 4, 0]:
+        grads = [wl.asarray(rng.integers(-8, 8, (4, 4)).astype("float32")) for _ in params]
+        grads[29] = kinds[kind](grads[29])
+        want = [x if grad is None else x - grad.numpy() for x, grad in zip(want, grads)]
+        optimizer.step(grads)
+        assert all(np.array_equal(x.numpy(), y) for x, y in zip(params, want)), kind
+    for shape in [(4, 3), (4,), (4, 4, 1)]:
+        with pytest.raises(wl.InvalidArgument, match="gradient 39 is"):
+            optimizer.step([*grads[:39], wl.ones(shape)])

@@ -108,6 +108,21 @@ def test_a_step_reports_each_tensor_that_it_writes(torch):
         assert [tensor._version > earlier for tensor, earlier in zip(tensors, before)] == [True, False, True]
 
 
+@pytest.mark.parametrize("moved", ["parameter", "gradient"])
+def test_a_later_step_on_many_tensors_refuses_one_that_has_moved(torch, moved):
+    tensors = {kind: [torch.ones(1 + i % 3) for i in range(50)] for kind in ("parameter", "gradient")}
+    params, grads = ([wl.asarray(tensor) for tensor in tensors[kind]] for kind in tensors)
+    optimizer = wl.optim.SGD(params, lr=0.25)
+    for _ in range(3):
+        optimizer.step(grads)
+    assert {tensor._version for tensor in tensors["parameter"]} == {3}
+    assert {tensor._version for tensor in tensors["gradient"]} == {0}
+    tensors[moved][37].resize_(1 << 16)
+    with pytest.raises(wl.InvalidArgument, match="resized or moved"):
+        optimizer.step(grads)
+    assert tensors["parameter"][0].tolist() == [0.25]
+
+
 def test_reading_leaves_the_version_alone(torch):
     a = torch.ones(64, 64, dtype=torch.float16)
     wl.capture(lambda: wl.matmul(a, a) + a)().numpy()

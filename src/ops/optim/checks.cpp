@@ -5,6 +5,7 @@
 
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "runtime/context.hpp"
 #include "runtime/view.hpp"
 
 namespace warploom::ops::optim {
@@ -14,11 +15,11 @@ using Extent = ParameterChecks::Extent;
 
 Extent extent_of(const Array& x) {
   const runtime::View& view = x.view();
-  if (!x.device().info().capabilities.pointers) {
+  if (!view.context->info().capabilities.pointers) {
     const auto buffer = reinterpret_cast<std::uintptr_t>(view.storage.get());
     return {{buffer, view.begin}, {buffer, view.end}};
   }
-  const std::int64_t base = reinterpret_cast<std::intptr_t>(x.data_ptr()) - view.offset;
+  const auto base = reinterpret_cast<std::intptr_t>(view.storage->allocation().handle);
   return {{0, base + view.begin}, {0, base + view.end}};
 }
 
@@ -72,8 +73,14 @@ void check_parameters(Method method, std::span<const Member> members) {
 }
 
 ParameterChecks::ParameterChecks(Method method, std::span<const Member> members)
-    : op_(to_string(method)), extents_(sorted_extents(members)) {
-  for (const Member& member : members) params_.push_back(member.param);
+    : op_(to_string(method)), context_(members.front().param.view().context), extents_(sorted_extents(members)) {
+  for (const Member& member : members) {
+    const Array& x = params_.emplace_back(member.param);
+    const Strides strides = state_strides(x);
+    layouts_.push_back(static_cast<std::int64_t>(x.dtype()));
+    for (int axis = 0; axis < x.ndim(); ++axis) layouts_.insert(layouts_.end(), {x.shape(axis), strides[axis]});
+    layout_starts_.push_back(layouts_.size());
+  }
   for (std::size_t i = 1; i < extents_.size(); ++i) extents_[i].end = std::max(extents_[i].end, extents_[i - 1].end);
 }
 
@@ -110,11 +117,27 @@ void ParameterChecks::check_gradient(std::size_t i, const Array& gradient) const
   require_arithmetic(op_, gradient.device(), given.dtype);
 }
 
-bool ParameterChecks::overlap(const Array& x) const {
+bool ParameterChecks::is_plain(std::size_t i, const runtime::View& gradient) const {
+  const std::span layout(layouts_.data() + layout_starts_[i], layouts_.data() + layout_starts_[i + 1]);
+  if (gradient.context != context_ || layout[0] != static_cast<std::int64_t>(gradient.dtype) ||
+      std::ssize(layout) != 1 + 2 * gradient.shape.size()) {
+    return false;
+  }
+  for (int axis = 0; axis < gradient.shape.size(); ++axis) {
+    const std::int64_t length = layout[1 + 2 * axis], stride = layout[2 + 2 * axis];
+    if (gradient.shape[axis] != length || (length > 1 && gradient.strides[axis] != stride)) return false;
+  }
+  return true;
+}
+
+bool ParameterChecks::overlap(const Array& x) {
   if (extents_.empty() || x.size() == 0) return false;
   const Extent extent = extent_of(x);
-  const auto after = std::ranges::lower_bound(extents_, extent.end, {}, &Extent::begin);
-  return after != extents_.begin() && std::prev(after)->end > extent.begin;
+  const auto begins_before = [&](const Extent& other) { return other.begin < extent.end; };
+  const bool has_same_rank = (last_rank_ == 0 || begins_before(extents_[last_rank_ - 1])) &&
+                             (last_rank_ == extents_.size() || !begins_before(extents_[last_rank_]));
+  if (!has_same_rank) last_rank_ = std::ranges::partition_point(extents_, begins_before) - extents_.begin();
+  return last_rank_ != 0 && extents_[last_rank_ - 1].end > extent.begin;
 }
 
 }  // namespace warploom::ops::optim

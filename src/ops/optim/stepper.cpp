@@ -8,8 +8,8 @@
 #include "core/warning.hpp"
 #include "dist/values.hpp"
 #include "ops/optim/muon.hpp"
-#include "runtime/access.hpp"
 #include "runtime/choice.hpp"
+#include "runtime/context.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/view.hpp"
@@ -118,6 +118,11 @@ Stepper::Stepper(Method method, std::vector<Member> members, const std::vector<S
       settings_(settings),
       group_(std::move(group)) {
   if (std::ranges::any_of(members, [](const Member& m) { return m.param.dtype() == float64; })) real_ = float64;
+  has_stepped_.resize(members.size());
+  for (const Member& member : members) {
+    runtime::Storage* const storage = member.param.view().storage.get();
+    lent_.push_back(storage->before_use && member.param.size() != 0 ? storage : nullptr);
+  }
   counts_ = cleared({std::ssize(members), 2}, int32, device_);
   arrivals_ = cleared({1}, int32, device_);
   numbers_ = cleared({verdict_length + std::ssize(settings) * Coefficients<double>::count}, real_, device_);
@@ -180,7 +185,7 @@ void Stepper::step(std::span<const Array> grads, const StepRequest& request) {
   std::vector<Array> unshared;
   run(request, grads, [&](ArraySet& arrays) {
     parameters_.check_request(grads.size(), request);
-    has_stepped_.resize(grads.size());
+    if (give_plain_gradients(arrays, grads)) return;
     for (std::size_t i = 0; i < grads.size(); ++i) {
       if (!grads[i].defined()) continue;
       parameters_.check_gradient(i, grads[i]);
@@ -195,6 +200,27 @@ void Stepper::step(std::span<const Array> grads, const StepRequest& request) {
     }
     arrays.set_gradients(unshared.empty() ? grads : unshared);
   });
+}
+
+bool Stepper::give_plain_gradients(ArraySet& arrays, std::span<const Array> grads) {
+  if (!arrays.is_table() || runtime::Recording::current() != nullptr) return false;
+  std::vector<std::int64_t> addresses(grads.size(), no_gradient);
+  std::vector<runtime::Storage*> reads, writes;
+  reads.reserve(grads.size());
+  writes.reserve(grads.size());
+  for (std::size_t i = 0; i < grads.size(); ++i) {
+    runtime::prefetch_ahead(grads, i);
+    if (!grads[i].defined()) continue;
+    const runtime::View& grad = grads[i].view();
+    if (!has_stepped_[i] || !parameters_.is_plain(i, grad) || parameters_.overlap(grads[i])) return false;
+    addresses[i] = reinterpret_cast<std::intptr_t>(grad.storage->allocation().handle) + grad.offset;
+    if (grad.size != 0) reads.push_back(grad.storage.get());
+    if (lent_[i] != nullptr) writes.push_back(lent_[i]);
+  }
+  runtime::note_uses(reads, false);
+  runtime::note_uses(writes, true);
+  arrays.set_addresses(addresses);
+  return true;
 }
 
 void Stepper::step(std::span<const std::int64_t> grad_addresses, const StepRequest& request) {

@@ -7,6 +7,7 @@
 #include "ops/optim/checks.hpp"
 #include "ops/optim/kernels.hpp"
 #include "ops/optim/lamb_holding.hpp"
+#include "runtime/access.hpp"
 
 namespace warploom::ops::optim {
 
@@ -49,6 +50,8 @@ class Stepper {
   };
 
   void prepare_averaging();
+  /// A short cut for the usual step, which looks at each gradient once. False, with nothing done, for any other.
+  bool give_plain_gradients(ArraySet& arrays, std::span<const Array> grads);
   /// Only Muon needs `grads`.
   void run(const StepRequest& request, std::span<const Array> grads,
            const std::function<void(ArraySet&)>& give_gradients);
@@ -91,6 +94,8 @@ class Stepper {
   bool compared_values_ = false;
   /// For each member, outside a capture.
   std::vector<bool> has_stepped_;
+  /// For each member, its parameter's storage if the owner has to hear of writes; otherwise null.
+  std::vector<runtime::Storage*> lent_;
 };
 
 }  // namespace warploom::ops::optim
