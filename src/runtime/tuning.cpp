@@ -184,13 +184,16 @@ void store_tuned_choices(const TunableCall& call, const ForcedPlan::Choices& cho
     write_tuning_file(path, device, plans);
   }
   forget_tuning();
-  OpEntry::watch();
 }
 
 void forget_tuning() {
-  const std::lock_guard lock(loaded().mutex);
-  loaded().plans.clear();
-  loaded().ops = find_tuned_ops();
+  {
+    const std::lock_guard lock(loaded().mutex);
+    loaded().plans.clear();
+    loaded().ops = find_tuned_ops();
+  }
+  // Ops stop looking for plans if there were none at the first call.
+  if (tuning_exists()) OpEntry::watch();
 }
 
 }  // namespace warploom::runtime

@@ -53,6 +53,25 @@ def test_the_fastest_right_plan_wins(tuned):
     assert dropped and all("negative.variant=wrong" in reason and "differs" in reason for reason in dropped)
 
 
+def test_imported_plans_apply_at_once_though_ops_have_run(file, tmp_path):
+    tuning = json.loads(file.read_text())
+    tuning["plans"][0].update(op="sort", form="x=float32 axis=-1 descending=0 stable=1", choices={"sort": "passes"})
+    file.write_text(json.dumps(tuning))
+    exported = str(tmp_path / "exported")
+    script(tmp_path, f"wl.export_cache({exported!r})")
+    # With no variant of its own, which would make every op look for plans.
+    text = f"""
+import warploom as wl
+def show():
+    print(*(choice.value for choice in wl.explain(wl.sort, wl.zeros(1000)).choices if choice.name == "sort"))
+show()
+wl.import_cache({exported!r})
+show()
+"""
+    environment = {"WARPLOOM_CACHE_DIR": str(tmp_path / "other"), "WARPLOOM_TUNING": "on", "WARPLOOM_DEVICE": "cpu"}
+    assert run(sys.executable, "-c", text, **environment).stdout.split() == ["host", "passes"]
+
+
 def test_later_processes_take_it_for_calls_that_are_near(tuned):
     text = "print(variant(500), variant((30, 40)), variant(10**5), variant(499), variant(0), variant(1000, 'f16'))"
     result = script(tuned[0], text)
