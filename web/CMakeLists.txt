@@ -19,6 +19,16 @@ foreach(header fmt/core.h hwy/highway.h nlohmann/json.hpp xxhash.h)
   file(CREATE_LINK ${${name}_folder}/${name} ${headers}/${name} SYMBOLIC)
 endforeach()
 
+# runtime.wasm holds their code, so the package carries their licences. Each entry is a library's names at Homebrew and
+# at Debian.
+file(MAKE_DIRECTORY ${package}/licenses)
+foreach(names "fmt;libfmt-dev" "highway;libhwy-dev" "nlohmann-json;nlohmann-json3-dev" "xxhash;libxxhash-dev")
+  list(POP_FRONT names name debian)
+  find_file(${name}_licence NAMES copyright LICENSE LICENSE.MIT NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH REQUIRED
+            PATHS /usr/share/doc/${debian} /usr/share/licenses/${name} /usr/local/opt/${name} /opt/homebrew/opt/${name})
+  configure_file(${${name}_licence} ${package}/licenses/${name}.txt COPYONLY)
+endforeach()
+
 # A file in a folder named browser replaces its namesake, in the folder above or in posix.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${root}/src ${root}/src/*.cpp)
 list(FILTER sources EXCLUDE REGEX "^(cli|core/host/windows)/")
