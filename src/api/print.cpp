@@ -1,5 +1,6 @@
 #include "warploom/print.hpp"
 
+#include "core/integers.hpp"
 #include "core/require.hpp"
 
 namespace warploom {
@@ -12,8 +13,7 @@ std::string format_element(const Array& element) {
                                                   : fmt::format("{}", static_cast<float>(number));
   };
   if (element.dtype() == bool_) return value.nonzero() ? "true" : "false";
-  if (value.exceeds_int64()) return std::to_string(static_cast<std::uint64_t>(value.integer()));
-  if (is_integer(element.dtype())) return std::to_string(value.integer());
+  if (is_integer(element.dtype())) return integer_text(value);
   if (!is_complex(element.dtype())) return part(value.real());
   const std::string imag = part(value.imag());
   return part(value.real()) + (imag.starts_with('-') ? "" : "+") + imag + "j";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/integers.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "runtime/destination.hpp"
@@ -261,7 +262,7 @@ std::string describe(const Call& call) {
 std::string describe(Scalar number) {
   if (number.kind() == Scalar::Kind::complex) return fmt::format("{}{:+}j", number.real(), number.imag());
   if (number.kind() == Scalar::Kind::boolean) return number.nonzero() ? "True" : "False";
-  return number.kind() == Scalar::Kind::real ? fmt::format("{}", number.real()) : std::to_string(number.integer());
+  return number.kind() == Scalar::Kind::real ? fmt::format("{}", number.real()) : integer_text(number);
 }
 
 }  // namespace api

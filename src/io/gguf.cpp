@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/element.hpp"
+#include "core/integers.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
@@ -138,10 +139,7 @@ class Header {
       return;
     }
     const Scalar x = read_element(bytes.data(), dtype);
-    *to += dtype == bool_       ? as_json(x.nonzero())
-           : is_floating(dtype) ? as_json(x.real())
-           : dtype == uint64    ? std::to_string(static_cast<std::uint64_t>(x.integer()))
-                                : std::to_string(x.integer());
+    *to += dtype == bool_ ? as_json(x.nonzero()) : is_floating(dtype) ? as_json(x.real()) : integer_text(x);
   }
 
   void list(std::string* to, int depth) {

@@ -33,6 +33,11 @@ def test_the_header_gives_each_argument_its_value():
     assert "a: 6144 bytes; holds the argument, float16 [3, 1001]" in head
 
 
+def test_the_header_gives_a_seed_of_64_bits_without_a_sign():
+    seed = 2**64 - 1
+    assert f"seed={seed})" in wl.registry.get("random.uniform").specialize(seed=seed).source("wgsl")
+
+
 def test_source_is_the_same_whatever_ran_before():
     first = get("fft.fft").specialize(shapes=[(4, 1009)]).source("wgsl")
     assert "values that the library works out" in first
