@@ -29,8 +29,6 @@ bool is_traced(nb::handle object) {
   return !PyFloat_CheckExact(object.ptr()) && !PyLong_CheckExact(object.ptr()) && traced_calls.is_traced(object);
 }
 
-bool is_sequence(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
-
 /// For a keyword as NumPy or PyTorch spells it.
 std::string keyword_advice(const Op& op, std::string_view keyword) {
   constexpr std::pair<std::string_view, std::string_view> synonyms[] = {
@@ -170,7 +168,7 @@ class Arguments {
     if (const Array* array = if_array(object)) return *array;
     if (!is_array_like(object) && !if_scalar(object)) refuse(parameter, object, "an array");
     if (is_written(parameter)) return to_written_array(parameter, object);
-    if (nb::hasattr(object, "__dlpack__") && !nb::hasattr(object, "__array_interface__")) {
+    if (nb::hasattr(object, "__dlpack__") && !is_ndarray(object)) {
       has_tracked_tensor_ |= is_tracked(object);
       Array tensor = from_dlpack(object);
       return tensor.device().backend() == "cpu" ? asarray(wrap(tensor), {.device = host_destination()}) : tensor;

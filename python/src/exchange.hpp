@@ -5,6 +5,9 @@
 // Arrays to and from other libraries.
 namespace warploom::python {
 
+inline bool is_sequence(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
+/// Whether it is NumPy's array, or lies on the host as one does.
+inline bool is_ndarray(nb::handle object) { return nb::hasattr(object, "__array_interface__"); }
 /// Whether `asarray` might take it as an array rather than as a number.
 bool is_array_like(nb::handle object);
 
@@ -14,8 +17,16 @@ bool holds_python_numbers(nb::handle object);
 bool is_double(nb::handle object);
 /// Whether it is NumPy's float64 or complex128 scalar.
 bool is_numpy_double(nb::handle object);
+/// `asarray`, but one of our arrays stays as it is, for the op to check.
+inline Array as_argument(nb::handle object, const AsArrayOptions& options) {
+  const Array* x = if_array(object);
+  return x != nullptr ? *x : asarray(object, options);
+}
 /// `asarray`, for data that is to meet float64 if `beside_double`: Python's numbers then keep all their digits.
 Array asarray_beside(nb::handle object, bool beside_double, OptionalDevice device);
+
+/// Python gets None for an undefined array.
+inline std::optional<Array> if_defined(const Array& x) { return x.defined() ? std::optional(x) : std::nullopt; }
 
 /// Views the tensor where it lies, after the work that its library has queued on it.
 Array from_dlpack(nb::handle tensor);

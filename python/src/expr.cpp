@@ -214,6 +214,12 @@ void def_methods(nb::class_<T>& traced) {
 
 nb::object wrap(const Expr& x) { return nb::cast(x, nb::rv_policy::copy); }
 
+nb::tuple wrap(std::span<const Expr> values) {
+  nb::list wrapped;
+  for (const Expr& value : values) wrapped.append(wrap(value));
+  return nb::tuple(wrapped);
+}
+
 const Expr* if_expr(nb::handle object) noexcept { return if_instance<Expr>(object, expr_class); }
 
 const Reduced* if_reduced(nb::handle object) noexcept { return if_instance<Reduced>(object, reduced_class); }

@@ -12,6 +12,7 @@ namespace warploom::python {
 void bind_expr(nb::module_& module);
 
 nb::object wrap(const Expr& x);
+nb::tuple wrap(std::span<const Expr> values);
 /// The Expr inside a `wl.Expr`; null for any other object.
 const Expr* if_expr(nb::handle object) noexcept;
 /// What `wl.sum` or its like made of an Expr; null for any other object.

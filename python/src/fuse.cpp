@@ -42,8 +42,6 @@ struct FusedFunction {
   bool returns_several = false;
 };
 
-bool is_sequence(nb::handle object) { return nb::isinstance<nb::tuple>(object) || nb::isinstance<nb::list>(object); }
-
 FusedTraces::Returned to_returned(FusedFunction& fused, const nb::object& result) {
   fused.returns_several = is_sequence(result);
   if (const Reduced* reduced = if_reduced(result)) return {.reduction = *reduced};
@@ -76,7 +74,7 @@ std::vector<Operand> to_operands(const std::string& name, const nb::tuple& argum
                                  "{}: a fused function takes arrays and numbers, not {}; fix other settings with a "
                                  "closure or functools.partial",
                                  name, nb::inst_name(argument).c_str());
-      const bool on_host = is_sequence(argument) || nb::hasattr(argument, "__array_interface__");
+      const bool on_host = is_sequence(argument) || is_ndarray(argument);
       const bool beside_double = is_sequence(argument) && std::any_of(arguments.begin(), arguments.end(), is_double);
       operands.emplace_back(asarray_beside(argument, beside_double, on_host ? device : OptionalDevice()));
     }

@@ -19,8 +19,6 @@ using namespace nb::literals;
 
 nb::module_ numpy() { return nb::module_::import_("numpy"); }
 
-bool is_ndarray(nb::handle object) { return nb::hasattr(object, "__array_interface__"); }
-
 /// The first element's address, and whether it is read-only.
 std::pair<std::uintptr_t, bool> data_of(nb::handle ndarray) {
   return nb::cast<std::pair<std::uintptr_t, bool>>(ndarray.attr("__array_interface__")["data"]);
@@ -125,7 +123,7 @@ Array convert(const Array& x, DType dtype, Device device, std::optional<bool> co
 /// The items of a list or tuple, if all are Arrays.
 std::vector<Array> listed_arrays(nb::handle object) {
   std::vector<Array> arrays;
-  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return arrays;
+  if (!is_sequence(object)) return arrays;
   for (const nb::handle item : object) {
     if (if_array(item) == nullptr) return {};
     arrays.push_back(*if_array(item));
@@ -136,8 +134,8 @@ std::vector<Array> listed_arrays(nb::handle object) {
 }  // namespace
 
 bool is_array_like(nb::handle object) {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyRange_Check(object.ptr()) ||
-         nb::hasattr(object, "__dlpack__") || nb::hasattr(object, "__array__") || is_ndarray(object);
+  return is_sequence(object) || PyRange_Check(object.ptr()) || nb::hasattr(object, "__dlpack__") ||
+         nb::hasattr(object, "__array__") || is_ndarray(object);
 }
 
 bool holds_python_numbers(nb::handle object) {
@@ -152,7 +150,7 @@ bool holds_python_numbers(nb::handle object) {
 
 bool is_double(nb::handle object) {
   if (const Array* x = if_array(object)) return real_dtype(x->dtype()) == float64;
-  if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
+  if (is_sequence(object)) {
     for (const nb::handle item : object) {
       if (if_scalar(item)) break;  // a list of numbers, which may be long
       if (is_array_like(item) && !holds_python_numbers(item) && is_double(item)) return true;

@@ -188,7 +188,7 @@ void set_item(const Array& x, nb::handle key, nb::handle value) {
       assign_through_indices(selection, *number);
     });
   }
-  const Array source = if_array(value) != nullptr ? *if_array(value) : asarray(value, {x.dtype(), x.device()});
+  const Array source = as_argument(value, {x.dtype(), x.device()});
   without_gil([&] {
     if (selection.indices.empty()) return view.assign(without_leading_ones(source, view.ndim()));
     if (selection.is_mask() && source.size() == 1) return assign_through_mask(selection, source);

@@ -170,11 +170,6 @@ std::shared_ptr<const Form> find_or_trace(Self self, Device device, std::span<co
   return self.p->forms.try_emplace(std::move(key), form).first->second;
 }
 
-bool is_host_data(nb::handle object) {
-  return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object) ||
-         nb::hasattr(object, "__array_interface__");
-}
-
 /// Host data goes to the device of the other arrays.
 std::vector<Operand> to_operands(const std::string& name, const nb::args& arguments, OptionalDevice& device) {
   std::vector<Operand> operands(arguments.size(), 0);
@@ -186,11 +181,11 @@ std::vector<Operand> to_operands(const std::string& name, const nb::args& argume
         if (!device) device = planned->device;
       } else if (const std::optional<Scalar> number = array == nullptr ? if_scalar(argument) : std::nullopt) {
         operands[i] = *number;
-      } else if (from_host == (array == nullptr && is_host_data(argument))) {
+      } else if (from_host == (array == nullptr && (is_sequence(argument) || is_ndarray(argument)))) {
         require<ArgumentTypeError>(array != nullptr || is_array_like(argument),
                                    "{}: a kernel takes arrays and numbers, not {}; pass a constant by keyword", name,
                                    nb::inst_name(argument).c_str());
-        operands[i] = array != nullptr ? *array : asarray(argument, {.device = from_host ? device : OptionalDevice()});
+        operands[i] = as_argument(argument, {.device = from_host ? device : OptionalDevice()});
         if (!device) device = operands[i].array().device();
       }
     }

@@ -49,6 +49,5 @@ class Traced : public nb::object {
 };
 
 kernel::Exprs to_exprs(nb::handle sequence);
-nb::tuple wrap(const kernel::Exprs& values);
 
 }  // namespace warploom::python

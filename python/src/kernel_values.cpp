@@ -108,12 +108,6 @@ Exprs to_exprs(nb::handle sequence) {
   return values;
 }
 
-nb::tuple wrap(const Exprs& values) {
-  nb::list wrapped;
-  for (const Expr& value : values) wrapped.append(wrap(value));
-  return nb::tuple(wrapped);
-}
-
 void bind_kernel_values(nb::module_& module) {
   bind_threads(module);
   bind_collectives(module);

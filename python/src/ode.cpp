@@ -15,14 +15,12 @@ namespace {
 using namespace nb::literals;
 
 bool is_host_data(nb::handle object) {
-  return if_array(object) == nullptr &&
-         (!nb::hasattr(object, "__dlpack__") || nb::hasattr(object, "__array_interface__"));
+  return if_array(object) == nullptr && (!nb::hasattr(object, "__dlpack__") || is_ndarray(object));
 }
 
 /// Host data goes to this device and dtype, without passing through float32. Arrays stay as they are.
 Array to_array(nb::handle object, std::optional<DType> dtype, OptionalDevice device) {
-  if (const Array* array = if_array(object)) return *array;
-  return is_host_data(object) ? asarray(object, {.dtype = dtype, .device = device}) : asarray(object);
+  return as_argument(object, is_host_data(object) ? AsArrayOptions{dtype, device} : AsArrayOptions());
 }
 
 Array to_float64(nb::handle object) { return to_array(object, float64, Device("cpu")); }
@@ -42,7 +40,7 @@ std::optional<ode::TimeSpan> if_span(nb::handle object) {
 }
 
 Array to_spans(nb::handle object) {
-  const bool is_list = nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
+  const bool is_list = is_sequence(object);
   bool is_pairs = is_list || is_array_like(object);
   if (is_list) {
     for (const nb::handle row : object) is_pairs = is_pairs && !if_scalar(row);
@@ -68,17 +66,11 @@ ode::Progress to_progress(nb::handle callback) {
   };
 }
 
-nb::tuple to_tuple(std::span<const Expr> values) {
-  nb::list list;
-  for (const Expr& value : values) list.append(wrap(value));
-  return nb::tuple(list);
-}
-
 /// Adds what to write instead to the errors that come of treating y as a NumPy array.
 nb::object call_traced(nb::handle f, std::string_view name, const Expr& t, std::span<const Expr> y,
                        std::span<const Expr> p) {
   try {
-    return f(wrap(t), to_tuple(y), to_tuple(p));
+    return f(wrap(t), wrap(y), wrap(p));
   } catch (const nb::python_error& error) {
     const std::string message = nb::str(error.value()).c_str();
     require<ArgumentTypeError>(!message.starts_with("numpy.asarray"),
@@ -245,8 +237,6 @@ constexpr Field fields[] = {
     {"dys_dparams", &Solution::dys_dparams, "[systems, times, n, m]: the derivative of ys by params."},
     {"dys_dy0", &Solution::dys_dy0, "[systems, times, n, n]: the derivative of ys by y0."},
 };
-
-std::optional<Array> if_defined(const Array& array) { return array.defined() ? std::optional(array) : std::nullopt; }
 
 /// Such as "; 3 of 100 failed: 2 out of steps, 1 not finite". Waits for the device.
 std::string describe_failures(const Solution& solution) {

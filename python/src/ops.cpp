@@ -8,6 +8,7 @@
 #include "calls.hpp"
 #include "epilogue.hpp"
 #include "registry.hpp"
+#include "runtime/signature.hpp"
 
 namespace warploom::python {
 namespace {
@@ -91,11 +92,7 @@ void bind_registry(nb::module_& module) {
       .def_ro("keyword_only", &Parameter::keyword_only)
       .def_ro("required", &Parameter::required)
       .def_prop_ro("default", default_of)
-      .def_prop_ro("kind", [](const Parameter& self) {
-        constexpr const char* kinds[] = {"array",  "operand", "arrays", "bool",  "int",   "float",
-                                         "number", "ints",    "str",    "dtype", "device"};
-        return kinds[static_cast<int>(self.kind)];
-      });
+      .def_prop_ro("kind", [](const Parameter& self) { return std::string(registry::kind_name(self)); });
   nb::class_<Op> op(module, "Op", "An op that can be called by name.");
   op.def_prop_ro("name", &Op::name)
       .def_prop_ro("signature", [](const Op& self) { return self.definition().signature; })

@@ -31,18 +31,12 @@ auto alone(Optimizer& self, const Work& work) {
   return work();
 }
 
-/// One of our arrays stays where it is, for the op to check; anything else goes to the device.
-Array array_for(nb::handle object, Device device) {
-  const Array* x = if_array(object);
-  return x != nullptr ? *x : asarray(object, {.device = device, .detaches = true});
-}
-
 NamedArrays named_arrays(const nb::dict& arrays) {
   NamedArrays result;
   for (const auto [name, x] : arrays) {
     if (!nb::isinstance<nb::str>(name))
       throw ArgumentTypeError(std::string("the names of arrays must be strings, not ") + nb::inst_name(name).c_str());
-    result[nb::cast<std::string>(name)] = array_for(x, "cpu");
+    result[nb::cast<std::string>(name)] = as_argument(x, {.device = "cpu", .detaches = true});
   }
   return result;
 }
@@ -53,15 +47,15 @@ void step(Optimizer& self, const nb::iterable& grads, nb::handle grad_scale, std
   std::vector<Array> arrays;
   for (const nb::handle x : grads) {
     // A list keeps its digits, since its parameter may be float64.
-    const bool is_list = PyList_Check(x.ptr()) || PyTuple_Check(x.ptr());
-    arrays.push_back(x.is_none() ? Array()
-                     : is_list   ? asarray_beside(x, device.info().capabilities.float64, device)
-                                 : array_for(x, device));
+    arrays.push_back(x.is_none()      ? Array()
+                     : is_sequence(x) ? asarray_beside(x, device.info().capabilities.float64, device)
+                                      : as_argument(x, {.device = device, .detaches = true}));
   }
   optim::StepOptions options{.max_grad_norm = max_grad_norm, .skip_nonfinite = skip_nonfinite};
   if (!grad_scale.is_none()) {
     const std::optional<Scalar> number = if_scalar(grad_scale);
-    options.grad_scale = number ? Operand(*number) : Operand(array_for(grad_scale, device));
+    options.grad_scale =
+        number ? Operand(*number) : Operand(as_argument(grad_scale, {.device = device, .detaches = true}));
   }
   alone(self, [&] { self.step(arrays, options); });
 }

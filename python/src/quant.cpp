@@ -17,10 +17,8 @@ namespace {
 using namespace nb::literals;
 using quant::QuantizedArray;
 
-/// One of our arrays stays where it is, for the op to check; anything else goes to the weights.
 Array beside(const QuantizedArray& q, nb::handle object) {
-  if (object.is_none()) return {};
-  return if_array(object) != nullptr ? *if_array(object) : asarray(object, {.device = q.device()});
+  return object.is_none() ? Array() : as_argument(object, {.device = q.device()});
 }
 
 nb::typed<nb::object, Array> matmul(nb::handle x, const QuantizedArray& q, nb::handle c, Scalar alpha, Scalar beta,
@@ -48,33 +46,6 @@ nb::typed<nb::object, Array> matmul(nb::handle x, const QuantizedArray& q, nb::h
     options.extra = std::move(operands);
     return registry::Results{quant::matmul(rows, q, options)};
   })[0]);
-}
-
-nb::typed<nb::dict, nb::str, nb::any> load_any(nb::handle path, DeviceLike device, bool keep_dtypes) {
-  const quant::NamedWeights loaded =
-      without_gil([keep_dtypes, name = to_path(path), chosen = to_optional_device(device)] {
-        return quant::load_dict(name, chosen, {keep_dtypes});
-      });
-  nb::dict result;
-  for (const auto& [name, weights] : loaded)
-    result[nb::cast(name)] =
-        weights.index() == 0 ? wrap(std::get<0>(weights)) : nb::cast(std::get<1>(weights), nb::rv_policy::copy);
-  return result;
-}
-
-void save_any(nb::handle path, const nb::dict& arrays, const std::optional<Metadata>& metadata) {
-  quant::NamedWeights weights;
-  for (const auto [key, x] : arrays) {
-    require<ArgumentTypeError>(nb::isinstance<nb::str>(key), "the names of arrays must be strings, not {}",
-                               nb::inst_name(key).c_str());
-    const auto name = nb::cast<std::string>(key);
-    if (nb::isinstance<QuantizedArray>(x)) {
-      weights.emplace(name, nb::cast<const QuantizedArray&>(x));
-    } else {
-      weights.emplace(name, if_array(x) != nullptr ? *if_array(x) : asarray(x, {.device = "cpu", .detaches = true}));
-    }
-  }
-  without_gil([&, name = to_path(path)] { quant::save_dict(name, weights, {metadata.value_or(Metadata())}); });
 }
 
 /// A pickle holds what a file would, for an array with the empty name.
@@ -137,12 +108,6 @@ void bind_quant(nb::module_& module) {
            "activation"_a = nb::none(), "out_dtype"_a = nb::none(), nb::kw_only(), "precision"_a = "highest",
            "out"_a = nb::none(), "epilogue"_a = nb::none(), "extra"_a = nb::tuple(),
            "x @ dequantize(q).T, with the keywords of gemm. x is [..., in].");
-  module.def("save_dict", save_any, "path"_a, "arrays"_a, "metadata"_a = nb::none(),
-             "Writes named arrays, plain or quantized, as a .safetensors file, with any `metadata`, a dict of strings. "
-             "An interruption leaves the earlier file whole.");
-  module.def("load_dict", load_any, "path"_a, "device"_a = nb::none(), nb::kw_only(), "keep_dtypes"_a = false,
-             "Reads the named arrays of a .safetensors, .npz or .gguf file, or of the shards that a JSON index lists. "
-             "Quantized ones come as quant.QuantizedArray.");
 }
 
 }  // namespace warploom::python

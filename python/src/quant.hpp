@@ -4,7 +4,6 @@
 
 namespace warploom::python {
 
-/// `wl.quant`, and `wl.load_dict`, which may give its arrays.
 void bind_quant(nb::module_& module);
 
 }  // namespace warploom::python

@@ -22,7 +22,7 @@ constexpr int pickle_version = 1;
 
 /// Rows of which an Index may keep only a share. Those on the host stay there, so that only that share is uploaded.
 Array rows_of(nb::handle rows, bool sharded, OptionalDevice device, DType dtype = float32) {
-  const bool on_host = nb::hasattr(rows, "__array_interface__") && if_array(rows) == nullptr;
+  const bool on_host = is_ndarray(rows) && if_array(rows) == nullptr;
   return asarray_beside(rows, dtype == float64, sharded && on_host ? OptionalDevice("cpu") : device);
 }
 

@@ -123,7 +123,8 @@ void bind_specialization(nb::module_& module, nb::class_<Op>& op) {
       .def("plan", &Specialization::plan, "target"_a = "", Waits(),
            "The choices and launches. Each launch's source compiles alone.")
       .def("source", &Specialization::source, "target"_a = "", Waits(),
-           "Each launch's source for cuda, hip, opencl, wgsl or metal, headed by its grid, buffers and arguments.");
+           "Each launch's source for cuda, hip, vulkan, opencl, wgsl or metal, headed by its grid, buffers and "
+           "arguments.");
   op.def_prop_ro("metadata", [](const Op& self) { return without_gil([&] { return self.metadata(); }); })
       .def("source", &Op::source, "target"_a, Waits(), "The source of a typical call; see `specialize`.")
       .def(

@@ -21,9 +21,7 @@ std::vector<Array> to_arrays(const nb::tuple& objects) {
     if (!device && if_array(object) != nullptr) device = if_array(object)->device();
   }
   std::vector<Array> arrays;
-  for (const nb::handle object : objects) {
-    arrays.push_back(if_array(object) != nullptr ? *if_array(object) : asarray(object, {.device = device}));
-  }
+  for (const nb::handle object : objects) arrays.push_back(as_argument(object, {.device = device}));
   return arrays;
 }
 

@@ -1,4 +1,4 @@
-"""Warploom: GPU compute kernels, written once, for CUDA, HIP, Vulkan, OpenCL, WebGPU and the CPU."""
+"""Warploom: GPU compute kernels, written once, for CUDA, HIP, Metal, Vulkan, OpenCL, WebGPU and the CPU."""
 
 import importlib as _importlib
 import typing as _typing
