@@ -7,29 +7,11 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
-#include "runtime/context.hpp"
-#include "runtime/recording.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom {
-
-Array empty(const Shape& shape, const CreationOptions& options) {
-  element_count("empty", shape);
-  const auto allocate = [&] {
-    return runtime::empty_strided(shape, row_major_strides(shape), options.dtype.value_or(default_dtype()),
-                                  options.device ? *options.device : default_device());
-  };
-  runtime::Recording* const recording = runtime::Recording::current();
-  if (recording == nullptr) return allocate();
-  // What is put in it may have to last between replays, so it never takes the memory of a capture's temporary.
-  const runtime::PausedRecording paused;
-  Array x = allocate();
-  x.view().storage->unwritten_bytes = x.view().end;
-  recording->add_allocation(x.view().storage);
-  return x;
-}
 
 Array empty_like(const Array& x, const CreationOptions& options) {
   return empty(x.shape(), {options.dtype.value_or(x.dtype()), options.device.value_or(x.device())});

@@ -5,8 +5,6 @@
 // From a Problem to a call that can run.
 namespace warploom::api {
 
-inline constexpr std::string_view targets[] = {"cuda", "hip", "opencl", "wgsl", "metal"};
-
 /// Adds what the example has and the problem lacks. Every form then names its parameter and its dtype.
 registry::Problem completed(const registry::Op& op, registry::Problem problem);
 

@@ -30,6 +30,8 @@ namespace {
 using registry::Call;
 using Kind = registry::Parameter::Kind;
 
+constexpr std::string_view targets[] = {"cuda", "hip", "opencl", "wgsl", "metal"};
+
 struct Spec {
   std::shared_ptr<const SourceKernel::Parts> parts;
   std::size_t inputs = 0;
@@ -109,7 +111,7 @@ SourceKernel::SourceKernel(std::string name, Sources sources, const SourceKernel
   for (const auto& [target, text] : sources) {
     require(options.scalar_dtype == float32 || (target != "wgsl" && target != "metal"),
             "{}: {} source cannot take float64 numbers", name, target);
-    require(std::count(std::begin(api::targets), std::end(api::targets), target) == 1,
+    require(std::ranges::count(targets, target) == 1,
             "{}: '{}' is not a target; those are cuda, hip, opencl, wgsl and metal", name, target);
     require(text.find(name) != std::string::npos, "{0}: the {1} source has no entry point named {0}", name, target);
   }

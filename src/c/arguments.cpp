@@ -94,9 +94,4 @@ std::map<std::string, Value> keywords_of(std::string_view op, const warploom_arg
   return keywords;
 }
 
-Operand operand_of(const Value& value) {
-  if (const auto* array = std::get_if<Array>(&value)) return *array;
-  return std::get<Scalar>(value);
-}
-
 }  // namespace warploom::c

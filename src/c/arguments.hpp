@@ -19,7 +19,4 @@ const registry::Op& options_of(std::string name, std::string signature);
 std::map<std::string, registry::Value> keywords_of(std::string_view op, const warploom_argument* arguments,
                                                    std::size_t count);
 
-/// For the value of a parameter of kind `operand`.
-Operand operand_of(const registry::Value& value);
-
 }  // namespace warploom::c

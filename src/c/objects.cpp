@@ -2,6 +2,7 @@
 #include <array>
 
 #include "c/arguments.hpp"
+#include "ops/common/calls.hpp"
 #include "warploom/optim.hpp"
 #include "warploom/search.hpp"
 
@@ -69,7 +70,7 @@ warploom_status warploom_optimizer_step(warploom_optimizer* optimizer, warploom_
         options_of("step", "grad_scale: operand = None, max_grad_norm: float = None, skip_nonfinite: bool = False");
     const registry::Call call = call_of(step, options, count);
     optim::StepOptions chosen{.skip_nonfinite = call.boolean("skip_nonfinite")};
-    if (call.has("grad_scale")) chosen.grad_scale = operand_of(call.value("grad_scale"));
+    if (call.has("grad_scale")) chosen.grad_scale = ops::operand_of(call.value("grad_scale"));
     if (call.has("max_grad_norm")) chosen.max_grad_norm = call.real("max_grad_norm");
     std::vector<Array> gradients;
     for (const warploom_array* x : span_of(grads, grad_count, "the list of gradients"))

@@ -4,6 +4,7 @@
 #include "c/arguments.hpp"
 #include "c/formula.hpp"
 #include "core/text.hpp"
+#include "ops/common/calls.hpp"
 #include "warploom/fuse.hpp"
 #include "warploom/ode.hpp"
 
@@ -29,7 +30,7 @@ registry::Definition fused_op(const std::string& name, const std::string& text) 
 
   const auto run = [formula, takes_out, traces = FusedTraces(name)](const registry::Call& call) {
     std::vector<Operand> operands;
-    for (int i = 0; i < std::ssize(formula.names()); ++i) operands.push_back(operand_of(call[i]));
+    for (int i = 0; i < std::ssize(formula.names()); ++i) operands.push_back(ops::operand_of(call[i]));
     std::vector<Array> out;
     if (takes_out && call.has("out")) out.push_back(call.array("out"));
     return traces.call([&](std::span<const Expr> x) { return FusedTraces::Returned{formula.trace(x)}; }, operands, out);
@@ -75,8 +76,8 @@ ode::SolveOptions solve_options(const warploom_argument* arguments, size_t count
                             .sensitivities = call.boolean("sensitivities")};
   if (call.has("method")) options.method = call.string("method");
   if (call.has("dt")) options.dt = call.real("dt");
-  if (call.has("rtol")) options.rtol = operand_of(call.value("rtol"));
-  if (call.has("atol")) options.atol = operand_of(call.value("atol"));
+  if (call.has("rtol")) options.rtol = ops::operand_of(call.value("rtol"));
+  if (call.has("atol")) options.atol = ops::operand_of(call.value("atol"));
   if (call.has("max_step")) options.max_step = call.real("max_step");
   if (call.has("step_limit")) options.step_limit = call.integer("step_limit");
   return options;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
@@ -14,6 +13,7 @@
 #include "core/host/system.hpp"
 #include "core/log.hpp"
 #include "core/require.hpp"
+#include "core/text.hpp"
 #include "core/warning.hpp"
 
 namespace warploom {
@@ -112,9 +112,8 @@ int thread_count() {
   static const int count = [] {
     const std::string text = environment("WARPLOOM_THREADS");
     if (text.empty()) return host::usable_cores();
-    int threads = 0;
-    const char* end = text.data() + text.size();
-    if (std::from_chars(text.data(), end, threads).ptr == end && threads >= 1 && threads <= max_threads) return threads;
+    const int threads = parse_number<int>(text).value_or(0);
+    if (threads >= 1 && threads <= max_threads) return threads;
     warn(fmt::format("ignoring WARPLOOM_THREADS={}: it must be a whole number from 1 to {}", text, max_threads));
     return host::usable_cores();
   }();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/integers.hpp"
+
 namespace warploom::ir {
 namespace {
 
@@ -22,44 +24,10 @@ double cost(const Kernel& kernel, const Instruction& instruction) {
 
 /// The instructions that indices are made of, exactly or nearly; others give their first operand.
 std::int64_t evaluate(Op op, std::int64_t a, std::int64_t b, std::int64_t c) {
-  const auto x = static_cast<std::uint64_t>(a);
-  const auto y = static_cast<std::uint64_t>(b);
-  switch (op) {
-    case Op::add:
-      return static_cast<std::int64_t>(x + y);
-    case Op::subtract:
-      return static_cast<std::int64_t>(x - y);
-    case Op::multiply:
-      return static_cast<std::int64_t>(x * y);
-    case Op::multiply_high:
-      return static_cast<std::int64_t>(x * y >> 32);
-    case Op::divide:
-      return b > 0 ? a / b : 0;
-    case Op::modulo:
-      return b > 0 ? a % b : 0;
-    case Op::min:
-      return std::min(a, b);
-    case Op::max:
-      return std::max(a, b);
-    case Op::bit_and:
-      return a & b;
-    case Op::bit_or:
-      return a | b;
-    case Op::shift_left:
-      return a << (b & 63);
-    case Op::shift_right:
-      return a >> (b & 63);
-    case Op::equal:
-    case Op::not_equal:
-      return (a == b) == (op == Op::equal) ? 1 : 0;
-    case Op::less:
-    case Op::less_equal:
-      return a < b || (a == b && op == Op::less_equal) ? 1 : 0;
-    case Op::select:
-      return a != 0 ? b : c;
-    default:
-      return a;
-  }
+  if (op == Op::select) return a != 0 ? b : c;
+  if (op == Op::multiply_high) return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) * b >> 32);
+  if (const std::optional<bool> holds = compared(op, a, b)) return *holds ? 1 : 0;
+  return integer_result(op, a, b).value_or(op == Op::divide || op == Op::modulo ? 0 : a);
 }
 
 }  // namespace

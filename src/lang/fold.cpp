@@ -4,58 +4,17 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/integers.hpp"
+
 namespace warploom::lang {
 namespace {
 
 using ir::Op;
 using Kind = Scalar::Kind;
 
-template <class T>
-std::optional<Scalar> fold_comparison(Op op, T a, T b) {
-  switch (op) {
-    case Op::equal:
-      return a == b;
-    case Op::not_equal:
-      return a != b;
-    case Op::less:
-      return a < b;
-    case Op::less_equal:
-      return a <= b;
-    default:
-      return std::nullopt;
-  }
-}
-
 std::optional<Scalar> fold_integers(Op op, std::int64_t a, std::int64_t b) {
-  const auto wrapping = static_cast<std::uint64_t>(a);
-  switch (op) {
-    case Op::add:
-      return static_cast<std::int64_t>(wrapping + b);
-    case Op::subtract:
-      return static_cast<std::int64_t>(wrapping - b);
-    case Op::multiply:
-      return static_cast<std::int64_t>(wrapping * b);
-    case Op::divide:
-      return b > 0 ? std::optional<Scalar>(a / b) : std::nullopt;
-    case Op::modulo:
-      return b > 0 ? std::optional<Scalar>(a % b) : std::nullopt;
-    case Op::min:
-      return std::min(a, b);
-    case Op::max:
-      return std::max(a, b);
-    case Op::bit_and:
-      return a & b;
-    case Op::bit_or:
-      return a | b;
-    case Op::bit_xor:
-      return a ^ b;
-    case Op::shift_left:
-      return static_cast<std::int64_t>(wrapping << (b & 63));
-    case Op::shift_right:
-      return a >> (b & 63);
-    default:
-      return fold_comparison(op, a, b);
-  }
+  if (const std::optional<std::int64_t> result = ir::integer_result(op, a, b)) return *result;
+  return ir::compared(op, a, b);
 }
 
 // Rounding these through double gives what float32 arithmetic gives, since double has over twice its digits.
@@ -70,7 +29,7 @@ std::optional<Scalar> fold_reals(Op op, double a, double b) {
     case Op::divide:
       return a / b;
     default:
-      return fold_comparison(op, a, b);
+      return ir::compared(op, a, b);
   }
 }
 

@@ -43,19 +43,25 @@ std::intptr_t base_address(const View& view) {
                                                     : 0;
 }
 
-}  // namespace
-
-Array empty_strided(const Shape& shape, const Strides& strides, DType dtype, Device device) {
-  std::shared_ptr<View> view = make_view(device.context(), dtype, shape, strides, 0);
-  if (Recording* recording = Recording::current()) {
-    view->storage = recording->allocate(device.context(), view->end);
+/// In a capture, a temporary may take the memory of an earlier one.
+Array allocate(const Shape& shape, const Strides& strides, DType dtype, Device device, bool is_temporary) {
+  Context& context = device.context();
+  std::shared_ptr<View> view = make_view(context, dtype, shape, strides, 0);
+  Recording* const recording = Recording::current();
+  view->storage = recording != nullptr && is_temporary ? recording->allocate(context, view->end)
+                                                       : std::make_shared<Storage>(context, view->end);
+  if (recording != nullptr) {
     view->storage->unwritten_bytes = view->end;
     // This also keeps it: handed out again, the memory could be given values that a replay would overwrite.
     recording->add_allocation(view->storage);
-  } else {
-    view->storage = std::make_shared<Storage>(device.context(), view->end);
   }
   return Array(std::move(view));
+}
+
+}  // namespace
+
+Array empty_strided(const Shape& shape, const Strides& strides, DType dtype, Device device) {
+  return allocate(shape, strides, dtype, device, true);
 }
 
 Array as_strided(const Array& x, const Shape& shape, const Strides& strides, std::int64_t offset) {
@@ -188,6 +194,13 @@ bool Array::is_contiguous() const {
 void* Array::data_ptr() const {
   require<Unsupported>(device().info().capabilities.pointers, "data_ptr: arrays on {} have no address", device());
   return static_cast<std::byte*>(view().storage->allocation().handle) + view().offset;
+}
+
+Array empty(const Shape& shape, const CreationOptions& options) {
+  element_count("empty", shape);
+  // What is put in it may have to last between replays.
+  return runtime::allocate(shape, row_major_strides(shape), options.dtype.value_or(default_dtype()),
+                           options.device ? *options.device : default_device(), false);
 }
 
 Array from_pointer(void* pointer, const Shape& shape, DType dtype, Device device, BorrowOptions options) {

@@ -1,5 +1,6 @@
 // Gives registers their places and jumps their distances.
 #include "backends/cpu/program.hpp"
+#include "core/shape.hpp"
 
 #include <algorithm>
 
@@ -13,8 +14,6 @@ using Role = Node::Role;
 constexpr std::size_t cache_line = 64;
 /// For judging whether a launch is worth waking other threads.
 constexpr double assumed_iterations = 16;
-
-std::size_t round_up(std::size_t value, std::size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
 void place_memories(Program& program) {
   const Interface& interface = program.interface;

@@ -8,6 +8,7 @@
 #include "core/shape.hpp"
 #include "ops/attention/problem.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/shapes.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
@@ -57,12 +58,8 @@ Array checked_lengths(std::string_view op, const Array& given, std::int64_t batc
 Array checked_mask(std::string_view op, const Array& mask, const Shape& scores) {
   require(mask.dtype() == bool_ || is_floating(mask.dtype()), "{}: mask must be bool, or real to be added; got {}", op,
           mask.dtype());
-  bool broadcasts = mask.ndim() <= 4;
-  for (int axis = -1; broadcasts && axis >= -mask.ndim(); --axis) {
-    broadcasts = mask.shape(axis) == 1 || mask.shape(axis) == scores[4 + axis];
-  }
-  require(broadcasts, "{}: mask is {}, which does not broadcast to [batch, heads, queries, keys] = {}", op,
-          mask.shape(), scores);
+  require(ops::broadcasts_to(mask.shape(), scores),
+          "{}: mask is {}, which does not broadcast to [batch, heads, queries, keys] = {}", op, mask.shape(), scores);
   return broadcast_to(mask, scores);
 }
 
@@ -112,8 +109,6 @@ Array empty_in_order_of(const Array& x, std::int64_t size) {
   return runtime::empty_strided(shape, strides, x.dtype(), x.device());
 }
 
-Shape query_shape(const Array& q) { return {q.shape(0), q.shape(1), q.shape(2)}; }
-
 void solve(const Problem& problem) {
   static constexpr runtime::Variant<Problem> variants[] = {
       {"flash", flash_accepts, run_flash},
@@ -126,7 +121,7 @@ AttentionResult forward(const Array& q, const Array& k, const Array& v, const At
                         bool with_lse) {
   Problem problem = checked("attention", q, k, v, options);
   problem.out = empty_in_order_of(q, v.shape(3));
-  if (with_lse) problem.lse = empty(query_shape(q), {compute_dtype(q.dtype()), q.device()});
+  if (with_lse) problem.lse = empty(ops::batch_shape(q, 1), {compute_dtype(q.dtype()), q.device()});
   if (q.size() > 0 && k.size() > 0) {
     solve(problem);
   } else {
@@ -160,8 +155,8 @@ AttentionGradients attention_backward(const Array& grad, const Array& q, const A
   Problem problem = checked(op, q, k, v, options);
   ops::common_device(op, {q, grad, out, lse});
   const Shape shape{q.shape(0), q.shape(1), q.shape(2), v.shape(3)};
-  require(grad.shape() == shape && out.shape() == shape && lse.shape() == query_shape(q),
-          "{}: grad and out must be {}, and lse {}; got {}, {} and {}", op, shape, query_shape(q), grad.shape(),
+  require(grad.shape() == shape && out.shape() == shape && lse.shape() == ops::batch_shape(q, 1),
+          "{}: grad and out must be {}, and lse {}; got {}, {} and {}", op, shape, ops::batch_shape(q, 1), grad.shape(),
           out.shape(), lse.shape());
   require(grad.dtype() == q.dtype() && out.dtype() == q.dtype() && is_floating(lse.dtype()),
           "{}: grad and out must be {}, as q is, and lse real; got {}, {} and {}", op, q.dtype(), grad.dtype(),

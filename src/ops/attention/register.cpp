@@ -1,3 +1,4 @@
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/attention.hpp"
 
@@ -8,10 +9,11 @@ using registry::Call;
 using registry::Results;
 
 AttentionOptions options_of(const Call& call) {
-  AttentionOptions options{
-      .causal = call.boolean("causal"), .mask = call.array("mask"), .lengths = call.array("lengths")};
+  AttentionOptions options{.causal = call.boolean("causal"),
+                           .mask = call.array("mask"),
+                           .window = optional_integer(call, "window"),
+                           .lengths = call.array("lengths")};
   if (call.has("scale")) options.scale = call.real("scale");
-  if (call.has("window")) options.window = call.integer("window");
   return options;
 }
 

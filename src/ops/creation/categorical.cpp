@@ -6,6 +6,7 @@
 
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/shapes.hpp"
 #include "ops/rows/rows.hpp"
 #include "runtime/op_entry.hpp"
 #include "warploom/creation.hpp"
@@ -106,7 +107,7 @@ Array categorical(const Array& logits, const CategoricalOptions& options) {
   const Array counts = arange(std::max(rows, classes), {int32, logits.device()});
   const Array drawn = (*draw)(flat, least_kept(flat, options), options.temperature,
                               expand_dims(counts.slice(0, 0, rows), 1), counts.slice(0, 0, classes), seed);
-  return reshape(drawn, Shape(std::span(logits.shape().begin(), logits.ndim() - 1)));
+  return reshape(drawn, ops::batch_shape(logits, 1));
 }
 
 }  // namespace warploom::random

@@ -1,3 +1,4 @@
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/creation.hpp"
 #include "warploom/random.hpp"
@@ -9,10 +10,6 @@ using registry::Call;
 using registry::Results;
 
 CreationOptions creation_options(const Call& call) { return {call.dtype("dtype"), call.device("device")}; }
-
-std::optional<std::int64_t> optional_integer(const Call& call, std::string_view name) {
-  return call.has(name) ? std::optional(call.integer(name)) : std::nullopt;
-}
 
 const char* const placement = "dtype: dtype = None, device: device = None";
 
@@ -128,9 +125,7 @@ void register_random(runtime::OpTable& table) {
            [](const Call& call) {
              random::CategoricalOptions options{call.real("temperature"), optional_integer(call, "top_k")};
              if (call.has("top_p")) options.top_p = call.real("top_p");
-             if (call.has("seed"))
-               options.seed = std::holds_alternative<Array>(call.value("seed")) ? Operand(call.array("seed"))
-                                                                                : call.number("seed");
+             options.seed = optional_operand(call, "seed");
              return Results{random::categorical(call.array("logits"), options)};
            },
        // Without its sign, the seed would be read as a shape.

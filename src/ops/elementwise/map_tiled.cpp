@@ -1,8 +1,8 @@
 // The elementwise kernel for transpositions. A workgroup reads a tile of each transposed input along that
 // input's rows into shared memory, and then walks the tile along the output's rows.
 #include <algorithm>
-#include <bit>
 
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/elementwise/map_plan.hpp"
 #include "runtime/choice.hpp"
@@ -177,9 +177,7 @@ int shared_bytes(const MapProblem& problem, int axis, int rows, int columns) {
 
 /// The rows and columns of a tile with a square's area, as narrow as the array is.
 std::pair<int, int> tile_shape(const MapProblem& problem, int axis, int side) {
-  const auto fitted = [&](std::int64_t length) {
-    return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<std::int64_t>(length, 4, side))));
-  };
+  const auto fitted = [&](std::int64_t length) { return std::max(power_of_two_up_to(length, side), 4); };
   const Shape& shape = problem.layout.shape;
   const int narrow = fitted(std::min(shape[axis], shape.back()));
   const int wide = side * side / narrow;
@@ -213,7 +211,7 @@ void choose_tile(TiledSpec& spec, const MapProblem& problem, int axis) {
   const int threads =
       runtime::choose("transpose.threads", device.vector_bytes == 0 ? 1024 : 256, {128, 256, 512, 1024});
   // The threads must divide the tile.
-  const auto most = static_cast<int>(std::bit_floor(static_cast<unsigned>(device.max_workgroup_size)));
+  const int most = power_of_two_below(device.max_workgroup_size);
   // A few small runs each would leave too few bytes in flight.
   spec.threads = std::min({threads, most, side * side / (device.is_gpu ? std::max(8, 2 * spec.width) : spec.width)});
 }

@@ -1,4 +1,5 @@
 #include "core/require.hpp"
+#include "ops/common/calls.hpp"
 #include "ops/elementwise/table.hpp"
 #include "ops/families.hpp"
 #include "warploom/copy.hpp"
@@ -9,11 +10,6 @@ namespace {
 
 using registry::Call;
 using registry::Results;
-
-Operand operand(const registry::Value& value) {
-  if (const auto* array = std::get_if<Array>(&value)) return *array;
-  return std::get<Scalar>(value);
-}
 
 registry::Definition definition_of(const ElementwiseRow& row) {
   const int count = static_cast<int>(row.operands.size());
@@ -37,7 +33,7 @@ registry::Definition definition_of(const ElementwiseRow& row) {
       if (i >= required && call[i].index() == 0) {
         left_out |= 1U << (i - required);
       } else {
-        operands.push_back(operand(call[i]));
+        operands.push_back(operand_of(call[i]));
       }
     }
     const std::string_view mode = has_mode ? std::get<std::string>(call[count]) : std::string_view();
@@ -51,11 +47,12 @@ registry::Definition definition_of(const ElementwiseRow& row) {
 
 void register_elementwise(runtime::OpTable& table) {
   for (const ElementwiseRow& row : elementwise_rows()) table.add(definition_of(row));
-  table.add({.name = "axpy",
-             .signature = "a: operand, x: array, y: array",
-             .summary = "y += a * x, in place; returns y.",
-             .run = [](const Call& call) { return Results{axpy(operand(call[0]), call.array("x"), call.array("y"))}; },
-             .example = "a=2.0 x=1048576 y=1048576"});
+  table.add(
+      {.name = "axpy",
+       .signature = "a: operand, x: array, y: array",
+       .summary = "y += a * x, in place; returns y.",
+       .run = [](const Call& call) { return Results{axpy(operand_of(call[0]), call.array("x"), call.array("y"))}; },
+       .example = "a=2.0 x=1048576 y=1048576"});
   table.add({.name = "copy",
              .signature = "x: array, *, out: array = None",
              .summary = "A row-major copy; with out, x broadcast and cast into it.",

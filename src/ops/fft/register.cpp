@@ -1,3 +1,4 @@
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/fft.hpp"
 
@@ -8,10 +9,6 @@ using namespace warploom::fft;
 using registry::Call;
 using registry::Results;
 
-std::optional<Dims> optional_dims(const Call& call, std::string_view name) {
-  return call.has(name) ? std::optional(call.dims(name)) : std::nullopt;
-}
-
 std::string norm_of(const Call& call) { return call.has("norm") ? call.string("norm") : "backward"; }
 
 void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Array&, const Options&),
@@ -21,8 +18,8 @@ void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Arr
        .signature = R"(x: array, n: int = None, axis: int = -1, norm: str | None = "backward", *, out: array = None)",
        .summary = summary,
        .run = [op](const Call& call) -> Results {
-         const auto n = call.has("n") ? std::optional(call.integer("n")) : std::nullopt;
-         return {op(call.array("x"), {n, call.small_integer("axis"), norm_of(call), call.array("out")})};
+         return {op(call.array("x"),
+                    {optional_integer(call, "n"), call.small_integer("axis"), norm_of(call), call.array("out")})};
        },
        .example = example});
 }
@@ -72,10 +69,6 @@ void add(runtime::OpTable& table, const std::string& name,
                           {call.string("mode"), call.small_integer("axis"), call.array("out")})};
              },
              .example = "x=16x4096 h=101"});
-}
-
-std::optional<std::int64_t> optional_integer(const Call& call, std::string_view name) {
-  return call.has(name) ? std::optional(call.integer(name)) : std::nullopt;
 }
 
 void add(runtime::OpTable& table, const std::string& name, Array (*op)(const Array&, const CosineOptions&),

@@ -24,8 +24,6 @@ void require_square(std::string_view op, const Array& x) {
   require(x.shape(-2) == x.shape(-1), "{}: the matrices must be square; got the shape {}", op, x.shape());
 }
 
-Shape batch_shape(const Array& x) { return Shape(std::span(x.shape().begin(), x.ndim() - 2)); }
-
 Array as_batch(std::string_view op, const Array& x) {
   require_matrices(op, x);
   const Shape shape{element_count(op, batch_shape(x)), x.shape(-2), x.shape(-1)};

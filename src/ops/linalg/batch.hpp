@@ -2,18 +2,19 @@
 
 #include <string_view>
 
+#include "ops/common/shapes.hpp"
 #include "warploom/array.hpp"
 
 // From the arrays that users give to the batches of matrices.hpp, and back.
 namespace warploom::ops::matrices {
+
+using ops::batch_shape;
 
 /// The dtype in which matrices of this one are factorised.
 DType working_dtype(std::string_view op, Device device, DType dtype);
 void require_matrices(std::string_view op, const Array& x);
 void require_square(std::string_view op, const Array& x);
 
-/// All axes but the last two.
-Shape batch_shape(const Array& x);
 /// x as [batch, rows, columns] in its working dtype.
 Array as_batch(std::string_view op, const Array& x);
 /// Gives a result, whose first axis is the batch, that batch's own axes.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "blocks/math/floats.hpp"
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/linalg/factor.hpp"
@@ -287,10 +288,10 @@ void system_kernel(const SystemSpec& system) {
 
 /// For a panel, of which this many rows take part.
 PanelSpec plan_panel(Method method, const Array& x, std::int64_t rows, ArrayList results) {
-  const int width = next_power_of_two(x.shape(2));
+  const int width = power_of_two_up_to(x.shape(2));
   const int most_threads = std::min(method >= Method::pivoted_lu ? 512 : 128, x.device().info().max_workgroup_size);
   const int most = largest_fitting(x, most_threads, [&](int count) { return count * (width + 1); });
-  const int height = std::min(next_power_of_two(rows), runtime::choose("linalg.panel_rows", most, {64, most}));
+  const int height = std::min(power_of_two_up_to(rows), runtime::choose("linalg.panel_rows", most, {64, most}));
   return {method, x.dtype(), promote_types(index_dtype({x}), index_dtype(results)), width, std::max(height, width)};
 }
 

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/linalg/factor.hpp"
@@ -243,7 +244,7 @@ State solve_small(const Array& x, Sides sides) {
   Arguments more;
   Matrices::append(more, state.matrix);
   more.emplace_back(runtime::fault_flag(x.device(), no_convergence));
-  launch(spec_for(x, sides, std::max(next_power_of_two(x.shape(1)), 2)), x, state.rotation, more);
+  launch(spec_for(x, sides, std::max(power_of_two_up_to(x.shape(1)), 2)), x, state.rotation, more);
   return state;
 }
 

@@ -1,7 +1,6 @@
 #include "ops/linalg/matrices.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
 #include "blocks/math/floats.hpp"
@@ -79,10 +78,6 @@ int panel_width(const Array& x) {
   // A panel's tile must have twice as many rows, and a thread keeps one of them in registers.
   const int widest = largest_fitting(x, itemsize(x.dtype()) > 8 ? 16 : 32, [](int width) { return 128 * width; });
   return runtime::choose("linalg.panel_width", widest, {4, std::min(widest, 16), widest});
-}
-
-int next_power_of_two(std::int64_t n) {
-  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min<std::int64_t>(n, 1 << 30))));
 }
 
 double epsilon_of(DType dtype) {

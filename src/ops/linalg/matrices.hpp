@@ -53,7 +53,6 @@ std::int64_t workgroups_for(std::int64_t shares, int team_size);
 int largest_fitting(const Array& x, int most, const std::function<int(int)>& elements);
 /// The columns of the panels in which x is factorised.
 int panel_width(const Array& x);
-int next_power_of_two(std::int64_t n);
 double epsilon_of(DType dtype);
 double smallest_normal_of(DType dtype);
 

@@ -3,6 +3,7 @@
 // can apply (Ballard et al., "Reconstructing Householder vectors from tall-skinny QR").
 #include <algorithm>
 
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/linalg/factor.hpp"
@@ -122,12 +123,12 @@ void tile_kernel(const TileSpec& spec) {
 /// The reduced factors of a panel with no fewer rows than columns.
 QrFactors factor_panel(const Array& x) {
   const std::int64_t batch = x.shape(0), height = x.shape(1), columns = x.shape(2);
-  const int width = next_power_of_two(columns), most_items = itemsize(x.dtype()) == 4 ? 32 : 16;
+  const int width = power_of_two_up_to(columns), most_items = itemsize(x.dtype()) == 4 ? 32 : 16;
   const int most_rows = largest_fitting(x, 256 / width * most_items, [&](int rows) {
     // The tails of all teams, and what a team's sums need where there are no subgroups.
     return std::max(width * rows, 64 * most_items) + 2 * width * rows / most_items;
   });
-  const int rows = std::min(next_power_of_two(height),
+  const int rows = std::min(power_of_two_up_to(height),
                             runtime::choose("linalg.tile_rows", most_rows, {std::min(64, most_rows), most_rows}));
   const int items = std::min(rows, most_items);
   const std::int64_t parts = ceil_div(height, rows);

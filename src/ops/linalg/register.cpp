@@ -1,3 +1,4 @@
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/linalg.hpp"
 
@@ -8,12 +9,6 @@ using namespace linalg;
 using registry::Bound;
 using registry::Call;
 using registry::Results;
-
-std::optional<Operand> optional_operand(const Call& call, std::string_view name) {
-  if (!call.has(name)) return {};
-  const auto* array = std::get_if<Array>(&call.value(name));
-  return array != nullptr ? Operand(*array) : Operand(call.number(name));
-}
 
 Results run_matrix_norm(const Call& call) {
   MatrixNormOptions options{call.boolean("keepdims")};
@@ -94,9 +89,8 @@ void register_linalg(runtime::OpTable& table) {
       "The matrix norm of order fro, nuc, or 1, 2 or inf with either sign.", run_matrix_norm);
   add("vector_norm", "x: array, *, axis: ints = None, keepdims: bool = False, ord: float = 2, out: array = None",
       "The vector norm of any order, along the given axes or all.", [](const Call& call) {
-        const ReducedAxes axes = call.has("axis") ? ReducedAxes(call.dims("axis")) : ReducedAxes();
-        return Results{
-            vector_norm(call.array("x"), {axes, call.boolean("keepdims"), call.real("ord"), call.array("out")})};
+        return Results{vector_norm(
+            call.array("x"), {reduced_axes(call), call.boolean("keepdims"), call.real("ord"), call.array("out")})};
       });
   add("diagonal", "x: array, *, offset: int = 0", "A view of a diagonal; a positive offset is above the main one.",
       [](const Call& call) { return Results{diagonal(call.array("x"), {call.integer("offset")})}; });

@@ -1,6 +1,7 @@
 // Triangular systems, halved recursively down to a block that one team solves.
 #include <algorithm>
 
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/linalg/factor.hpp"
@@ -60,8 +61,8 @@ void block_kernel(const BlockSpec& spec) {
 
 void solve_block(const Array& a, Triangle triangle, const Array& b, const Array& x) {
   const std::int64_t n = a.shape(1), columns = b.shape(2);
-  const int size = next_power_of_two(n), items = columns == 1 ? 1 : 4;
-  const int lanes = std::min({next_power_of_two(ceil_div(columns, items)), 256 / size, size});
+  const int size = power_of_two_up_to(n), items = columns == 1 ? 1 : 4;
+  const int lanes = std::min({power_of_two_up_to(ceil_div(columns, items)), 256 / size, size});
   const std::int64_t parts = ceil_div(columns, std::int64_t{lanes} * items);
   Arguments arguments{b.shape(0), parts, n, columns};
   // Read backwards, an upper triangle is a lower one.

@@ -5,6 +5,7 @@
 #include "ops/common/arrays.hpp"
 #include "ops/common/binding.hpp"
 #include "ops/common/layout.hpp"
+#include "ops/common/shapes.hpp"
 #include "runtime/access.hpp"
 #include "runtime/op_entry.hpp"
 #include "runtime/view.hpp"
@@ -208,24 +209,6 @@ void launch(Move move) {
   }
 }
 
-void check_indices(std::string_view op, const Array& x, int axis, const Array& indices) {
-  ops::common_device(op, {x, indices});
-  require(is_integer(indices.dtype()), "{}: the indices must be integers, not {}", op, indices.dtype());
-  require(x.shape(axis) > 0 || indices.size() == 0, "{}: x is {}, and no index fits an empty axis", op, x.shape());
-}
-
-/// x's shape, with that of the indices in place of `axis`.
-Shape indexed_shape(std::string_view op, const Array& x, int axis, const Array& indices) {
-  check_indices(op, x, axis, indices);
-  require(x.ndim() - 1 + indices.ndim() <= max_ndim,
-          "{}: x is {} and the indices are {}; the result may have only {} axes", op, x.shape(), indices.shape(),
-          max_ndim);
-  Shape shape = x.shape();
-  shape.erase(axis);
-  for (int i = 0; i < indices.ndim(); ++i) shape.insert(axis + i, indices.shape(i));
-  return shape;
-}
-
 /// A borrowed complex array may be aligned only as its parts are.
 Array aligned(const Array& x) { return runtime::alignment(x) < itemsize(x.dtype()) ? copy(x) : x; }
 
@@ -244,7 +227,7 @@ Array take(const Array& x, const Array& indices, const TakeOptions& options) {
   if (entry) return entry.result();
   const int axis = options.axis ? normalize_axis("take", *options.axis, x.ndim()) : 0;
   const Array source = aligned(options.axis ? x : reshape(x, {x.size()}));
-  const Shape shape = indexed_shape("take", source, axis, indices);
+  const Shape shape = ops::indexed_shape("take", source, axis, indices);
   const ops::Output result("take", options.out, shape, x.dtype(), x.device(), {source, indices},
                            ops::Output::Layout::row_major);
   if (result.array().size() > 0) {
@@ -258,7 +241,7 @@ Array take_along_axis(const Array& x, const Array& indices, const TakeAlongAxisO
   const runtime::OpEntry entry(op, x, indices, options.axis, options.out);
   if (entry) return entry.result();
   const int axis = normalize_axis(op, options.axis, x.ndim());
-  check_indices(op, x, axis, indices);
+  ops::check_indices(op, x, axis, indices);
   require(indices.ndim() == x.ndim(), "{}: x is {} and the indices are {}; they must have as many axes", op, x.shape(),
           indices.shape());
   Shape others = x.shape();
@@ -282,7 +265,7 @@ Array put(const Array& x, const Array& indices, const Operand& values, const Put
   runtime::note_read(x);  // most of it is kept
   const int axis = options.axis ? normalize_axis("put", *options.axis, x.ndim()) : 0;
   const Array target = aligned(options.axis ? x : reshape(x, {x.size()}));
-  const Shape shape = indexed_shape("put", target, axis, indices);
+  const Shape shape = ops::indexed_shape("put", target, axis, indices);
   require(indices.size() < 1 << 30, "put: there may be under 2^30 indices, not {}", indices.size());
 
   const Array dense = empty(shape, {x.dtype(), x.device()});

@@ -1,5 +1,6 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/manipulation.hpp"
 #include "warploom/rearrange.hpp"
@@ -10,10 +11,6 @@ namespace {
 
 using registry::Call;
 using registry::Results;
-
-std::optional<int> optional_axis(const Call& call) {
-  return call.has("axis") ? std::optional(call.small_integer("axis")) : std::nullopt;
-}
 
 Array sliding_windows(const Array& x, const Call& call) {
   constexpr std::string_view op = "sliding_window_view";
@@ -67,15 +64,14 @@ void register_rearrangements(runtime::OpTable& table) {
   table.add({"roll", "x: array, shift: ints, axis: ints = None, *, out: array = None",
              "Moves elements along the axes, or the flattened array, and around its end.",
              [](const Call& call) {
-               const auto axes = call.has("axis") ? std::optional(call.dims("axis")) : std::nullopt;
-               return Results{roll(call.array("x"), call.dims("shift"), {axes, call.array("out")})};
+               return Results{
+                   roll(call.array("x"), call.dims("shift"), {optional_dims(call, "axis"), call.array("out")})};
              },
              "x=1024x1024 shift=3"});
   table.add({"repeat", "x: array, repeats: operand, axis: int = None",
              "Each element several times in a row. With an array of counts, it waits for the device.",
              [](const Call& call) {
-               const auto* array = std::get_if<Array>(&call.value("repeats"));
-               const Operand repeats = array != nullptr ? Operand(*array) : Operand(call.number("repeats"));
+               const Operand repeats = operand_of(call.value("repeats"));
                return Results{repeat(call.array("x"), repeats, {optional_axis(call)})};
              },
              "x=1024x256 repeats=+3"});
@@ -151,8 +147,7 @@ void register_manipulation(runtime::OpTable& table) {
        .summary = "Writes values, in place, to the elements that take would read. Of equal indices the last wins.",
        .run =
            [](const Call& call) {
-             const auto* array = std::get_if<Array>(&call.value("values"));
-             const Operand values = array != nullptr ? Operand(*array) : Operand(call.number("values"));
+             const Operand values = operand_of(call.value("values"));
              return Results{put(call.array("x"), call.array("indices"), values, {optional_axis(call)})};
            },
        .example = "x=4096x256 indices=1024:int64 values=1024x256 axis=0"});

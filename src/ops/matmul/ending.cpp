@@ -6,6 +6,7 @@
 
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/shapes.hpp"
 #include "ops/elementwise/map.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
@@ -44,10 +45,8 @@ TracedFinish trace_ending(std::string_view op, const Ending& ending, DType sum_d
     }
     const Array& array = x.array();
     common_device(op, {result, array});
-    bool fits = array.ndim() <= result.ndim();
-    for (int axis = -array.ndim(); fits && axis < 0; ++axis)
-      fits = array.shape(axis) == 1 || array.shape(axis) == result.shape(axis);
-    require(fits, "{}: extra has an array of {}, which does not broadcast to the result's {}", op, array.shape(),
+    require(broadcasts_to(array.shape(), result.shape()),
+            "{}: extra has an array of {}, which does not broadcast to the result's {}", op, array.shape(),
             result.shape());
     const bool is_overwritten = out.defined() && runtime::may_overlap(array, out);
     finish.arrays.push_back(broadcast_to(is_overwritten ? copy(array) : array, result.shape()));

@@ -3,6 +3,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/shapes.hpp"
 #include "ops/matmul/ending.hpp"
 #include "ops/matmul/product.hpp"
 #include "runtime/op_entry.hpp"
@@ -25,30 +26,20 @@ struct Operands {
   std::function<void(const ops::products::Product&)> multiply{};
 };
 
-Shape leading_axes(const Array& x) { return Shape(std::span(x.shape().begin(), x.ndim() - 2)); }
-
 Shape with_axes(Shape shape, std::int64_t rows, std::int64_t columns) {
   shape.push_back(rows);
   shape.push_back(columns);
   return shape;
 }
 
-Array broadcast(std::string_view op, const Array& x, const Shape& shape) {
-  if (x.shape() == shape) return x;
-  return runtime::as_strided(x, shape, broadcast_strides(op, x.shape(), x.strides(), shape));
-}
-
 Array as_addend(std::string_view op, const char* name, const Array& x, const Shape& shape, DType dtype) {
   if (!x.defined()) return x;
-  bool fits = x.ndim() <= shape.size();
-  for (int back = 1; fits && back <= x.ndim(); ++back) {
-    fits = x.shape(-back) == 1 || x.shape(-back) == shape[shape.size() - back];
-  }
-  require(fits, "{}: {} is {}, which does not broadcast to the result's {}", op, name, x.shape(), shape);
+  require(ops::broadcasts_to(x.shape(), shape), "{}: {} is {}, which does not broadcast to the result's {}", op, name,
+          x.shape(), shape);
   require(is_complex(dtype) || !is_complex(x.dtype()), "{}: {} is {}, but the product is {}", op, name, x.dtype(),
           dtype);
   ops::require_arithmetic(op, x.device(), x.dtype());
-  return broadcast(op, x, shape);
+  return ops::broadcast(op, x, shape);
 }
 
 DType product_dtype(std::string_view op, const Operands& operands) {
@@ -68,7 +59,7 @@ Array run(std::string_view op, const Operands& operands, const GemmOptions& opti
   const DType dtype = product_dtype(op, operands);
   const DType out_dtype = options.out_dtype.value_or(natural_dtype(dtype));
   ops::require_arithmetic(op, device, out_dtype);
-  const Shape batch = broadcast_shapes(op, leading_axes(a), leading_axes(b));
+  const Shape batch = broadcast_shapes(op, ops::batch_shape(a), ops::batch_shape(b));
   Shape shape = batch;
   if (!drops_rows) shape.push_back(a.shape(-2));
   if (!drops_columns) shape.push_back(b.shape(-2));
@@ -86,7 +77,9 @@ Array run(std::string_view op, const Operands& operands, const GemmOptions& opti
     if (x.defined() && rows) x = expand_dims(x, -2);
     return x;
   };
-  const auto as_operand = [&](const Array& x) { return broadcast(op, x, with_axes(batch, x.shape(-2), x.shape(-1))); };
+  const auto as_operand = [&](const Array& x) {
+    return ops::broadcast(op, x, with_axes(batch, x.shape(-2), x.shape(-1)));
+  };
   const ops::products::Product product{
       as_operand(a),
       as_operand(b),

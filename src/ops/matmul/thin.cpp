@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 
 #include "blocks/sm90/instructions.hpp"
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/matmul/product.hpp"
 #include "runtime/choice.hpp"
@@ -113,11 +113,6 @@ void thin_kernel(const ThinSpec& spec) {
   when((position < grid.tile_count()) & (team.member() == 0), [&] { out.store(destination, epilogue(tile, total)); });
 }
 
-int power_of_two_below(std::int64_t x) {
-  return static_cast<int>(std::bit_floor<std::uint64_t>(std::max<std::int64_t>(x, 1)));
-}
-int power_of_two_above(std::int64_t x) { return static_cast<int>(std::bit_ceil<std::uint64_t>(x)); }
-
 /// Whether the axis on which teams lie side by side, the rows or else the batch, is nearer in memory than k.
 bool teams_lie_closer(const Array& a) {
   const int across = a.shape(2) > 1 ? 2 : 1;
@@ -129,7 +124,7 @@ ThinSpec plan_blocks(const Product& product, const DeviceInfo& device) {
   ThinSpec spec{.a = MatrixSpec::of(product.a, vector),
                 .interleaved = teams_lie_closer(product.a),
                 .conjugate_a = product.conjugate_a && is_complex(product.dtype())};
-  const int columns = power_of_two_above(std::min<std::int64_t>(product.n(), widest_block));
+  const int columns = power_of_two_up_to(product.n(), widest_block);
   // Without subgroups, each sum takes shared memory in every thread.
   const int sum_bytes = itemsize(product.sum_dtype());
   const int room = std::min(128, device.subgroup_width > 0 ? 128 : device.max_shared_bytes / threads) / sum_bytes;
@@ -160,8 +155,8 @@ void launch_thin(const Product& product) {
   const std::int64_t reads = ceil_div(product.k(), spec.block.depth);
 
   // Teams come in few sizes, to bound the number of kernels.
-  int team = std::min(power_of_two_below(reads / 4), threads);
-  if (spec.interleaved) team = std::min(team, threads / power_of_two_above(std::min<std::int64_t>(blocks, 16)));
+  int team = power_of_two_below(reads / 4, threads);
+  if (spec.interleaved) team = std::min(team, threads / power_of_two_up_to(blocks, 16));
   if (team < 32) team = team >= 16 ? 16 : team >= 4 ? 4 : 1;
   // On a GPU that has room to spare, idle members cost nothing, and a growing k needs no new kernel.
   if (device.is_gpu && spec.interleaved && blocks <= std::int64_t{32} * device.compute_units) team = std::max(team, 16);

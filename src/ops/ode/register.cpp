@@ -1,4 +1,5 @@
 #include "core/require.hpp"
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/ode.hpp"
 
@@ -8,27 +9,22 @@ namespace {
 using registry::Call;
 using registry::Results;
 
-Operand operand(const Call& call, int position) {
-  if (const auto* array = std::get_if<Array>(&call[position])) return *array;
-  return std::get<Scalar>(call[position]);
-}
-
 Results run_interp(const Call& call) {
   return {interp(call.array("x"), call.array("xp"), call.array("fp"), {call.array("out")})};
 }
 
 Results run_stage(const Call& call) {
-  return {ode::rk4_stage(operand(call, 0), operand(call, 1), operand(call, 2), {call.array("out")})};
+  return {ode::rk4_stage(operand_of(call[0]), operand_of(call[1]), operand_of(call[2]), {call.array("out")})};
 }
 
 Results run_combine(const Call& call) {
-  return {ode::rk4_combine(operand(call, 0), operand(call, 1), operand(call, 2), operand(call, 3), operand(call, 4),
-                           operand(call, 5), {call.array("out")})};
+  return {ode::rk4_combine(operand_of(call[0]), operand_of(call[1]), operand_of(call[2]), operand_of(call[3]),
+                           operand_of(call[4]), operand_of(call[5]), {call.array("out")})};
 }
 
 Results run_estimate(const Call& call) {
-  return {
-      ode::error_estimate(operand(call, 0), operand(call, 1), operand(call, 2), operand(call, 3), {call.array("out")})};
+  return {ode::error_estimate(operand_of(call[0]), operand_of(call[1]), operand_of(call[2]), operand_of(call[3]),
+                              {call.array("out")})};
 }
 
 /// A fixed system, so that the command line can print and time the solvers' kernels.

@@ -5,6 +5,7 @@
 
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/shapes.hpp"
 #include "ops/ode/stages.hpp"
 #include "ops/ode/timeline.hpp"
 #include "ops/ode/tolerances.hpp"
@@ -45,12 +46,8 @@ struct Tolerance {
       return;
     }
     const Array& array = given.array();
-    bool broadcasts = array.ndim() <= y.ndim();
-    for (int axis = -array.ndim(); axis < 0 && broadcasts; ++axis) {
-      broadcasts = array.shape(axis) == 1 || array.shape(axis) == y.shape(axis);
-    }
-    require(broadcasts, "{}: {} must be a number, or broadcast to y0's shape {}; got {}", op, name, y.shape(),
-            array.shape());
+    require(broadcasts_to(array.shape(), y.shape()), "{}: {} must be a number, or broadcast to y0's shape {}; got {}",
+            op, name, y.shape(), array.shape());
     if (array.size() > 0 && !array.device().info().offline) {
       require_tolerance(op, name, least = min(array).item().real());
       require_tolerance(op, name, greatest = max(array).item().real());

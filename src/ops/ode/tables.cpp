@@ -1,9 +1,9 @@
 #include "ops/ode/tables.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
+#include "core/powers_of_two.hpp"
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/reduce/reducers.hpp"
@@ -42,9 +42,7 @@ void check_table(DType x, const Array& xp, const Array& fp, bool may_have_system
           "interp: x, xp and fp must be real; got {}, {} and {}", x, xp.dtype(), fp.dtype());
 }
 
-int padded_rows(const Array& column) {
-  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(column.shape(-1), 2))));
-}
+int padded_rows(const Array& column) { return std::max(power_of_two_up_to(column.shape(-1)), 2); }
 
 using Column = std::function<Expr(const Expr& row)>;
 

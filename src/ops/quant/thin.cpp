@@ -4,10 +4,10 @@
 
 #include "blocks/matrix/packing.hpp"
 #include "blocks/sm90/instructions.hpp"
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/quant/product.hpp"
-#include "ops/reduce/walk.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/kernel/collectives.hpp"
 #include "warploom/kernel/tiles/unit.hpp"
@@ -197,7 +197,7 @@ void thin_mma_kernel(const ThinMmaSpec& spec) {
 void run_thin(const Product& product) {
   const DeviceInfo& device = product.device().info();
   const bool many_lines = product.n() >= std::int64_t{32} * device.compute_units;
-  ThinSpec spec{.rows = reduce::power_of_two_up_to(product.m(), 4),
+  ThinSpec spec{.rows = power_of_two_up_to(product.m(), 4),
                 .lines = runtime::choose("quant.lines", many_lines && device.is_gpu ? 4 : 1, {1, 2, 4}),
                 .words = runtime::choose("quant.words", 2, {1, 2, 4}),
                 .team = runtime::choose("quant.team", product.b.shape(3) >= 128 ? 32 : 8, {8, 32, 128})};
@@ -224,9 +224,8 @@ void run_thin_mma(const Product& product) {
   const DeviceInfo& device = product.device().info();
   const std::int64_t words = product.b.shape(3);
   // More lines share each load of x, as long as every compute unit still gets a few workgroups.
-  const int row_blocks = reduce::power_of_two_up_to(ceil_div(product.m(), 8), 4);
-  int wanted =
-      reduce::power_of_two_below(product.n() / (std::int64_t{48} * device.compute_units), product.m() > 4 ? 4 : 2);
+  const int row_blocks = power_of_two_up_to(ceil_div(product.m(), 8), 4);
+  int wanted = power_of_two_below(product.n() / (std::int64_t{48} * device.compute_units), product.m() > 4 ? 4 : 2);
   // With so few workgroups for each, the busiest compute unit sets the time.
   const auto busiest = [&](int blocks) {
     return ceil_div(product.n(), std::int64_t{16} * blocks * device.compute_units) * blocks;

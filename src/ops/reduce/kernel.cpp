@@ -2,6 +2,7 @@
 
 #include "blocks/packed_reduce.hpp"
 #include "blocks/variables.hpp"
+#include "core/powers_of_two.hpp"
 #include "warploom/kernel/control.hpp"
 #include "warploom/kernel/workgroup.hpp"
 

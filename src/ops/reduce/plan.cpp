@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "runtime/choice.hpp"
 

@@ -1,3 +1,4 @@
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/standard_math.hpp"
 
@@ -8,8 +9,6 @@ using registry::Call;
 using registry::Results;
 
 constexpr const char* square = "x=4096x4096";
-
-ReducedAxes axes_of(const Call& call) { return call.has("axis") ? ReducedAxes(call.dims("axis")) : ReducedAxes(); }
 
 }  // namespace
 
@@ -27,14 +26,15 @@ void register_reduce(runtime::OpTable& table) {
     add(
         name, "", summary,
         [op](const Call& call) {
-          return op(call.array("x"), {axes_of(call), call.boolean("keepdims"), call.array("out")});
+          return op(call.array("x"), {reduced_axes(call), call.boolean("keepdims"), call.array("out")});
         },
         example);
   };
   const auto add_spread = [&](const char* name, Array (*op)(const Array&, const VarianceOptions&),
                               const char* summary) {
     add(name, "correction: float = 0, ", summary, [op](const Call& call) {
-      return op(call.array("x"), {axes_of(call), call.boolean("keepdims"), call.real("correction"), call.array("out")});
+      return op(call.array("x"),
+                {reduced_axes(call), call.boolean("keepdims"), call.real("correction"), call.array("out")});
     });
   };
 
@@ -53,7 +53,7 @@ void register_reduce(runtime::OpTable& table) {
   add_spread("var", var, "The variance, with the count less correction as divisor.");
   add_spread("std", std, "The standard deviation, with the count less correction as divisor.");
   add("norm", "ord: float = 2, ", "The vector norm of order 1, 2 or inf, without overflow.", [](const Call& call) {
-    return norm(call.array("x"), {axes_of(call), call.boolean("keepdims"), call.real("ord"), call.array("out")});
+    return norm(call.array("x"), {reduced_axes(call), call.boolean("keepdims"), call.real("ord"), call.array("out")});
   });
 }
 

@@ -1,9 +1,9 @@
 #include "ops/reduce/walk.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "runtime/choice.hpp"
@@ -157,14 +157,6 @@ int fitting_width(const Walk& walk, const Tiling& tiling, int limit) {
   int width = tiling.simd ? power_of_two_below(teams, limit) : power_of_two_up_to(teams, limit);
   while (width * tiling.unit_bytes() > 64 && 3 * round_up(teams, width) > 4 * teams) width /= 2;
   return width;
-}
-
-int power_of_two_up_to(std::int64_t n, int limit) {
-  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<std::int64_t>(n, 1, limit))));
-}
-
-int power_of_two_below(std::int64_t n, int limit) {
-  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(n, 1, limit))));
 }
 
 int count_class(std::int64_t n) {

@@ -86,10 +86,6 @@ std::int64_t workgroup_count(const Walk& walk, const Tiling& tiling);
 
 /// A power of two up to `limit` that covers the columns with few idle threads.
 int fitting_width(const Walk& walk, const Tiling& tiling, int limit);
-/// The least power of two that is at least `n`, but at most `limit`.
-int power_of_two_up_to(std::int64_t n, int limit);
-/// The greatest power of two that is at most `n` and `limit`, or else 1.
-int power_of_two_below(std::int64_t n, int limit);
 /// The next of 1, 2, 3, 4, 6, 8, 12, 16, 24...: kernels are specialised on such counts only.
 int count_class(std::int64_t n);
 /// A choice among the powers of two from `least` to `most`.

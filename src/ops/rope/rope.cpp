@@ -8,6 +8,7 @@
 #include "blocks/math/functions.hpp"
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/shapes.hpp"
 #include "ops/families.hpp"
 #include "ops/rows/rows.hpp"
 #include "runtime/op_entry.hpp"
@@ -46,10 +47,8 @@ Array aligned_positions(const Array& x, const Array& given) {
   require(is_integer(given.dtype()) || is_floating(given.dtype()),
           "rope: positions must be integers or reals, but are {}", given.dtype());
   const Array positions = x.ndim() == 4 && given.ndim() == 2 ? expand_dims(given, 1) : given;
-  bool fits = positions.ndim() < x.ndim();
-  for (int axis = -positions.ndim(); fits && axis < 0; ++axis)
-    fits = positions.shape(axis) == 1 || positions.shape(axis) == x.shape(axis - 1);
-  require(fits, "rope: positions are {}, which does not broadcast to the axes before the last of x, {}", given.shape(),
+  require(ops::broadcasts_to(positions.shape(), ops::batch_shape(x, 1)),
+          "rope: positions are {}, which does not broadcast to the axes before the last of x, {}", given.shape(),
           x.shape());
   return expand_dims(positions, -1);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/reduce/plan.hpp"
 #include "ops/rows/kernel.hpp"
@@ -16,8 +17,6 @@ using reduce::choose_power_of_two;
 using reduce::coarse_threads;
 using reduce::coarse_unroll;
 using reduce::count_class;
-using reduce::power_of_two_below;
-using reduce::power_of_two_up_to;
 using reduce::Tiling;
 using reduce::Walk;
 
@@ -92,7 +91,7 @@ int max_threads(const Shaped& rows) {
 }
 
 int least_height(const Shaped& rows) {
-  return std::max(rows.min_height(), power_of_two_up_to(ceil_div(rows.units, rows.max_unroll), 1 << 30));
+  return std::max(rows.min_height(), power_of_two_up_to(ceil_div(rows.units, rows.max_unroll)));
 }
 
 bool fits_registers(const Shaped& rows, const DeviceInfo& /*device*/) {
@@ -162,7 +161,7 @@ int kept_unit_bytes(const Shaped& rows) {
 
 /// The least cluster in whose shared memory a line fits at `bytes` each.
 int cluster_for(const Shaped& rows, int bytes) {
-  return power_of_two_up_to(ceil_div(rows.units * kept_unit_bytes(rows), bytes), 1 << 30);
+  return power_of_two_up_to(ceil_div(rows.units * kept_unit_bytes(rows), bytes));
 }
 
 int largest_cluster(const Shaped& rows) {

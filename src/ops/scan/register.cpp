@@ -1,3 +1,4 @@
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/indexing.hpp"
 #include "warploom/scan.hpp"
@@ -17,9 +18,8 @@ void register_scan(runtime::OpTable& table) {
          .summary = summary,
          .run =
              [op](const Call& call) {
-               const auto axis = call.has("axis") ? std::optional(call.small_integer("axis")) : std::nullopt;
-               return Results{op(call.array("x"),
-                                 {axis, call.dtype("dtype"), call.boolean("include_initial"), call.array("out")})};
+               return Results{op(call.array("x"), {optional_axis(call), call.dtype("dtype"),
+                                                   call.boolean("include_initial"), call.array("out")})};
              },
          .example = example});
   };

@@ -1,8 +1,8 @@
 #include "ops/search/rows.hpp"
 
 #include <algorithm>
-#include <bit>
 
+#include "core/powers_of_two.hpp"
 #include "core/require.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/elementwise/map.hpp"
@@ -81,9 +81,8 @@ RowWalk RowWalk::of(const Array& x) {
   const int vector = static_cast<int>(multiples & -multiples);
   // Without subgroups a team meets in shared memory, of which there may be little.
   const bool shuffles = device.subgroup_width >= 32;
-  const std::int64_t largest_team = device.vector_bytes == 0 ? 1 : shuffles ? 32 : 8;
-  const auto wanted = static_cast<unsigned>(std::clamp<std::int64_t>(dimension / vector / 2, 1, largest_team));
-  const int team = static_cast<int>(std::bit_floor(wanted));
+  const int largest_team = device.vector_bytes == 0 ? 1 : shuffles ? 32 : 8;
+  const int team = power_of_two_below(dimension / vector / 2, largest_team);
   return {x.dtype(), vector, team, std::min(team, shuffles ? 4 : 1)};
 }
 

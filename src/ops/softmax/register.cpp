@@ -1,3 +1,4 @@
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/softmax.hpp"
 
@@ -10,8 +11,7 @@ using registry::Results;
 SoftmaxOptions options_of(const Call& call) { return {call.small_integer("axis"), call.array("out")}; }
 
 Results run_cross_entropy(const Call& call) {
-  CrossEntropyOptions options{call.string("reduction"), call.integer("ignore_index")};
-  if (call.has("axis")) options.axis = call.small_integer("axis");
+  const CrossEntropyOptions options{call.string("reduction"), call.integer("ignore_index"), optional_axis(call)};
   const auto [loss, grad] = cross_entropy(call.array("logits"), call.array("labels"), options);
   return {loss, grad};
 }

@@ -6,9 +6,11 @@
 #include <bit>
 
 #include "core/dtype_kind.hpp"
+#include "core/powers_of_two.hpp"
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/common/shapes.hpp"
 
 #include "ops/sort/rows.hpp"
 #include "runtime/op_entry.hpp"
@@ -136,8 +138,7 @@ void add_runs(const Array& sums, const Array& keys, const Array& order, const Ar
                              values.stride(0) % widest == 0 && runtime::alignment(values) >= vector_bytes &&
                              runtime::alignment(sums) >= vector_bytes;
   const int vector = takes_vectors ? widest : 1;
-  const auto team =
-      static_cast<int>(std::bit_ceil(std::min<std::uint64_t>(columns / vector, vector_bytes > 0 ? 32 : 256)));
+  const int team = power_of_two_up_to(columns / vector, vector_bytes > 0 ? 32 : 256);
   // On cpu, a workgroup that stays in one row reads it as vectors.
   const int threads = vector_bytes == 0 && team >= 8 ? team : 128;
   const Array carried_keys = empty({chunks}, {keys.dtype(), device});
@@ -177,20 +178,15 @@ Array index_add(const Array& x, const Array& indices, const Operand& values, con
   if (entry) return entry.result();
   const Device device = ops::common_device(op, {x, indices, values.array()});
   const int axis = normalize_axis(op, options.axis, x.ndim());
-  require(is_integer(indices.dtype()), "{}: the indices must be integers, not {}", op, indices.dtype());
+  Shape shape = ops::indexed_shape(op, x, axis, indices);
   require(x.dtype() != bool_, "{}: x must hold numbers; got bool", op);
-  require(x.shape(axis) > 0 || indices.size() == 0, "{}: x is {}, and no index fits an empty axis", op, x.shape());
   const DType given = values.is_array() ? values.array().dtype() : values.number().default_dtype();
   require(kind_of(given) <= kind_of(x.dtype()), "{}: {} values cannot be added to {}; convert one with astype", op,
           given, x.dtype());
   ops::require_arithmetic(op, device, x.dtype());
   ops::require_arithmetic(op, device, given);
-  Shape shape = x.shape();
-  shape.erase(axis);
-  for (int i = 0; i < indices.ndim(); ++i) shape.insert(axis + i, indices.shape(i));
   const Array source = values.is_array() ? values.array() : full({}, values.number(), {x.dtype(), device});
-  const Array terms =
-      runtime::as_strided(source, shape, broadcast_strides(op, source.shape(), source.strides(), shape));
+  const Array terms = ops::broadcast(op, source, shape);
 
   const ops::Output result(op, options.out, x.shape(), x.dtype(), device, {indices, source}, ops::Output::Layout::any);
   // Sums are formed with the indexed axis first, and 16-bit ones in float32.

@@ -2,9 +2,9 @@
 // takes a pass for each byte of its keys: tiles count their digits, the counts are scanned, and each tile is then
 // sorted by that byte and scattered.
 #include <algorithm>
-#include <bit>
 #include <limits>
 
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/scan/lines.hpp"
@@ -251,7 +251,7 @@ std::int64_t longest_tile(const Sorting& sorting) { return std::int64_t{digits} 
 void sort_in_tiles(const Sorting& sorting) {
   const std::int64_t length = sorting.x.shape(1);
   RadixSpec spec = whole_sort(sorting);
-  spec.threads = static_cast<int>(std::bit_ceil(std::max<std::uint64_t>(ceil_div(length, spec.items), 32)));
+  spec.threads = std::max(power_of_two_up_to(ceil_div(length, spec.items)), 32);
   const auto [first, last] = bit_range(sorting);
   const int last_shift = (last - 1) / TileSorter::digit_bits * TileSorter::digit_bits;
   Kernel("sort_tiles", tile_kernel)

@@ -1,3 +1,4 @@
+#include "ops/common/calls.hpp"
 #include "ops/families.hpp"
 #include "warploom/indexing.hpp"
 #include "warploom/sort.hpp"
@@ -63,8 +64,7 @@ void register_sort(runtime::OpTable& table) {
              .summary = "x, with values added to the elements that take would read. Repeats bit for bit.",
              .run =
                  [](const Call& call) {
-                   const auto* array = std::get_if<Array>(&call.value("values"));
-                   const Operand values = array != nullptr ? Operand(*array) : Operand(call.number("values"));
+                   const Operand values = operand_of(call.value("values"));
                    return Results{index_add(call.array("x"), call.array("indices"), values,
                                             {call.small_integer("axis"), call.array("out")})};
                  },

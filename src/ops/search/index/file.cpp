@@ -46,9 +46,7 @@ IndexContents read_contents(std::string_view op, const std::string& path) {
     if (!entries.contains(name)) file.refuse_as_damaged("it has no " + name);
     io::SafetensorsEntry entry = entries.at(name);
     entry.type = io::loaded_type(entry.type, {.keep_dtypes = true});
-    const Array x = empty(entry.shape, {entry.type.dtype, "cpu"});
-    file.reader().read(entry, x);
-    return x;
+    return file.reader().read(entry, Device("cpu"));
   };
   IndexContents contents{file.text("metric"), read("rows"), read("ids"), read("serials"),
                          file.number<std::int64_t>("added")};

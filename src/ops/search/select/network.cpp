@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "blocks/sm90/instructions.hpp"
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "ops/search/select/select.hpp"
@@ -93,7 +94,7 @@ void network_kernel(const NetworkSpec& spec) {
   }
 }
 
-int list_for(std::int64_t k) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(k))); }
+int list_for(std::int64_t k) { return power_of_two_up_to(k); }
 
 /// Merging costs a member as much as a round, so teams grow past a sector's width only to fill the device.
 int team_for(const Array& x, std::int64_t k) {
@@ -102,7 +103,7 @@ int team_for(const Array& x, std::int64_t k) {
   const std::int64_t wanted = std::max<std::int64_t>(device.compute_units * (columns ? 1024 : 4096) / x.shape(0),
                                                      columns ? 1 : 8 / ValuesSpec::of(x, true).vector);
   const std::int64_t most = std::min<std::int64_t>(x.shape(1) / std::max(2 * list_for(k), 16), device.subgroup_width);
-  return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(std::min(wanted, most), 1))));
+  return power_of_two_below(std::min(wanted, most));
 }
 
 }  // namespace

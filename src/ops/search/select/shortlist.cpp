@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/powers_of_two.hpp"
 #include "core/shape.hpp"
 
 namespace warploom::ops::search {
@@ -66,7 +67,7 @@ int Shortlist::longest(const DeviceInfo& device) { return device.max_shared_byte
 int Shortlist::capacity_for(const DeviceInfo& device, std::int64_t k, int offers) {
   // With no more room than that, a list whose bar stands would be sorted for every entry that passes it.
   const std::int64_t slack = device.max_shared_bytes >= (96 << 10) ? k / 2 : 0;
-  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(k + slack + offers, 512))));
+  return std::max(power_of_two_up_to(k + slack + offers), 512);
 }
 
 int Shortlist::sort_iterations(int capacity, int threads) {
