@@ -58,10 +58,15 @@ struct Rotation {
   }
 
   /// Written with 1 - cosine, which rounds less than the cosine would for the many small angles.
-  void apply(const Memory& memory, const Expr& p, const Expr& q, bool to_columns) const {
-    const Expr a = memory.load(p), b = memory.load(q), s = to_columns ? conj(sine) : sine;
-    memory.store(p, a - opaque(s * b + versine * a));
-    memory.store(q, b + opaque(conj(s) * a - versine * b));
+  void apply(const Memory& memory, const Exprs& ps, const Exprs& qs, bool to_columns) const {
+    // All loads come first: the compiler cannot tell that the stores go elsewhere.
+    Exprs loaded;
+    for (std::size_t i = 0; i < ps.size(); ++i) loaded.insert(loaded.end(), {memory.load(ps[i]), memory.load(qs[i])});
+    for (std::size_t i = 0; i < ps.size(); ++i) {
+      const Expr a = loaded[2 * i], b = loaded[2 * i + 1], s = to_columns ? conj(sine) : sine;
+      memory.store(ps[i], a - opaque(s * b + versine * a));
+      memory.store(qs[i], b + opaque(conj(s) * a - versine * b));
+    }
   }
 
   Expr size, is_needed, sine, versine;
@@ -97,15 +102,18 @@ class Problem {
   }
 
   /// Returns the greatest element that this thread met, as a share of what rounding errors there are in proportion to.
-  Expr sweep(const Expr& is_wanted) const {
+  /// With `only_across`, the rows of each half meet only those of the other.
+  Expr sweep(const Expr& is_wanted, const Expr& only_across = false) const {
     const Var greatest(constant(0, real_dtype(spec_.dtype)), "greatest");
     // A round robin, in which the last row stays put. Rows past an even count have only zeros.
-    const Expr rounds = (n_ - 1) | 1, pair = share_.member & (spec_.size / 2 - 1);
-    for (auto round : loop(0, rounds, 1, {.unroll = 1})) {
+    const int half = spec_.size / 2;
+    const Expr rounds = (n_ - 1) | 1, pair = share_.member & (half - 1);
+    for (auto round : loop(0, select(only_across, half, rounds), 1, {.unroll = 1})) {
       const auto wrapped = [&](const Expr& row) { return select(row < rounds, row, row - rounds); };
       const Expr is_spare = 2 * pair > rounds;
-      const Expr p = select(is_spare, 2 * pair, wrapped(round + pair));
-      const Expr q = select(is_spare, 2 * pair + 1, select(pair == 0, rounds, wrapped(round + rounds - pair)));
+      const Expr p = select(only_across, pair, select(is_spare, 2 * pair, wrapped(round + pair)));
+      const Expr q = select(only_across, half + ((pair + round) & (half - 1)),
+                            select(is_spare, 2 * pair + 1, select(pair == 0, rounds, wrapped(round + rounds - pair))));
       const Expr share = rotate(p, q, is_wanted);
       greatest = select(share > greatest, share, greatest);
     }
@@ -142,6 +150,11 @@ class Problem {
     const Team team{spec_.lanes, spec_.size / 2};
     const int items = spec_.size / spec_.lanes;
     const auto along = [&](int item) { return team.member() * items + item; };
+    const auto slots = [&](const Expr& line, bool is_column) {
+      Exprs all;
+      for (int i = 0; i < items; ++i) all.push_back(is_column ? slot(along(i), line) : slot(line, along(i)));
+      return all;
+    };
     Exprs pair{real(matrix_.load(slot(p, p))), real(matrix_.load(slot(q, q))), matrix_.load(slot(p, q))};
     if (spec_.rotates_columns()) {
       barrier();
@@ -155,14 +168,12 @@ class Problem {
     }
     const Rotation rotation(pair[0], pair[1], pair[2], is_wanted);
     when(rotation.is_needed, [&] {
-      for (const Memory& memory : {matrix_, rotation_}) {
-        for (int i = 0; i < items; ++i) rotation.apply(memory, slot(p, along(i)), slot(q, along(i)), false);
-      }
+      for (const Memory& memory : {matrix_, rotation_}) rotation.apply(memory, slots(p, false), slots(q, false), false);
     });
     barrier();
     if (spec_.rotates_columns()) {
       when(rotation.is_needed, [&] {
-        for (int i = 0; i < items; ++i) rotation.apply(matrix_, slot(along(i), p), slot(along(i), q), true);
+        rotation.apply(matrix_, slots(p, true), slots(q, true), true);
         // The pair's own elements are known better than that. Each is set by the thread that just wrote it.
         const auto set_row = [&](const Expr& row, const Expr& other, const Expr& diagonal) {
           when(row / items == team.member(), [&] {
@@ -196,7 +207,8 @@ void jacobi_kernel(const JacobiSpec& spec) {
   const Matrices rotation = Matrices::out("rotation", spec.dtype, spec.index_dtype);
   if (spec.is_block) {
     // The bits of positive floats are ordered as integers.
-    const Expr greatest = cast(greatest_of(share.team, problem.sweep(true)), float32);
+    const Expr greatest =
+        cast(greatest_of(share.team, problem.sweep(true, scalar("only_across", int32) != 0)), float32);
     const Buffer progress = output("progress", int32);
     when(share.member == 0, [&] { progress.atomic(Atomic::max, 0, bitcast(greatest, int32)); });
     return problem.store_rotation(rotation);
@@ -261,7 +273,7 @@ class BlockJacobi {
   /// Waits, and returns the greatest element that the sweep met.
   double sweep() {
     const Array progress = zeros({}, {int32, x_.device()});
-    for (std::int64_t round = 0; round < padded_ / size_ * 2; ++round) rotate_pairs(round % 2 * size_ / 2, progress);
+    for (std::int64_t round = 0; round < padded_ / size_ * 2; ++round) rotate_pairs(round, progress);
     is_reversed_ = !is_reversed_;
     return x_.device().info().offline ? 0 : std::bit_cast<float>(progress.item<std::int32_t>());
   }
@@ -304,7 +316,9 @@ class BlockJacobi {
     return reshape(x.slice(1, margin, padded_ - margin), {x.shape(0), -1, size_, x.shape(2)});
   }
 
-  void rotate_pairs(std::int64_t margin, const Array& progress) {
+  /// The rows of one block meet each other only in a sweep's first round, which halves the work of the rest.
+  void rotate_pairs(std::int64_t round, const Array& progress) {
+    const std::int64_t margin = round % 2 * size_ / 2;
     const Array rows = pairs_of(state_.matrix, margin);
     const Array problems = sides_ == Sides::one
                                ? matmul(rows, adjoint(rows))
@@ -313,7 +327,7 @@ class BlockJacobi {
     const Array rotations = empty_like(problems);
     JacobiSpec spec = spec_for(problems, sides_, size_);
     spec.is_block = true;
-    launch(spec, reshape(problems, {-1, size_, size_}), reshape(rotations, {-1, size_, size_}), {progress});
+    launch(spec, reshape(problems, {-1, size_, size_}), reshape(rotations, {-1, size_, size_}), {round > 0, progress});
 
     const auto apply = [&](const Array& factors, const Array& from, const Array& to) {
       matmul(factors, pairs_of(from, margin), {.out = pairs_of(to, margin)});
