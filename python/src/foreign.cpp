@@ -76,21 +76,6 @@ void report_write(const std::shared_ptr<PyObject>& tensor) {
   });
 }
 
-/// Two words, which a std::function holds without a further trip to memory.
-template <bool HasVersion>
-struct TensorWatch {
-  TensorReader::Inner tensor;
-  void* address;
-
-  void operator()(bool writes) const {
-    const TensorReader& reader = tensor_reader();
-    require(reader.address(tensor) == address,
-            "an array shares the memory of a PyTorch tensor whose storage has since been resized or moved, as by "
-            "resize_ or share_memory_; convert the tensor again");
-    if (HasVersion && writes) reader.increment_version(tensor);
-  }
-};
-
 }  // namespace
 
 void watch_tensor(const Array& x, nb::handle tensor) {
@@ -104,12 +89,10 @@ void watch_tensor(const Array& x, nb::handle tensor) {
     return;
   }
   storage.owner = shared_reference(tensor);
-  storage.owner_records = reader.records(*inner);
-  if (tensor.attr("is_inference")().is(Py_True)) {
-    storage.before_use = TensorWatch<false>{*inner, reader.address(*inner)};
-  } else {
-    storage.before_use = TensorWatch<true>{*inner, reader.address(*inner)};
-  }
+  storage.loan = {reader.memory_word(*inner), *reader.memory_word(*inner), reader.version_records(*inner)};
+  storage.before_use = [tensor = *inner, has_version = !tensor.attr("is_inference")().is(Py_True)](bool writes) {
+    if (writes && has_version) tensor_reader().increment_version(tensor);
+  };
 }
 
 }  // namespace warploom::python

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
@@ -24,13 +25,10 @@ std::uint64_t hash_layout(std::int64_t device, std::int64_t dtype, std::span<con
   return hash;
 }
 
-// What is read of PyTorch's TensorImpl, StorageImpl and VersionCounter. Only speed depends on these.
-constexpr std::size_t implementation_bytes = 176, storage_bytes = 64, version_bytes = 24;
-
-/// Which word of an object points to what `target._cdata` gives; 0 if none does.
-std::ptrdiff_t find_word(const void* object, std::size_t bytes, nb::handle target) {
+/// Which word of an object holds this address; 0 if none does.
+std::ptrdiff_t find_word(const void* object, std::size_t bytes, nb::handle address) {
   const std::span words(static_cast<void* const*>(object), bytes / sizeof(void*));
-  const auto found = std::ranges::find(words, PyLong_AsVoidPtr(target.attr("_cdata").ptr()));
+  const auto found = std::ranges::find(words, PyLong_AsVoidPtr(address.ptr()));
   return found == words.end() ? 0 : found - words.begin();
 }
 
@@ -100,25 +98,26 @@ TensorReader::TensorReader() : grad_(nb::steal(PyUnicode_InternFromString("grad"
   library.bind(api_.address, "aoti_torch_get_data_ptr");
 
   // A handle points to an at::Tensor. Each Python tensor holds one, which is the word that `_cdata` gives.
-  const nb::object sample = torch.attr("Tensor")();
-  handle_word_ = find_word(sample.ptr(), nb::cast<std::size_t>(sample.type().attr("__basicsize__")), sample);
+  const nb::object sample = torch.attr("Tensor")(1), storage = sample.attr("untyped_storage")();
+  handle_word_ =
+      find_word(sample.ptr(), nb::cast<std::size_t>(sample.type().attr("__basicsize__")), sample.attr("_cdata"));
   if (handle_word_ == 0) return;
-  storage_word_ = find_word(inner(sample)->implementation, 8 * sizeof(void*), sample.attr("untyped_storage")());
   tensor_type_ = nb::borrow(sample.type());
+  // Both are near the start of their objects, after the reference counts.
+  constexpr std::size_t start = 6 * sizeof(void*);
+  const Inner tensor{*static_cast<void**>(handle_of(sample))};
+  storage_word_ = find_word(tensor.implementation, start, storage.attr("_cdata"));
+  if (storage_word_ != 0) memory_word_ = find_word(storage_of(tensor), start, storage.attr("data_ptr")());
 }
 
 std::optional<TensorReader::Inner> TensorReader::inner(nb::handle tensor) const {
-  if (handle_word_ == 0) return {};
+  if (memory_word_ == 0) return {};
   return Inner{*static_cast<void**>(handle_of(tensor))};
 }
 
-std::array<std::span<const std::byte>, 3> TensorReader::records(Inner tensor) const {
-  const auto record = [](const void* start, std::size_t bytes) {
-    return std::span(static_cast<const std::byte*>(start), start != nullptr ? bytes : 0);
-  };
-  const void* const storage = storage_word_ != 0 ? static_cast<void**>(tensor.implementation)[storage_word_] : nullptr;
-  return {record(tensor.implementation, implementation_bytes), record(storage, storage_bytes),
-          record(*api_.version_counter(&tensor), version_bytes)};
+std::array<const void*, 2> TensorReader::version_records(Inner tensor) const {
+  void* const* const counter = api_.version_counter(&tensor);
+  return {counter, *counter};
 }
 
 std::optional<TensorPlace> TensorReader::place(nb::handle tensor) const {

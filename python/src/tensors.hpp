@@ -2,7 +2,6 @@
 
 #include <array>
 #include <optional>
-#include <span>
 
 #include "module.hpp"
 
@@ -36,15 +35,12 @@ class TensorReader {
   };
   /// Nothing in older releases of PyTorch.
   std::optional<Inner> inner(nb::handle tensor) const;
-  /// Of a dense tensor.
-  void* address(Inner tensor) const {
-    void* address = nullptr;
-    return api_.address(&tensor, &address) == 0 ? address : nullptr;
-  }
+  /// The word in which a dense tensor's storage keeps the address of its memory.
+  void* const* memory_word(Inner tensor) const { return storage_of(tensor) + memory_word_; }
   /// Not for an inference tensor, which has no version.
   void increment_version(Inner tensor) const { api_.increment_version(&tensor); }
-  /// Roughly the memory that those two read, for prefetching.
-  std::array<std::span<const std::byte>, 3> records(Inner tensor) const;
+  /// What that reads, for prefetching.
+  std::array<const void*, 2> version_records(Inner tensor) const;
 
  private:
   /// From PyTorch's stable C interface. Each takes a tensor's handle, and returns 0 or an error.
@@ -62,6 +58,7 @@ class TensorReader {
   };
 
   void* handle_of(nb::handle tensor) const { return reinterpret_cast<void**>(tensor.ptr()) + handle_word_; }
+  void** storage_of(Inner tensor) const { return static_cast<void***>(tensor.implementation)[storage_word_]; }
 
   nb::object grad_;
   nb::object tensor_type_;
@@ -69,8 +66,8 @@ class TensorReader {
   /// Where a Python tensor's handle points, in words from its start. 0 in older releases of PyTorch, whose tensors are
   /// read through their attributes.
   std::ptrdiff_t handle_word_ = 0;
-  /// Where an implementation points to its storage, likewise.
-  std::ptrdiff_t storage_word_ = 0;
+  /// Where an implementation points to its storage, and that to its memory, likewise.
+  std::ptrdiff_t storage_word_ = 0, memory_word_ = 0;
 };
 
 }  // namespace warploom::python

@@ -16,7 +16,7 @@ constexpr std::size_t lead = 8;
 
 /// Inlined, since GCC drops calls to a function that only prefetches.
 HWY_INLINE void prefetch(const void* start, std::size_t bytes) {
-  if (bytes == 0) return;
+  if (start == nullptr || bytes == 0) return;
   const auto* const first = static_cast<const std::byte*>(start);
   for (std::size_t at = 0; at < bytes; at += cache_line) hwy::Prefetch(first + at);
   hwy::Prefetch(first + bytes - 1);
@@ -28,6 +28,9 @@ void note_use(Storage& storage, bool writes) {
   require<Unsupported>(writes || storage.unwritten_bytes == 0,
                        "capture: an array or optimizer that a captured function made has no values until its graph is "
                        "called, and one that warm made never has; call the graph first, or make it beforehand");
+  require(storage.loan.word == nullptr || *storage.loan.word == storage.loan.address,
+          "an array shares the memory of a PyTorch tensor whose storage has since been resized or moved, as by "
+          "resize_ or share_memory_; convert the tensor again");
   if (storage.before_use) storage.before_use(writes);
 }
 
@@ -36,13 +39,12 @@ void note_uses(std::span<Storage* const> storages, bool writes) {
     if (i + 2 * lead < storages.size()) {
       const Storage& later = *storages[i + 2 * lead];
       prefetch(&later.before_use, sizeof(later.before_use));
-      prefetch(&later.owner_records, sizeof(later.owner_records));
+      prefetch(&later.loan, sizeof(later.loan));
     }
     if (i + lead < storages.size()) {
-      const auto& [array, memory, version] = storages[i + lead]->owner_records;
-      prefetch(array.data(), array.size());
-      prefetch(memory.data(), memory.size());
-      if (writes) prefetch(version.data(), version.size());
+      const Storage::Loan& loan = storages[i + lead]->loan;
+      prefetch(loan.word, 1);
+      for (const void* record : loan.write_records) prefetch(record, writes ? 1 : 0);
     }
     note_use(*storages[i], writes);
   }

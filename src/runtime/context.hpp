@@ -82,9 +82,15 @@ class Storage {
   std::function<void(bool writes)> before_use;
   /// Its size if it was allocated inside a capture and holds nothing until that graph is called; otherwise 0.
   std::atomic<std::int64_t> unwritten_bytes = 0;
-  /// For `note_uses` to prefetch: the owner's records of the array and of its memory, and that of writes.
-  std::array<std::span<const std::byte>, 3> owner_records{};
-  /// What `before_use` needs kept alive.
+  /// For memory whose owner may move it.
+  struct Loan {
+    /// Where the owner keeps its address, and what that was.
+    void* const* word = nullptr;
+    void* address = nullptr;
+    /// What `before_use` touches for a write, for `note_uses` to prefetch.
+    std::array<const void*, 2> write_records{};
+  } loan;
+  /// What those need kept alive.
   std::shared_ptr<void> owner;
 
  private:

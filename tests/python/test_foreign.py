@@ -101,10 +101,11 @@ def test_autograd_notices_a_write(torch, kind):
 
 def test_a_step_reports_each_tensor_that_it_writes(torch):
     tensors = [torch.ones(3) for _ in range(3)]
-    optimizer = wl.optim.SGD([wl.asarray(tensor) for tensor in tensors], lr=0.5)
+    params = [wl.asarray(tensor) for tensor in tensors]
+    optimizer = wl.optim.SGD(params, lr=0.5)
     for _ in range(2):
         before = [tensor._version for tensor in tensors]
-        optimizer.step([wl.ones(3, device="cpu"), None, wl.ones(3, device="cpu")])
+        optimizer.step([wl.ones_like(params[0]), None, wl.ones_like(params[2])])
         assert [tensor._version > earlier for tensor, earlier in zip(tensors, before)] == [True, False, True]
 
 
