@@ -11,18 +11,18 @@ namespace {
 
 struct Spec {
   LoopPlan plan;
-  PackedOperand::Spec a, b;
+  MatrixOperand::Spec a, b;
   auto operator<=>(const Spec&) const = default;
 };
 
 void masked_exp_kernel(const Spec& spec) {
   set_workgroup_size(spec.plan.sums.threads(target()));
-  const PackedOperand a("a", spec.a), b("b", spec.b);
+  const MatrixOperand a("a", spec.a), b("b", spec.b);
   const auto out = matrix::Matrix::output("out", {.dense = true}, wl::int32);
   const matrix::Tile tile = matrix::TileGrid(spec.plan.tile()).tile(group_id());
 
   // The pipeline brings a tile of each operand into shared memory at every step, while the last step's are multiplied.
-  const Pipeline pipeline(spec.plan.layouts(target()), spec.plan.stages);
+  const Pipeline pipeline({spec.plan.a, spec.plan.b}, spec.plan.stages);
   const Sums sums(spec.plan.sums, {{pipeline.memory(), pipeline.bytes()}});
   pipeline.run(tile.steps, {{a.tile(), tile.row}, {b.tile(), tile.column}},
                [&](const wl::Expr& /*step*/, Stage& stage) { sums.mma(stage[0], stage[1]); });
@@ -39,12 +39,12 @@ wl::Array masked_exp(const wl::Array& a, const wl::Array& b) {
   wl::Array out = wl::empty({sizes.rows, sizes.columns}, {wl::float32, a.device()});
 
   Arguments arguments;
-  const Spec spec{plan_main_loop("masked_exp", device, {Unit::best(device, a.dtype()), sizes}),
-                  PackedOperand::append(arguments, batch_of_one(a), Along::k),
-                  PackedOperand::append(arguments, batch_of_one(b), Along::k)};
+  const LoopPlan plan = plan_main_loop("masked_exp", device, {Unit::best(device, a.dtype()), sizes});
+  const Spec spec{plan, MatrixOperand::append(arguments, batch_of_one(a), plan.a),
+                  MatrixOperand::append(arguments, batch_of_one(b), plan.b)};
   matrix::Matrix::append(arguments, batch_of_one(out));
-  matrix::TileGrid::append(arguments, sizes, spec.plan.tile());
-  Kernel("masked_exp", masked_exp_kernel).launch(a.device(), spec, sizes.tile_count(spec.plan.tile()), arguments);
+  matrix::TileGrid::append(arguments, sizes, plan.tile());
+  Kernel("masked_exp", masked_exp_kernel).launch(a.device(), spec, sizes.tile_count(plan.tile()), arguments);
   return out;
 }
 

@@ -23,7 +23,7 @@ using kernel::matrix::TileGrid;
 
 struct ProductSpec {
   LoopPlan plan;
-  PackedOperand::Spec a, b;
+  MatrixOperand::Spec a, b;
   MatrixSpec out;
   DType index = int32;
   auto operator<=>(const ProductSpec&) const = default;
@@ -47,10 +47,10 @@ struct Product {
         b("b", spec.b, spec.index),
         out(Matrix::output("out", spec.out, spec.index)),
         grid(plan.tile()),
-        pipeline(plan.layouts(kernel::target()), plan.stages, plan.sums.staging_bytes(kernel::target())) {}
+        pipeline({plan.a, plan.b}, plan.stages, plan.sums.staging_bytes(kernel::target())) {}
 
   LoopPlan plan;
-  PackedOperand a, b;
+  MatrixOperand a, b;
   Matrix out;
   TileGrid grid;
   Pipeline pipeline;
@@ -97,8 +97,8 @@ PlannedArguments plan_product(nb::handle result, nb::handle left, nb::handle rig
     const LoopPlan plan =
         plan_main_loop("matmul", device, {Unit::best(device, a.dtype(), allow_tf32), sizes, axis(a), axis(b)});
     const int run = std::min(plan.sums.share(device).run, 16 / itemsize(out.dtype()));
-    return ProductSpec{plan, PackedOperand::append(planned.arguments, a, plan.a),
-                       PackedOperand::append(planned.arguments, b, plan.b), MatrixSpec::of(out, run),
+    return ProductSpec{plan, MatrixOperand::append(planned.arguments, a, plan.a),
+                       MatrixOperand::append(planned.arguments, b, plan.b), MatrixSpec::of(out, run),
                        ops::index_dtype({out, a, b})};
   });
   Matrix::append(planned.arguments, out);
@@ -117,7 +117,7 @@ void stream(const Product& self, const Tile& tile, const nb::callable& consume) 
   const Unit unit = self.plan.sums.unit;
   self.pipeline.run(tile.steps, {{self.a.tile(), tile.row}, {self.b.tile(), tile.column}},
                     [&](const Expr& /*step*/, Stage& stage) {
-                      for (int k = 0; k < self.plan.depth; k += unit.on(kernel::target()).depth) {
+                      for (int k = 0; k < self.plan.depth(); k += unit.on(kernel::target()).depth) {
                         consume(Slab{stage[0], k}, Slab{stage[1], k});
                         if (!self.plan.sums.by_warpgroups) stage.prefetch();
                       }

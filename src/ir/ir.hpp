@@ -87,7 +87,7 @@ enum class Op : std::uint8_t {
 
   // A whole subgroup runs each of these together. Shared memory holds narrow elements packed in uint32, lowest first.
   load_matrices,  ///< (index) -> four words of shared memory `target`, as PTX's ldmatrix.x4; `bits` is 1 to transpose
-  mma,            ///< product `target`: (a's registers..., b's registers...), or if opaque (a's indices..., b's...)
+  mma,            ///< product `target`: (a's registers..., b's registers...), or an opaque unit's indices for either
   load_sums,      ///< (index) fills the sums of the opaque product `target` from its matrix `a`
   store_sums,     ///< (index) the reverse
 

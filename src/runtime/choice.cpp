@@ -57,7 +57,8 @@ void warn_if_unknown(std::string_view name) {
   if (name.starts_with("user.") || name.ends_with(".variant") || std::ranges::find(known, name) != known.end()) return;
   const auto nearest = std::ranges::min_element(known, {}, distance);
   // Users' own kernels make these choices too, under names of their own.
-  const bool may_be_users = name.ends_with(".tile") || name.ends_with(".pipeline") || name.ends_with(".portable_tile");
+  const bool may_be_users = name.ends_with(".tile") || name.ends_with(".pipeline") || name.ends_with(".tma") ||
+                            name.ends_with(".portable_tile");
   if (may_be_users && distance(*nearest) > 1) return;
   warn(fmt::format("forced_plan: no op makes a choice named '{}', so it has no effect; did you mean '{}'?", name,
                    *nearest));

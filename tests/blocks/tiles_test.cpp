@@ -15,6 +15,7 @@ using matrix::Matrix;
 
 constexpr int queries = 64;
 constexpr int head = 32;
+constexpr int block = 32;
 
 std::vector<std::string> device_names() {
   std::vector<std::string> names{"cpu:turing", "cpu:ampere", "cpu:cdna3", "cpu:rdna3", "cpu:opaque"};
@@ -51,43 +52,41 @@ SharedTile load(std::string_view name) {
 }
 
 struct ForwardSpec {
-  PackedOperand::Spec keys, values;
+  MatrixOperand::Spec keys, values;
   auto operator<=>(const ForwardSpec&) const = default;
 };
 
 /// Attention with an online softmax, over blocks of keys.
 void attention(const ForwardSpec& spec) {
-  constexpr int block = 32;
   set_workgroup_size(whole_rows(head).threads(target()));
   const SharedTile q = load("q");
   // Both are given transposed, so that the pipeline walks through the keys.
-  const PackedOperand keys("keys", spec.keys), values("values", spec.values);
-  const Pipeline pipeline({layout(head, block, Along::lines), layout(head, block, Along::lines)},
-                          target().capabilities.async_copies ? 3 : 2);
+  const MatrixOperand keys("keys", spec.keys), values("values", spec.values);
+  const Pipeline pipeline({spec.keys.tile, spec.values.tile}, target().capabilities.async_copies ? 3 : 2);
+  const Expr length = scalar("length", int32);
   const Sums out(whole_rows(head));
   const int rows = whole_rows(head).share(target()).rows;
   const Vars peak = make_vars(rows, -1e30f), total = make_vars(rows, 0.0f);
 
-  pipeline.run((keys.depth() + block - 1) / block, {{keys.tile()}, {values.tile()}},
-               [&](const Expr& step, Stage& stage) {
-                 const Sums scores(whole_rows(block));
-                 scores.mma(q, stage[0].transposed());
-                 stage.prefetch();
-                 Fragment p = map(scores.values(), [&](const Expr& score, const Expr&, const Expr& key) {
-                   return select(step * block + key < keys.depth(), score, -1e30f);
-                 });
-                 const Exprs greatest = reduce_rows(p, [](const Expr& a, const Expr& b) { return max(a, b); });
-                 Exprs fade;
-                 for (int i = 0; i < rows; ++i) {
-                   fade.push_back(exp(peak[i] - max(peak[i], greatest[i])));
-                   peak[i] = max(peak[i], greatest[i]);
-                   for (int j = 0; j < p.column_count(); ++j) p.at(i, j) = exp(p.at(i, j) - peak[i]);
-                 }
-                 const Exprs sums = reduce_rows(p, std::plus<>());
-                 for (int i = 0; i < rows; ++i) total[i] = total[i] * fade[i] + sums[i];
-                 out.scale_rows(fade);
-                 out.mma(p, stage[1]);
-               });
+  pipeline.run((length + block - 1) / block, {{keys.tile()}, {values.tile()}}, [&](const Expr& step, Stage& stage) {
+    const Sums scores(whole_rows(block));
+    scores.mma(q, stage[0].transposed());
+    stage.prefetch();
+    Fragment p = map(scores.values(), [&](const Expr& score, const Expr&, const Expr& key) {
+      return select(step * block + key < length, score, -1e30f);
+    });
+    const Exprs greatest = reduce_rows(p, [](const Expr& a, const Expr& b) { return max(a, b); });
+    Exprs fade;
+    for (int i = 0; i < rows; ++i) {
+      fade.push_back(exp(peak[i] - max(peak[i], greatest[i])));
+      peak[i] = max(peak[i], greatest[i]);
+      for (int j = 0; j < p.column_count(); ++j) p.at(i, j) = exp(p.at(i, j) - peak[i]);
+    }
+    const Exprs sums = reduce_rows(p, std::plus<>());
+    for (int i = 0; i < rows; ++i) total[i] = total[i] * fade[i] + sums[i];
+    out.scale_rows(fade);
+    out.mma(p, stage[1]);
+  });
   Exprs reciprocals;
   for (const Expr& sum : read(total)) reciprocals.push_back(1 / sum);
   out.scale_rows(reciprocals);
@@ -135,8 +134,11 @@ TEST(Tiles, AttentionFeedsOneProductToTheNext) {
     SCOPED_TRACE(device.str());
     Arguments arguments;
     Matrix::append(arguments, as_batch(q.to(device)));
-    const ForwardSpec spec{PackedOperand::append(arguments, as_batch(k.to(device).T()), Along::lines),
-                           PackedOperand::append(arguments, as_batch(v.to(device).T()), Along::lines)};
+    const MatrixUnit& unit = Unit::best(device.info(), float16).on(device.info());
+    const TileLayout tile = TileLayout::for_unit(unit, head, block, Along::lines);
+    const ForwardSpec spec{MatrixOperand::append(arguments, as_batch(k.to(device).T()), tile),
+                           MatrixOperand::append(arguments, as_batch(v.to(device).T()), tile)};
+    arguments.emplace_back(k.shape(0));
     const Array out = empty({1, 1, queries, head}, {float32, device});
     Matrix::append(arguments, out);
     Kernel("attention", attention).launch(device, spec, 1, arguments);
@@ -151,7 +153,8 @@ TEST(Tiles, AttentionsGradientsUseTransposedTiles) {
   const Array ds = p * (dp - sum(p * dp, {.axis = 1, .keepdims = true}));
   const Array want = concat({matmul(ds, wide(1)), matmul(ds.T(), wide(0)), matmul(p.T(), wide(3))});
   for (const Device device : device_names()) {
-    if (device.info().max_shared_bytes < 48 << 10) continue;
+    // Multiply-adds hold their tiles as float32.
+    if (device.info().max_shared_bytes < (device.info().matrix_units.empty() ? 80 : 48) << 10) continue;
     SCOPED_TRACE(device.str());
     Arguments arguments;
     for (const Array& x : inputs) Matrix::append(arguments, as_batch(x.to(device)));
@@ -199,6 +202,102 @@ TEST(Tiles, AFragmentIsStoredEvenIfThreadsShareItsWords) {
       Kernel("cube", cube).launch(device, unit, 1, arguments);
       EXPECT_EQ(out.to_vector<float>(), want.to_vector<float>());
     }
+  }
+}
+
+struct ProductSpec {
+  LoopPlan loop;
+  MatrixOperand::Spec a, b;
+  StorePlan out;
+  auto operator<=>(const ProductSpec&) const = default;
+};
+
+void product(const ProductSpec& spec) {
+  const MainLoop main_loop(spec.loop);
+  const MatrixOperand a("a", spec.a), b("b", spec.b);
+  const TileStore out("out", spec.out, main_loop);
+  main_loop.for_each_tile(matrix::TileGrid(spec.loop.grid_tile()), [&](const matrix::Tile& tile) {
+    out.put(tile, main_loop.multiply(tile, a.tile(tile.batch), b.tile(tile.batch)));
+  });
+}
+
+/// Whole numbers, whose sums are exact.
+Array signs(const Shape& shape, std::uint32_t seed) {
+  return sign(random::normal(shape, {.seed = seed, .dtype = float16, .device = "cpu"}));
+}
+
+void expect_product(Device device, const Array& a, const Array& b,
+                    const std::function<LoopPlan(const matrix::GridSizes&)>& plan) {
+  const matrix::GridSizes sizes{.rows = a.shape(0), .columns = b.shape(0), .k = a.shape(1)};
+  const Array out = empty({1, 1, sizes.rows, sizes.columns}, {float32, device});
+  LoopPlan loop = plan(sizes);
+  StorePlan store = StorePlan::of(out, loop);
+  fill_shared_memory(loop, store, device.info());
+  Arguments arguments;
+  const ProductSpec spec{loop, MatrixOperand::append(arguments, as_batch(a.to(device)), loop, Side::a),
+                         MatrixOperand::append(arguments, as_batch(b.to(device)), loop, Side::b), store};
+  TileStore::append(arguments, out, store, loop);
+  const std::int64_t workgroups = loop.append_grid(arguments, device.info(), sizes);
+  Kernel("product", product).launch(device, spec, workgroups, arguments);
+  EXPECT_EQ(out.to_vector<float>(), matmul(a.astype(float32), b.astype(float32).T()).to_vector<float>());
+}
+
+TEST(Tiles, OneKernelRunsWithAllThatADeviceHas) {
+  for (const Device device : device_names()) {
+    const DeviceInfo& info = device.info();
+    SCOPED_TRACE(device.str());
+    // A real GPU gets enough tiles for a persistent workgroup to take several.
+    for (const std::int64_t rows : {70, info.capabilities.warpgroup_mma ? 5000 : 1}) {
+      expect_product(device, signs({rows, 100}, 1), signs({rows + 2, 100}, 2), [&](const matrix::GridSizes& sizes) {
+        const LoopPlan loop = plan_main_loop(
+            "product", info, {.unit = Unit::best(info, float16), .sizes = sizes, .features = Features::roles});
+        EXPECT_EQ(loop.roles.has_value(), info.capabilities.warpgroup_mma);
+        return loop;
+      });
+    }
+  }
+}
+
+// Programs may make a PortablePlan of their own, with any powers of two.
+TEST(Tiles, MultiplyAddsTakeAnyBlockOfSums) {
+  const matrix::PortablePlan plans[] = {{float32, {4, 4, 4}, 4, 4},
+                                        {float32, {8, 64, 4}, 1, 16, true},
+                                        {float32, {64, 16, 16}, 8, 1, false, true},
+                                        {float32, {32, 64, 4}, 8, 4, true, true}};
+  for (const Device device : {Device("cpu"), Device("cpu:wide32")}) {
+    for (const matrix::PortablePlan& plan : plans) {
+      const LoopPlan loop = LoopPlan::of(plan, device.info());
+      EXPECT_EQ(loop.threads(device.info()), plan.threads());
+      EXPECT_EQ(loop.shared_bytes(device.info()), plan.shared_bytes());
+      expect_product(device, signs({37, 76}, 1), signs({76, 68}, 2).T(), [&](const auto& /*sizes*/) { return loop; });
+    }
+  }
+}
+
+/// a a^T, where a is 64 by 32 and comes in chunks.
+void square_of_chunks(const LoopPlan& loop) {
+  const MainLoop main_loop(loop);
+  const auto chunks = [](const Expr& line) {
+    return [=](const Expr& k) { return Chunk{line % queries * head + k % head, select(k < head, 8, 0)}; };
+  };
+  const GlobalTile a{.chunks = {input("a", uint32), float16, Along::k, chunks}};
+  const Matrix out = result("out");
+  main_loop.for_each_tile(matrix::TileGrid(loop.grid_tile()),
+                          [&](const matrix::Tile& tile) { out.store(tile, main_loop.multiply(tile, a, a)); });
+}
+
+TEST(Tiles, ChunksFeedMatrixUnitsAndMultiplyAddsAlike) {
+  const Array a = signs({queries, head}, 1), wide = a.astype(float32);
+  const matrix::GridSizes sizes{.rows = queries, .columns = queries, .k = head};
+  for (const Device device : device_names()) {
+    SCOPED_TRACE(device.str());
+    const LoopPlan loop = plan_main_loop("square", device.info(), {Unit::best(device.info(), float16), sizes});
+    const Array out = empty({1, 1, queries, queries}, {float32, device});
+    Arguments arguments{a.to(device)};
+    Matrix::append(arguments, out);
+    const std::int64_t workgroups = loop.append_grid(arguments, device.info(), sizes);
+    Kernel("square", square_of_chunks).launch(device, loop, workgroups, arguments);
+    EXPECT_EQ(out.to_vector<float>(), matmul(wide, wide.T()).to_vector<float>());
   }
 }
 

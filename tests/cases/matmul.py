@@ -203,6 +203,9 @@ def matrix_units():
         yield product(136, 264, 136, "float16", variant="mma", tile=tile, full=True)
     for pipeline, layouts in itertools.product((321, 322, 641), TRANSPOSITIONS[1:3]):
         yield product(70, 72, 200, "float16", layouts, "mma", tile=64064, pipeline=pipeline, full=True)
+    for layouts, pipeline in zip(TRANSPOSITIONS, (322, 643, 324, 642), strict=True):
+        yield product(200, 136, 331, "float16", layouts, "mma", pipeline=pipeline, tma=1, full=pipeline != 643)
+    yield product(70, 90, 200, "float32", TRANSPOSITIONS[1], "mma", tma=1, full=True)
     # Aligned rows that end inside a chunk.
     for layouts in [("padded", "padded"), TRANSPOSITIONS[2]]:
         yield product(67, 61, 77, "float16", layouts, "mma", full=True)

@@ -54,6 +54,7 @@ def knn_cases():
         yield knn_case((40, 128), 70, 10, metric, plan={"knn": "rerank"}, full=metric != "l2")
     for loop in ("hopper", "mma", "portable"):
         yield knn_case((300, 8), 280, 1, "l2", plan={"knn": "filtered", "knn.filter": loop, "knn.queries_outer": 1})
+    yield knn_case((9, 200), 1100, 5, "l2", plan={"knn": "filtered", "knn.filter": "mma", "knn.tma": 1}, full=True)
     yield knn_case((9, 24), 1100, 5, "dot", "float16", plan={"knn": "in_place"})
     yield knn_case((9, 24), 1100, 5, "l2", "bfloat16", "float32", plan={"knn": "filtered"})
     for dimension in (1, 7, 130, 200):

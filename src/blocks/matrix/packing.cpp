@@ -5,7 +5,6 @@
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "runtime/view.hpp"
-#include "warploom/kernel/matrix/strided.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::kernel::matrix {
@@ -102,6 +101,12 @@ Array without_broadcast(const Array& x) {
 }
 
 Along nearest_axis(const Array& x) { return MatrixSpec::of(x, 1).along(); }
+
+MatrixSpec whole_vectors_or_none(const Array& x, int vector) {
+  MatrixSpec spec = MatrixSpec::of(x, vector);
+  if (spec.vector < vector) spec.vector = 1;
+  return spec;
+}
 
 Array pack(const Array& x, const Packing& packing) {
   const DType dtype = x.dtype();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "warploom/kernel/matrix/tile.hpp"
+#include "warploom/kernel/matrix/strided.hpp"
 
 // Copies of operands in the forms that tensor cores take. An operand is an Array of four axes, [outer batch, inner
 // batch, lines, k]. A copy has length 1 on each batch axis where the operand is broadcast.
@@ -15,6 +15,9 @@ Array without_broadcast(const Array& x);
 
 /// The axis along which x is cheapest to read.
 Along nearest_axis(const Array& x);
+
+/// Describes x with vectors of this many elements or of one, so that few kernels serve all shapes.
+MatrixSpec whole_vectors_or_none(const Array& x, int vector);
 
 struct Packing {
   Along along = Along::k;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runtime/view.hpp"
+#include "warploom/kernel/matrix/loader.hpp"
 
 namespace warploom::kernel::matrix {
 
@@ -92,6 +93,26 @@ void Matrix::store(const Tile& tile, const Accumulators& values) const {
       });
     }
   }
+}
+
+Loader strided_loader(const Matrix& operand, const Batch& batch, bool whole_steps) {
+  const MatrixSpec& spec = operand.spec();
+  const auto line = [operand, batch, spec, whole_steps](const Expr& wanted) -> Loader::Reader {
+    const Expr inside = min(wanted, operand.rows() - (spec.column_major ? spec.vector : 1));
+    const Expr start = operand.batch_offset(batch) + operand.row_offset(inside);
+    return [operand, start, spec, whole_steps](const Expr& k) {
+      // What is fetched for the step after the last goes unused.
+      const Expr last = operand.columns() - (spec.column_major ? 1 : spec.vector);
+      if (whole_steps) return operand.load(start + operand.column_offset(min(k, last)), spec.vector);
+      const Vars values = make_vars(spec.vector, constant(0, compute_dtype(spec.dtype)), "fetched");
+      when(k < operand.columns(), [&] {
+        const Exprs loaded = operand.load(start + operand.column_offset(k), spec.vector);
+        for (int i = 0; i < spec.vector; ++i) values[i] = loaded[i];
+      });
+      return read(values);
+    };
+  };
+  return {spec.along(), spec.vector, line};
 }
 
 }  // namespace warploom::kernel::matrix

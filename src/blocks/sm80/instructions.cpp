@@ -35,6 +35,8 @@ void wait_for_copies(int pending) {
   if (has_cp_async(target())) native({.text = "cp.async.wait_group " + std::to_string(pending) + ";"});
 }
 
+void wait_for_all_copies() { native({.text = "cp.async.wait_all;"}); }
+
 Expr load_shared(const Expr& address, DType dtype) {
   const char* text = dtype == float64 ? "ld.shared.f64 %0, [%1];" : "ld.shared.f32 %0, [%1];";
   return native({.text = text, .results = {dtype}, .inputs = {address}})[0];

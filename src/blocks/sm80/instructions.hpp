@@ -28,6 +28,8 @@ void copy_async_if(const Expr& condition, const Expr& shared_address, const Expr
 void commit_copies();
 /// Waits until at most `pending` of this thread's committed groups are unfinished.
 void wait_for_copies(int pending);
+/// Committed or not.
+void wait_for_all_copies();
 
 /// A float32 or float64.
 Expr load_shared(const Expr& address, DType dtype);

@@ -66,6 +66,10 @@ void named_barrier(const Expr& id, int threads) {
   native({.text = fmt::format("bar.sync %0, {};", threads), .inputs = {cast(id, int32)}});
 }
 
+void arrive_at_named_barrier(const Expr& id, int threads) {
+  native({.text = fmt::format("bar.arrive %0, {};", threads), .inputs = {cast(id, int32)}});
+}
+
 void shrink_registers(int count) { native({.text = fmt::format("setmaxnreg.dec.sync.aligned.u32 {};", count)}); }
 
 void grow_registers(int count) { native({.text = fmt::format("setmaxnreg.inc.sync.aligned.u32 {};", count)}); }
@@ -109,9 +113,11 @@ void prefetch_tensor_map(const Expr& map) { native({.text = "prefetch.tensormap 
 void tma_load(const Expr& destination, const Expr& map, const Exprs& coordinates, const Expr& mbarrier,
               int workgroups) {
   const bool multicast = workgroups > 1;
-  native({.text = fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} "
+  // sm_120 reaches another workgroup's memory only through a slow call. Hopper's first compilers lack `cta`.
+  const char* scope = multicast || target().capabilities.warpgroup_mma ? "cluster" : "cta";
+  native({.text = fmt::format("cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{} "
                               "[%0], [%1, {}], [%2]{};",
-                              coordinates.size(), multicast ? ".multicast::cluster" : "",
+                              coordinates.size(), scope, multicast ? ".multicast::cluster" : "",
                               operand_list(3, coordinates.size()),
                               multicast ? fmt::format(", {}", (1 << workgroups) - 1) : ""),
           .inputs = with_coordinates({destination, map, mbarrier}, coordinates)});

@@ -21,6 +21,8 @@ void await_earlier_kernels();
 Expr elect_one();
 /// Waits for `threads` threads, a multiple of 32, that name the same `id`, an int32 from 1 to 15.
 void named_barrier(const Expr& id, int threads);
+/// Counts as one of those, but does not wait.
+void arrive_at_named_barrier(const Expr& id, int threads);
 /// A whole warpgroup gives up or claims registers, to have `count` a thread. The kernel must be one if/else of roles.
 void shrink_registers(int count);
 void grow_registers(int count);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
+#include "blocks/tiles/boxes.hpp"
 #include "blocks/tiles/layouts.hpp"
-#include "blocks/tiles/warpgroups.hpp"
+#include "blocks/variables.hpp"
 #include "core/require.hpp"
 #include "lang/matrix.hpp"
 
@@ -14,7 +16,7 @@ namespace {
 using Kind = MatrixUnit::Kind;
 
 bool is_opaque(const MatrixUnit& unit) { return unit.kind == Kind::opaque; }
-bool hides_layouts(const MatrixUnit& unit) { return unit.sums.thread_bits.empty(); }
+bool hides_layouts(const MatrixUnit& unit) { return is_opaque(unit) && unit.sums.thread_bits.empty(); }
 
 /// Whether the thread that has a sum is the one that needs it in the first operand of another product.
 bool passes_in_registers(const MatrixUnit& unit) {
@@ -60,18 +62,6 @@ Team row_team_of(const FragmentLayout& layout) {
   return team;
 }
 
-/// One block without a matrix unit. The thread has its own lines of a and of b, each with all of its k.
-void multiply_add_block(const MatrixUnit& unit, lang::Sums sums, const Exprs& a, const Exprs& b) {
-  const int per_word = elements_per_word(unit.operand_dtype);
-  const auto element = [&](const Exprs& words, int slot) {
-    return unpack_word(words[slot / per_word], slot % per_word, unit.operand_dtype);
-  };
-  for (int k = 0; k < unit.depth; ++k) {
-    for (int j = 0; j < std::ssize(sums); ++j)
-      sums[j] = matrix::multiply_add(element(a, k), element(b, j * unit.depth + k), sums[j]);
-  }
-}
-
 }  // namespace
 
 Fragment map(Fragment fragment, const std::function<Expr(const Expr&, const Expr&, const Expr&)>& function) {
@@ -93,7 +83,7 @@ Exprs reduce_rows(const Fragment& fragment, const Combine& combine) {
 void store(const SharedTile& destination, const Fragment& fragment) {
   const SharedTile tile = destination.layout.along == Along::k ? destination : destination.transposed();
   const DType dtype = tile.layout.dtype;
-  const int per_word = elements_per_word(dtype), run = std::min(fragment.run, 16 / itemsize(dtype));
+  const int per_word = tile.layout.per_word(), run = std::min(fragment.run, 16 / itemsize(dtype));
   // Where a run is shorter than a word, the first of the threads that share the word collects it.
   const int sharers = std::max(per_word / run, 1);
   const Team& team = fragment.row_team;
@@ -110,12 +100,12 @@ void store(const SharedTile& destination, const Fragment& fragment) {
       sharers == 1 ? put() : void(when(team.member() % sharers == 0, put));
     }
   }
-  if (tile.layout.feeds_warpgroups) sm90::fence_shared_accesses();
+  if (tile.layout.kind == TileLayout::Kind::boxed) sm90::fence_shared_accesses();
 }
 
 TileLayout Partition::operand_layout(const DeviceInfo& device, int lines, int depth, Along along) const {
   TileLayout layout = TileLayout::for_unit(unit.on(device), lines, depth, along);
-  layout.feeds_warpgroups = by_warpgroups;
+  if (by_warpgroups) layout.kind = TileLayout::Kind::boxed;
   require(!by_warpgroups || std::min(lines, depth) >= box_side,
           "tiles: warpgroups multiply tiles of at least {0} by {0}; got {1} by {2}", box_side, lines, depth);
   return layout;
@@ -133,7 +123,7 @@ Partition::ThreadShare Partition::share(const DeviceInfo& device) const {
 
 int Partition::staging_bytes(const DeviceInfo& device) const {
   const MatrixUnit& hardware = unit.on(device);
-  return hides_layouts(hardware) ? subgroups_down * subgroups_across * hardware.rows * hardware.columns * 4 : 0;
+  return hides_layouts(hardware) ? subgroups() * hardware.rows * hardware.columns * 4 : 0;
 }
 
 int Partition::operand_bytes(const DeviceInfo& device) const {
@@ -141,29 +131,43 @@ int Partition::operand_bytes(const DeviceInfo& device) const {
   return passes_in_registers(hardware) ? 0 : TileLayout::for_unit(hardware, rows, columns).bytes();
 }
 
-Sums::Sums(const Partition& partition, std::optional<Staging> staging)
+Sums::Sums(const Partition& partition, std::optional<Staging> staging, const Expr& subgroup)
     : partition_(partition),
       unit_(partition.unit.on(target())),
       layout_(visible_layout(unit_)),
       row_blocks_(partition.rows / std::max(partition.subgroups_down * unit_.rows, 1)),
-      column_blocks_(partition.columns / std::max(partition.subgroups_across * unit_.columns, 1)) {
+      column_blocks_(partition.columns / std::max(partition.subgroups_across * unit_.columns, 1)),
+      row_pitch_(partition.by_warpgroups ? box_side : unit_.rows),
+      column_pitch_(unit_.columns) {
   require(row_blocks_ > 0 && column_blocks_ > 0 &&
               row_blocks_ * partition.subgroups_down * unit_.rows == partition.rows &&
               column_blocks_ * partition.subgroups_across * unit_.columns == partition.columns,
           "tiles: {} by {} sums do not divide among {} by {} subgroups in blocks of {} by {}", partition.rows,
           partition.columns, partition.subgroups_down, partition.subgroups_across, unit_.rows, unit_.columns);
-  require(workgroup_size() == partition.threads(target()), "tiles: these sums need a workgroup of {} threads, not {}",
-          partition.threads(target()), workgroup_size());
-  require(
-      !partition.by_warpgroups ||
-          (partition.unit.has_warpgroups(target()) && row_blocks_ == 1 && partition.subgroups_down % 4 == 0 &&
-           partition.subgroups_across == 1 && partition.columns <= 256),
-      "tiles: by_warpgroups needs a unit that has_warpgroups, and subgroups in fours, each with 16 whole rows of at "
-      "most 256 columns");
-  subgroup_ = partition.by_warpgroups ? sm90::warp_index()
-                                      : local_id() >> std::countr_zero(static_cast<unsigned>(unit_.threads));
-  first_row_ = subgroup_ / partition.subgroups_across * (row_blocks_ * unit_.rows);
-  first_column_ = subgroup_ % partition.subgroups_across * (column_blocks_ * unit_.columns);
+  require(subgroup.defined() || workgroup_size() == partition.threads(target()),
+          "tiles: these sums need a workgroup of {} threads, not {}", partition.threads(target()), workgroup_size());
+  require(!partition.by_warpgroups ||
+              (target().capabilities.warpgroup_mma && partition.unit.is_hardware() && unit_.operand_dtype != float64 &&
+               partition.subgroups_down % 4 == 0 && partition.subgroups_across == 1 && partition.columns <= 256),
+          "tiles: by_warpgroups needs a unit that has_warpgroups, and subgroups in fours, each with whole rows of at "
+          "most 256 columns");
+  subgroup_ = subgroup.defined()        ? subgroup
+              : partition.by_warpgroups ? sm90::warp_index()
+                                        : local_id() >> std::countr_zero(static_cast<unsigned>(unit_.threads));
+  const Expr down = subgroup_ / partition.subgroups_across, across = subgroup_ % partition.subgroups_across;
+  if (!partition.unit.is_hardware()) {
+    // The patches take their blocks in turn, so that all threads on an axis take its runs in turn.
+    row_pitch_ *= partition.subgroups_down;
+    column_pitch_ *= partition.subgroups_across;
+    first_row_ = down * unit_.rows;
+    first_column_ = across * unit_.columns;
+  } else if (partition.by_warpgroups && row_blocks_ > 1) {
+    first_row_ = warpgroup() * (row_blocks_ * box_side) + (subgroup_ & 3) * unit_.rows;
+    first_column_ = constant(0, int32);
+  } else {
+    first_row_ = down * (row_blocks_ * unit_.rows);
+    first_column_ = across * (column_blocks_ * unit_.columns);
+  }
   slots_ = make_vars(row_blocks_ * column_blocks_ * layout_.slots(), constant(0, unit_.sum_dtype), "sum");
   const int least = partition.staging_bytes(target());
   if (least == 0) return;
@@ -179,21 +183,20 @@ Operand Sums::load(const SharedTile& tile, bool is_a, int k) const {
           "tiles: {} must have {} lines of {}, and a depth that is a multiple of {}; got {} lines of {}, {} deep",
           is_a ? "a" : "b", lines, unit_.operand_dtype, unit_.depth, layout.lines, layout.dtype, layout.depth);
   const Expr& first_line = is_a ? first_row_ : first_column_;
-  const int block_lines = is_a ? unit_.rows : unit_.columns, count = is_a ? row_blocks_ : column_blocks_;
-  Operand operand;
-  operand.tile_ = tile;
-  operand.k_ = k;
+  const int block_lines = is_a ? row_pitch_ : column_pitch_, count = is_a ? row_blocks_ : column_blocks_;
+  Operand operand{{}, tile, k};
   if (partition_.by_warpgroups) {
-    require(layout.feeds_warpgroups, "tiles: warpgroups read only tiles laid out by Partition::operand_layout");
+    require(layout.kind == TileLayout::Kind::boxed && (is_half(layout.dtype) || layout.along == Along::k),
+            "tiles: warpgroups read only boxed tiles, as from Partition::operand_layout, and transpose only halves");
     return operand;
   }
   if (!is_opaque(unit_)) {
-    operand.blocks_ = load_blocks(unit_, is_a ? unit_.a : unit_.b, tile, first_line, block_lines, count, k);
+    operand.blocks = load_blocks(unit_, is_a ? unit_.a : unit_.b, tile, first_line, block_lines, count, k);
     return operand;
   }
-  require(!layout.swizzled, "tiles: an opaque unit cannot read a swizzled tile; use TileLayout::for_unit");
+  require(!layout.is_swizzled(), "tiles: an opaque unit cannot read a swizzled tile; use TileLayout::for_unit");
   for (int block = 0; block < count; ++block)
-    operand.blocks_.push_back({tile.word_index(first_line, 0, block * block_lines, k)});
+    operand.blocks.push_back({tile.word_index(first_line, 0, block * block_lines, k)});
   return operand;
 }
 
@@ -205,46 +208,80 @@ const Vars& Sums::slots() const {
   return slots_;
 }
 
-void Sums::start_products(std::span<const Operand> a, const SharedTile& b, int first_k) const {
-  std::vector<Exprs> registers;
-  for (const Operand& x : a) registers.push_back(x.blocks_.empty() ? Exprs() : sm90::settled(x.blocks_[0]));
-  sm90::settle(slots_);
-  sm90::wgmma_fence();
-  for (int i = 0; i < std::ssize(a); ++i) {
-    const int k = first_k + i * unit_.depth;
-    const sm90::SharedOperand right = warpgroup_operand(load_b(b, k).tile_, 0, k);
-    if (registers[i].empty()) {
-      sm90::wgmma(unit_.operand_dtype, slots_, warpgroup_operand(a[i].tile_, subgroup_ >> 2, a[i].k_), right, 1);
-    } else {
-      sm90::wgmma(unit_.operand_dtype, slots_, registers[i], right, 1);
-    }
-  }
-  sm90::wgmma_commit();
+void Sums::clear() const { kernel::assign(slots_, Exprs(slots_.size(), constant(0, unit_.sum_dtype))); }
+
+void Sums::overwrite_unless(const Expr& keeps) const {
+  require(partition_.by_warpgroups, "tiles: only sums that are by_warpgroups can be overwritten; clear others");
+  keeps_.assign(row_blocks_, keeps);
 }
 
-void Sums::mma(const Operand& a, const Operand& b) const {
-  if (partition_.by_warpgroups) return start_products({&a, 1}, b.tile_, b.k_);
+Expr Sums::warpgroup() const { return partition_.subgroups_down > 4 ? subgroup_ >> 2 : Expr(0); }
+
+void Sums::start_product(const Operand& a, const Operand& b) const {
+  const sm90::SharedOperand right = warpgroup_operand(b.tile, 0, 0, b.k);
+  const int count = slot_count() / row_blocks_;
+  for (int block = 0; block < row_blocks_; ++block) {
+    if (!a.blocks.empty() && a.blocks[block].empty()) continue;
+    const auto sums = std::span(slots_).subspan(block * count, count);
+    const Expr keeps = keeps_.empty() ? Expr(1) : std::exchange(keeps_[block], 1);
+    if (a.blocks.empty()) {
+      const sm90::SharedOperand left = warpgroup_operand(a.tile, warpgroup() * row_blocks_, block * box_side, a.k);
+      sm90::wgmma(unit_.operand_dtype, sums, left, right, keeps);
+    } else {
+      sm90::wgmma(unit_.operand_dtype, sums, a.blocks[block], right, keeps);
+    }
+  }
+}
+
+void Sums::multiply_add(const Operand& a, const Operand& b, const Accumulate& accumulate) const {
+  const int row_run = unit_.a.slots(), column_run = unit_.b.slots(), columns = column_blocks_ * column_run;
+  for (int i = 0; i < row_blocks_ * row_run; ++i) {
+    for (int n = 0; n < columns; ++n) {
+      // To and fro, so that each product has a register in common with the last.
+      const int j = i % 2 == 0 ? n : columns - 1 - n;
+      const int block = i / row_run * column_blocks_ + j / column_run;
+      const Var<>& sum = slots_[(block * row_run + i % row_run) * column_run + j % column_run];
+      sum = accumulate(a.blocks[i / row_run][i % row_run], b.blocks[j / column_run][j % column_run], sum);
+    }
+  }
+}
+
+void Sums::mma(const Planes& a, const Planes& b, const Accumulate& accumulate) const {
+  if (partition_.by_warpgroups) {
+    if (keeps_.empty()) sm90::settle(slots_);
+    sm90::wgmma_fence();
+  }
+  for (std::size_t order = a.size(); order-- > 0;) {
+    for (std::size_t plane = 0; plane <= order; ++plane) {
+      for (std::size_t slice = 0; slice < a[plane].size(); ++slice) {
+        const Operand &left = a[plane][slice], &right = b[order - plane][slice];
+        partition_.by_warpgroups ? start_product(left, right) : mma(left, right, accumulate);
+      }
+    }
+  }
+  if (partition_.by_warpgroups) sm90::wgmma_commit();
+}
+
+void Sums::mma(const Operand& a, const Operand& b, const Accumulate& accumulate) const {
+  if (partition_.by_warpgroups) return mma(Planes{{a}}, Planes{{b}});
+  if (!partition_.unit.is_hardware()) return multiply_add(a, b, accumulate);
   if (is_opaque(unit_)) {
     const auto in_place = [](const Operand& x) {
-      lang::SharedBlocks blocks{x.tile_.memory,
+      lang::SharedBlocks blocks{x.tile.memory,
                                 {},
-                                x.tile_.layout.pitch_bytes() / itemsize(x.tile_.memory.dtype()),
-                                x.tile_.layout.along == Along::lines};
-      for (const Exprs& block : x.blocks_) blocks.indices.push_back(block[0]);
+                                x.tile.layout.pitch_bytes() / itemsize(x.tile.memory.dtype()),
+                                x.tile.layout.along == Along::lines};
+      for (const Exprs& block : x.blocks) blocks.indices.push_back(block[0]);
       return blocks;
     };
-    const bool is_held = a.tile_.layout.lines == 0;
-    if (is_held) return lang::mma(partition_.unit.index, slots_, a.blocks_, in_place(b));
+    const bool is_held = a.tile.layout.lines == 0;
+    if (is_held) return lang::mma(partition_.unit.index, slots_, a.blocks, in_place(b));
     return lang::mma(partition_.unit.index, slots_, in_place(a), in_place(b));
   }
   for (int i = 0; i < row_blocks_; ++i) {
     for (int j = 0; j < column_blocks_; ++j) {
       const auto sums = std::span(slots_).subspan((i * column_blocks_ + j) * layout_.slots(), layout_.slots());
-      if (partition_.unit.is_hardware()) {
-        lang::mma(partition_.unit.index, sums, a.blocks_[i], b.blocks_[j]);
-      } else {
-        multiply_add_block(unit_, sums, a.blocks_[i], b.blocks_[j]);
-      }
+      lang::mma(partition_.unit.index, sums, a.blocks[i], b.blocks[j]);
     }
   }
 }
@@ -252,20 +289,18 @@ void Sums::mma(const Operand& a, const Operand& b) const {
 void Sums::mma(const SharedTile& a, const SharedTile& b) const {
   require(a.layout.depth == b.layout.depth, "tiles: a is {} deep and b {}; they must be equal", a.layout.depth,
           b.layout.depth);
-  if (partition_.by_warpgroups) {
-    std::vector<Operand> slices;
-    for (int k = 0; k < a.layout.depth; k += unit_.depth) slices.push_back(load_a(a, k));
-    return start_products(slices, b, 0);
-  }
+  Planes left(1), right(1);
   for (int k = 0; k < a.layout.depth; k += unit_.depth) {
-    const Operand b_blocks = load_b(b, k);
-    mma(load_a(a, k), b_blocks);
+    right[0].push_back(load_b(b, k));
+    left[0].push_back(load_a(a, k));
+    if (!partition_.by_warpgroups) mma(left[0].back(), right[0].back());
   }
+  if (partition_.by_warpgroups) mma(left, right);
 }
 
 void Sums::mma(const Fragment& a, const SharedTile& b) const {
   const int depth = b.layout.depth;
-  const std::vector<int> rows = offsets_of(layout_, &Step::row, row_blocks_, unit_.rows);
+  const std::vector<int> rows = offsets_of(layout_, &Step::row, row_blocks_, row_pitch_);
   const std::vector<int> columns = offsets_of(layout_, &Step::column, depth / unit_.columns, unit_.columns);
   require(partition_.subgroups_across == 1 && a.rows.size() == rows.size() && a.columns.size() == columns.size(),
           "tiles: a fragment to multiply must come from {} by {} sums, with one subgroup across in both products",
@@ -277,28 +312,30 @@ void Sums::mma(const Fragment& a, const SharedTile& b) const {
     mma(staged, b);
     return barrier();
   }
-  std::vector<Operand> slices;
+  Planes left(1), right(1);
   for (int k = 0; k < depth; k += unit_.depth) {
-    Operand& held = slices.emplace_back();
+    Operand& held = left[0].emplace_back();
     for (int block = 0; block < row_blocks_; ++block) {
-      Exprs& registers = held.blocks_.emplace_back();
+      Exprs& registers = held.blocks.emplace_back();
       Exprs elements;
       for (int slot = 0; slot < unit_.a.slots(); ++slot) {
         const Step at = position_of(unit_.a.slot_bits, slot);
-        elements.push_back(a.at(place_in(rows, block * unit_.rows + at.row), place_in(columns, k + at.column)));
+        elements.push_back(a.at(place_in(rows, block * row_pitch_ + at.row), place_in(columns, k + at.column)));
         if (std::ssize(elements) < elements_per_word(unit_.operand_dtype)) continue;
         registers.push_back(as_register(unit_, pack_word(elements, unit_.operand_dtype)));
         elements.clear();
       }
+      if (partition_.by_warpgroups) registers = sm90::settled(registers);
     }
-    if (!partition_.by_warpgroups) mma(held, load_b(b, k));
+    right[0].push_back(load_b(b, k));
+    if (!partition_.by_warpgroups) mma(held, right[0].back());
   }
-  if (partition_.by_warpgroups) start_products(slices, b, 0);
+  if (partition_.by_warpgroups) mma(left, right);
 }
 
 Fragment Sums::positions(std::vector<int>& places) const {
-  const std::vector<int> rows = offsets_of(layout_, &Step::row, row_blocks_, unit_.rows);
-  const std::vector<int> columns = offsets_of(layout_, &Step::column, column_blocks_, unit_.columns);
+  const std::vector<int> rows = offsets_of(layout_, &Step::row, row_blocks_, row_pitch_);
+  const std::vector<int> columns = offsets_of(layout_, &Step::column, column_blocks_, column_pitch_);
   const Position own = position_of(layout_.thread_bits, local_id());
   Fragment fragment{{.run = run_of(layout_), .values = Exprs(slots_.size())}, row_team_of(layout_)};
   for (const int row : rows) fragment.rows.push_back(first_row_ + own.row + row);
@@ -306,8 +343,8 @@ Fragment Sums::positions(std::vector<int>& places) const {
   for (int n = 0; n < std::ssize(slots_); ++n) {
     const int block = n / layout_.slots();
     const Step at = position_of(layout_.slot_bits, n % layout_.slots());
-    places.push_back(place_in(rows, block / column_blocks_ * unit_.rows + at.row) * fragment.column_count() +
-                     place_in(columns, block % column_blocks_ * unit_.columns + at.column));
+    places.push_back(place_in(rows, block / column_blocks_ * row_pitch_ + at.row) * fragment.column_count() +
+                     place_in(columns, block % column_blocks_ * column_pitch_ + at.column));
   }
   return fragment;
 }
@@ -330,15 +367,22 @@ void Sums::stage(const std::function<void(int, const Expr&)>& write,
   }
 }
 
+Fragment Sums::values(const Exprs& slots) const {
+  if (hides_layouts(unit_)) {
+    kernel::assign(slots_, slots);
+    return values();
+  }
+  std::vector<int> places;
+  Fragment fragment = positions(places);
+  for (std::size_t n = 0; n < places.size(); ++n) fragment.values[places[n]] = slots.at(n);
+  return fragment;
+}
+
 Fragment Sums::values() const {
+  if (!hides_layouts(unit_)) return values(read(slots()));
   std::vector<int> places;
   Fragment fragment = positions(places);
   const int slots = layout_.slots(), run = fragment.run;
-  if (!hides_layouts(unit_)) {
-    const Vars& sums = this->slots();
-    for (std::size_t n = 0; n < sums.size(); ++n) fragment.values[places[n]] = sums[n];
-    return fragment;
-  }
   const Expr own = (local_id() & (unit_.threads - 1)) * run;
   stage(
       [&](int block, const Expr& index) {
@@ -360,7 +404,7 @@ void Sums::scale_rows(const Exprs& factors) const {
   Partition one_column = partition_;
   one_column.columns = partition_.subgroups_across * unit_.columns;
   one_column.by_warpgroups = false;
-  const Sums carriers(one_column, staging_);
+  const Sums carriers(one_column, staging_, subgroup_);
   std::vector<int> places;
   Fragment spread = carriers.positions(places);
   require(factors.size() == spread.rows.size(), "tiles: a thread has {} rows, but got {} factors", spread.rows.size(),

@@ -58,16 +58,19 @@ Position position_of(std::span<const Step> bits, const Expr& number) {
   return sum;
 }
 
-int run_of(const FragmentLayout& layout) {
+int run_of(const FragmentLayout& layout, bool down) {
   int run = 1;
-  for (auto step = layout.slot_bits.begin(); step != layout.slot_bits.end() && *step == Step{0, run}; ++step) run *= 2;
+  for (const Step& step : layout.slot_bits) {
+    if (step != (down ? Step{run, 0} : Step{0, run})) break;
+    run *= 2;
+  }
   return run;
 }
 
 std::vector<Exprs> load_blocks(const MatrixUnit& unit, const FragmentLayout& layout, const SharedTile& tile,
                                const Expr& first_line, int block_lines, int count, int k) {
   const DType dtype = tile.layout.dtype;
-  const int per_word = elements_per_word(dtype);
+  const int per_word = tile.layout.per_word();
   std::vector<Step> origins;
   for (int block = 0; block < count; ++block) {
     for (int slot = 0; slot < layout.slots(); slot += per_word) {
@@ -81,7 +84,7 @@ std::vector<Exprs> load_blocks(const MatrixUnit& unit, const FragmentLayout& lay
                            origins.size() % 4 == 0 && (is_half(dtype) || (dtype != float64 && along_k));
   Position own = position_of(layout.thread_bits, local_id());
   own.row = own.row + first_line;
-  const int vector = along_k ? std::min(run_of(layout), 16 / itemsize(dtype)) / per_word : 1;
+  const int vector = std::max(std::min(run_of(layout, !along_k), 16 / itemsize(dtype)) / per_word, 1);
   Exprs words;
   while (words.size() < origins.size()) {
     const std::span<const Step> next = std::span(origins).subspan(words.size());

@@ -16,10 +16,10 @@ struct Position {
 Step position_of(std::span<const Step> bits, int number);
 Position position_of(std::span<const Step> bits, const Expr& number);
 
-/// How many neighbouring columns a thread's first slots hold.
-int run_of(const FragmentLayout& layout);
+/// How many neighbouring columns, or rows if `down`, a thread's first slots hold.
+int run_of(const FragmentLayout& layout, bool down = false);
 
-/// A thread's registers for `count` blocks of `block_lines` each, from `first_line` on, at one k of the tile.
+/// A thread's registers for `count` blocks that start `block_lines` apart, from `first_line` on, at one k of the tile.
 std::vector<Exprs> load_blocks(const MatrixUnit& unit, const FragmentLayout& layout, const SharedTile& tile,
                                const Expr& first_line, int block_lines, int count, int k);
 

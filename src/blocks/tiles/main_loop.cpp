@@ -1,69 +1,224 @@
 #include "warploom/kernel/tiles/main_loop.hpp"
 
 #include <algorithm>
+#include <array>
+#include <ranges>
+#include <utility>
 
-#include "blocks/tiles/warpgroups.hpp"
+#include "blocks/tiles/roles.hpp"
+#include "blocks/variables.hpp"
+#include "core/require.hpp"
 
 namespace warploom::kernel::tiles {
+namespace {
 
-std::vector<TileLayout> LoopPlan::layouts(const DeviceInfo& device) const {
-  std::vector<TileLayout> all(planes, sums.operand_layout(device, sums.rows, depth, a));
-  all.resize(2 * all.size(), sums.operand_layout(device, sums.columns, depth, b));
-  return all;
-}
+/// One step's loads and products. Warpgroups start them all at once, and other units take a slice of k at a time.
+class Step {
+ public:
+  Step(const LoopPlan& plan, const Sums& sums)
+      : plan_(plan),
+        sums_(sums),
+        slice_(plan.sums.unit.on(target()).depth),
+        batch_(plan.sums.by_warpgroups ? plan.depth() : slice_) {}
 
-int LoopPlan::shared_bytes(const DeviceInfo& device) const {
-  const MatrixUnit& unit = sums.unit.on(device);
-  const int plane_bytes = TileLayout::for_unit(unit, sums.rows, depth, a).bytes() +
-                          TileLayout::for_unit(unit, sums.columns, depth, b).bytes();
-  const int state_bytes = sums.by_warpgroups ? BoxRing::bytes_per_stage : 0;
-  return std::max(stages * (planes * plane_bytes + state_bytes), sums.staging_bytes(device));
-}
+  /// Holds a stage's first operands until its step.
+  void read_ahead(Stage& stage) {
+    first_ = load(stage, 0);
+    Exprs registers;
+    for_each_register(first_, [&](Expr& value) { registers.push_back(value); });
+    if (!held_.empty()) return assign(held_, registers);
+    for (const Expr& value : registers) held_.emplace_back(value, "ahead");
+  }
 
-MainLoop::MainLoop(const LoopPlan& plan)
-    : plan_(plan), pipeline_(plan.layouts(target()), plan.stages, plan.sums.staging_bytes(target())) {
-  set_workgroup_size(plan.sums.threads(target()));
-}
-
-Fragment MainLoop::multiply(const matrix::Tile& tile, const GlobalTile& a, const GlobalTile& b) const {
-  return multiply_planes(tile, {a}, {b});
-}
-
-Fragment MainLoop::multiply_planes(const matrix::Tile& tile, const std::vector<GlobalTile>& a,
-                                   const std::vector<GlobalTile>& b) const {
-  std::vector<TileSource> sources;
-  for (const GlobalTile& plane : a) sources.push_back({plane, tile.row, tile.first_step * plan_.depth});
-  for (const GlobalTile& plane : b) sources.push_back({plane, tile.column, tile.first_step * plan_.depth});
-  const MatrixUnit& unit = plan_.sums.unit.on(target());
-  const int planes = plan_.planes;
-  const Sums sums(plan_.sums, {{pipeline_.memory(), pipeline_.bytes()}});
-  // Matrix units truncate their sums, so where float32's accuracy is wanted each step's are added up outside them.
-  const Vars totals =
-      make_vars(planes > 1 ? static_cast<int>(sums.slots().size()) : 0, constant(0, unit.sum_dtype), "total");
-
-  pipeline_.run(tile.steps, sources, [&](const Expr& /*step*/, Stage& stage) {
-    if (plan_.sums.by_warpgroups && planes == 1) return sums.mma(stage[0], stage[1]);
-    for (int k = 0; k < plan_.depth; k += unit.depth) {
-      std::vector<Operand> a_planes, b_planes;
-      for (int plane = 0; plane < planes; ++plane) {
-        b_planes.push_back(sums.load_b(stage[planes + plane], k));
-        a_planes.push_back(sums.load_a(stage[plane], k));
+  void multiply(Stage& stage, const Accumulate& accumulate) const {
+    Operands next = first_;
+    auto held = held_.begin();
+    for_each_register(next, [&](Expr& value) { value = *held++; });
+    for (int k = 0; k < plan_.depth(); k += batch_) {
+      const Operands now = plan_.reads_ahead ? next : load(stage, k);
+      if (plan_.reads_ahead && k + batch_ < plan_.depth()) {
+        next = load(stage, k + batch_);
+      } else if (plan_.reads_ahead) {
+        stage.read_next();
       }
-      // The smallest products come first, so that fewer are truncated against the largest.
-      for (int order = planes - 1; order >= 0; --order) {
-        for (int plane = 0; plane <= order; ++plane) sums.mma(a_planes[plane], b_planes[order - plane]);
-      }
+      stage.take_turn();
+      sums_.mma(now[0], now[1], accumulate);
       stage.prefetch();
     }
-    if (totals.empty()) return;
-    const Vars& slots = sums.slots();
-    for (std::size_t i = 0; i < totals.size(); ++i) {
-      totals[i] += slots[i];
-      slots[i] = constant(0, unit.sum_dtype);
+  }
+
+ private:
+  using Operands = std::array<Planes, 2>;
+
+  Operands load(Stage& stage, int first_k) const {
+    Planes a(plan_.planes()), b(plan_.planes());
+    for (int plane = 0; plane < plan_.planes(); ++plane) {
+      for (int k = first_k; k < first_k + batch_; k += slice_) {
+        b[plane].push_back(sums_.load_b(stage[1].plane(plane), k));
+        a[plane].push_back(sums_.load_a(stage[0].plane(plane), k));
+      }
     }
+    return {a, b};
+  }
+
+  static void for_each_register(Operands& operands, const std::function<void(Expr&)>& visit) {
+    for (Operand& operand : operands | std::views::join | std::views::join) {
+      for (Exprs& block : operand.blocks) std::ranges::for_each(block, visit);
+    }
+  }
+
+  const LoopPlan& plan_;
+  const Sums& sums_;
+  int slice_, batch_;
+  Operands first_;
+  Vars held_;
+};
+
+void do_piece(const DeferredWork& work, const Expr& step, const Expr& steps) {
+  if (work.pieces == 0) return;
+  when(step < work.pieces, [&] {
+    for (int i = 0; i < work.pieces; ++i) when(min(steps - 1, i) == step, [&] { work.run(i); });
   });
-  for (std::size_t i = 0; i < totals.size(); ++i) sums.slots()[i] = totals[i];
-  return sums.values();
+}
+
+void add_to(const Vars& totals, const Exprs& terms) {
+  for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += terms[i];
+}
+
+}  // namespace
+
+struct MainLoop::State {
+  LoopPlan plan;
+  /// One of these two.
+  std::unique_ptr<const Pipeline> pipeline{};
+  std::unique_ptr<RoleRing> ring{};
+  bool is_producer = false;
+  /// A consumer's.
+  std::unique_ptr<const Sums> sums{};
+  Expr warp{};
+  DeferredWork deferred{};
+};
+
+MainLoop::MainLoop(const LoopPlan& plan) : state_(std::make_shared<State>(State{plan})) {
+  require(!plan.reads_ahead ||
+              (!plan.roles && !plan.sums.by_warpgroups && plan.sums.unit.on(target()).kind != MatrixUnit::Kind::opaque),
+          "tiles: only a plan without roles, whose unit takes its operands from registers, can read ahead");
+  set_workgroup_size(plan.threads(target()));
+  if (plan.roles) {
+    state_->ring = std::make_unique<RoleRing>(state_->plan);
+  } else {
+    state_->pipeline =
+        std::make_unique<Pipeline>(std::vector{plan.a, plan.b}, plan.stages, plan.sums.staging_bytes(target()));
+  }
+}
+
+const LoopPlan& MainLoop::plan() const { return state_->plan; }
+bool MainLoop::is_producer() const { return state_->is_producer; }
+const Expr& MainLoop::warp() const { return state_->warp; }
+void MainLoop::defer(DeferredWork work) const { state_->deferred = std::move(work); }
+
+const Sums& MainLoop::sums() const {
+  require(state_->sums != nullptr, "tiles: a plan with roles multiplies only inside for_each_tile or for_each_task");
+  return *state_->sums;
+}
+
+void MainLoop::for_each_task(const Expr& count, const std::function<void(const Expr&)>& work,
+                             const Assist& assist) const {
+  State& state = *state_;
+  if (!state.ring) {
+    sm90::await_earlier_kernels();
+    return work(group_id());
+  }
+  const auto each_task = [&, cluster = state.plan.cluster()](const std::function<void(const Expr&)>& body) {
+    for (auto task : loop(group_id() / cluster, count, group_count() / cluster, {.unroll = 1})) body(task);
+  };
+  const auto produce = [&] {
+    state.is_producer = true;
+    each_task(work);
+    state.is_producer = false;
+  };
+  const auto consume = [&](const Expr& warp) {
+    state.warp = warp;
+    state.sums = std::make_unique<Sums>(state.plan.sums, std::nullopt, state.plan.is_ping_pong() ? warp & 3 : warp);
+    each_task(work);
+    if (state.deferred.finish) state.deferred.finish();
+  };
+  const std::function<void(const Expr&)> assist_each = [&](const Expr& thread) {
+    each_task([&](const Expr& task) { assist(task, thread); });
+  };
+  state.ring->run(produce, consume, assist ? assist_each : nullptr);
+}
+
+void MainLoop::for_each_tile(const matrix::TileGrid& grid, const std::function<void(const matrix::Tile&)>& work) const {
+  const LoopPlan& plan = state_->plan;
+  for_each_task(grid.tile_count(), [&](const Expr& task) {
+    matrix::Tile tile = grid.tile(task);
+    if (plan.roles && plan.roles->walks_across) std::swap(tile.row, tile.column);
+    if (plan.sharers(Side::b) > 1) tile.row = tile.row + (group_id() & 1) * plan.sums.rows;
+    if (plan.sharers(Side::a) > 1) tile.column = tile.column + (group_id() & 1) * plan.sums.columns;
+    if (!state_->ring || is_producer()) return work(tile);
+    state_->ring->in_turn(tile.steps, [&] { work(tile); });
+  });
+}
+
+Fragment MainLoop::multiply(const matrix::Tile& tile, const GlobalTile& a, const GlobalTile& b,
+                            const StepHooks& hooks) const {
+  const LoopPlan& plan = state_->plan;
+  const RoleRing* ring = state_->ring.get();
+  const Pipeline* pipeline = state_->pipeline.get();
+  const Expr first_k = tile.first_step * plan.depth();
+  const std::vector<TileSource> sources{{a, tile.row, first_k},
+                                        {b, plan.b.complex ? tile.column >> 1 : tile.column, first_k}};
+  if (is_producer()) {
+    require((a.boxes || plan.a.planes == 0) && b.boxes, "tiles: a plan with roles needs operands that have boxes");
+    ring->fill(tile.steps, sources);
+    return {};
+  }
+
+  std::optional<Sums> own;
+  const Sums& sums = ring ? this->sums() : own.emplace(plan.sums, Sums::Staging{pipeline->memory(), pipeline->bytes()});
+  // wgmma ignores the last tile's sums. But unless they are cleared, the compiler keeps them through the epilogue.
+  if (ring && (!plan.sums.by_warpgroups || plan.is_ping_pong() || plan.sums_per_thread() > 128)) sums.clear();
+  const Expr zero = constant(0, plan.sums.unit.on(target()).sum_dtype);
+  const Vars totals = make_vars(plan.adds_steps ? sums.slot_count() : 0, zero, "total");
+  const Vars groups = make_vars(plan.group_steps > 0 ? sums.slot_count() : 0, zero, "groups");
+  const auto running = [&]() -> const Vars& { return plan.adds_steps ? totals : sums.slots(); };
+  Step plain_step(plan, sums);
+
+  const auto consume = [&](const Expr& step, Stage& stage, const Body& release) {
+    if (plan.sums.by_warpgroups && (ring || plan.adds_steps)) {
+      sums.overwrite_unless(plan.adds_steps ? Expr(0) : step);
+    } else if (plan.adds_steps) {
+      sums.clear();
+    }
+    hooks.products ? hooks.products(sums, stage) : plain_step.multiply(stage, hooks.accumulate);
+    stage.prefetch();
+    // Until its products are done, a hook's registers belong to wgmma.
+    if (!hooks.products) do_piece(state_->deferred, step, tile.steps);
+    const Exprs done = plan.adds_steps ? read(sums.slots()) : Exprs();
+    release();
+    add_to(totals, done);
+    if (hooks.products) do_piece(state_->deferred, step, tile.steps);
+    if (groups.empty()) return;
+    when(((step + 1) & (plan.group_steps - 1)) == 0, [&] {
+      add_to(groups, read(running()));
+      assign(running(), Exprs(groups.size(), zero));
+    });
+  };
+  Exprs values;
+  const auto finish = [&] {
+    values = read(running());
+    for (std::size_t i = 0; i < groups.size(); ++i) values[i] = values[i] + groups[i];
+  };
+  if (ring) {
+    ring->consume(tile.steps, consume, finish);
+  } else {
+    PipelineHooks more{.predicates_copies = plan.predicates_copies};
+    if (plan.reads_ahead) more.read_ahead = [&](Stage& stage) { plain_step.read_ahead(stage); };
+    pipeline->run(tile.steps, sources, [&](const Expr& step, Stage& stage) { consume(step, stage, [] {}); }, more);
+    finish();
+  }
+  return ring || plan.adds_steps || !groups.empty() ? sums.values(values) : sums.values();
 }
 
 }  // namespace warploom::kernel::tiles

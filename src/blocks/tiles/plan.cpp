@@ -8,7 +8,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "runtime/choice.hpp"
-#include "warploom/kernel/tiles/main_loop.hpp"
+#include "warploom/kernel/tiles/loop_plan.hpp"
 
 namespace warploom::kernel::tiles {
 namespace {
@@ -42,22 +42,36 @@ constexpr int most_stages = 4;
 /// Only NVIDIA's opaque units are this fast.
 constexpr double fast_speedup = 8;
 
-/// Narrower subgroups come in greater numbers, so that a thread's share stays the same. Multiply-adds, whose operands
-/// take many registers, get twice the threads.
+/// Narrower subgroups come in greater numbers, so that a thread's share stays the same.
 Partition fit_subgroups(const DeviceInfo& device, Partition sums, bool keeps_rows_whole) {
   const MatrixUnit& unit = sums.unit.on(device);
-  const int threads = std::min(32 * sums.subgroups_down * sums.subgroups_across * (sums.unit.is_hardware() ? 1 : 2),
-                               device.max_workgroup_size);
+  const int threads = std::min(32 * sums.subgroups(), device.max_workgroup_size);
   while (sums.threads(device) < threads) {
     const int rows = sums.rows / sums.subgroups_down, columns = sums.columns / sums.subgroups_across;
     const bool across = !keeps_rows_whole && columns > rows && columns > unit.columns;
     if (!across && rows <= unit.rows) break;
     (across ? sums.subgroups_across : sums.subgroups_down) *= 2;
   }
-  while (sums.threads(device) > device.max_workgroup_size && sums.subgroups_down * sums.subgroups_across > 1) {
+  while (sums.threads(device) > device.max_workgroup_size && sums.subgroups() > 1) {
     (sums.subgroups_across > 1 ? sums.subgroups_across : sums.subgroups_down) /= 2;
   }
   return sums;
+}
+
+LoopPlan plan_with(const DeviceInfo& device, const LoopProblem& problem, const Partition& sums, int depth, int stages) {
+  const auto layout = [&](int lines, Along along) {
+    TileLayout tile = TileLayout::for_unit(sums.unit.on(device), lines, depth, along);
+    if (sums.by_warpgroups) tile.kind = TileLayout::Kind::boxed;
+    tile.planes = problem.planes;
+    return tile;
+  };
+  return {sums, layout(sums.rows, problem.a), layout(sums.columns, problem.b), stages, problem.planes > 1};
+}
+
+/// Whether a tile lies just as TMA would write it.
+bool suits_tma(const TileLayout& tile) {
+  return tile.kind == TileLayout::Kind::swizzled &&
+         (tile.along == Along::k ? itemsize(tile.dtype) <= 4 : is_half(tile.dtype) && tile.row_bytes() >= 128);
 }
 
 /// How far a pipeline is from the best for its device; 0 at the least.
@@ -65,18 +79,18 @@ int pipeline_penalty(const DeviceInfo& device, const LoopPlan& plan, int shared_
   const MatrixUnit& unit = plan.sums.unit.on(device);
   const bool has_ring = device.capabilities.async_copies;
   // A ring wants rows of 128 bytes, and two steps in flight. Without one a step waits in registers, so it is shorter.
-  int best_bytes = !plan.sums.unit.is_hardware() ? 32 : has_ring && plan.planes == 1 ? 128 : 64;
+  int best_bytes = has_ring && !plan.adds_steps ? 128 : 64;
   int best_stages = has_ring ? 3 : 2;
   // Under Vulkan on an H100, one long stage is 12 to 27% faster than two short ones.
   if (unit.kind == MatrixUnit::Kind::opaque && unit.speedup >= fast_speedup) {
-    best_bytes = plan.planes == 1 ? 128 : 64;
+    best_bytes = plan.adds_steps ? 64 : 128;
     best_stages = 1;
   }
   // If they can, two small workgroups share a compute unit, so that one multiplies while the other waits.
   const bool is_small =
       plan.sums.by_warpgroups ? plan.sums.columns <= 128 : plan.sums.threads(device) <= resident_threads / 2;
   const bool crowds = has_ring && is_small && shared_bytes > device.max_shared_bytes / 2 - reserved_shared_bytes;
-  const int bytes = plan.depth * itemsize(unit.operand_dtype);
+  const int bytes = plan.depth() * itemsize(unit.operand_dtype);
   return 4 * crowds + 3 * std::max(best_stages - plan.stages, 0) + (bytes == best_bytes ? 0 : bytes == 32 ? 5 : 2);
 }
 
@@ -84,9 +98,7 @@ LoopPlan choose_pipeline(std::string_view op, const DeviceInfo& device, const Lo
                          const Partition& sums) {
   const MatrixUnit& unit = sums.unit.on(device);
   // A pipeline is named by its depth times 10, plus its stages.
-  const auto plan_named = [&](int name) {
-    return LoopPlan{sums, name / 10, name % 10, problem.a, problem.b, problem.planes};
-  };
+  const auto plan_named = [&](int name) { return plan_with(device, problem, sums, name / 10, name % 10); };
   std::array<int, 3 * most_stages> names{};
   std::size_t count = 0;
   int preferred = 0, least_penalty = 0;
@@ -95,34 +107,63 @@ LoopPlan choose_pipeline(std::string_view op, const DeviceInfo& device, const Lo
     for (int stages = device.capabilities.async_copies ? most_stages : 2; stages >= 1 && depth >= unit.depth;
          --stages) {
       if (sums.by_warpgroups && (bytes < 128 || stages < 2)) continue;
-      const int name = depth * 10 + stages, shared_bytes = plan_named(name).shared_bytes(device);
+      const int name = depth * 10 + stages;
+      const LoopPlan plan = plan_named(name);
+      const int shared_bytes = plan.shared_bytes(device);
       if (shared_bytes > device.max_shared_bytes) continue;
-      const int penalty = pipeline_penalty(device, plan_named(name), shared_bytes);
+      const int penalty = pipeline_penalty(device, plan, shared_bytes);
       if (count == 0 || penalty < least_penalty) std::tie(preferred, least_penalty) = std::pair(name, penalty);
       names[count++] = name;
     }
   }
   require<Unsupported>(count > 0, "{}: a tile of {} by {} does not fit in the {} bytes of shared memory of {}", op,
                        sums.rows, sums.columns, device.max_shared_bytes, device.name);
-  return plan_named(runtime::choose(std::string(op) + ".pipeline", preferred, std::span(names).first(count)));
+  const LoopPlan plan =
+      plan_named(runtime::choose(std::string(op) + ".pipeline", preferred, std::span(names).first(count)));
+  // On an H200, TMA makes mma.sync up to 10% faster.
+  LoopPlan by_tma = plan;
+  by_tma.a.kind = by_tma.b.kind = TileLayout::Kind::boxed;
+  // The copies then leave registers for this, which saves another 9% in long steps.
+  by_tma.reads_ahead = !plan.adds_steps && is_half(unit.operand_dtype) && plan.depth() == 64;
+  const bool can_box = device.capabilities.tensor_maps && problem.features >= Features::tma && plan.stages > 1 &&
+                       suits_tma(plan.a) && suits_tma(plan.b) && by_tma.shared_bytes(device) <= device.max_shared_bytes;
+  // On Hopper such a plan serves to show what older cards get.
+  return can_box && runtime::choose(std::string(op) + ".tma", !device.capabilities.warpgroup_mma, {0, 1}) != 0 ? by_tma
+                                                                                                               : plan;
+}
+
+LoopPlan plan_roles(const DeviceInfo& device, const LoopProblem& problem, const TileForm& form) {
+  LoopPlan plan = LoopPlan::with_roles(device, problem.unit.dtype, 64, problem.a, problem.b);
+  plan.set_tile(form.rows, form.columns);
+  if (plan.can_ping_pong()) plan.set_ping_pong();
+  plan.stages = most_stages;
+  return plan;
 }
 
 }  // namespace
 
 LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const LoopProblem& problem) {
-  const bool wide = problem.unit.dtype == float64 || problem.planes > 1 || !problem.unit.is_hardware();
-  const bool by_warpgroups = problem.allows_warpgroups && !wide && problem.unit.has_warpgroups(device);
+  const matrix::GridSizes& sizes = problem.sizes;
+  require(problem.planes == 1 || problem.unit.is_hardware(), "{}: planes need a matrix unit", op);
+  if (!problem.unit.is_hardware()) {
+    return LoopPlan::of(
+        matrix::plan_portable_loop(op, device, compute_dtype(problem.unit.dtype), sizes.rows, sizes.columns,
+                                   sizes.outer_batches * sizes.inner_batches * sizes.parts, 256, sizes.k),
+        device);
+  }
+  const bool wide = problem.unit.dtype == float64 || problem.planes > 1;
+  const bool by_warpgroups = problem.features >= Features::warpgroups && !wide && problem.unit.has_warpgroups(device);
   const auto partition = [&](const TileForm& form) {
     return fit_subgroups(
         device, {problem.unit, form.rows, form.columns, form.subgroups_down, form.subgroups_across, by_warpgroups},
         false);
   };
   const auto time = [&](const TileForm& form) {
-    const std::int64_t turns = ceil_div(problem.sizes.tile_count({form.rows, form.columns}), device.compute_units);
+    const std::int64_t turns = ceil_div(sizes.tile_count({form.rows, form.columns}), device.compute_units);
     const int sums = form.rows * form.columns;
     const bool too_many = wants_few_sums(device, problem.unit) && sums > few_sums * partition(form).threads(device);
     // Planes may leave a large tile only the shortest steps.
-    const LoopPlan usual{partition(form), 64 / itemsize(problem.unit.dtype), 1, problem.a, problem.b, problem.planes};
+    const LoopPlan usual = plan_with(device, problem, partition(form), 64 / itemsize(problem.unit.dtype), 1);
     return std::pair(too_many || usual.shared_bytes(device) > device.max_shared_bytes,
                      static_cast<double>(turns) * sums * form.cost);
   };
@@ -135,10 +176,12 @@ LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const Loo
   for (const TileForm& form : forms) names.push_back(form.name());
   const int chosen = runtime::choose(std::string(op) + ".tile", fastest->name(), names);
   const TileForm& form = forms[std::find(names.begin(), names.end(), chosen) - names.begin()];
+  if (by_warpgroups && problem.features == Features::roles) return plan_roles(device, problem, form);
   return choose_pipeline(op, device, problem, partition(form));
 }
 
 LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const LoopProblem& problem, Partition sums) {
+  require(sums.unit.is_hardware(), "{}: only a matrix unit's partition can be given; use LoopPlan::of for others", op);
   return choose_pipeline(op, device, problem, fit_subgroups(device, sums, sums.subgroups_across == 1));
 }
 

@@ -7,9 +7,8 @@
 #include <numbers>
 
 #include "blocks/matrix/packing.hpp"
-#include "blocks/sm90/tma_operand.hpp"
+#include "blocks/tiles/boxes.hpp"
 #include "blocks/tiles/registers.hpp"
-#include "blocks/tiles/warpgroups.hpp"
 #include "core/shape.hpp"
 #include "ops/common/arrays.hpp"
 #include "runtime/choice.hpp"
@@ -84,7 +83,8 @@ std::vector<FlashSpec> warpgroup_plans(const Problem& problem, const DeviceInfo&
   const tiles::Unit unit = tiles::Unit::best(device, problem.q.dtype());
   if (!unit.has_warpgroups(device) || std::min(width(problem.k), width(problem.v)) < tiles::box_side) return {};
   std::vector<FlashSpec> fitting;
-  for (const auto& [rows, block] : {std::pair(128, 64), {128, 128}, {64, 128}, {64, 64}}) {
+  for (const auto& [rows, block] : {std::pair(128, 64), {128, 128}, {64, 128}, {64, 64}, {256, 64}}) {
+    if (rows == 256 && pass != Pass::forward) continue;
     FlashSpec spec{pass, unit, rows, rows / 16, block, 3, width(problem.k), width(problem.v), true};
     spec.has_boxes = streams_in_boxes(problem, pass);
     const int sums = sums_per_thread(spec, device), threads = spec.partition(block).threads(device);
@@ -176,8 +176,8 @@ void launch(const Problem& problem, FlashSpec spec, int parts, const std::vector
     const std::int64_t heads = streamed_heads(problem, spec.pass);
     for (const Array& x : streamed(problem, spec.pass)) {
       arguments.emplace_back(
-          sm90::map_boxes(permute_dims(x, {0, 2, 1, 3}),
-                          {.box = {1, tiles::box_side / heads, heads, tiles::box_side}, .swizzle_bytes = 128}));
+          tiles::map_boxes(permute_dims(x, {0, 2, 1, 3}),
+                           {.box = {1, tiles::box_side / heads, heads, tiles::box_side}, .swizzle_bytes = 128}));
     }
   }
   if (problem.is_backward()) {

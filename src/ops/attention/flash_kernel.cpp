@@ -1,7 +1,7 @@
 #include <limits>
 #include <numbers>
 
-#include "blocks/sm90/instructions.hpp"
+#include "blocks/tiles/boxes.hpp"
 #include "ops/attention/flash.hpp"
 #include "warploom/kernel/approximate.hpp"
 #include "warploom/math.hpp"
@@ -195,7 +195,7 @@ class Flash {
       return
           [&, token = rows_are_keys_ ? key(row) : query(row)](const Expr& column) { return chunk(x, token, column); };
     };
-    copy(tile, {{x.buffer(), chunks}, first_row_});
+    copy(tile, {{.chunks = {x.buffer(), spec_.unit.dtype, Along::k, chunks}}, first_row_});
   }
 
   /// The stretch of the other side that this workgroup's rows may see, or be seen by.
@@ -215,28 +215,36 @@ class Flash {
     const Expr all_steps = max(limit - start + (spec_.block - 1), 0) / spec_.block;
     const Expr steps_per_part = (all_steps + parts_ - 1) / parts_;
     const Expr first = start + part_ * steps_per_part * spec_.block;
-    const auto source = [&](const Matrix& operand, const Expr& map) {
+    const auto layout = [&](int width) {
+      return spec_.partition(width).operand_layout(target(), width, spec_.block, Along::lines);
+    };
+    const auto source = [&](const Matrix& operand, int width, const Expr& map) {
       const auto chunks = [this, operand](const Expr& column) {
         return [this, operand, column](const Expr& row) {
           return chunk(operand, rows_are_keys_ ? query(row) : key(row), column);
         };
       };
-      TileSource made{{operand.buffer(), chunks}, 0, first};
-      if (!spec_.has_boxes) return made;
-      // A box holds all the heads of its tokens that share a key head.
-      made.operand.box = [this, map](const Expr& column, const Expr& row) {
-        if (!rows_are_keys_) return Box{map, {batch_, row, key_head_, column}};
-        return Box{map, {batch_, group_.divide(row).quotient, key_head_ * group_.value(), column}};
-      };
+      TileSource made{{.chunks = {operand.buffer(), spec_.unit.dtype, Along::lines, chunks}}, 0, first};
+      const Boxes boxes{layout(width).bytes(), std::bind_front(&Flash::load_boxes, this, map)};
+      if (spec_.has_boxes) made.operand.boxes = [boxes](const Expr& /*first_line*/) { return boxes; };
       return made;
     };
-    const auto layout = [&](int width) {
-      return spec_.partition(width).operand_layout(target(), width, spec_.block, Along::lines);
-    };
     Pipeline({layout(spec_.key_width), layout(spec_.value_width)}, spec_.stages)
-        .run(
-            min(steps_per_part, all_steps - part_ * steps_per_part), {source(x, maps_[0]), source(values, maps_[1])},
-            [&](const Expr& step, Stage& stage) { consume(first + step * spec_.block, stage); }, prepare);
+        .run(min(steps_per_part, all_steps - part_ * steps_per_part),
+             {source(x, spec_.key_width, maps_[0]), source(values, spec_.value_width, maps_[1])},
+             [&](const Expr& step, Stage& stage) { consume(first + step * spec_.block, stage); }, {prepare});
+  }
+
+  /// A box holds all the heads of its tokens that share a key head.
+  void load_boxes(const Expr& map, const SharedTile& tile, const Expr& first, const Expr& mbarrier) const {
+    for (int column = 0; column < tile.layout.lines; column += box_side) {
+      for (int row = 0; row < tile.layout.depth; row += box_side) {
+        const Exprs place = rows_are_keys_
+                                ? Exprs{batch_, group_.divide(first + row).quotient, key_head_ * group_.value(), column}
+                                : Exprs{batch_, first + row, key_head_, column};
+        sm90::tma_load(address_of(tile, column, row), map, place, mbarrier);
+      }
+    }
   }
 
   Sums product(const SharedTile& a, const SharedTile& b) const {

@@ -5,16 +5,20 @@
 #include <cmath>
 #include <map>
 
-#include "blocks/sm90/tile_store.hpp"
 #include "core/shape.hpp"
 #include "runtime/choice.hpp"
+#include "warploom/kernel/tiles/tile_store.hpp"
 
 namespace warploom::ops::products {
 namespace {
 
 using kernel::matrix::Along;
 using kernel::matrix::GridSizes;
-using kernel::sm90::LoopPlan;
+using kernel::tiles::LoopPlan;
+using kernel::tiles::Side;
+
+/// The values of the choice `matmul.sharing`: the operand that a cluster's workgroups load for each other.
+enum class Sharing : std::uint8_t { none, b, a };
 
 struct Problem {
   LoopPlan operands;
@@ -32,7 +36,8 @@ struct Problem {
 };
 
 struct Estimate {
-  HopperPlan plan;
+  LoopPlan loop;
+  Sharing sharing = Sharing::none;
   int parts = 1;
   double time = 1e300;
 };
@@ -55,20 +60,28 @@ const std::vector<int>& tile_names(const LoopPlan& operands) {
   static const std::vector<int> wide{128064, 128048, 128032, 128016, 64128, 64064, 64032};
   static const std::vector<int> split = list_tiles(128, 160, 32);
   static const std::vector<int> plain = list_tiles(256, 256, 16);
-  return operands.dtype == float64 ? wide : operands.adds_steps() ? split : plain;
+  return operands.b.dtype == float64 ? wide : operands.adds_steps ? split : plain;
 }
 
-HopperPlan make_plan(const LoopPlan& operands, int tile_name, Sharing sharing) {
-  HopperPlan plan{operands, sharing};
-  plan.loop.tile.rows = tile_name / 1000;
-  plan.loop.tile.columns = tile_name % 1000;
-  plan.loop.cluster = sharing == Sharing::none ? 1 : 2;
-  return plan;
+/// An H100 merges neighbours' reads on their way to the L2 cache, which is worth most for the operand that a cluster
+/// does not share.
+bool walks_across(const LoopPlan& loop) {
+  return loop.cluster() > 1 ? loop.sharers(Side::b) > 1 : loop.a.bytes() > loop.b.bytes();
+}
+
+LoopPlan make_plan(LoopPlan loop, int tile_name, Sharing sharing) {
+  loop.set_tile(tile_name / 1000, tile_name % 1000);
+  kernel::tiles::Roles& roles = loop.roles.emplace();
+  if (sharing != Sharing::none) roles.shared = sharing == Sharing::a ? Side::a : Side::b;
+  // On an H200, two consumers that split their operands at the same time take up to a fifth longer.
+  if (loop.planes() > 1 && loop.consumer_warps() == 8) roles.turns = kernel::tiles::Roles::Turns::steps;
+  roles.walks_across = walks_across(loop);
+  return loop;
 }
 
 /// Without groups, a longer sum of planes rounds more than a plain one that is split as cuBLAS splits it.
 bool needs_groups(const LoopPlan& loop, std::int64_t k, int parts) {
-  return loop.planes > 1 && k > std::int64_t{2048} * parts;
+  return loop.planes() > 1 && k > std::int64_t{2048} * parts;
 }
 
 double real(std::int64_t x) { return static_cast<double>(x); }
@@ -90,67 +103,65 @@ struct Loads {
   double a, b;
 
   Loads(const GridSizes& sizes, const LoopPlan& loop)
-      : a_lines(real(std::min<std::int64_t>(loop.tile.rows, sizes.rows))),
-        b_lines(real(std::min<std::int64_t>(loop.tile.columns, sizes.columns))),
-        a_element(loop.splits_a ? 4 : loop.planes * itemsize(loop.dtype)),
-        b_element(loop.planes * itemsize(loop.dtype)),
-        a(a_lines * a_element * loop.tile.depth),
-        b(b_lines * b_element * loop.tile.depth) {}
+      : a_lines(real(std::min<std::int64_t>(loop.sums.rows, sizes.rows))),
+        b_lines(real(std::min<std::int64_t>(loop.sums.columns, sizes.columns))),
+        a_element(loop.a.planes * itemsize(loop.a.dtype)),
+        b_element(loop.planes() * itemsize(loop.b.dtype)),
+        a(a_lines * a_element * loop.depth()),
+        b(b_lines * b_element * loop.depth()) {}
 };
 
 /// On one compute unit, a step waits for the tensor cores, for shared memory, for the ring to turn, or for TMA.
-double step_time(const Problem& problem, const HopperPlan& plan, const Loads& loads) {
-  const LoopPlan& loop = plan.loop;
-  const double rows = loop.tile.rows;
-  const double columns = loop.tile.columns;
-  if (loop.dtype == float64) return rows == 64 ? 70 + 5.3 * columns : 115 + 6.6 * columns;
-  const double products = loop.tile.depth * itemsize(loop.dtype) * loop.planes * (loop.planes + 1) / 256.0;
-  const double misaligned =
-      (problem.misaligned.a ? loads.a / plan.a_sharers() : 0) + (problem.misaligned.b ? loads.b / plan.b_sharers() : 0);
+double step_time(const Problem& problem, const LoopPlan& loop, const Loads& loads) {
+  const double rows = loop.sums.rows;
+  const double columns = loop.sums.columns;
+  if (loop.b.dtype == float64) return rows == 64 ? 70 + 5.3 * columns : 115 + 6.6 * columns;
+  const double products = loop.depth() * itemsize(loop.b.dtype) * loop.planes() * (loop.planes() + 1) / 256.0;
+  const double misaligned = (problem.misaligned.a ? loads.a / loop.sharers(Side::a) : 0) +
+                            (problem.misaligned.b ? loads.b / loop.sharers(Side::b) : 0);
   const double time =
       soft_maximum(8, {0.6 * products * rows * columns / 32, 0.58 * products * rows / 64 * (64 + columns), 80,
                        (loads.a + loads.b) / 126, misaligned / 43});
   // Nothing multiplies while a lone consumer splits and adds.
-  return loop.consumer_warps() == 4 && loop.adds_steps() ? time + 150 : time;
+  return loop.consumer_warps() == 4 && loop.adds_steps ? time + 150 : time;
 }
 
-double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) {
+double estimate_time(const Problem& problem, const LoopPlan& loop, int parts) {
   constexpr double never = 1e200;
   const GridSizes& sizes = problem.sizes;
-  const LoopPlan& loop = plan.loop;
-  const int columns = loop.tile.columns;
+  const int columns = loop.sums.columns;
   const bool stores_boxes = parts == 1 ? problem.stores_boxes : sizes.columns % 4 == 0;
-  const bool holds_tile = loop.sums_per_thread() <= (loop.tile.rows == 192 ? 80 : 128);
-  const bool hidden = stores_boxes && can_alternate(loop);
+  const bool holds_tile = loop.sums_per_thread() <= (loop.sums.rows == 192 ? 80 : 128);
+  const bool hidden = stores_boxes && loop.can_ping_pong();
   if (parts == 1 && loop.sums_per_thread() * (hidden ? 2 : 1) > problem.most_finished) return never;
   // These would spill.
   if (needs_groups(loop, sizes.k, parts) && loop.sums_per_thread() > 64) return never;
-  if (!stores_boxes && (!holds_tile || loop.tile.rows == 192)) return never;
+  if (!stores_boxes && (!holds_tile || loop.sums.rows == 192)) return never;
   // Slabs that straddle cache lines are fetched at a crawl.
-  const int slab_columns = 128 / itemsize(loop.dtype);
-  if (loop.b == Along::lines && columns % slab_columns != 0 && sizes.columns > columns) return never;
+  const int slab_columns = 128 / itemsize(loop.b.dtype);
+  if (loop.b.along == Along::lines && columns % slab_columns != 0 && sizes.columns > columns) return never;
 
-  const std::int64_t row_tiles = ceil_div(sizes.rows, plan.cluster_tile().rows);
-  const std::int64_t column_tiles = ceil_div(sizes.columns, plan.cluster_tile().columns);
+  const std::int64_t row_tiles = ceil_div(sizes.rows, loop.cluster_tile().rows);
+  const std::int64_t column_tiles = ceil_div(sizes.columns, loop.cluster_tile().columns);
   const std::int64_t batches = sizes.outer_batches * sizes.inner_batches;
-  const std::int64_t tiles = batches * row_tiles * column_tiles * loop.cluster * parts;
-  const double steps = real(ceil_div(ceil_div(sizes.k, loop.tile.depth), parts));
+  const std::int64_t tiles = batches * row_tiles * column_tiles * loop.cluster() * parts;
+  const double steps = real(ceil_div(ceil_div(sizes.k, loop.depth()), parts));
   const Loads loads(sizes, loop);
 
   // One compute unit's tiles. A result goes out slowly in boxes of 32 bytes.
-  const double elements = loop.tile.rows * columns;
+  const double elements = loop.sums.rows * columns;
   const double result_bytes = parts > 1 ? 4 : problem.out_bytes * (columns * problem.out_bytes % 64 == 0 ? 1 : 1.3);
   const double stored = loads.a_lines * loads.b_lines * result_bytes;
   const double finishing = parts > 1 ? 0 : problem.finishing * elements / 1000;
-  const double busy = std::max(steps * step_time(problem, plan, loads), stored / 42);
+  const double busy = std::max(steps * step_time(problem, loop, loads), stored / 42);
   const double tile =
       hidden ? std::max(busy, busy / 2 + finishing) + 330 : busy + finishing + 325 + (holds_tile ? 0 : stored / 95);
   const double unit = real(ceil_div(tiles, problem.compute_units)) * tile + (hidden ? finishing : 0);
 
   // The whole device waits for the L2 cache, which neighbours that read the same lines ask only once.
   const auto merged = [](std::int64_t neighbours) { return std::max(0.17, 1 / real(neighbours)); };
-  const double fetched = loads.a / plan.a_sharers() * (plan.walks_across() ? merged(column_tiles) : 1) +
-                         loads.b / plan.b_sharers() * (plan.walks_across() ? 1 : merged(row_tiles));
+  const double fetched = loads.a / loop.sharers(Side::a) * (walks_across(loop) ? merged(column_tiles) : 1) +
+                         loads.b / loop.sharers(Side::b) * (walks_across(loop) ? 1 : merged(row_tiles));
   // Or it waits for memory, from which an operand that many tiles read comes more often.
   const auto reads = [](std::int64_t readers) { return 1 + 0.2 * std::log2(real(readers)); };
   const double results = real(batches) * real(sizes.rows) * real(sizes.columns);
@@ -162,30 +173,30 @@ double estimate_time(const Problem& problem, const HopperPlan& plan, int parts) 
 
   const double last_store = elements / 31;
   const double adding_parts =
-      parts > 1 ? (loop.planes > 1 || loop.dtype == float64 ? 1900 : 500) + results * parts * 4 / 2270 : 0;
-  return time + last_store + adding_parts + (loop.cluster == 1 ? 0 : parts == 1 ? 360 : 2050);
+      parts > 1 ? (loop.planes() > 1 || loop.b.dtype == float64 ? 1900 : 500) + results * parts * 4 / 2270 : 0;
+  return time + last_store + adding_parts + (loop.cluster() == 1 ? 0 : parts == 1 ? 360 : 2050);
 }
 
-Estimate best_parts(const Problem& problem, const HopperPlan& plan) {
-  const std::int64_t tiles = problem.sizes.tile_count(plan.cluster_tile()) * plan.loop.cluster;
-  const std::int64_t steps = ceil_div(problem.sizes.k, plan.loop.tile.depth);
-  Estimate best{plan, 1, estimate_time(problem, plan, 1)};
+Estimate best_parts(const Problem& problem, int tile_name, Sharing sharing) {
+  const LoopPlan loop = make_plan(problem.operands, tile_name, sharing);
+  const std::int64_t tiles = problem.sizes.tile_count(loop.cluster_tile()) * loop.cluster();
+  const std::int64_t steps = ceil_div(problem.sizes.k, loop.depth());
+  Estimate best{loop, sharing, 1, estimate_time(problem, loop, 1)};
   for (int waves = 1; waves <= 3; ++waves) {
     const std::int64_t filling = waves * problem.compute_units / tiles;
     const int parts = kernel::matrix::usable_parts(steps, std::min(filling, problem.most_parts));
-    const double time = parts == 1 ? best.time : estimate_time(problem, plan, parts);
-    if (time < best.time) best = {plan, parts, time};
+    const double time = parts == 1 ? best.time : estimate_time(problem, loop, parts);
+    if (time < best.time) best = {loop, sharing, parts, time};
   }
   return best;
 }
 
 Estimate best_sharing(const Problem& problem, int tile_name) {
   // float64 takes so long to multiply that loads are never the limit.
-  if (problem.operands.dtype == float64)
-    return best_parts(problem, make_plan(problem.operands, tile_name, Sharing::none));
+  if (problem.operands.b.dtype == float64) return best_parts(problem, tile_name, Sharing::none);
   Estimate best;
   for (const Sharing sharing : {Sharing::none, Sharing::b, Sharing::a}) {
-    const Estimate estimate = best_parts(problem, make_plan(problem.operands, tile_name, sharing));
+    const Estimate estimate = best_parts(problem, tile_name, sharing);
     if (estimate.time < best.time) best = estimate;
   }
   return best;
@@ -231,36 +242,29 @@ int most_finished(const Product& product) {
 
 }  // namespace
 
-bool can_alternate(const LoopPlan& loop) {
-  return loop.dtype != float64 && !loop.adds_steps() && loop.tile.rows == 128 && loop.tile.columns <= 192;
-}
-
-HopperPlan plan_hopper(const Product& product, const LoopPlan& operands, Misaligned misaligned, GridSizes& sizes) {
-  Problem problem{operands,
-                  sizes,
-                  itemsize(real_dtype(product.out.dtype())),
-                  kernel::sm90::StorePlan::of(product.out, int32).route == kernel::sm90::StorePlan::Route::tma,
-                  misaligned,
-                  finishing_time(product.finish),
-                  most_finished(product),
-                  product.most_parts(),
-                  product.device().info().compute_units};
-  problem.operands.tile.depth = (operands.planes > 1 ? 64 : 128) / itemsize(operands.dtype);
-
+LoopPlan plan_hopper(const Product& product, const LoopPlan& operands, Misaligned misaligned, GridSizes& sizes) {
+  const Problem problem{operands,
+                        sizes,
+                        itemsize(real_dtype(product.out.dtype())),
+                        kernel::tiles::StorePlan::suits_tma(product.out),
+                        misaligned,
+                        finishing_time(product.finish),
+                        most_finished(product),
+                        product.most_parts(),
+                        product.device().info().compute_units};
   Estimate chosen = best_tile(problem);
-  const int preferred = chosen.plan.loop.tile.rows * 1000 + chosen.plan.loop.tile.columns;
+  const int preferred = chosen.loop.sums.rows * 1000 + chosen.loop.sums.columns;
   const int tile = runtime::choose("matmul.tile", preferred, tile_names(operands));
   if (tile != preferred) chosen = best_sharing(problem, tile);
-  const Sharing best = product.device().info().max_cluster_size >= 2 ? chosen.plan.sharing : Sharing::none;
+  const Sharing best = product.device().info().max_cluster_size >= 2 ? chosen.sharing : Sharing::none;
   const auto sharing = static_cast<Sharing>(runtime::choose("matmul.sharing", static_cast<int>(best), {0, 1, 2}));
-  if (sharing != chosen.plan.sharing) chosen = best_parts(problem, make_plan(problem.operands, tile, sharing));
+  if (sharing != chosen.sharing) chosen = best_parts(problem, tile, sharing);
 
-  sizes.parts = choose_parts(ceil_div(sizes.k, chosen.plan.loop.tile.depth), chosen.parts);
-  chosen.plan.loop.groups_steps = needs_groups(operands, sizes.k, sizes.parts);
+  sizes.parts = choose_parts(ceil_div(sizes.k, chosen.loop.depth()), chosen.parts);
+  chosen.loop.group_steps = needs_groups(operands, sizes.k, sizes.parts) ? 32 : 0;
   // The tiles that are at work together then cover about as many rows as columns.
-  sizes.band =
-      runtime::choose("matmul.band_rows", 2048, {512, 1024, 2048, 4096, 8192}) / chosen.plan.walked_tile().rows;
-  return chosen.plan;
+  sizes.band = runtime::choose("matmul.band_rows", 2048, {512, 1024, 2048, 4096, 8192}) / chosen.loop.grid_tile().rows;
+  return chosen.loop;
 }
 
 }  // namespace warploom::ops::products

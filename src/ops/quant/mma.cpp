@@ -16,7 +16,7 @@ using quantized::Reader;
 struct MmaSpec {
   tiles::LoopPlan loop;
   quantized::ReaderSpec stored;
-  tiles::PackedOperand::Spec x;
+  tiles::MatrixOperand::Spec x;
   MatrixSpec out;
   EpilogueSpec epilogue;
   auto operator<=>(const MmaSpec&) const = default;
@@ -27,19 +27,18 @@ void mma_kernel(const MmaSpec& spec) {
   const int threads = plan.sums.threads(target());
   set_workgroup_size(threads);
   const Reader weights(spec.stored);
-  const tiles::PackedOperand x("x", spec.x);
+  const tiles::MatrixOperand x("x", spec.x);
   const Matrix out = Matrix::output("out", spec.out, int32);
   const Epilogue epilogue(spec.epilogue, float32, int32);
   const TileGrid grid(plan.tile());
   const Tile tile = grid.tile(group_id());
 
-  const std::vector<tiles::TileLayout> layouts = plan.layouts(target());
-  const tiles::Pipeline pipeline({layouts[0]}, plan.stages, plan.sums.staging_bytes(target()));
-  const tiles::SharedTile widened = tiles::SharedTile::allocate(layouts[1], "weights");
+  const tiles::Pipeline pipeline({plan.a}, plan.stages, plan.sums.staging_bytes(target()));
+  const tiles::SharedTile widened = tiles::SharedTile::allocate(plan.b, "weights");
   const tiles::Sums sums(plan.sums, {{pipeline.memory(), pipeline.bytes()}});
 
   // A step's weights are cut into runs of up to four words, which are dealt out to the threads.
-  const int per_word = spec.stored.codes_per_word(), step_words = plan.depth / per_word;
+  const int per_word = spec.stored.codes_per_word(), step_words = plan.depth() / per_word;
   const int words = std::min(step_words, 4), runs_per_line = step_words / words,
             runs = plan.sums.columns * runs_per_line;
   const Expr own_line = local_id() / runs_per_line, own_word = local_id() % runs_per_line * words;
@@ -58,7 +57,7 @@ void mma_kernel(const MmaSpec& spec) {
     for (int run = 0; run < runs; run += threads, at += words + 2) {
       Exprs pairs;
       for (int word = 0; word < words; ++word) {
-        const Exprs more = weights.pairs({{at, at + words}, at[words], at[words + 1]}, word, spec.x.dtype);
+        const Exprs more = weights.pairs({{at, at + words}, at[words], at[words + 1]}, word, plan.a.dtype);
         pairs.insert(pairs.end(), more.begin(), more.end());
       }
       for (int pair = 0; pair < std::ssize(pairs); pair += 4)
@@ -69,7 +68,7 @@ void mma_kernel(const MmaSpec& spec) {
 
   Vars held;
   for (const Expr& value : fetch(0)) held.emplace_back(value, "held");
-  pipeline.run(tile.steps, {{x.tile(), tile.row, tile.first_step * plan.depth}},
+  pipeline.run(tile.steps, {{x.tile(), tile.row, tile.first_step * plan.depth()}},
                [&](const Expr& step, tiles::Stage& stage) {
                  const Exprs now = read(held), next = fetch(step + 1);
                  when(runs >= threads ? Expr(true) : local_id() < runs, [&] { widen_into_tile(now); });
@@ -92,17 +91,17 @@ void run_mma(const Product& product) {
   tiles::LoopProblem problem{tiles::Unit::best(device, product.dtype()), product.grid_sizes()};
   problem.sizes.parts = static_cast<int>(std::clamp<std::int64_t>(product.k() / 512, 1, product.most_parts()));
   // wgmma would need a second tile of weights. Where it pays, `panels` reaches it.
-  problem.allows_warpgroups = false;
+  problem.features = tiles::Features::none;
   const tiles::LoopPlan loop = tiles::plan_main_loop("quant", device, problem);
   GridSizes sizes = problem.sizes;
-  const std::int64_t steps = ceil_div(sizes.k, loop.depth);
+  const std::int64_t steps = ceil_div(sizes.k, loop.depth());
   sizes.parts =
       products::choose_parts(steps, tiles::parts_to_fill(device, problem, loop), tiles::fewest_parts(device, steps));
   products::run_in_parts(product, sizes.parts, [&](const products::Product& part) {
     const int run = std::min(loop.sums.share(device).run, 16 / itemsize(part.out.dtype()));
     Arguments arguments;
     const MmaSpec spec{loop, Reader::append(arguments, product.weights),
-                       tiles::PackedOperand::append(arguments, part.a, Along::k), MatrixSpec::of(part.out, run),
+                       tiles::MatrixOperand::append(arguments, part.a, loop.a), MatrixSpec::of(part.out, run),
                        EpilogueSpec::of(part.finish, run)};
     Matrix::append(arguments, part.out);
     Epilogue::append(arguments, part.finish, float32);

@@ -1,33 +1,17 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
-#include "warploom/kernel/matrix/strided.hpp"
+#include "warploom/kernel/matrix/loader.hpp"
 
-// The main loop for every device: each thread keeps a block of the tile in registers, and the operands pass through two
-// buffers in shared memory, the next step's being fetched while this step's is multiplied.
+// The tile layer's main loop on plain multiply-adds, which every device has. Each thread keeps a block of the tile in
+// registers, and the operands pass through two stages in shared memory.
 //
 //     const PortableLoop main_loop(plan);                       // sets the workgroup's size
 //     const Tile tile = grid.tile(group_id());
 //     out.store(tile, main_loop.multiply(tile, strided_loader(a, tile.batch), strided_loader(b, tile.batch)));
 namespace warploom::kernel::matrix {
-
-/// Reads an operand for the portable main loop. It works in two stages, so that what depends only on the line is
-/// computed outside the loop.
-struct Loader {
-  /// Gives the `vector` neighbours that start at k, a multiple of `vector` if they lie along k. Zeros past the end of
-  /// k.
-  using Reader = std::function<Exprs(const Expr& k)>;
-
-  Along along = Along::k;
-  /// A power of two, no more than the tile's length on that axis.
-  int vector = 1;
-  /// Lines past the operand's end are asked for too: they may read as anything, but must touch no foreign memory.
-  std::function<Reader(const Expr& line)> line;
-};
-
-/// With `whole_steps`, k is a multiple of the tile's depth, which spares a test in each load.
-Loader strided_loader(const Matrix& operand, const Batch& batch, bool whole_steps = false);
 
 struct PortablePlan {
   /// What is multiplied and summed: a compute dtype, to which the loaders' values are cast.
@@ -68,9 +52,8 @@ class PortableLoop {
                         const Accumulate& accumulate = multiply_add) const;
 
  private:
-  PortablePlan plan_;
-  Memory a_tiles_;
-  Memory b_tiles_;
+  struct State;
+  std::shared_ptr<const State> state_;
 };
 
 }  // namespace warploom::kernel::matrix

@@ -5,7 +5,7 @@
 #include "warploom/kernel/divisor.hpp"
 #include "warploom/kernel/language.hpp"
 
-// What the portable, sm80 and sm90 main loops share. Each computes one tile of
+// The terms of matrix kernels. A main loop computes one tile of
 //
 //     result[row, column] = sum over k of a[row, k] * b[column, k]
 //

@@ -2,12 +2,12 @@
 
 #include <functional>
 
-#include "warploom/kernel/matrix/strided.hpp"
+#include "warploom/kernel/matrix/loader.hpp"
 #include "warploom/kernel/tiles/shared_tile.hpp"
 
 namespace warploom::kernel::tiles {
 
-/// 16 bytes of an operand: neighbours along its tile's rows.
+/// 16 bytes of an operand's neighbours.
 struct Chunk {
   /// Of the first, counted in elements. All 16 bytes are aligned and lie inside the array, even where none is wanted.
   Expr index;
@@ -15,60 +15,51 @@ struct Chunk {
   Expr count;
 };
 
-/// 64 lines by 64 of k, as a TensorMap with a swizzle of 128 bytes describes them.
-struct Box {
-  Expr map;
-  Exprs coordinates;
+/// An operand that is copied a chunk at a time. A matrix unit's tile must have its dtype and its axis.
+struct Chunks {
+  /// Declared in the `word_dtype` of `dtype`.
+  Buffer words{};
+  DType dtype = float16;
+  Along along = Along::k;
+  /// Given a line, it returns the function from k to the chunk that starts there. What depends only on the line is thus
+  /// computed outside the loop.
+  std::function<std::function<Chunk(const Expr& k)>(const Expr& line)> line{};
+  /// Whether a chunk may be wanted in part.
+  bool ragged = false;
+  /// A chunk takes only a few instructions to find.
+  bool is_strided = false;
+  /// From an element of one plane to the same in the next.
+  Expr plane_stride = 0;
 };
 
-/// Where an operand's tiles come from. Past the end of k it must give zeros. Lines past its end may give anything.
+/// The copies by which the tensor memory accelerator (TMA) fills one tile after another along k.
+struct Boxes {
+  /// What arrives for each tile.
+  Expr bytes;
+  /// One thread starts them, and they are counted on the mbarrier.
+  std::function<void(const SharedTile& destination, const Expr& k, const Expr& mbarrier)> load;
+};
+
+/// Where an operand's tiles come from, in one or more ways, of which the fastest comes last. Past the end of k it must
+/// give zeros. Lines past its end may give anything.
 struct GlobalTile {
   /// Any operand at all, an element at a time: misaligned, gathered or dequantised. `element` gets a line and a k.
-  static GlobalTile computed(std::function<Expr(const Expr& line, const Expr& k)> element);
+  static GlobalTile computed(const std::function<Expr(const Expr& line, const Expr& k)>& element);
   /// One of a batch of matrices with any strides, an element at a time.
   static GlobalTile strided(const matrix::Matrix& operand, const matrix::Batch& batch = {});
 
-  /// For an operand that is copied a chunk at a time, which is far faster: its buffer, declared in `word_dtype`.
-  Buffer words{};
-  /// Given a line, it returns the function from k to the chunk that starts there. What depends only on the line is thus
-  /// computed outside the loop.
-  std::function<std::function<Chunk(const Expr& k)>(const Expr& line)> chunks{};
-  /// Whether a chunk may be wanted in part.
-  bool ragged = false;
-  /// A chunk takes only a few instructions to find, so that they can go among the products.
-  bool is_strided = false;
-
-  /// Set instead of those.
-  std::function<Expr(const Expr& line, const Expr& k)> element{};
-  /// May be set as well. A pipeline for warpgroups whose operands all have it copies by TMA, which is faster still.
-  std::function<Box(const Expr& line, const Expr& k)> box{};
+  /// Tiles of 8- and 16-bit elements take only a `vector` of 1.
+  matrix::Loader elements{};
+  Chunks chunks{};
+  /// Used where the tiles are `boxed`, and all of a pipeline's operands have it.
+  std::function<Boxes(const Expr& first_line)> boxes{};
 };
 
-/// A batch of matrices whose rows start at multiples of 16 bytes, so that they can be copied in chunks. On the host it
-/// is an Array of four axes, [outer batch, inner batch, lines, k].
-class PackedOperand {
- public:
-  struct Spec {
-    DType dtype = float16;
-    Along along = Along::k;
-    bool ragged = false;
-    bool has_boxes = false;
-    auto operator<=>(const Spec&) const = default;
-  };
-
-  /// Appends x, or a packed copy if it needs one, to a launch's arguments, and describes it.
-  static Spec append(Arguments& arguments, const Array& x, Along along);
-  /// Declares the parameters that `append` fills.
-  PackedOperand(std::string_view name, const Spec& spec, DType index_dtype = int32);
-
-  const Expr& lines() const { return matrix_.rows(); }
-  const Expr& depth() const { return matrix_.columns(); }
-  GlobalTile tile(const matrix::Batch& batch = {}) const;
-
- private:
-  Spec spec_;
-  matrix::Matrix matrix_;
-  Expr map_;
+/// A tile's place in its operand.
+struct TileSource {
+  GlobalTile operand;
+  Expr first_line = 0;
+  Expr first_k = 0;
 };
 
 }  // namespace warploom::kernel::tiles

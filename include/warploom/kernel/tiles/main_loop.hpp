@@ -1,71 +1,77 @@
 #pragma once
 
-#include <string_view>
+#include <memory>
 
-#include "warploom/kernel/tiles/fragment.hpp"
+#include "warploom/kernel/tiles/loop_plan.hpp"
 #include "warploom/kernel/tiles/pipeline.hpp"
 
-// The main loop of a matrix product, and the planner that fits it to a device.
+// The main loop of a matrix product, on any unit and with any pipeline.
 //
 //     const MainLoop main_loop(plan);                           // sets the workgroup's size
-//     const Tile tile = grid.tile(group_id());
-//     out.store(tile, main_loop.multiply(tile, a.tile(tile.batch), b.tile(tile.batch)));
+//     const MatrixOperand a("a", spec.a), b("b", spec.b);
+//     const TileStore out("out", spec.out, main_loop);
+//     main_loop.for_each_tile(TileGrid(plan.grid_tile()), [&](const Tile& tile) {
+//       out.put(tile, main_loop.multiply(tile, a.tile(tile.batch), b.tile(tile.batch)));
+//     });
+//
+// With Roles, that body is traced once for each. In the producer `multiply` only copies, and gives an empty Fragment,
+// which a TileStore ignores. `barrier()` and the workgroup's collectives are out of reach inside a role.
 namespace warploom::kernel::tiles {
 
-struct LoopPlan {
-  Partition sums;
-  /// The stretch of k in one step.
-  int depth = 0;
-  int stages = 2;
-  Along a = Along::k;
-  Along b = Along::k;
-  /// Above 1, each operand is the sum of this many planes of falling size, as when float32 is split into three
-  /// bfloat16. The products of planes i and j with i + j < planes are summed.
-  int planes = 1;
-  auto operator<=>(const LoopPlan&) const = default;
-
-  matrix::TileShape tile() const { return {sums.rows, sums.columns, depth}; }
-  /// a's planes, and then b's.
-  std::vector<TileLayout> layouts(const DeviceInfo& device) const;
-  int shared_bytes(const DeviceInfo& device) const;
+/// For products that are not plain.
+struct StepHooks {
+  /// See `Sums::mma`. Zeros from both operands must leave the sum as it is.
+  Accumulate accumulate = matrix::multiply_add;
+  /// Replaces one step's loads and products.
+  std::function<void(const Sums&, Stage&)> products{};
 };
 
-/// What a plan is for.
-struct LoopProblem {
-  Unit unit;
-  /// Its `parts` are the most into which k could be split (split-K).
-  matrix::GridSizes sizes;
-  Along a = Along::k;
-  Along b = Along::k;
-  int planes = 1;
-  /// Whether the sums may be `by_warpgroups`.
-  bool allows_warpgroups = true;
+/// Work that consumers do while the matrix units are busy with the next tile, such as storing this one.
+struct DeferredWork {
+  int pieces = 0;
+  /// Each piece runs once, in order: one in each step, and all that remain in the last.
+  std::function<void(int piece)> run{};
+  /// Runs after the last tile.
+  Body finish{};
 };
-
-/// Chooses the tile, its partition and the pipeline. The names of its choices start with `op`.
-LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const LoopProblem& problem);
-/// The same for a kernel that has its own reasons for a partition, given as for subgroups of 32.
-LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const LoopProblem& problem, Partition sums);
-
-/// How many parts of k, at most the problem's own, it takes to fill the device with this plan's workgroups.
-std::int64_t parts_to_fill(const DeviceInfo& device, const LoopProblem& problem, const LoopPlan& plan);
-/// The fewest parts that keep a thread's loop within the device's limit.
-std::int64_t fewest_parts(const DeviceInfo& device, std::int64_t steps);
 
 class MainLoop {
  public:
-  /// Sets the workgroup's size and takes the shared memory.
+  /// Sets the sizes of the workgroup and the cluster, and takes the shared memory.
   explicit MainLoop(const LoopPlan& plan);
 
-  /// The whole workgroup calls this together, for one tile or for many in turn. The sums are in the unit's `sum_dtype`.
-  Fragment multiply(const matrix::Tile& tile, const GlobalTile& a, const GlobalTile& b) const;
-  /// With one GlobalTile for each plane.
-  Fragment multiply_planes(const matrix::Tile& tile, const std::vector<GlobalTile>& a,
-                           const std::vector<GlobalTile>& b) const;
+  /// Beside the producer's one loading thread, this many others may `assist` with each task.
+  static constexpr int assisting_threads = 96;
+  using Assist = std::function<void(const Expr& task, const Expr& thread)>;
+
+  /// Runs `work` for those of the tasks below `count` that fall to this workgroup: without roles, only `group_id()`.
+  /// It is the last thing that a kernel does, and the first to touch global memory, because the kernel may start while
+  /// the one before it is ending (programmatic dependent launch). Not for ping-pong.
+  void for_each_task(const Expr& count, const std::function<void(const Expr& task)>& work,
+                     const Assist& assist = {}) const;
+  /// The same for a grid's tiles, and for any plan. `work` multiplies its tile once.
+  void for_each_tile(const matrix::TileGrid& grid, const std::function<void(const matrix::Tile&)>& work) const;
+
+  /// The whole workgroup calls this together, for one tile or for many in turn. With roles it does so inside one of
+  /// those two, and a tile has at least one step. The sums are in the unit's `sum_dtype`.
+  Fragment multiply(const matrix::Tile& tile, const GlobalTile& a, const GlobalTile& b,
+                    const StepHooks& hooks = {}) const;
+
+  const LoopPlan& plan() const;
+  /// Whether the producer's role is being traced.
+  bool is_producer() const;
+
+  // The rest is for consumers.
+
+  const Sums& sums() const;
+  /// From 0 to the plan's `consumer_warps()`.
+  const Expr& warp() const;
+  /// Comes before the tasks.
+  void defer(DeferredWork work) const;
 
  private:
-  LoopPlan plan_;
-  Pipeline pipeline_;
+  struct State;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace warploom::kernel::tiles

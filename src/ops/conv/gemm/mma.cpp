@@ -1,14 +1,10 @@
-#include <algorithm>
-
 #include "core/shape.hpp"
+#include "ops/conv/gemm/implicit_gemm.hpp"
 #include "ops/conv/gemm/repack.hpp"
-#include "ops/conv/gemm/unfolding.hpp"
 #include "warploom/copy.hpp"
-#include "warploom/kernel/tiles.hpp"
 #include "warploom/views.hpp"
 
-// Implicit GEMM on any device's matrix units, through the tile layer. Each chunk that is copied is 16 bytes of one
-// pixel's channels, or zeros.
+// Plans implicit GEMM for any device's matrix units.
 namespace warploom::ops::conv {
 namespace {
 
@@ -17,39 +13,6 @@ using namespace kernel::matrix;
 
 /// A part of the terms shorter than this does not repay the launch that adds up the parts.
 constexpr std::int64_t shortest_part = 512;
-
-/// The tile's rows are pixels, and its columns filters.
-struct MmaSpec {
-  tiles::LoopPlan loop;
-  /// Its dtype is that of the operands' words.
-  UnfoldingSpec unfolding;
-  ResultSpec result;
-  EpilogueSpec epilogue;
-  auto operator<=>(const MmaSpec&) const = default;
-};
-
-void mma_kernel(const MmaSpec& spec) {
-  const DType dtype = spec.loop.sums.unit.dtype;
-  const tiles::MainLoop main_loop(spec.loop);
-  const Result result(spec.result, spec.unfolding.images_last, spec.unfolding.index_dtype);
-  const Unfolding unfolding(spec.unfolding, result);
-  const Epilogue epilogue(spec.epilogue, compute_dtype(dtype), spec.unfolding.index_dtype);
-  const TileGrid grid(spec.loop.tile());
-
-  const Tile tile = grid.tile(group_id());
-  const auto unfolded = [&](const Buffer& words, auto line_at) {
-    const auto chunks = [&, line_at](const Expr& line) {
-      return [dtype, find = (unfolding.*line_at)(tile.batch.outer, line)](const Expr& term) {
-        const auto [index, inside] = find(term);
-        return tiles::Chunk{select(inside, index, 0), select(inside, constant(16 / itemsize(dtype), int32), 0)};
-      };
-    };
-    return tiles::GlobalTile{words, chunks};
-  };
-  const Accumulators sums =
-      main_loop.multiply(tile, unfolded(unfolding.x(), &Unfolding::pixel), unfolded(unfolding.w(), &Unfolding::filter));
-  result.store(grid.destination(tile), epilogue(tile, sums));
-}
 
 tiles::Unit unit_for(const Convolution& problem, const DeviceInfo& device) {
   return tiles::Unit::best(device, problem.dtype(), !problem.splits());
@@ -74,26 +37,10 @@ void launch_mma(const Convolution& problem, Along along) {
                   .k = problem.terms(),
                   .parts = static_cast<int>(most_parts(problem, shortest_part))};
   const tiles::LoopProblem product{
-      unit_for(problem, device).with_layouts(problem.device()), sizes, along, along, 1, false};
+      unit_for(problem, device).with_layouts(problem.device()), sizes, along, along, 1, tiles::Features::none};
   const tiles::LoopPlan loop = tiles::plan_main_loop("conv", device, product);
-  sizes.parts = choose_parts(device, ceil_div(sizes.k, loop.depth), tiles::parts_to_fill(device, product, loop));
-
-  run_in_parts(problem, sizes.parts, [&](const Convolution& part) {
-    const Finish finish = part.finish();
-    const int run = std::min(loop.sums.share(device).run, 16 / itemsize(part.y.dtype()));
-    const MmaSpec spec{
-        loop,
-        {tiles::word_dtype(problem.dtype()), part.index_dtype(), along == Along::lines, along == Along::k},
-        {.dtype = part.y.dtype(), .vector = vector_along(part.y, 2, run)},
-        EpilogueSpec::of(finish, run)};
-    Arguments arguments;
-    arguments.reserve(96);
-    Result::append(arguments, part.y, spec.unfolding.images_last);
-    Unfolding::append(arguments, part, spec.unfolding);
-    Epilogue::append(arguments, finish, part.sum_dtype());
-    TileGrid::append(arguments, sizes, loop.tile());
-    Kernel("conv_mma", mma_kernel).launch(part.device(), spec, sizes.tile_count(loop.tile()), arguments);
-  });
+  sizes.parts = choose_parts(device, ceil_div(sizes.k, loop.depth()), tiles::parts_to_fill(device, product, loop));
+  run_implicit_gemm(problem, {loop, sizes, along});
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include "ops/matmul/ending.hpp"
 #include "runtime/choice.hpp"
 #include "runtime/view.hpp"
-#include "warploom/kernel/tiles/main_loop.hpp"
+#include "warploom/kernel/tiles/loop_plan.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::conv {

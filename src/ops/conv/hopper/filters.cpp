@@ -1,9 +1,10 @@
 #include "ops/conv/hopper/filters.hpp"
 
+#include "blocks/tiles/boxes.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/gemm/repack.hpp"
-
 #include "runtime/view.hpp"
+#include "warploom/kernel/workgroup.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::conv {
@@ -55,39 +56,50 @@ void Filters::prepare(const Convolution& problem, int tile_columns, std::int64_t
                          problem.splits()});
 }
 
-FilterOperand::FilterOperand(const sm90::OperandTile& tile)
-    : tile_(tile),
+FilterOperand::FilterOperand(const tiles::TileLayout& tile, int layers)
+    : bytes_(tile.bytes()),
+      layers_(layers),
       map_(tensor_map("w")),
       groups_(scalar("groups", int32)),
       first_row_(scalar("first_tap_row", int32)),
       first_column_(scalar("first_tap_column", int32)),
-      direction_(scalar("tap_direction", int32)) {}
+      direction_(scalar("tap_direction", int32)) {
+  when(local_id() == 0, [&] { sm90::prefetch_tensor_map(map_); });
+}
 
-void FilterOperand::append(Arguments& arguments, const Filters& filters, const sm90::OperandTile& tile) {
+void FilterOperand::append(Arguments& arguments, const Filters& filters, const tiles::TileLayout& tile, int layers) {
   const Array w = tile.along == Along::k ? filters.array : matrix_transpose(filters.array);
   const Dims box = tile.along == Along::k ? Dims{1, 1, 1, tile.lines, tile.depth} : Dims{1, 1, 1, tile.depth, 64};
   arguments.emplace_back(
-      TensorMap(w, {.box = box, .swizzle_bytes = tile.swizzle_bytes(), .round_to_tf32 = tile.dtype == float32}));
-  arguments.emplace_back(w.shape(0) / tile.planes);
+      TensorMap(w, {.box = box, .swizzle_bytes = tile.slab_bytes(), .round_to_tf32 = tile.dtype == float32}));
+  arguments.emplace_back(w.shape(0) / (tile.planes / layers));
   for (const int axis : {1, 2}) arguments.emplace_back(filters.reversed ? w.shape(axis) - 1 : 0);
   arguments.emplace_back(filters.reversed ? -1 : 1);
 }
 
-void FilterOperand::load(const Expr& destination, const Expr& mbarrier, const Expr& group, const Expr& filter,
+void FilterOperand::load(const tiles::SharedTile& tile, const Expr& mbarrier, const Expr& group, const Expr& filter,
                          const TermBlock& block) const {
   const Expr row = first_row_ + block.row * direction_;
-  const Expr column = first_column_ + block.column * direction_;
-  if (tile_.along == Along::k) {
-    for (int plane = 0; plane < tile_.planes; ++plane) {
-      sm90::tma_load(destination + plane * tile_.plane_bytes(), map_,
-                     {group + groups_ * plane, row, column, filter, block.channel}, mbarrier);
+  for (int plane = 0; plane < tile.layout.planes; ++plane) {
+    const Expr matrix = layers_ > 1 ? group : group + groups_ * plane;
+    const Expr column = first_column_ + (layers_ > 1 ? block.column + plane : block.column) * direction_;
+    if (tile.layout.along == Along::k) {
+      sm90::tma_load(address_of(tile.plane(plane)), map_, {matrix, row, column, filter, block.channel}, mbarrier);
+      continue;
     }
-    return;
+    for (int line = 0; line < tile.layout.lines; line += tiles::box_side) {
+      sm90::tma_load(address_of(tile.plane(plane), line), map_, {matrix, row, column, block.channel, filter + line},
+                     mbarrier);
+    }
   }
-  for (int line = 0; line < tile_.lines; line += 64) {
-    sm90::tma_load(destination + line * tile_.depth * 2, map_, {group, row, column, block.channel, filter + line},
-                   mbarrier);
-  }
+}
+
+tiles::GlobalTile FilterOperand::tile(const Expr& group, const TermsAt& terms_at) const {
+  return {.boxes = [=, this](const Expr& filter) {
+    return tiles::Boxes{bytes_, [=, this](const tiles::SharedTile& tile, const Expr& k, const Expr& mbarrier) {
+                          load(tile, mbarrier, group, filter, terms_at(k));
+                        }};
+  }};
 }
 
 }  // namespace warploom::ops::conv

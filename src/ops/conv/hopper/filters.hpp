@@ -1,9 +1,9 @@
 #pragma once
 
-#include "blocks/sm90/main_loop.hpp"
 #include "ops/conv/gemm/unfolding.hpp"
+#include "warploom/kernel/tiles/global_tile.hpp"
 
-// Feeding Hopper's main loop with filters, through TMA.
+// Feeding a main loop with filters, through TMA.
 namespace warploom::ops::conv {
 
 /// Whether TMA can read x with this axis innermost.
@@ -32,18 +32,24 @@ struct TermBlock {
   Expr row, column, channel;
 };
 
+/// Gives the terms that start at a k.
+using TermsAt = std::function<TermBlock(const Expr& k)>;
+
 class FilterOperand {
  public:
-  /// Declares the parameters that `append` fills.
-  explicit FilterOperand(const kernel::sm90::OperandTile& tile);
-  static void append(kernel::Arguments& arguments, const Filters& filters, const kernel::sm90::OperandTile& tile);
+  /// Declares the parameters that `append` fills. With several `layers`, the tile's planes are neighbouring taps of one
+  /// row of the window.
+  explicit FilterOperand(const kernel::tiles::TileLayout& tile, int layers = 1);
+  static void append(kernel::Arguments& arguments, const Filters& filters, const kernel::tiles::TileLayout& tile,
+                     int layers = 1);
 
-  void prefetch_map() const { kernel::sm90::prefetch_tensor_map(map_); }
-  void load(const Expr& destination, const Expr& mbarrier, const Expr& group, const Expr& filter,
-            const TermBlock& block) const;
+  kernel::tiles::GlobalTile tile(const Expr& group, const TermsAt& terms_at) const;
 
  private:
-  kernel::sm90::OperandTile tile_;
+  void load(const kernel::tiles::SharedTile& tile, const Expr& mbarrier, const Expr& group, const Expr& filter,
+            const TermBlock& block) const;
+
+  int bytes_, layers_;
   Expr map_, groups_, first_row_, first_column_, direction_;
 };
 

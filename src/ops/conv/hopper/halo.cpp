@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <bit>
 
+#include "blocks/tiles/boxes.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/gemm/repack.hpp"
 #include "ops/conv/hopper/filters.hpp"
+#include "ops/conv/hopper/gather.hpp"
 #include "ops/conv/hopper/halo_plan.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/views.hpp"
@@ -17,7 +20,7 @@ using namespace kernel;
 using namespace kernel::matrix;
 using sm90::advance;
 
-constexpr int loaders = sm90::MainLoop::assisting_threads;
+constexpr int loaders = tiles::MainLoop::assisting_threads;
 constexpr int most_slots = 4;
 /// The slots' header has a row of zeros at each of the 8 places in the banks, and then two mbarriers for each.
 constexpr int zero_bytes = 384;
@@ -27,10 +30,8 @@ class Slots {
  public:
   explicit Slots(int shared_bytes)
       : memory_(shared_memory(uint32, shared_bytes / 4, {.name = "halos", .alignment = 128})),
-        count_(scalar("slots", int32)),
-        bytes_(scalar("slot_bytes", int32)),
-        slot_(0, "slot"),
-        parity_(0, "slot_parity") {}
+        cursor_(scalar("slots", int32)),
+        bytes_(scalar("slot_bytes", int32)) {}
 
   void initialise(int consumer_warps) const {
     when(local_id() < zero_bytes / 4, [&] { memory_.store(local_id(), 0); });
@@ -42,23 +43,19 @@ class Slots {
 
   const Memory& memory() const { return memory_; }
   /// Of the current slot, in bytes.
-  Expr offset() const { return slot_ * bytes_ + HaloSpec::header_bytes; }
-  Expr full() const { return mbarriers(slot_); }
+  Expr offset() const { return cursor_.index() * bytes_ + HaloSpec::header_bytes; }
+  Expr full() const { return mbarriers(cursor_.index()); }
   Expr empty() const { return full() + 8; }
-  void wait_until_full() const { sm90::wait_for_phase(full(), parity_); }
-  void wait_until_empty() const { sm90::wait_for_phase(empty(), parity_ ^ 1); }
-  void next() const {
-    const Expr wraps = slot_ == count_ - 1;
-    parity_ = select(wraps, parity_ ^ 1, parity_);
-    slot_ = select(wraps, 0, slot_ + 1);
-  }
+  void wait_until_full() const { sm90::wait_for_phase(full(), cursor_.parity()); }
+  void wait_until_empty() const { sm90::wait_for_phase(empty(), cursor_.parity() ^ 1); }
+  void next() const { cursor_.advance(); }
 
  private:
   Expr mbarriers(const Expr& slot) const { return advance(memory_.address(), slot * 16 + zero_bytes); }
 
   Memory memory_;
-  Expr count_, bytes_;
-  Var<int> slot_, parity_;
+  tiles::RingCursor cursor_;
+  Expr bytes_;
 };
 
 /// Steps go through the blocks of channels, and within each through the taps in row-major order.
@@ -90,8 +87,9 @@ class Halo {
   }
 
   /// The first of a step's layers, which are neighbours in a row of the window.
-  TermBlock block(const Expr& step) const {
-    const auto [rows, column] = across_.taps.divide(step * spec_.loop.layers);
+  TermBlock block(const Expr& k) const {
+    const Expr step = k >> std::countr_zero(static_cast<unsigned>(spec_.loop.depth()));
+    const auto [rows, column] = across_.taps.divide(step * spec_.layers());
     const auto [block, row] = down_.taps.divide(rows);
     return {row, column, block * spec_.block_channels()};
   }
@@ -99,7 +97,7 @@ class Halo {
   /// What each of the `loaders` does for a tile.
   void load(const Tile& tile, const Expr& thread) const {
     const Expr start = corner(tile.row).index;
-    const Expr count = corner(tile.row + (spec_.loop.tile.rows - 1)).index - start + reach_;
+    const Expr count = corner(tile.row + (spec_.loop.sums.rows - 1)).index - start + reach_;
     for (auto channel : loop(0, channels_, spec_.block_channels(), {.unroll = 1})) {
       for (auto row : loop(0, spec_.by_rows ? down_.taps.value() : constant(1, int32), 1, {.unroll = 1})) {
         const Stretch stretch{tile.batch.outer, channel, start + row * down_.dilation * across_.length, count};
@@ -113,21 +111,22 @@ class Halo {
     }
   }
 
-  Accumulators multiply(const sm90::Consumer& consumer, const Tile& tile, const sm90::Chores& chores) const {
+  Accumulators multiply(const tiles::MainLoop& main_loop, const Tile& tile, const tiles::GlobalTile& filters) const {
+    if (main_loop.is_producer()) return main_loop.multiply(tile, {}, filters);
     const Expr start = corner(tile.row).index;
     const Expr lane = sm90::lane_index();
     std::vector<Corner> corners;
     Exprs offsets;
-    for (int block = 0; block < spec_.loop.tile.rows / 128; ++block) {
-      corners.push_back(corner(tile.row + consumer.first_row(block) + (lane & 15)));
+    for (int block = 0; block < spec_.loop.sums.rows / 128; ++block) {
+      corners.push_back(corner(tile.row + main_loop.sums().first_row(block) + (lane & 15)));
       offsets.push_back((corners[block].index - start) * spec_.pixel_bytes() + (lane & 16));
     }
     const Var<int> row(0, "tap_row"), column(0, "tap_column");
     const auto starts_stretch = [&] { return spec_.by_rows ? column == 0 : (row | column) == 0; };
     const auto blocks = static_cast<int>(corners.size());
-    const Vars addresses = make_vars(spec_.loop.layers * blocks, constant(0, uint32), "address");
+    const Vars addresses = make_vars(spec_.layers() * blocks, constant(0, uint32), "address");
     const auto aim = [&] {
-      for (int layer = 0; layer < spec_.loop.layers; ++layer) {
+      for (int layer = 0; layer < spec_.layers(); ++layer) {
         const Expr down = row * down_.dilation;
         const Expr across = (column + layer) * across_.dilation;
         const Expr tap =
@@ -147,16 +146,17 @@ class Halo {
       return read(addresses);
     };
     const auto release = [&] {
-      const Expr wraps = column == across_.taps.value() - spec_.loop.layers;
+      const Expr wraps = column == across_.taps.value() - spec_.layers();
       row = select(wraps, select(row == down_.taps.value() - 1, 0, row + 1), row);
-      column = select(wraps, 0, column + spec_.loop.layers);
+      column = select(wraps, 0, column + spec_.layers());
       when(starts_stretch(), [&] {
         when(lane == 0, [&] { sm90::arrive(slots_.empty()); });
         slots_.next();
       });
       aim();
     };
-    return consumer.multiply(tile.steps, {spec_.slices, spec_.plane_bytes(), find, release}, chores);
+    const Gather gather{spec_.slices, spec_.plane_bytes(), find, release};
+    return main_loop.multiply(tile, {}, filters, {.products = std::bind_front(&Gather::multiply, gather, spec_.loop)});
   }
 
  private:
@@ -227,9 +227,9 @@ class Halo {
       Exprs values;
       for (int k = 0; k < spec_.block_channels(); ++k) values.push_back(select(remaining > k, loaded[k], 0));
       const Expr destination = (slots_.offset() + i * spec_.pixel_bytes()) >> 2;
-      const int per_chunk = 16 / itemsize(spec_.loop.dtype);
+      const int per_chunk = 16 / itemsize(spec_.loop.b.dtype);
       for (int chunk = 0; chunk < 2 * spec_.slices; ++chunk) {
-        for (int plane = 0; plane < spec_.loop.planes; ++plane) {
+        for (int plane = 0; plane < spec_.loop.planes(); ++plane) {
           slots_.memory().store_vector(destination + (plane * 2 * spec_.slices + chunk) * 4,
                                        take_plane(std::span(values).subspan(chunk * per_chunk, per_chunk)));
         }
@@ -241,7 +241,7 @@ class Halo {
 
   /// Rounds values to what the tensor cores take, and leaves in them what that misses.
   Exprs take_plane(std::span<Expr> values) const {
-    const DType dtype = spec_.loop.dtype;
+    const DType dtype = spec_.loop.b.dtype;
     Exprs words;
     for (std::size_t i = 0; i < 4; ++i) {
       if (dtype == float32) {
@@ -265,39 +265,18 @@ class Halo {
 };
 
 void halo_kernel(const HaloSpec& spec) {
-  const sm90::LoopPlan& plan = spec.loop;
-  const sm90::MainLoop main_loop(plan);
-  const FilterOperand w(plan.b_tile());
-  const TileWriter y(spec.y, plan);
-  const TileGrid grid(plan.tile);
+  const tiles::MainLoop main_loop(spec.loop);
+  const FilterOperand w(spec.loop.b, spec.layers());
+  const TileWriter y(spec.y, main_loop);
+  const TileGrid grid(spec.loop.grid_tile());
   const Halo x(spec);
-  when(local_id() == 0, [&] { w.prefetch_map(); });
-
-  const auto produce = [&](const sm90::Producer& producer) {
-    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
-      const Tile tile = grid.tile(index);
-      producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
-        sm90::arrive_expecting(stage.full, plan.stage_bytes());
-        const TermBlock first = x.block(step);
-        for (int layer = 0; layer < plan.layers; ++layer) {
-          w.load(stage.b + layer * plan.b_tile().bytes(), stage.full, tile.batch.outer, tile.column,
-                 {first.row, first.column + layer, first.channel});
-        }
-      });
-    }
-  };
-  const auto consume = [&](const sm90::Consumer& consumer) {
-    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
-      const Tile tile = grid.tile(index);
-      y.put(consumer, tile, x.multiply(consumer, tile, y.chores(consumer)));
-    }
-    y.finish(consumer);
-  };
-  const auto assist = [&](const Expr& thread) {
-    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) x.load(grid.tile(index), thread);
-    native({.text = "cp.async.wait_all;"});
-  };
-  main_loop.run(produce, consume, assist);
+  main_loop.for_each_task(
+      grid.tile_count(),
+      [&](const Expr& task) {
+        const Tile tile = grid.tile(task);
+        y.put(tile, x.multiply(main_loop, tile, w.tile(tile.batch.outer, [&](const Expr& k) { return x.block(k); })));
+      },
+      [&](const Expr& task, const Expr& thread) { x.load(grid.tile(task), thread); });
 }
 
 /// Whether cp.async can copy x: 16-bit pixels of whole chunks, at one stride.
@@ -341,41 +320,43 @@ void run_halo(const Convolution& problem) {
   const DeviceInfo& device = problem.device().info();
   const HaloPlanner planner(problem, device);
   HaloSpec spec = planner.plan();
-  const TileShape tile = spec.loop.tile;
+  const TileShape tile = spec.loop.tile();
   const std::int64_t blocks = ceil_div(problem.channels(), spec.block_channels());
   Filters filters = Filters::of(problem);
   filters.prepare(problem, tile.columns, (blocks - 1) * spec.block_channels() + tile.depth);
-  spec.loop.b = filters.along;
+  spec.loop.b.along = filters.along;
 
   Array x = problem.x;
   if (needs_repacking(problem)) {
     x = permute_dims(repack(permute_dims(x, {1, 3, 4, 0, 2}), {x.shape(0), round_up(x.shape(2), 8)}), {3, 0, 4, 1, 2});
   }
   if (!is_copyable(x)) spec.vector = vector_along(x, 2, 16 / itemsize(x.dtype()));
-  spec.loop.busy_producer = spec.vector != 0;
-
-  spec.y = WriterSpec::of(problem, tile);
+  spec.y = WriterSpec::of(problem, spec.loop);
+  if (spec.vector != 0) {
+    // Loaders that convert x need more registers, which the consumers give up.
+    spec.loop.roles = {.busy_producer = true};
+    spec.y.store.busy_registers = 24;
+  }
   if (index_dtype({x}) == int64) spec.y.index_dtype = int64;
 
   const std::int64_t slot = planner.slot_bytes(tile.rows, spec.by_rows);
   const int wanted = static_cast<int>(std::max<std::int64_t>(2 * slot, 112 << 10)) + HaloSpec::header_bytes;
-  sm90::fill_shared_memory(spec.loop, spec.y.store, device, wanted);
-  spec.shared_bytes = device.max_shared_bytes - spec.loop.shared_bytes() - spec.y.store.shared_bytes(spec.loop);
+  tiles::fill_shared_memory(spec.loop, spec.y.store, device, wanted);
+  spec.shared_bytes = device.max_shared_bytes - spec.loop.shared_bytes(device) - spec.y.store.shared_bytes(spec.loop);
 
   const GridSizes sizes{.outer_batches = problem.groups(),
                         .rows = problem.pixels(),
                         .columns = problem.filters(),
-                        .k = blocks * problem.window.taps() / spec.loop.layers * tile.depth};
+                        .k = blocks * problem.window.taps() / spec.layers() * tile.depth};
   Arguments arguments;
   arguments.reserve(96);
-  FilterOperand::append(arguments, filters, spec.loop.b_tile());
+  FilterOperand::append(arguments, filters, spec.loop.b, spec.layers());
   TileWriter::append(arguments, problem, spec.y, spec.loop);
-  TileGrid::append(arguments, sizes, tile);
+  const std::int64_t workgroups = spec.loop.append_grid(arguments, device, sizes);
   arguments.insert(arguments.end(),
                    {std::min<std::int64_t>((spec.shared_bytes - HaloSpec::header_bytes) / slot, most_slots), slot});
   Halo::append(arguments, problem, x, planner.reach(spec.by_rows));
-  Kernel("conv_halo", halo_kernel)
-      .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(tile)), arguments);
+  Kernel("conv_halo", halo_kernel).launch(problem.device(), spec, workgroups, arguments);
 }
 
 }  // namespace warploom::ops::conv

@@ -42,10 +42,11 @@ HaloPlanner::HaloPlanner(const Convolution& problem, const DeviceInfo& device)
   const DType dtype = problem.splits() ? bfloat16 : problem.dtype();
   spec_.slices = slices_for(problem);
   spec_.dtype = problem.dtype();
-  spec_.loop = {.dtype = dtype,
-                .tile = {.depth = (spec_.slices > 2 ? 128 : 64) / itemsize(dtype)},
-                .planes = problem.splits() ? kernel::matrix::split_planes : 1,
-                .gathers_a = true};
+  spec_.loop =
+      kernel::tiles::LoopPlan::with_roles(device, dtype, (spec_.slices > 2 ? 128 : 64) / itemsize(dtype), Along::k,
+                                          Along::k, problem.splits() ? kernel::matrix::split_planes : 1);
+  // The consumers gather x themselves.
+  spec_.loop.a.planes = 0;
 }
 
 std::int64_t HaloPlanner::reach(bool by_rows) const {
@@ -70,8 +71,8 @@ std::int64_t HaloPlanner::room_for_stages(int rows, bool by_rows) const {
 bool HaloPlanner::fits(int rows, bool by_rows) const { return room_for_stages(rows, by_rows) >= least_ring_bytes; }
 
 HaloSpec HaloPlanner::plan() const {
-  const int planes = spec_.loop.planes;
-  const int line_bytes = planes * spec_.loop.tile.depth * itemsize(spec_.loop.dtype);
+  const int planes = spec_.loop.planes();
+  const int line_bytes = planes * spec_.loop.depth() * itemsize(spec_.loop.b.dtype);
   const std::int64_t filters = problem_.filters();
   const auto blocks =
       static_cast<double>(ceil_div(problem_.channels(), spec_.block_channels()) * problem_.window.taps());
@@ -119,9 +120,8 @@ HaloSpec HaloPlanner::plan() const {
   const int name = runtime::choose("conv.tile", names[best], names);
   const Candidate& chosen = candidates[std::ranges::find(names, name) - names.begin()];
   HaloSpec spec = spec_;
-  spec.loop.tile.rows = name / 1000;
-  spec.loop.tile.columns = name % 1000;
-  spec.loop.layers = chosen.layers;
+  spec.loop.set_tile(name / 1000, name % 1000);
+  spec.loop.b.planes *= chosen.layers;
   spec.by_rows = chosen.by_rows;
   return spec;
 }

@@ -9,7 +9,7 @@ struct HaloSpec {
   /// Of shared memory, before the slots that hold stretches of x.
   static constexpr int header_bytes = 512;
 
-  kernel::sm90::LoopPlan loop;
+  kernel::tiles::LoopPlan loop;
   /// Of 32 bytes in each plane, in a block of channels.
   int slices = 0;
   DType dtype = float16;
@@ -24,10 +24,11 @@ struct HaloSpec {
   WriterSpec y{};
   auto operator<=>(const HaloSpec&) const = default;
 
+  int layers() const { return loop.b.planes / loop.planes(); }
   int plane_bytes() const { return 32 * slices; }
-  int block_channels() const { return plane_bytes() / itemsize(loop.dtype); }
+  int block_channels() const { return plane_bytes() / itemsize(loop.b.dtype); }
   /// An odd multiple of 16, so that 8 neighbours lie in different banks.
-  int pixel_bytes() const { return loop.planes * plane_bytes() + 16; }
+  int pixel_bytes() const { return loop.planes() * plane_bytes() + 16; }
 };
 
 class HaloPlanner {

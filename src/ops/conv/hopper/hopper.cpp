@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "blocks/matrix/packing.hpp"
-#include "blocks/sm90/tile_store.hpp"
-#include "blocks/sm90/tma_operand.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/gemm/repack.hpp"
 #include "ops/conv/hopper/im2col.hpp"
@@ -14,6 +12,7 @@
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 #include "warploom/creation.hpp"
+#include "warploom/kernel/tiles/matrix_operand.hpp"
 #include "warploom/views.hpp"
 
 // wgmma: 16-bit and tf32 convolutions, and float32 ones on operands that are split into three bfloat16 each.
@@ -25,96 +24,45 @@ using namespace kernel::matrix;
 
 /// The tile's rows are pixels, and its columns filters.
 struct ForwardSpec {
-  sm90::LoopPlan loop;
+  tiles::LoopPlan loop;
   WriterSpec y;
   auto operator<=>(const ForwardSpec&) const = default;
 };
 
 void forward_kernel(const ForwardSpec& spec) {
-  const sm90::LoopPlan& plan = spec.loop;
-  const sm90::MainLoop main_loop(plan);
-  const Im2colOperand x(plan.a_tile());
-  const FilterOperand w(plan.b_tile());
-  const TileWriter y(spec.y, plan);
-  const TileGrid grid(plan.tile);
-  when(local_id() == 0, [&] {
-    x.prefetch_map();
-    w.prefetch_map();
+  const tiles::MainLoop main_loop(spec.loop);
+  const Im2colOperand x(spec.loop.a);
+  const FilterOperand w(spec.loop.b);
+  const TileWriter y(spec.y, main_loop);
+  const TermsAt terms_at = [&](const Expr& k) { return x.terms_at(k); };
+  main_loop.for_each_tile(TileGrid(spec.loop.grid_tile()), [&](const Tile& tile) {
+    y.put(tile, main_loop.multiply(tile, x.pixels(tile.batch.outer, terms_at), w.tile(tile.batch.outer, terms_at)));
   });
-
-  const auto produce = [&](const sm90::Producer& producer) {
-    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
-      const Tile tile = grid.tile(index);
-      const Im2colOperand::Corner corner = x.corner(tile.row);
-      producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
-        const TermBlock block = x.block(step);
-        sm90::arrive_expecting(stage.full, plan.stage_bytes());
-        x.load(stage.a, stage.full, tile.batch.outer, corner, block);
-        w.load(stage.b, stage.full, tile.batch.outer, tile.column, block);
-      });
-    }
-  };
-  const auto consume = [&](const sm90::Consumer& consumer) {
-    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
-      const Tile tile = grid.tile(index);
-      y.put(consumer, tile, consumer.multiply(tile.steps, y.chores(consumer)));
-    }
-    y.finish(consumer);
-  };
-  main_loop.run(produce, consume);
 }
 
 /// The tile's rows are filters, its columns blocks of terms, and k runs over the pixels.
 struct WeightsSpec {
-  sm90::LoopPlan loop;
-  sm90::StorePlan store;
+  tiles::LoopPlan loop;
+  tiles::MatrixOperand::Spec grad;
+  tiles::StorePlan store;
   auto operator<=>(const WeightsSpec&) const = default;
 };
 
 void weights_kernel(const WeightsSpec& spec) {
-  const sm90::LoopPlan& plan = spec.loop;
-  const sm90::MainLoop main_loop(plan);
-  const Expr grad = tensor_map("grad");
-  const Im2colOperand x(plan.b_tile());
+  const tiles::MainLoop main_loop(spec.loop);
+  const tiles::MatrixOperand grad("grad", spec.grad);
+  const Im2colOperand x(spec.loop.b);
   const Expr last_block = scalar("last_block", int32);
-  const sm90::TileStore out("w", spec.store, plan);
-  const TileGrid grid(plan.tile);
-  const Buffer alarm = plan.planes > 1 ? output("alarm", int32) : Buffer{};
-
-  const int slab_bytes = plan.tile.depth * 128;
-  const auto produce = [&](const sm90::Producer& producer) {
-    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
-      const Tile tile = grid.tile(index);
-      std::vector<TermBlock> blocks;
-      for (int slab = 0; slab < plan.tile.columns / 64; ++slab) {
-        blocks.push_back(x.block(min(tile.column / 64 + slab, last_block)));
-      }
-      producer.load(tile.steps, [&](const Expr& step, const sm90::Stage& stage) {
-        const Expr pixel = (tile.first_step + step) * plan.tile.depth;
-        sm90::arrive_expecting(stage.full, plan.stage_bytes());
-        for (int plane = 0; plane < plan.planes; ++plane) {
-          for (int slab = 0; slab < plan.tile.rows / 64; ++slab) {
-            sm90::tma_load(stage.a + (plane * plan.a_tile().plane_bytes() + slab * slab_bytes), grad,
-                           {plane, tile.batch.outer, pixel, tile.row + slab * 64}, stage.full);
-          }
-        }
-        const Im2colOperand::Corner corner = x.corner(pixel);
-        for (int slab = 0; slab < plan.tile.columns / 64; ++slab) {
-          x.load(stage.b + slab * slab_bytes, stage.full, tile.batch.outer, corner, blocks[slab]);
-        }
-      });
-    }
-  };
-  const auto consume = [&](const sm90::Consumer& consumer) {
-    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
-      const Tile tile = grid.tile(index);
-      const Accumulators sums = consumer.multiply(tile.steps, out.chores(consumer));
-      if (plan.planes > 1) raise_if_not_finite(alarm, sums);
-      out.put(consumer, grid.destination(tile), sums);
-    }
-    out.finish(consumer);
-  };
-  main_loop.run(produce, consume);
+  const tiles::TileStore out("w", spec.store, main_loop);
+  const TileGrid grid(spec.loop.grid_tile());
+  const Buffer alarm = spec.loop.planes() > 1 ? output("alarm", int32) : Buffer{};
+  main_loop.for_each_tile(grid, [&](const Tile& tile) {
+    const Expr& group = tile.batch.outer;
+    const Accumulators sums = main_loop.multiply(tile, grad.tile({0, group}), x.terms(group, last_block));
+    if (main_loop.is_producer()) return;
+    if (spec.loop.planes() > 1) raise_if_not_finite(alarm, sums);
+    out.put(grid.destination(tile), sums);
+  });
 }
 
 /// wgmma transposes only 16-bit elements, so a weight gradient has no tf32.
@@ -159,9 +107,9 @@ Array gradient_matrices(const Convolution& problem, bool split) {
 
 }  // namespace
 
-void choose_tile(sm90::LoopPlan& plan, GridSizes& sizes, std::int64_t possible_parts, const DeviceInfo& device) {
-  const std::int64_t steps = ceil_div(sizes.k, plan.tile.depth);
-  const auto tile_of = [&](int name) { return TileShape{name / 1000, name % 1000, plan.tile.depth}; };
+void choose_tile(tiles::LoopPlan& plan, GridSizes& sizes, std::int64_t possible_parts, const DeviceInfo& device) {
+  const std::int64_t steps = ceil_div(sizes.k, plan.depth());
+  const auto tile_of = [&](int name) { return TileShape{name / 1000, name % 1000, plan.depth()}; };
   const auto parts_for = [&](const TileShape& tile) {
     return usable_parts(steps, std::min(device.compute_units / sizes.tile_count(tile), possible_parts));
   };
@@ -171,14 +119,14 @@ void choose_tile(sm90::LoopPlan& plan, GridSizes& sizes, std::int64_t possible_p
   for (const int name : {128256, 256128, 128192, 256096, 128128, 256064, 64256, 128096, 64192, 128064, 64128, 256032,
                          128032, 64064, 256016}) {
     const TileShape tile = tile_of(name);
-    if (plan.planes > 1 && std::max(tile.rows, 128) * tile.columns > 128 * 128) continue;
-    if (plan.b == Along::lines && tile.columns % 64 != 0) continue;
+    if (plan.planes() > 1 && std::max(tile.rows, 128) * tile.columns > 128 * 128) continue;
+    if (plan.b.along == Along::lines && tile.columns % 64 != 0) continue;
     names.push_back(name);
     const int parts = parts_for(tile);
-    const double row_bytes = plan.planes * tile.depth * itemsize(plan.dtype);
-    const double products = row_bytes * (plan.planes + 1) / 256 * tile.rows / 64;
+    const double row_bytes = plan.planes() * tile.depth * itemsize(plan.b.dtype);
+    const double products = row_bytes * (plan.planes() + 1) / 256 * tile.rows / 64;
     const double step = std::max({1.12 * products * tile.columns, 0.95 * products * (64 + tile.columns),
-                                  plan.planes * (tile.rows + tile.columns) * 1.3});
+                                  plan.planes() * (tile.rows + tile.columns) * 1.3});
     const auto waves = static_cast<double>(ceil_div(sizes.tile_count(tile) * parts, device.compute_units));
     const double time = waves * (static_cast<double>(ceil_div(steps, parts)) * step + 315) +
                         tile.rows * tile.columns * (parts > 1 ? 0.25 : 0.03);
@@ -187,8 +135,9 @@ void choose_tile(sm90::LoopPlan& plan, GridSizes& sizes, std::int64_t possible_p
       least = time;
     }
   }
-  plan.tile = tile_of(runtime::choose("conv.tile", best, names));
-  const int parts = parts_for(plan.tile);
+  const TileShape tile = tile_of(runtime::choose("conv.tile", best, names));
+  plan.set_tile(tile.rows, tile.columns);
+  const int parts = parts_for(tile);
   if (possible_parts > 1) sizes.parts = usable_parts(steps, runtime::choose("conv.parts", parts, {parts, 1, 2, 3}));
 }
 
@@ -224,10 +173,8 @@ void run_hopper(const Convolution& problem) {
   const Im2colLayout layout(problem, split, depth);
   Filters filters = layout.folded ? Filters::folded(problem, layout.pixel_pitch) : Filters::of(problem);
 
-  sm90::LoopPlan loop{.dtype = split ? bfloat16 : problem.dtype(),
-                      .tile = {.depth = depth},
-                      .b = filters.along,
-                      .planes = split ? split_planes : 1};
+  tiles::LoopPlan loop = tiles::LoopPlan::with_roles(device, split ? bfloat16 : problem.dtype(), depth, Along::k,
+                                                     filters.along, split ? split_planes : 1);
   GridSizes sizes{.outer_batches = problem.groups(),
                   .rows = problem.pixels(),
                   .columns = problem.filters(),
@@ -235,20 +182,18 @@ void run_hopper(const Convolution& problem) {
   choose_tile(loop, sizes, 1, device);
   // While the filters stay in the cache, neighbouring workgroups had better share pixels: up to 7% on an H100.
   if (problem.w.nbytes() <= 8 << 20) sizes.band = 1;
-  if (!layout.folded) filters.prepare(problem, loop.tile.columns, round_up(layout.channels, depth));
-  loop.b = filters.along;
-  ForwardSpec spec{loop, WriterSpec::of(problem, loop.tile)};
-  sm90::fill_shared_memory(spec.loop, spec.y.store, device);
+  if (!layout.folded) filters.prepare(problem, loop.sums.columns, round_up(layout.channels, depth));
+  loop.b.along = filters.along;
+  ForwardSpec spec{loop, WriterSpec::of(problem, loop)};
+  tiles::fill_shared_memory(spec.loop, spec.y.store, device);
 
   Arguments arguments;
   arguments.reserve(96);
-  Im2colOperand::append(arguments, problem, layout, spec.loop.a_tile());
-  FilterOperand::append(arguments, filters, spec.loop.b_tile());
+  Im2colOperand::append(arguments, problem, layout, spec.loop.a);
+  FilterOperand::append(arguments, filters, spec.loop.b);
   TileWriter::append(arguments, problem, spec.y, spec.loop);
-  TileGrid::append(arguments, sizes, spec.loop.tile);
-  Kernel("conv_hopper", forward_kernel)
-      .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(spec.loop.tile)),
-              arguments);
+  const std::int64_t workgroups = loop.append_grid(arguments, device, sizes);
+  Kernel("conv_hopper", forward_kernel).launch(problem.device(), spec, workgroups, arguments);
 }
 
 void run_hopper_weights(const Convolution& problem) {
@@ -265,11 +210,8 @@ void run_hopper_weights(const Convolution& problem) {
   const bool in_place = !layout.folded && tap_pitch == layout.channels && w.is_contiguous();
   const Array matrices = in_place ? reshape(w, shape) : empty(shape, {w.dtype(), problem.device()});
 
-  sm90::LoopPlan loop{.dtype = grad.dtype(),
-                      .tile = {.depth = split ? 32 : 64},
-                      .a = Along::lines,
-                      .b = Along::lines,
-                      .planes = split ? split_planes : 1};
+  tiles::LoopPlan loop = tiles::LoopPlan::with_roles(device, grad.dtype(), split ? 32 : 64, Along::lines, Along::lines,
+                                                     split ? split_planes : 1);
   GridSizes sizes{.outer_batches = problem.groups(), .rows = shape[2], .columns = shape[3], .k = problem.pixels()};
   const std::int64_t room = std::max<std::int64_t>(spare_bytes(problem, layout) / (matrices.size() * 4), 1);
   choose_tile(loop, sizes, std::min(room, problem.pixels() / 256), device);
@@ -277,19 +219,18 @@ void run_hopper_weights(const Convolution& problem) {
   // Adding up the parts needs only the result, and the dtype of an operand.
   const products::Product whole{.a = grad, .b = grad, .out = matrices};
   const Array out = sizes.parts > 1 ? products::allocate_parts(whole, sizes.parts) : matrices;
-  WeightsSpec spec{loop, sm90::StorePlan::of(out, index_dtype({out}))};
-  sm90::fill_shared_memory(spec.loop, spec.store, device);
+  tiles::StorePlan store = tiles::StorePlan::of(out, loop, index_dtype({out}));
+  tiles::fill_shared_memory(loop, store, device);
   Arguments arguments;
   arguments.reserve(96);
-  arguments.emplace_back(sm90::map_matrices(grad, loop.tile.depth, 64, 128));
-  Im2colOperand::append(arguments, problem, layout, spec.loop.b_tile());
+  const WeightsSpec spec{loop, tiles::MatrixOperand::append(arguments, matrix_transpose(grad), loop, tiles::Side::a),
+                         store};
+  Im2colOperand::append(arguments, problem, layout, loop.b);
   arguments.emplace_back(shape[3] / 64 - 1);
-  sm90::TileStore::append(arguments, out, spec.store, spec.loop);
-  TileGrid::append(arguments, sizes, loop.tile);
+  tiles::TileStore::append(arguments, out, store, loop);
+  const std::int64_t workgroups = loop.append_grid(arguments, device, sizes);
   if (split) arguments.emplace_back(alarm);
-  Kernel("conv_weights_hopper", weights_kernel)
-      .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(loop.tile)),
-              arguments);
+  Kernel("conv_weights_hopper", weights_kernel).launch(problem.device(), spec, workgroups, arguments);
   if (sizes.parts > 1) products::add_parts(whole, out);
 
   if (!in_place) {

@@ -16,7 +16,7 @@ using namespace kernel;
 using namespace kernel::matrix;
 
 struct PhasesSpec {
-  sm90::LoopPlan loop;
+  tiles::LoopPlan loop;
   WriterSpec x;
   auto operator<=>(const PhasesSpec&) const = default;
 };
@@ -43,46 +43,35 @@ struct Axis {
 };
 
 void phases_kernel(const PhasesSpec& spec) {
-  const sm90::LoopPlan& plan = spec.loop;
-  const sm90::MainLoop main_loop(plan);
-  const Im2colOperand grad(plan.a_tile());
-  const FilterOperand w(plan.b_tile());
-  const TileWriter x(spec.x, plan);
-  const TileGrid grid(plan.tile);
+  const tiles::MainLoop main_loop(spec.loop);
+  const Im2colOperand grad(spec.loop.a);
+  const FilterOperand w(spec.loop.b);
+  const TileWriter x(spec.x, main_loop);
+  const TileGrid grid(spec.loop.grid_tile());
   const Axis down("height"), across("width");
   const Expr blocks = scalar("blocks", int32);
 
-  const auto taps_of = [&](const Tile& tile) {
-    const auto [row, column] = across.stride.divide(tile.batch.inner);
-    return std::pair(down.taps(row), across.taps(column));
-  };
-  const auto produce = [&](const sm90::Producer& producer) {
-    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
-      const Tile tile = grid.tile(index);
-      const Im2colOperand::Corner corner = grad.corner(tile.row);
-      const auto taps = taps_of(tile);
-      for (auto r : loop(0, taps.first.count, 1, {.unroll = 1})) {
-        for (auto s : loop(0, taps.second.count, 1, {.unroll = 1})) {
-          producer.load(blocks, [&](const Expr& block, const sm90::Stage& stage) {
-            const auto& [rows, columns] = taps;
-            const Expr channel = block * plan.tile.depth;
-            sm90::arrive_expecting(stage.full, plan.stage_bytes());
-            grad.load(stage.a, stage.full, tile.batch.outer, corner, {rows.place - r, columns.place - s, channel});
-            w.load(stage.b, stage.full, tile.batch.outer, tile.column,
-                   {rows.first + r * down.stride.value(), columns.first + s * across.stride.value(), channel});
-          });
-        }
-      }
-    }
-  };
-  const auto consume = [&](const sm90::Consumer& consumer) {
-    for (auto index : sm90::resident_tiles(plan, grid.tile_count())) {
-      const Tile tile = grid.tile(index);
-      const auto [rows, columns] = taps_of(tile);
-      x.put(consumer, tile, consumer.multiply(rows.count * columns.count * blocks));
-    }
-  };
-  main_loop.run(produce, consume);
+  main_loop.for_each_tile(grid, [&](Tile tile) {
+    const Divisor::Result phase = across.stride.divide(tile.batch.inner);
+    const Axis::Taps rows = down.taps(phase.quotient), columns = across.taps(phase.remainder);
+    tile.steps = rows.count * columns.count * blocks;
+    // The steps go through the phase's taps, and within each through the channels. Counting them spares a division by
+    // a number that changes with the tile. The filters are copied last, and move the count on.
+    const Var<int> row(0, "tap_row"), column(0, "tap_column"), channel(0, "channel");
+    const auto of_grad = [&](const Expr& /*k*/) {
+      return TermBlock{rows.place - row, columns.place - column, channel};
+    };
+    const auto of_filters = [&](const Expr& /*k*/) {
+      TermBlock block{rows.first + row * down.stride.value(), columns.first + column * across.stride.value(), channel};
+      const Expr ends_tap = channel == (blocks - 1) * spec.loop.depth();
+      const Expr ends_row = ends_tap & (column == columns.count - 1);
+      row += cast(ends_row, int32);
+      column = select(ends_row, 0, column + cast(ends_tap, int32));
+      channel = select(ends_tap, 0, channel + spec.loop.depth());
+      return block;
+    };
+    x.put(tile, main_loop.multiply(tile, grad.pixels(tile.batch.outer, of_grad), w.tile(tile.batch.outer, of_filters)));
+  });
 }
 
 /// The convolution of y's gradient whose window holds the taps of all phases, and whose result is x's first phase. Its
@@ -113,33 +102,31 @@ void launch_phases(const Convolution& problem) {
 
   const std::int64_t phases = window.stride.height * window.stride.width;
   const std::int64_t blocks = ceil_div(whole.channels(), depth);
-  sm90::LoopPlan loop{.dtype = problem.dtype(), .tile = {.depth = depth}, .b = filters.along};
+  tiles::LoopPlan loop = tiles::LoopPlan::with_roles(device, problem.dtype(), depth, Along::k, filters.along);
   GridSizes sizes{.outer_batches = whole.groups(),
                   .inner_batches = phases,
                   .rows = whole.pixels(),
                   .columns = whole.filters(),
                   .k = ceil_div(window.taps() * blocks, phases) * depth};
   choose_tile(loop, sizes, 1, device);
-  filters.prepare(whole, loop.tile.columns, blocks * depth);
-  loop.b = filters.along;
+  filters.prepare(whole, loop.sums.columns, blocks * depth);
+  loop.b.along = filters.along;
 
   Arguments arguments;
   arguments.reserve(112);
-  Im2colOperand::append(arguments, whole, layout, loop.a_tile());
-  FilterOperand::append(arguments, filters, loop.b_tile());
+  Im2colOperand::append(arguments, whole, layout, loop.a);
+  FilterOperand::append(arguments, filters, loop.b);
   whole.y = problem.x;
-  PhasesSpec spec{loop, WriterSpec::of(whole, loop.tile, window.stride)};
-  sm90::fill_shared_memory(spec.loop, spec.x.store, device);
+  PhasesSpec spec{loop, WriterSpec::of(whole, loop, window.stride)};
+  tiles::fill_shared_memory(spec.loop, spec.x.store, device);
   TileWriter::append(arguments, whole, spec.x, spec.loop);
-  TileGrid::append(arguments, sizes, loop.tile);
+  const std::int64_t workgroups = loop.append_grid(arguments, device, sizes);
   for (int axis = 0; axis < 2; ++axis) {
     Divisor::append(arguments, window.stride[axis], int32);
     arguments.insert(arguments.end(), {window.size[axis], window.padding[axis], whole.window.padding[axis]});
   }
   arguments.emplace_back(blocks);
-  Kernel("conv_phases_hopper", phases_kernel)
-      .launch(problem.device(), spec, sm90::resident_workgroups(spec.loop, device, sizes.tile_count(loop.tile)),
-              arguments);
+  Kernel("conv_phases_hopper", phases_kernel).launch(problem.device(), spec, workgroups, arguments);
 }
 
 }  // namespace

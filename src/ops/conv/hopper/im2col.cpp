@@ -3,11 +3,13 @@
 #include <numeric>
 
 #include "blocks/matrix/packing.hpp"
+#include "blocks/tiles/boxes.hpp"
 #include "core/shape.hpp"
 #include "ops/conv/gemm/repack.hpp"
 #include "runtime/context.hpp"
 #include "runtime/im2col.hpp"
 #include "runtime/view.hpp"
+#include "warploom/kernel/workgroup.hpp"
 #include "warploom/views.hpp"
 
 namespace warploom::ops::conv {
@@ -19,7 +21,7 @@ namespace {
 /// Lengths are multiples of this, which is at least 16 bytes.
 constexpr int chunk = 8;
 
-int channels_per_copy(const sm90::OperandTile& tile) { return tile.along == Along::k ? tile.depth : 64; }
+int channels_per_copy(const tiles::TileLayout& tile) { return tile.along == Along::k ? tile.depth : 64; }
 
 /// How far the last window's corner lies past the image's last pixel.
 std::int64_t overhang(const Im2colLayout& layout, int axis) {
@@ -91,7 +93,7 @@ Array Im2colLayout::images(const Convolution& problem) const {
   return reshape(x, {x.shape(0), image.height, image.width, -1});
 }
 
-Im2colOperand::Im2colOperand(const sm90::OperandTile& tile)
+Im2colOperand::Im2colOperand(const tiles::TileLayout& tile)
     : tile_(tile),
       map_(tensor_map("x")),
       pixels_("x_pixels", false),
@@ -104,14 +106,15 @@ Im2colOperand::Im2colOperand(const sm90::OperandTile& tile)
     axes_[axis] = {scalar(name + "_stride", int32), scalar(name + "_padding", int32),
                    scalar(name + "_dilation", int32)};
   }
+  when(local_id() == 0, [&] { sm90::prefetch_tensor_map(map_); });
 }
 
 void Im2colOperand::append(Arguments& arguments, const Convolution& problem, const Im2colLayout& layout,
-                           const sm90::OperandTile& tile) {
+                           const tiles::TileLayout& tile) {
   const Window& window = layout.window;
   runtime::Im2colOptions options{.pixels = tile.along == Along::k ? tile.lines : tile.depth,
                                  .channels = channels_per_copy(tile),
-                                 .swizzle_bytes = tile.swizzle_bytes(),
+                                 .swizzle_bytes = tile.slab_bytes(),
                                  .round_to_tf32 = tile.dtype == float32};
   for (int axis = 0; axis < 2; ++axis) {
     options.lower[axis] = static_cast<int>(-window.padding[axis]);
@@ -155,6 +158,29 @@ void Im2colOperand::load(const Expr& destination, const Expr& mbarrier, const Ex
                        corner[2], corner[1], corner[0] + images_ * plane, block.column * axes_[1].dilation,
                        block.row * axes_[0].dilation}});
   }
+}
+
+tiles::GlobalTile Im2colOperand::pixels(const Expr& group, const TermsAt& terms_at) const {
+  return {.boxes = [=, this](const Expr& pixel) {
+    const Corner first = corner(pixel);
+    return tiles::Boxes{tile_.bytes(), [=, this](const tiles::SharedTile& tile, const Expr& k, const Expr& mbarrier) {
+                          load(address_of(tile), mbarrier, group, first, terms_at(k));
+                        }};
+  }};
+}
+
+tiles::GlobalTile Im2colOperand::terms(const Expr& group, const Expr& last_block) const {
+  using tiles::box_side;
+  return {.boxes = [=, this](const Expr& term) {
+    std::vector<TermBlock> blocks;
+    for (int slab = 0; slab < tile_.lines / box_side; ++slab)
+      blocks.push_back(block(min(term / box_side + slab, last_block)));
+    return tiles::Boxes{tile_.bytes(), [=, this](const tiles::SharedTile& tile, const Expr& k, const Expr& mbarrier) {
+                          const Corner first = corner(k);
+                          for (int slab = 0; slab < std::ssize(blocks); ++slab)
+                            load(address_of(tile, slab * box_side), mbarrier, group, first, blocks[slab]);
+                        }};
+  }};
 }
 
 }  // namespace warploom::ops::conv

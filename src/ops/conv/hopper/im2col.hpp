@@ -1,8 +1,10 @@
 #pragma once
 
+#include <bit>
+
 #include "ops/conv/hopper/filters.hpp"
 
-// Feeding Hopper's main loop with windows. TMA's im2col mode copies one tap of many consecutive pixels at a time, and
+// Feeding a main loop with windows. TMA's im2col mode copies one tap of many consecutive pixels at a time, and
 // supplies the padding.
 namespace warploom::ops::conv {
 
@@ -37,26 +39,33 @@ struct Im2colLayout {
 class Im2colOperand {
  public:
   /// Declares the parameters that `append` fills.
-  explicit Im2colOperand(const kernel::sm90::OperandTile& tile);
+  explicit Im2colOperand(const kernel::tiles::TileLayout& tile);
   /// Along k, a copy is `tile.lines` pixels; along the lines, 64 channels of `tile.depth` pixels.
   static void append(kernel::Arguments& arguments, const Convolution& problem, const Im2colLayout& layout,
-                     const kernel::sm90::OperandTile& tile);
+                     const kernel::tiles::TileLayout& tile);
 
+  /// The `index`th block of terms: taps in row-major order, and within each, the channels of one copy.
+  TermBlock block(const Expr& index) const;
+  /// The same for a tile along k.
+  TermBlock terms_at(const Expr& k) const { return block(k >> std::countr_zero(static_cast<unsigned>(tile_.depth))); }
+
+  /// For a tile along k, whose lines are pixels.
+  kernel::tiles::GlobalTile pixels(const Expr& group, const TermsAt& terms_at) const;
+  /// For one along lines, which are terms, up to the end of `last_block`. Its k counts the pixels.
+  kernel::tiles::GlobalTile terms(const Expr& group, const Expr& last_block) const;
+
+ private:
   /// The image, and the window's top and left.
   using Corner = std::array<Expr, 3>;
   Corner corner(const Expr& pixel) const;
-  /// The `index`th block of terms: taps in row-major order, and within each, the channels of one copy.
-  TermBlock block(const Expr& index) const;
   /// Starts a copy for each plane.
   void load(const Expr& destination, const Expr& mbarrier, const Expr& group, const Corner& corner,
             const TermBlock& block) const;
-  void prefetch_map() const { kernel::sm90::prefetch_tensor_map(map_); }
 
- private:
   struct Axis {
     Expr stride, padding, dilation;
   };
-  kernel::sm90::OperandTile tile_;
+  kernel::tiles::TileLayout tile_;
   Expr map_;
   Numbering pixels_;
   kernel::Divisor blocks_per_tap_;

@@ -1,5 +1,6 @@
 #include "ops/conv/hopper/tile_writer.hpp"
 
+#include "blocks/sm90/instructions.hpp"
 #include "warploom/kernel/collectives.hpp"
 
 namespace warploom::ops::conv {
@@ -38,25 +39,25 @@ void raise_if_not_finite(const Buffer& alarm, const Accumulators& sums) {
   when(!isfinite(tree_reduce(sums.values, std::plus<>())), [&] { alarm.store(0, 1); });
 }
 
-WriterSpec WriterSpec::of(const Convolution& problem, const TileShape& tile, Size2d phases) {
+WriterSpec WriterSpec::of(const Convolution& problem, const tiles::LoopPlan& loop, Size2d phases) {
   const Array y = phases == Size2d(1) ? pixel_matrices(problem.y) : Array{};
   WriterSpec spec{.is_matrix = y.defined(),
                   .epilogue = EpilogueSpec::of(problem.finish(), 2),
                   .index_dtype = problem.index_dtype(),
                   .has_alarm = problem.alarm.defined()};
   if (spec.is_matrix) {
-    spec.store = sm90::StorePlan::of(y, spec.index_dtype);
+    spec.store = tiles::StorePlan::of(y, loop, spec.index_dtype);
   } else {
-    const bool trades = is_half(problem.y.dtype()) && tile.columns % 32 == 0 && vector_along(problem.y, 2, 8) == 8;
+    const bool trades = is_half(problem.y.dtype()) && loop.sums.columns % 32 == 0 && vector_along(problem.y, 2, 8) == 8;
     spec.result = {.dtype = problem.y.dtype(), .vector = trades ? 8 : vector_along(problem.y, 2, 2), .phases = phases};
   }
   return spec;
 }
 
-TileWriter::TileWriter(const WriterSpec& spec, const sm90::LoopPlan& loop)
+TileWriter::TileWriter(const WriterSpec& spec, const tiles::MainLoop& main_loop)
     : spec_(spec), epilogue_(spec.epilogue, float32, spec.index_dtype) {
   if (spec.is_matrix) {
-    store_.emplace("y", spec.store, loop);
+    store_.emplace("y", spec.store, main_loop);
   } else {
     result_.emplace(spec.result, false, spec.index_dtype);
   }
@@ -64,29 +65,22 @@ TileWriter::TileWriter(const WriterSpec& spec, const sm90::LoopPlan& loop)
 }
 
 void TileWriter::append(Arguments& arguments, const Convolution& problem, const WriterSpec& spec,
-                        const sm90::LoopPlan& loop) {
+                        const tiles::LoopPlan& loop) {
   Epilogue::append(arguments, problem.finish(), float32);
   if (spec.is_matrix) {
-    sm90::TileStore::append(arguments, pixel_matrices(problem.y), spec.store, loop);
+    tiles::TileStore::append(arguments, pixel_matrices(problem.y), spec.store, loop);
   } else {
     Result::append(arguments, problem.y, false, spec.result.phases);
   }
   if (spec.has_alarm) arguments.emplace_back(problem.alarm);
 }
 
-void TileWriter::put(const sm90::Consumer& consumer, const Tile& tile, const Accumulators& sums) const {
+void TileWriter::put(const Tile& tile, const Accumulators& sums) const {
+  if (sums.values.empty()) return;
   if (alarm_) raise_if_not_finite(*alarm_, sums);
   const Accumulators values = epilogue_(tile, sums);
-  if (store_) store_->put(consumer, tile, values);
+  if (store_) store_->put(tile, values);
   if (result_) result_->store(tile, spec_.result.vector == 8 ? in_runs_of_8(values, spec_.result.dtype) : values);
-}
-
-sm90::Chores TileWriter::chores(const sm90::Consumer& consumer) const {
-  return store_ ? store_->chores(consumer) : sm90::Chores{};
-}
-
-void TileWriter::finish(const sm90::Consumer& consumer) const {
-  if (store_) store_->finish(consumer);
 }
 
 }  // namespace warploom::ops::conv

@@ -4,12 +4,11 @@
 #include <bit>
 #include <cmath>
 
-#include "blocks/sm90/tma_operand.hpp"
+#include "blocks/sm90/instructions.hpp"
 #include "blocks/tiles/registers.hpp"
 #include "core/shape.hpp"
 #include "runtime/choice.hpp"
 #include "warploom/copy.hpp"
-#include "warploom/kernel/matrix/portable_loop.hpp"
 #include "warploom/kernel/tiles.hpp"
 #include "warploom/matmul.hpp"
 #include "warploom/views.hpp"
@@ -102,28 +101,25 @@ struct TaskOrder {
   Expr blocks() const { return task_count / query_tiles; }
 };
 
-struct HopperSpec {
-  sm90::LoopPlan loop;
+struct FilterSpec {
+  tiles::LoopPlan loop;
   SummarySpec summary;
   bool queries_outer;
-  /// The two consumers multiply in turn, so that one summarizes while the other has the tensor cores. The ring must
-  /// hold a whole tile's steps.
-  bool takes_turns;
-  auto operator<=>(const HopperSpec&) const = default;
+  tiles::MatrixOperand::Spec queries, base;
+  auto operator<=>(const FilterSpec&) const = default;
 };
 
 /// The greatest sum of squares among this thread's pieces of a stage's rows, of which eight neighbours take one. The
 /// `shares` workgroups that multiply these rows by other queries take turns. The maximum drops NaN.
-Expr greatest_squares(const sm90::LoopPlan& plan, const Expr& tile, const Expr& share, const Expr& shares) {
-  const int turn = 32 * plan.consumer_warps() * 16;
+Expr greatest_squares(const tiles::LoopPlan& plan, const tiles::SharedTile& tile, const Expr& share,
+                      const Expr& shares) {
+  const int turn = 32 * plan.consumer_warps() * 4;
   const Var greatest(0.0f, "greatest_squares");
-  for (auto offset : loop(share * turn, plan.b_tile().bytes(), shares * turn, {.unroll = 1})) {
-    const Exprs words = native({.text = "ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];",
-                                .results = {uint32, uint32, uint32, uint32},
-                                .inputs = {sm90::advance(tile, offset + local_id() * 16)}});
+  for (auto word : loop(share * turn, plan.b.bytes() / 4, shares * turn, {.unroll = 1})) {
+    const Exprs words = tile.memory.load_vector(tile.word_index(0, 0) + word + local_id() * 4, 4);
     Expr squares = constant(0, float32);
     for (int i = 0; i < 8; ++i) {
-      const Expr value = unpack_half(words[i / 2], i % 2, plan.dtype);
+      const Expr value = unpack_half(words[i / 2], i % 2, plan.b.dtype);
       squares = fma(value, value, squares);
     }
     greatest = max(greatest, squares);
@@ -131,133 +127,91 @@ Expr greatest_squares(const sm90::LoopPlan& plan, const Expr& tile, const Expr& 
   return greatest;
 }
 
-void hopper_kernel(const HopperSpec& spec) {
-  const sm90::LoopPlan& plan = spec.loop;
-  const sm90::MainLoop main_loop(plan);
+void filter_kernel(const FilterSpec& spec) {
+  const tiles::LoopPlan& plan = spec.loop;
+  const tiles::MainLoop main_loop(plan);
   const Summarizer summarizer(spec.summary);
-  const sm90::TmaOperand queries("queries", plan.a_tile());
-  const sm90::TmaOperand base("base", plan.b_tile(), plan.cluster);
-  const Expr query_tiles = scalar("query_tiles", int32);
-  const Expr task_count = scalar("task_count", int32);
+  const tiles::MatrixOperand queries("queries", spec.queries), base("base", spec.base);
+  const TaskOrder order{spec.queries_outer, scalar("query_tiles", int32), scalar("task_count", int32)};
   const Expr steps = scalar("steps", int32);
-  const TaskOrder order{spec.queries_outer, query_tiles, task_count};
-  const auto share = [&](const Expr& task) {
-    return order.query_tile(task) * plan.cluster + group_id() % plan.cluster;
-  };
-  const auto first_query = [&](const Expr& task) { return share(task) * plan.tile.rows; };
 
-  const auto produce = [&](const sm90::Producer& producer) {
-    for (auto task : sm90::resident_tiles(plan, task_count)) {
-      const Expr query = first_query(task);
-      for (auto column : summarizer.tiles(order.block(task))) {
-        producer.load(steps, [&](const Expr& step, const sm90::Stage& stage) {
-          sm90::arrive_expecting(stage.full, queries.bytes() + base.bytes());
-          queries.load(stage.a, stage.full, {}, query, step);
-          base.load(stage.b, stage.full, {}, column, step);
-        });
-      }
+  main_loop.for_each_task(order.task_count, [&](const Expr& task) {
+    const Expr share = order.query_tile(task) * plan.cluster() + group_id() % plan.cluster();
+    const Expr first_query = share * plan.sums.rows, block = order.block(task);
+    const auto multiply = [&](const Expr& column, const tiles::StepHooks& hooks = {}) -> Accumulators {
+      return main_loop.multiply({.row = first_query, .column = column, .steps = steps}, queries.tile(), base.tile(),
+                                hooks);
+    };
+    if (main_loop.is_producer()) {
+      for (auto column : summarizer.tiles(block)) multiply(column);
+      return;
     }
-  };
-  const auto consume = [&](const sm90::Consumer& consumer) {
-    const Expr lane = sm90::lane_index();
-    Accumulators layout{.run = 2};
-    for (const int row : {0, 8}) layout.rows.push_back(consumer.first_row(0) + (lane >> 2) + row);
-    for (int j = 0; j < plan.tile.columns / 4; ++j) layout.columns.push_back((lane & 3) * 2 + (j / 2 * 8 + j % 2));
-    const Expr own_turn = 1 + (consumer.warp() >> 2);
-    const auto await_turn = [&] { sm90::named_barrier(own_turn, 256); };
-    const auto pass_turn = [&] { native({.text = "bar.arrive %0, 256;", .inputs = {3 - own_turn}}); };
-    if (spec.takes_turns) when(own_turn == 2, pass_turn);
-    for (auto task : sm90::resident_tiles(plan, task_count)) {
-      const Var longest(0.0f, "longest_squares");
-      const auto multiply = [&](const Expr& /*first_column*/) {
-        if (spec.takes_turns) {
-          await_turn();
-          const Accumulators products = consumer.multiply(steps);
-          pass_turn();
-          return products;
-        }
-        if (spec.summary.measured) return consumer.multiply(steps);
-        const Vars squares = make_vars(1, 0.0f, "squares");
-        const Accumulators products =
-            consumer.multiply(steps, {.read_stage = [&](const sm90::Stage& stage) {
-                                squares[0] += greatest_squares(plan, stage.b, share(task), query_tiles * plan.cluster);
-                                sm90::settle(squares);
-                              }});
-        for (const int gap : {1, 2, 4}) squares[0] += shuffle_xor(squares[0], gap);
-        longest = max(longest, squares[0]);
-        return products;
+    const int rows = plan.sums.share(target()).rows;
+    // Only consumers have the registers to load ahead.
+    const Accumulators layout = plan.roles ? main_loop.sums().positions() : tiles::Fragment();
+    if (spec.summary.measured) return summarizer.summarize(first_query, block, rows, multiply, layout);
+
+    const Var longest(0.0f, "longest_squares");
+    const auto multiply_and_measure = [&](const Expr& column) {
+      const Vars squares = make_vars(1, 0.0f, "squares");
+      const auto step = [&](const tiles::Sums& sums, tiles::Stage& stage) {
+        sums.mma(stage[0], stage[1]);
+        stage.prefetch();
+        squares[0] += greatest_squares(plan, stage[1], share, order.query_tiles * plan.cluster());
+        // The stage must have been read when the next step releases it.
+        sm90::settle(squares);
+        sm90::sync_warp();
       };
-      summarizer.summarize(first_query(task), order.block(task), layout.row_count(), multiply, layout);
-      if (!spec.summary.measured) {
-        const Measures rows = measure_unchanged(longest);
-        summarizer.raise_measures(order.block(task), rows.length, rows.loss);
-      }
-    }
-    if (spec.takes_turns) when(own_turn == 1, await_turn);
-  };
-  main_loop.run(produce, consume);
+      const Accumulators products = multiply(column, {.products = step});
+      for (const int gap : {1, 2, 4}) squares[0] += shuffle_xor(squares[0], gap);
+      longest = max(longest, squares[0]);
+      return products;
+    };
+    summarizer.summarize(first_query, block, rows, multiply_and_measure, layout);
+    const Measures measures = measure_unchanged(longest);
+    summarizer.raise_measures(block, measures.length, measures.loss);
+  });
+}
+
+void run_filter(const Filtering& filtering, const tiles::LoopPlan& loop, int cell, std::string_view name) {
+  const Scan& scan = filtering.scan;
+  const Device device = scan.base.device();
+  const tiles::Partition::ThreadShare share = loop.sums.share(device.info());
+  const Grouping grouping = plan_groups(scan, loop.tile(), share.columns, share.run, std::min(cell, share.columns));
+  const SummarySpec summary = summary_spec(scan, loop.tile(), grouping, filtering.sketch.measures.defined());
+  const bool queries_outer = TaskOrder::has_queries_outer(scan);
+  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
+    Arguments arguments = batch.arguments;
+    const FilterSpec spec{
+        loop, summary, queries_outer,
+        tiles::MatrixOperand::append(arguments, as_batch(batch.queries), loop, tiles::Side::a),
+        tiles::MatrixOperand::append(arguments, as_batch(filtering.sketch.rows), loop, tiles::Side::b)};
+    const std::int64_t query_tiles = ceil_div(batch.queries.shape(0), loop.cluster_tile().rows);
+    arguments.insert(arguments.end(),
+                     {query_tiles, query_tiles * batch.blocks, ceil_div(batch.queries.shape(1), loop.depth())});
+    Kernel(name, filter_kernel)
+        .launch(device, spec, loop.workgroups(device.info(), query_tiles * batch.blocks), arguments);
+  });
 }
 
 void run_hopper(const Filtering& filtering) {
   const Scan& scan = filtering.scan;
-  const Sketch& sketch = filtering.sketch;
-  const Device device = scan.base.device();
+  const DeviceInfo& device = scan.base.device().info();
   const std::int64_t query_count = scan.queries.shape(0);
-  const int columns = runtime::choose("knn.columns", largest_group(scan) < 64 ? 64 : 256, {64, 128, 256});
-  sm90::LoopPlan loop{.dtype = sketch.rows.dtype(), .tile = {query_count <= 64 ? 64 : 128, columns, 64}, .stages = 0};
-  loop.stages = std::min((device.info().max_shared_bytes - loop.shared_bytes()) / loop.stage_bytes(), 8);
+  tiles::LoopPlan loop = tiles::LoopPlan::with_roles(device, filtering.sketch.rows.dtype(), 64);
+  loop.set_tile(query_count <= 64 ? 64 : 128,
+                runtime::choose("knn.columns", largest_group(scan) < 64 ? 64 : 256, {64, 128, 256}));
+  loop.stages = 0;
+  loop.stages = std::min((device.max_shared_bytes - loop.shared_bytes(device)) / loop.stage_bytes(), 8);
+  tiles::Roles& roles = loop.roles.emplace();
   const bool pairs_up = query_count > 128 && (ceil_div(query_count, 128) % 2 == 0 || query_count > 4096);
-  loop.cluster = runtime::choose("knn.cluster", pairs_up ? std::min(device.info().max_cluster_size, 2) : 1, {1, 2});
-  const Grouping grouping = plan_groups(scan, loop.tile, columns / 4, 2, plan_cell(scan));
-  const bool can_take_turns =
-      sketch.measures.defined() && loop.tile.rows == 128 && scan.base.shape(1) <= loop.stages / 2 * loop.tile.depth;
-  const HopperSpec spec{loop, summary_spec(scan, loop.tile, grouping, sketch.measures.defined()),
-                        TaskOrder::has_queries_outer(scan),
-                        can_take_turns && runtime::choose("knn.turns", 1, {0, 1}) != 0};
-
-  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
-    const Array queries = as_batch(batch.queries);
-    Arguments arguments = batch.arguments;
-    const std::int64_t query_tiles = ceil_div(queries.shape(2), loop.tile.rows * loop.cluster);
-    sm90::TmaOperand::append(arguments, queries, loop.a_tile());
-    sm90::TmaOperand::append(arguments, as_batch(filtering.sketch.rows), loop.b_tile(), loop.cluster);
-    arguments.insert(arguments.end(),
-                     {query_tiles, query_tiles * batch.blocks, ceil_div(queries.shape(3), loop.tile.depth)});
-    Kernel("knn_filter_hopper", hopper_kernel)
-        .launch(device, spec, sm90::resident_workgroups(loop, device.info(), query_tiles * batch.blocks), arguments);
-  });
-}
-
-/// For the main loops that give a workgroup one block.
-void summarize_block(const Summarizer& summarizer, TileShape tile, bool queries_outer, const Expr& query_count,
-                     const Expr& dimension, int thread_rows, const std::function<Accumulators(const Tile&)>& multiply) {
-  const TaskOrder order{queries_outer, (query_count + (tile.rows - 1)) / tile.rows, group_count()};
-  const Expr first_query = order.query_tile(group_id()) * tile.rows;
-  const Expr steps = (dimension + (tile.depth - 1)) / tile.depth;
-  summarizer.summarize(first_query, order.block(group_id()), thread_rows, [&](const Expr& column) {
-    return multiply({.row = first_query, .column = column, .steps = steps});
-  });
-}
-
-struct MmaSpec {
-  tiles::LoopPlan loop;
-  SummarySpec summary;
-  bool queries_outer;
-  tiles::PackedOperand::Spec queries, base;
-  auto operator<=>(const MmaSpec&) const = default;
-};
-
-void mma_kernel(const MmaSpec& spec) {
-  const tiles::MainLoop main_loop(spec.loop);
-  const Summarizer summarizer(spec.summary);
-  const tiles::PackedOperand queries("queries", spec.queries);
-  const tiles::PackedOperand base("base", spec.base);
-  tiles::GlobalTile query_tiles = queries.tile();
-  // With the summaries in registers too, copying among the products is 3% slower on an H200.
-  query_tiles.is_strided = false;
-  summarize_block(summarizer, spec.loop.tile(), spec.queries_outer, queries.lines(), queries.depth(),
-                  spec.loop.sums.share(target()).rows,
-                  [&](const Tile& tile) { return main_loop.multiply(tile, query_tiles, base.tile()); });
+  if (runtime::choose("knn.cluster", pairs_up ? std::min(device.max_cluster_size, 2) : 1, {1, 2}) == 2)
+    roles.shared = tiles::Side::b;
+  // One consumer then summarizes while the other has the matrix units.
+  const bool can_take_turns = filtering.sketch.measures.defined() && loop.sums.rows == 128 &&
+                              scan.base.shape(1) <= loop.stages / 2 * loop.depth();
+  if (can_take_turns && runtime::choose("knn.turns", 1, {0, 1}) != 0) roles.turns = tiles::Roles::Turns::halves;
+  run_filter(filtering, loop, plan_cell(scan), "knn_filter_hopper");
 }
 
 bool mma_accepts(const Filtering& filtering, const DeviceInfo& device) {
@@ -274,57 +228,17 @@ void run_mma(const Filtering& filtering) {
   // Without cp.async, mma.sync's operands and the next step's tiles leave too few registers for 128 columns.
   const bool is_tight = unit.on(device).kind == MatrixUnit::Kind::mma_sync && !device.capabilities.async_copies;
   const int columns = largest_group(scan) < 32 || is_small || is_tight ? 64 : 128;
-  const tiles::LoopPlan loop = tiles::plan_main_loop("knn", device, {unit}, {unit, rows, columns, 4, 1});
-  const tiles::Partition::ThreadShare share = loop.sums.share(device);
-  const Grouping grouping =
-      plan_groups(scan, loop.tile(), share.columns, share.run, std::min(plan_cell(scan), share.columns));
-  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
-    Arguments arguments = batch.arguments;
-    const MmaSpec spec{loop, summary_spec(scan, loop.tile(), grouping), TaskOrder::has_queries_outer(scan),
-                       tiles::PackedOperand::append(arguments, as_batch(batch.queries), Along::k),
-                       tiles::PackedOperand::append(arguments, as_batch(filtering.sketch.rows), Along::k)};
-    Kernel("knn_filter_mma", mma_kernel)
-        .launch(scan.base.device(), spec, ceil_div(batch.queries.shape(0), rows) * batch.blocks, arguments);
-  });
-}
-
-struct PortableSpec {
-  PortablePlan loop;
-  SummarySpec summary;
-  bool queries_outer;
-  MatrixSpec operands;
-  auto operator<=>(const PortableSpec&) const = default;
-};
-
-void portable_kernel(const PortableSpec& spec) {
-  const PortableLoop main_loop(spec.loop);
-  const Summarizer summarizer(spec.summary);
-  const Matrix queries = Matrix::input("queries", spec.operands, int32);
-  const Matrix base = Matrix::input("base", spec.operands, int32);
-  summarize_block(summarizer, spec.loop.tile, spec.queries_outer, queries.rows(), queries.columns(),
-                  spec.loop.thread_rows, [&](const Tile& tile) {
-                    return main_loop.multiply(tile, strided_loader(queries, {}), strided_loader(base, {}));
-                  });
+  tiles::LoopPlan loop = tiles::plan_main_loop("knn", device, {unit}, {unit, rows, columns, 4, 1});
+  // The summaries take the spare registers, so that copying among the products is 3% slower on an H200.
+  loop.predicates_copies = loop.reads_ahead = false;
+  run_filter(filtering, loop, plan_cell(scan), "knn_filter_mma");
 }
 
 void run_portable(const Filtering& filtering) {
   const Scan& scan = filtering.scan;
   const DeviceInfo& device = scan.base.device().info();
-  const PortablePlan loop = plan_portable_loop("knn", device, float32, scan.queries.shape(0), scan.base.shape(0));
-  const Grouping grouping = plan_groups(scan, loop.tile, loop.thread_columns, loop.run(device), loop.thread_columns);
-  const int vector = device.vector_bytes > 0 && scan.base.shape(1) % 4 == 0 ? 4 : 1;
-  const Array base = as_batch(filtering.sketch.rows);
-  const PortableSpec spec{loop,
-                          summary_spec(scan, loop.tile, grouping),
-                          TaskOrder::has_queries_outer(scan),
-                          {.dtype = base.dtype(), .dense = true, .vector = vector}};
-  run_batches(filtering, grouping, [&](const FilterBatch& batch) {
-    Arguments arguments = batch.arguments;
-    Matrix::append(arguments, as_batch(batch.queries));
-    Matrix::append(arguments, base);
-    Kernel("knn_filter_portable", portable_kernel)
-        .launch(base.device(), spec, ceil_div(batch.queries.shape(0), loop.tile.rows) * batch.blocks, arguments);
-  });
+  const PortablePlan plan = plan_portable_loop("knn", device, float32, scan.queries.shape(0), scan.base.shape(0));
+  run_filter(filtering, tiles::LoopPlan::of(plan, device), plan.thread_columns, "knn_filter_portable");
 }
 
 constexpr TileShape host_tile{256, 8, 1};

@@ -1,5 +1,6 @@
 // Distances as the direct sum of squared differences, which is right everywhere.
 #include "blocks/math/floats.hpp"
+#include "blocks/matrix/packing.hpp"
 #include "blocks/sm90/instructions.hpp"
 #include "core/shape.hpp"
 #include "ops/search/exact/score.hpp"
@@ -138,17 +139,12 @@ void run_direct(const Distances& problem, const Array& flags) {
                                 ? PortablePlan{float32, {64, 64, 16}, 4, 4}
                                 : plan_portable_loop("pairwise", device.info(), problem.out.dtype(), rows, columns);
   const Array queries = as_batch(problem.queries), base = as_batch(problem.base), out = as_batch(problem.out);
-  const auto describe = [](const Array& x, int vector) {
-    MatrixSpec spec = MatrixSpec::of(x, vector);
-    if (spec.vector < vector) spec.vector = 1;
-    return spec;
-  };
   const int vector = device.info().vector_bytes / itemsize(plan.dtype);
   const DirectSpec spec{plan,
                         problem.metric,
-                        describe(queries, vector),
-                        describe(base, vector),
-                        describe(out, plan.run(device.info())),
+                        whole_vectors_or_none(queries, vector),
+                        whole_vectors_or_none(base, vector),
+                        whole_vectors_or_none(out, plan.run(device.info())),
                         flags.defined()};
   Arguments arguments;
   for (const Array& x : {queries, base, out}) Matrix::append(arguments, x);

@@ -1,33 +1,37 @@
-#include "blocks/sm90/tile_store.hpp"
+#include "warploom/kernel/tiles/tile_store.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <numeric>
 
+#include "blocks/matrix/epilogue.hpp"
 #include "blocks/matrix/packing.hpp"
-#include "blocks/sm90/tma_operand.hpp"
+#include "blocks/tiles/boxes.hpp"
 
-namespace warploom::kernel::sm90 {
+namespace warploom::kernel::tiles {
 namespace {
 
+using namespace sm90;
 using Route = StorePlan::Route;
 
 // The rows of one piece, on each route.
 constexpr int box_rows = 16;
 constexpr int unaligned_rows = 8;
+// A piece on the staged route has those rows too.
+constexpr int staged_columns = 64, staged_pitch = staged_columns + 8;
 
 enum Place { outer, inner, row, column };
 
 int box_row_bytes(const StorePlan& plan, const LoopPlan& loop) {
-  return std::gcd(128, loop.tile.columns * itemsize(plan.matrix.dtype));
+  return std::gcd(128, loop.sums.columns * itemsize(plan.matrix.dtype));
 }
 
 int boxes_across(const StorePlan& plan, const LoopPlan& loop) {
-  return loop.tile.columns * itemsize(plan.matrix.dtype) / box_row_bytes(plan, loop);
+  return loop.sums.columns * itemsize(plan.matrix.dtype) / box_row_bytes(plan, loop);
 }
 
 /// The padding spreads a piece's rows over the banks, and lets the last chunk's neighbour be read.
-int padded_row_words(const LoopPlan& loop) { return loop.tile.columns / 2 + 4; }
+int padded_row_words(const LoopPlan& loop) { return loop.sums.columns / 2 + 4; }
 
 /// The four words that start `halves` halves, under 8, into eight words.
 Exprs shifted(Exprs words, const Expr& halves) {
@@ -65,26 +69,26 @@ Expr stored_word(const Exprs& values, int index, DType dtype) {
 
 /// Those that a consumer's sums leave for a held tile.
 int spare_registers(const LoopPlan& loop) {
-  if (loop.alternates) return 0;
+  if (loop.is_ping_pong()) return 0;
   const int for_values = loop.consumer_warps() == 12 ? 120 : 192;
-  return for_values -
-         loop.sums_per_thread() * (loop.groups_steps   ? 3
-                                   : loop.adds_steps() ? 2
-                                                       : 1) -
-         (loop.splits_a || (loop.gathers_a && loop.busy_producer) ? 24 : 0);
+  return for_values - loop.sums_per_thread() * (1 + loop.adds_steps + (loop.group_steps > 0));
 }
 
 }  // namespace
 
-StorePlan StorePlan::of(const Array& out, DType index_dtype) {
-  StorePlan plan{.matrix = matrix::MatrixSpec::of(out, 2), .index_dtype = index_dtype};
-  const bool narrow = is_half(out.dtype());
-  const bool whole_chunks = out.shape(3) * itemsize(out.dtype()) % 16 == 0;
-  if ((narrow || out.dtype() == float32 || out.dtype() == int32) && whole_chunks &&
-      matrix::is_packed(out, matrix::Along::k)) {
-    return {.route = Route::tma, .matrix = {.dtype = out.dtype()}};
-  }
-  if (narrow && plan.matrix.dense && !plan.matrix.column_major) {
+bool StorePlan::suits_tma(const Array& out) {
+  return (is_half(out.dtype()) || out.dtype() == float32 || out.dtype() == int32) &&
+         out.shape(3) * itemsize(out.dtype()) % 16 == 0 && matrix::is_packed(out, Along::k);
+}
+
+StorePlan StorePlan::of(const Array& out, const LoopPlan& loop, DType index_dtype) {
+  const bool has_routes = loop.roles && loop.sums.by_warpgroups;
+  if (has_routes && suits_tma(out)) return {.route = Route::tma, .matrix = {.dtype = out.dtype()}};
+  const int run = std::min(loop.sums.share(out.device().info()).run, 16 / itemsize(out.dtype()));
+  StorePlan plan{.index_dtype = index_dtype};
+  plan.matrix =
+      loop.sums.unit.is_hardware() ? matrix::MatrixSpec::of(out, run) : matrix::whole_vectors_or_none(out, run);
+  if (has_routes && is_half(out.dtype()) && plan.matrix.dense && !plan.matrix.column_major) {
     plan.route = Route::unaligned;
     plan.matrix.vector = 1;
   }
@@ -93,6 +97,7 @@ StorePlan StorePlan::of(const Array& out, DType index_dtype) {
 
 int StorePlan::shared_bytes(const LoopPlan& loop) const {
   if (route == Route::direct) return 0;
+  if (route == Route::staged) return loop.consumer_warps() * unaligned_rows * staged_pitch * 4;
   if (route == Route::unaligned) return loop.consumer_warps() * unaligned_rows * padded_row_words(loop) * 4;
   return loop.consumer_warps() * buffers * box_rows * box_row_bytes(*this, loop);
 }
@@ -100,30 +105,39 @@ int StorePlan::shared_bytes(const LoopPlan& loop) const {
 void fill_shared_memory(LoopPlan& loop, StorePlan& store, const DeviceInfo& device, int reserved_bytes,
                         bool short_tiles) {
   constexpr int most_stages = 16;
+  if (!loop.roles) return;
   const auto spare = [&] {
-    return device.max_shared_bytes - reserved_bytes - loop.shared_bytes() - store.shared_bytes(loop);
+    return device.max_shared_bytes - reserved_bytes - loop.shared_bytes(device) - store.shared_bytes(loop);
   };
   store.buffers = 1;
   loop.stages = 0;
   loop.stages = std::min(spare() / loop.stage_bytes(), most_stages);
   if (store.route != Route::tma) return;
   const int buffer_bytes = store.shared_bytes(loop);
-  const int boxes = loop.tile.rows / loop.tile_warps() / box_rows * boxes_across(store, loop);
+  const int boxes = loop.sums.rows / loop.sums.subgroups() / box_rows * boxes_across(store, loop);
   const int wanted_buffers = short_tiles ? boxes : std::min(boxes, 2);
   while (loop.stages > (short_tiles ? 3 : 4) && 1 + spare() / buffer_bytes < wanted_buffers) --loop.stages;
   store.buffers = std::min(1 + spare() / buffer_bytes, boxes);
 }
 
-TileStore::TileStore(std::string_view name, const StorePlan& plan, const LoopPlan& loop) : plan_(plan), loop_(loop) {
+TileStore::TileStore(std::string_view name, const StorePlan& plan, const MainLoop& main_loop)
+    : plan_(plan), main_loop_(main_loop), loop_(main_loop.plan()) {
   if (plan.route == Route::tma) {
     map_ = tensor_map(name);
   } else {
     matrix_ = matrix::Matrix::output(name, plan.matrix, plan.index_dtype);
   }
   if (plan.route == Route::direct) return;
-  buffers_ = shared_memory(uint32, plan.shared_bytes(loop) / 4, {.name = "store_buffers", .alignment = 1024});
+  buffers_ = shared_memory(uint32, plan.shared_bytes(loop_) / 4, {.name = "store_buffers", .alignment = 1024});
+  if (plan.route == Route::staged) return;
   place_ = make_vars(4, constant(-1, int32), "held_place");
-  held_ = make_vars(loop.sums_per_thread() * itemsize(plan.matrix.dtype) / 4, constant(0, uint32), "held");
+  held_ = make_vars(loop_.sums_per_thread() * itemsize(plan.matrix.dtype) / 4, constant(0, uint32), "held");
+  const int pieces = defers() ? piece_count() : 0;
+  const auto store_held = [this](int piece) { when(place_[row] >= 0, [&] { store_piece(piece); }); };
+  main_loop.defer({pieces, store_held, [=, this] {
+                     for (int piece = 0; piece < pieces; ++piece) store_held(piece);
+                     if (plan_.route == Route::tma) wait_for_store_sources(0);
+                   }});
 }
 
 void TileStore::append(Arguments& arguments, const Array& out, const StorePlan& plan, const LoopPlan& loop) {
@@ -136,13 +150,11 @@ void TileStore::append(Arguments& arguments, const Array& out, const StorePlan& 
 }
 
 int TileStore::piece_count() const {
-  const int rows = loop_.tile.rows / loop_.tile_warps();
+  const int rows = loop_.sums.rows / loop_.sums.subgroups();
   return plan_.route == Route::tma ? rows / box_rows * boxes_across(plan_, loop_) : rows / unaligned_rows;
 }
 
-bool TileStore::defers() const {
-  return plan_.route != Route::direct && static_cast<int>(held_.size()) <= spare_registers(loop_);
-}
+bool TileStore::defers() const { return std::ssize(held_) <= spare_registers(loop_) - plan_.busy_registers; }
 
 matrix::Accumulators TileStore::activated(matrix::Accumulators values) const {
   if (plan_.activation == Activation::none) return values;
@@ -150,8 +162,7 @@ matrix::Accumulators TileStore::activated(matrix::Accumulators values) const {
   return values;
 }
 
-void TileStore::put_by_boxes(const Consumer& consumer, const matrix::Accumulators& values,
-                             const Finisher& finisher) const {
+void TileStore::put_by_boxes(const matrix::Accumulators& values, const Finisher& finisher) const {
   const int across = boxes_across(plan_, loop_);
   const int columns = values.column_count() / across;
   const int words = box_row_bytes(plan_, loop_) / 16;
@@ -165,52 +176,70 @@ void TileStore::put_by_boxes(const Consumer& consumer, const matrix::Accumulator
       held_[((first_row + i / words) * across + piece % across) * words + i % words] =
           stored_word(results, i, plan_.matrix.dtype);
     }
-    store_box(consumer, piece);
+    store_box(piece);
   }
 }
 
-void TileStore::put(const Consumer& consumer, const matrix::Tile& tile, const matrix::Accumulators& values,
-                    const Finisher& finisher) const {
+void TileStore::put(const matrix::Tile& tile, const matrix::Accumulators& values, const Finisher& finisher) const {
+  if (main_loop_.is_producer()) return;
   if (plan_.route == Route::direct) return matrix_.store(tile, activated(finisher(values)));
+  if (plan_.route == Route::staged) return put_staged(tile, activated(finisher(values)));
   place_[outer] = tile.batch.outer;
   place_[inner] = tile.batch.inner;
   place_[row] = tile.row;
   place_[column] = tile.column;
-  if (plan_.route == Route::tma && !defers() && loop_.planes == 1) return put_by_boxes(consumer, values, finisher);
+  if (plan_.route == Route::tma && !defers() && loop_.planes() == 1) return put_by_boxes(values, finisher);
   const matrix::Accumulators finished = activated(finisher(values));
   for (int i = 0; i < static_cast<int>(held_.size()); ++i) {
     held_[i] = stored_word(finished.values, i, plan_.matrix.dtype);
   }
   if (defers()) return;
-  for (int piece = 0; piece < piece_count(); ++piece) store_piece(consumer, piece);
+  for (int piece = 0; piece < piece_count(); ++piece) store_piece(piece);
 }
 
-Chores TileStore::chores(const Consumer& consumer) const {
-  if (!defers()) return {};
-  return {piece_count(),
-          [this, &consumer](int piece) { when(place_[row] >= 0, [&] { store_piece(consumer, piece); }); }};
-}
-
-void TileStore::finish(const Consumer& consumer) const {
-  const Chores last = chores(consumer);
-  for (int piece = 0; piece < last.count; ++piece) last.run(piece);
-  if (plan_.route == Route::tma) wait_for_store_sources(0);
-}
-
-void TileStore::store_piece(const Consumer& consumer, int piece) const {
-  if (plan_.route == Route::tma) {
-    store_box(consumer, piece);
-  } else {
-    store_rows(consumer, piece);
+// Each warp turns 8 rows by 64 columns at a time in shared memory, and then stores 32 neighbours at once.
+void TileStore::put_staged(const matrix::Tile& tile, const matrix::Accumulators& values) const {
+  const Expr lane = lane_index(), buffer = main_loop_.warp() * (unaligned_rows * staged_pitch);
+  const Expr first_column = tile.column + lane, columns_left = matrix_.columns() - first_column;
+  const Expr corner = matrix_.batch_offset(tile.batch) + matrix_.column_offset(first_column);
+  for (int i = 0; i < values.row_count(); ++i) {
+    const Expr first_row = tile.row + main_loop_.sums().first_row(i / 2) + i % 2 * unaligned_rows;
+    for (int first = 0; first < loop_.sums.columns; first += staged_columns) {
+      for (int j = 0; j < staged_columns / 4; j += 2) {
+        buffers_.store_vector(
+            buffer + (lane >> 2) * staged_pitch + (lane & 3) * 2 + 4 * j,
+            Exprs{bitcast(values.at(i, first / 4 + j), uint32), bitcast(values.at(i, first / 4 + j + 1), uint32)});
+      }
+      sync_warp();
+      Exprs turned;
+      for (int at = 0; at < unaligned_rows * staged_columns; at += 32)
+        turned.push_back(buffers_.load(buffer + lane + (at / staged_columns * staged_pitch + at % staged_columns)));
+      sync_warp();
+      for (int at = 0; at < unaligned_rows * staged_columns; at += 32) {
+        const Expr own_row = first_row + at / staged_columns;
+        const int more_columns = first + at % staged_columns;
+        const Expr index = corner + matrix_.row_offset(own_row) + matrix_.column_offset(more_columns);
+        when((own_row < matrix_.rows()) & (columns_left > more_columns),
+             [&] { matrix_.buffer().store(index, bitcast(turned[at / 32], float32)); });
+      }
+    }
   }
 }
 
-void TileStore::store_box(const Consumer& consumer, int piece) const {
+void TileStore::store_piece(int piece) const {
+  if (plan_.route == Route::tma) {
+    store_box(piece);
+  } else {
+    store_rows(piece);
+  }
+}
+
+void TileStore::store_box(int piece) const {
   const int element_bytes = itemsize(plan_.matrix.dtype);
   const int row_bytes = box_row_bytes(plan_, loop_);
   const int across = boxes_across(plan_, loop_);
   const int block = piece / across;
-  const Expr buffer = (consumer.warp() * plan_.buffers + piece % plan_.buffers) * (box_rows * row_bytes);
+  const Expr buffer = (main_loop_.warp() * plan_.buffers + piece % plan_.buffers) * (box_rows * row_bytes);
   const Expr lane = lane_index();
 
   // The buffers are used in turn, but a tile starts again with the first.
@@ -237,7 +266,7 @@ void TileStore::store_box(const Consumer& consumer, int piece) const {
   fence_shared_accesses();
   sync_warp();
 
-  const Expr first_row = place_[row] + consumer.first_row(block);
+  const Expr first_row = place_[row] + main_loop_.sums().first_row(block);
   const Expr first_column = place_[column] + piece % across * row_bytes / element_bytes;
   when(elect_one(), [&] {
     tma_store(map_, {place_[outer], place_[inner], first_row, first_column}, advance(buffers_.address(), buffer),
@@ -245,10 +274,10 @@ void TileStore::store_box(const Consumer& consumer, int piece) const {
   });
 }
 
-void TileStore::store_rows(const Consumer& consumer, int piece) const {
-  const int columns = loop_.tile.columns;
+void TileStore::store_rows(int piece) const {
+  const int columns = loop_.sums.columns;
   const int pitch = padded_row_words(loop_);
-  const Expr buffer = consumer.warp() * (unaligned_rows * pitch);
+  const Expr buffer = main_loop_.warp() * (unaligned_rows * pitch);
   const Expr lane = lane_index();
   sync_warp();
   for (int i = 0; i < columns / 8; ++i) {
@@ -256,7 +285,7 @@ void TileStore::store_rows(const Consumer& consumer, int piece) const {
   }
   sync_warp();
 
-  const Expr first_row = place_[row] + consumer.first_row(piece / 2) + piece % 2 * unaligned_rows;
+  const Expr first_row = place_[row] + main_loop_.sums().first_row(piece / 2) + piece % 2 * unaligned_rows;
   const Expr corner = matrix_.batch_offset({place_[outer], place_[inner]}) + matrix_.column_offset(place_[column]);
   // A row is a head, whole chunks of 8 elements at aligned addresses, and a tail.
   struct Row {
@@ -291,4 +320,4 @@ void TileStore::store_rows(const Consumer& consumer, int piece) const {
   }
 }
 
-}  // namespace warploom::kernel::sm90
+}  // namespace warploom::kernel::tiles
