@@ -62,9 +62,20 @@ def test_the_readmes_cpp_program_prints_what_it_says(tmp_path):
     assert run_cpp(block.code, tmp_path).strip() == re.search(r"// prints (.*)", block.code)[1]
 
 
+def cpp_blocks(page, whole_programs):
+    return [block for block in blocks(page, "cpp") if ("int main()" in block.code) == whole_programs]
+
+
+def test_cpp_programs_run(tmp_path):
+    for page in PAGES[1:]:
+        for block in cpp_blocks(page, whole_programs=True):
+            run_cpp(block.code, tmp_path)
+
+
 def test_cpp_runs(tmp_path):
     scopes = [
-        "".join(f'#line {block.line} "{page}"\n{block.code}' for block in blocks(page, "cpp")) for page in PAGES[1:]
+        "".join(f'#line {block.line} "{page}"\n{block.code}' for block in cpp_blocks(page, whole_programs=False))
+        for page in PAGES[1:]
     ]
     run_cpp(CPP_PRELUDE + "int main() {\n" + "".join(f"{{\n{scope}}}\n" for scope in scopes) + "}\n", tmp_path)
 
