@@ -43,8 +43,8 @@ struct Slab {
 struct Product {
   explicit Product(const ProductSpec& spec)
       : plan(spec.plan),
-        a("a", spec.a, spec.index),
-        b("b", spec.b, spec.index),
+        a("a", spec.a),
+        b("b", spec.b),
         out(Matrix::output("out", spec.out, spec.index)),
         grid(plan.tile()),
         pipeline({plan.a, plan.b}, plan.stages, plan.sums.staging_bytes(kernel::target())) {}
@@ -99,7 +99,7 @@ PlannedArguments plan_product(nb::handle result, nb::handle left, nb::handle rig
     const int run = std::min(plan.sums.share(device).run, 16 / itemsize(out.dtype()));
     return ProductSpec{plan, MatrixOperand::append(planned.arguments, a, plan.a),
                        MatrixOperand::append(planned.arguments, b, plan.b), MatrixSpec::of(out, run),
-                       ops::index_dtype({out, a, b})};
+                       ops::index_dtype({out})};
   });
   Matrix::append(planned.arguments, out);
   TileGrid::append(planned.arguments, sizes, spec.plan.tile());

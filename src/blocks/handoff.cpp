@@ -115,7 +115,11 @@ Expr await_finished(const Counter& counter, const Expr& count, const Expr& patie
     when(seen < count, give_up);
     return cast(seen >= count, int32);
   };
-  if (!target().capabilities.inline_ptx) return assume_uniform(from_first_thread(watch)) != 0;
+  if (!target().capabilities.inline_ptx) {
+    // In a loop, the last result may not have been read yet.
+    barrier();
+    return assume_uniform(from_first_thread(watch)) != 0;
+  }
   const Var<int> reached(0, "reached");
   when(local_id() == 0, [&] { reached = watch(); });
   return assume_uniform(native({.text = barrier_any, .results = {int32}, .inputs = {reached}})[0]) != 0;

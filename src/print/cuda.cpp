@@ -1,6 +1,7 @@
 #include "print/cuda.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <span>
 
 #include "core/require.hpp"
@@ -58,10 +59,19 @@ std::string string_literal(std::string_view text) {
   return quoted + '"';
 }
 
+/// Whether the kernel has a wait of its own, before it first touches an array.
 bool awaits_by_itself(const ir::Kernel& kernel) {
-  return std::any_of(kernel.snippets.begin(), kernel.snippets.end(), [](const ir::Snippet& snippet) {
-    return snippet.text.find("griddepcontrol.wait") != std::string::npos;
+  std::optional<bool> awaits;
+  ir::for_each_instruction(kernel, [&](const ir::Instruction& instruction) {
+    if (awaits) return;
+    if (instruction.op == Op::native) {
+      if (kernel.snippets[instruction.target].text.find("griddepcontrol.wait") != std::string::npos) awaits = true;
+    } else if (instruction.op == Op::load || instruction.op == Op::store || instruction.op == Op::atomic) {
+      const ir::Space space = kernel.memories[instruction.target].space;
+      if (space == ir::Space::buffer || space == ir::Space::pointer) awaits = false;
+    }
   });
+  return awaits.value_or(false);
 }
 
 /// The values that reach an `opaque` with nothing between that rounds.

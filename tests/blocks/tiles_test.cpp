@@ -212,12 +212,15 @@ struct ProductSpec {
   auto operator<=>(const ProductSpec&) const = default;
 };
 
+/// Stores the sums, and their negatives.
 void product(const ProductSpec& spec) {
   const MainLoop main_loop(spec.loop);
   const MatrixOperand a("a", spec.a), b("b", spec.b);
-  const TileStore out("out", spec.out, main_loop);
+  const TileStore out("out", spec.out, main_loop), negated("negated", spec.out, main_loop);
   main_loop.for_each_tile(matrix::TileGrid(spec.loop.grid_tile()), [&](const matrix::Tile& tile) {
-    out.put(tile, main_loop.multiply(tile, a.tile(tile.batch), b.tile(tile.batch)));
+    const Fragment sums = main_loop.multiply(tile, a.tile(tile.batch), b.tile(tile.batch));
+    out.put(tile, sums);
+    negated.put(tile, map(sums, [](const Expr& sum, const Expr&, const Expr&) { return -sum; }));
   });
 }
 
@@ -229,17 +232,19 @@ Array signs(const Shape& shape, std::uint32_t seed) {
 void expect_product(Device device, const Array& a, const Array& b,
                     const std::function<LoopPlan(const matrix::GridSizes&)>& plan) {
   const matrix::GridSizes sizes{.rows = a.shape(0), .columns = b.shape(0), .k = a.shape(1)};
-  const Array out = empty({1, 1, sizes.rows, sizes.columns}, {float32, device});
+  const Array out = empty({1, 1, sizes.rows, sizes.columns}, {float16, device}), negated = empty_like(out);
   LoopPlan loop = plan(sizes);
   StorePlan store = StorePlan::of(out, loop);
-  fill_shared_memory(loop, store, device.info());
+  fill_shared_memory(loop, store, device.info(), 48 << 10);
   Arguments arguments;
   const ProductSpec spec{loop, MatrixOperand::append(arguments, as_batch(a.to(device)), loop, Side::a),
                          MatrixOperand::append(arguments, as_batch(b.to(device)), loop, Side::b), store};
-  TileStore::append(arguments, out, store, loop);
+  for (const Array& each : {out, negated}) TileStore::append(arguments, each, store, loop);
   const std::int64_t workgroups = loop.append_grid(arguments, device.info(), sizes);
   Kernel("product", product).launch(device, spec, workgroups, arguments);
-  EXPECT_EQ(out.to_vector<float>(), matmul(a.astype(float32), b.astype(float32).T()).to_vector<float>());
+  const Array want = matmul(a.astype(float32), b.astype(float32).T());
+  EXPECT_EQ(out.to_vector<float>(), want.to_vector<float>());
+  EXPECT_EQ(negated.to_vector<float>(), (-want).to_vector<float>());
 }
 
 TEST(Tiles, OneKernelRunsWithAllThatADeviceHas) {
@@ -248,7 +253,7 @@ TEST(Tiles, OneKernelRunsWithAllThatADeviceHas) {
     SCOPED_TRACE(device.str());
     // A real GPU gets enough tiles for a persistent workgroup to take several.
     for (const std::int64_t rows : {70, info.capabilities.warpgroup_mma ? 5000 : 1}) {
-      expect_product(device, signs({rows, 100}, 1), signs({rows + 2, 100}, 2), [&](const matrix::GridSizes& sizes) {
+      expect_product(device, signs({rows, 100}, 1), signs({rows + 8, 100}, 2), [&](const matrix::GridSizes& sizes) {
         const LoopPlan loop = plan_main_loop(
             "product", info, {.unit = Unit::best(info, float16), .sizes = sizes, .features = Features::roles});
         EXPECT_EQ(loop.roles.has_value(), info.capabilities.warpgroup_mma);
@@ -299,6 +304,38 @@ TEST(Tiles, ChunksFeedMatrixUnitsAndMultiplyAddsAlike) {
     Kernel("square", square_of_chunks).launch(device, loop, workgroups, arguments);
     EXPECT_EQ(out.to_vector<float>(), matmul(wide, wide.T()).to_vector<float>());
   }
+}
+
+TEST(Tiles, WhatOnlyMultiplyAddsCanDoIsRefusedOnAMatrixUnit) {
+  const Device device("cpu:ampere");
+  const LoopPlan loop =
+      plan_main_loop("l1", device.info(), {Unit::best(device.info(), float16), {.rows = 1, .columns = 1}});
+  Arguments arguments;
+  EXPECT_THAT(
+      [&] { MatrixOperand::append(arguments, zeros({1, 1, 8, 8}, {bfloat16, device}), loop, Side::a); },
+      testing::ThrowsMessage<InvalidArgument>(testing::HasSubstr("multiplies float16, but an operand is bfloat16")));
+  const auto l1 = [](const LoopPlan& plan) {
+    const GlobalTile ones = GlobalTile::computed([](const Expr&, const Expr&) { return constant(1, float32); });
+    const auto add = [](const Expr& a, const Expr& b, const Expr& sum) { return sum + abs(a - b); };
+    MainLoop(plan).multiply({.row = 0, .column = 0, .steps = 1}, ones, ones, {add});
+  };
+  EXPECT_THAT([&] { Kernel<LoopPlan>("l1", l1).launch(device, loop, 1, {}); },
+              testing::ThrowsMessage<InvalidArgument>(testing::HasSubstr("use Unit::multiply_adds")));
+}
+
+TEST(Tiles, ALoadBeforeTheTasksWaitsForTheEarlierKernel) {
+  const Device device = offline_device("cuda:sm_90a");
+  const auto hoists = [](const LoopPlan& plan) {
+    const Buffer x = output("x", float32);
+    const Expr first = x[0];
+    MainLoop(plan).for_each_task(1, [&](const Expr& task) { x[task + 1] = first; });
+  };
+  const LoopPlan loop = LoopPlan::of({float32, {16, 16, 8}}, device.info());
+  const Array x = empty({2}, {float32, device});
+  const std::string source =
+      observe_plan([&] { Kernel<LoopPlan>("hoists", hoists).launch(device, loop, 1, {x}); }).launches.at(0).source;
+  EXPECT_LT(source.find("griddepcontrol.wait"), source.find("x_[0]"));
+  EXPECT_NE(source.find("x_[0]"), std::string::npos);
 }
 
 TEST(Tiles, SumsThatDoNotDivideAreRefused) {

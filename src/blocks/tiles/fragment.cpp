@@ -62,6 +62,11 @@ Team row_team_of(const FragmentLayout& layout) {
   return team;
 }
 
+void require_no(const Accumulate& accumulate) {
+  require(!accumulate,
+          "tiles: a matrix unit adds only products; to accumulate in another way, use Unit::multiply_adds");
+}
+
 }  // namespace
 
 Fragment map(Fragment fragment, const std::function<Expr(const Expr&, const Expr&, const Expr&)>& function) {
@@ -248,6 +253,7 @@ void Sums::multiply_add(const Operand& a, const Operand& b, const Accumulate& ac
 
 void Sums::mma(const Planes& a, const Planes& b, const Accumulate& accumulate) const {
   if (partition_.by_warpgroups) {
+    require_no(accumulate);
     if (keeps_.empty()) sm90::settle(slots_);
     sm90::wgmma_fence();
   }
@@ -263,8 +269,9 @@ void Sums::mma(const Planes& a, const Planes& b, const Accumulate& accumulate) c
 }
 
 void Sums::mma(const Operand& a, const Operand& b, const Accumulate& accumulate) const {
+  if (!partition_.unit.is_hardware()) return multiply_add(a, b, accumulate ? accumulate : matrix::multiply_add);
+  require_no(accumulate);
   if (partition_.by_warpgroups) return mma(Planes{{a}}, Planes{{b}});
-  if (!partition_.unit.is_hardware()) return multiply_add(a, b, accumulate);
   if (is_opaque(unit_)) {
     const auto in_place = [](const Operand& x) {
       lang::SharedBlocks blocks{x.tile.memory,

@@ -48,8 +48,8 @@ void LoopPlan::set_tile(int rows, int columns) {
 }
 
 void LoopPlan::set_ping_pong() {
-  require(roles && can_ping_pong(), "tiles: ping-pong needs roles, and 128 rows by up to 192 columns of one plane");
-  if (roles) roles->turns = Roles::Turns::tiles;
+  if (!roles || !can_ping_pong()) fail("tiles: ping-pong needs roles, and 128 rows by up to 192 columns of one plane");
+  roles->turns = Roles::Turns::tiles;
   sums.subgroups_down = 4;
 }
 

@@ -74,11 +74,13 @@ class Step {
   Vars held_;
 };
 
-void do_piece(const DeferredWork& work, const Expr& step, const Expr& steps) {
-  if (work.pieces == 0) return;
-  when(step < work.pieces, [&] {
-    for (int i = 0; i < work.pieces; ++i) when(min(steps - 1, i) == step, [&] { work.run(i); });
-  });
+void do_pieces(const std::vector<DeferredWork>& deferred, const Expr& step, const Expr& steps) {
+  for (const DeferredWork& work : deferred) {
+    if (work.pieces == 0) continue;
+    when(step < work.pieces, [&] {
+      for (int i = 0; i < work.pieces; ++i) when(min(steps - 1, i) == step, [&] { work.run(i); });
+    });
+  }
 }
 
 void add_to(const Vars& totals, const Exprs& terms) {
@@ -96,7 +98,8 @@ struct MainLoop::State {
   /// A consumer's.
   std::unique_ptr<const Sums> sums{};
   Expr warp{};
-  DeferredWork deferred{};
+  std::vector<DeferredWork> deferred{};
+  int multiplies = 0;
 };
 
 MainLoop::MainLoop(const LoopPlan& plan) : state_(std::make_shared<State>(State{plan})) {
@@ -105,7 +108,7 @@ MainLoop::MainLoop(const LoopPlan& plan) : state_(std::make_shared<State>(State{
           "tiles: only a plan without roles, whose unit takes its operands from registers, can read ahead");
   set_workgroup_size(plan.threads(target()));
   if (plan.roles) {
-    state_->ring = std::make_unique<RoleRing>(state_->plan);
+    state_->ring = std::make_unique<RoleRing>(state_->plan, *plan.roles);
   } else {
     state_->pipeline =
         std::make_unique<Pipeline>(std::vector{plan.a, plan.b}, plan.stages, plan.sums.staging_bytes(target()));
@@ -115,7 +118,11 @@ MainLoop::MainLoop(const LoopPlan& plan) : state_(std::make_shared<State>(State{
 const LoopPlan& MainLoop::plan() const { return state_->plan; }
 bool MainLoop::is_producer() const { return state_->is_producer; }
 const Expr& MainLoop::warp() const { return state_->warp; }
-void MainLoop::defer(DeferredWork work) const { state_->deferred = std::move(work); }
+
+void MainLoop::defer(DeferredWork work) const {
+  require(state_->ring != nullptr, "tiles: only a plan with roles can defer work");
+  state_->deferred.push_back(std::move(work));
+}
 
 const Sums& MainLoop::sums() const {
   require(state_->sums != nullptr, "tiles: a plan with roles multiplies only inside for_each_tile or for_each_task");
@@ -124,8 +131,14 @@ const Sums& MainLoop::sums() const {
 
 void MainLoop::for_each_task(const Expr& count, const std::function<void(const Expr&)>& work,
                              const Assist& assist) const {
+  require(!state_->plan.is_ping_pong(), "tiles: a plan with ping-pong runs only in for_each_tile");
+  run_tasks(count, work, assist);
+}
+
+void MainLoop::run_tasks(const Expr& count, const std::function<void(const Expr&)>& work, const Assist& assist) const {
   State& state = *state_;
   if (!state.ring) {
+    require(!assist, "tiles: only a plan with roles has threads that can assist");
     sm90::await_earlier_kernels();
     return work(group_id());
   }
@@ -141,7 +154,10 @@ void MainLoop::for_each_task(const Expr& count, const std::function<void(const E
     state.warp = warp;
     state.sums = std::make_unique<Sums>(state.plan.sums, std::nullopt, state.plan.is_ping_pong() ? warp & 3 : warp);
     each_task(work);
-    if (state.deferred.finish) state.deferred.finish();
+    require(!state.plan.is_ping_pong() || state.multiplies == 1, "tiles: with ping-pong, a tile is multiplied once");
+    for (const DeferredWork& deferred : state.deferred) {
+      if (deferred.finish) deferred.finish();
+    }
   };
   const std::function<void(const Expr&)> assist_each = [&](const Expr& thread) {
     each_task([&](const Expr& task) { assist(task, thread); });
@@ -151,14 +167,15 @@ void MainLoop::for_each_task(const Expr& count, const std::function<void(const E
 
 void MainLoop::for_each_tile(const matrix::TileGrid& grid, const std::function<void(const matrix::Tile&)>& work) const {
   const LoopPlan& plan = state_->plan;
-  for_each_task(grid.tile_count(), [&](const Expr& task) {
+  const auto run_tile = [&](const Expr& task) {
     matrix::Tile tile = grid.tile(task);
     if (plan.roles && plan.roles->walks_across) std::swap(tile.row, tile.column);
     if (plan.sharers(Side::b) > 1) tile.row = tile.row + (group_id() & 1) * plan.sums.rows;
     if (plan.sharers(Side::a) > 1) tile.column = tile.column + (group_id() & 1) * plan.sums.columns;
     if (!state_->ring || is_producer()) return work(tile);
     state_->ring->in_turn(tile.steps, [&] { work(tile); });
-  });
+  };
+  run_tasks(grid.tile_count(), run_tile, {});
 }
 
 Fragment MainLoop::multiply(const matrix::Tile& tile, const GlobalTile& a, const GlobalTile& b,
@@ -175,6 +192,7 @@ Fragment MainLoop::multiply(const matrix::Tile& tile, const GlobalTile& a, const
     return {};
   }
 
+  ++state_->multiplies;
   std::optional<Sums> own;
   const Sums& sums = ring ? this->sums() : own.emplace(plan.sums, Sums::Staging{pipeline->memory(), pipeline->bytes()});
   // wgmma ignores the last tile's sums. But unless they are cleared, the compiler keeps them through the epilogue.
@@ -194,11 +212,11 @@ Fragment MainLoop::multiply(const matrix::Tile& tile, const GlobalTile& a, const
     hooks.products ? hooks.products(sums, stage) : plain_step.multiply(stage, hooks.accumulate);
     stage.prefetch();
     // Until its products are done, a hook's registers belong to wgmma.
-    if (!hooks.products) do_piece(state_->deferred, step, tile.steps);
+    if (!hooks.products) do_pieces(state_->deferred, step, tile.steps);
     const Exprs done = plan.adds_steps ? read(sums.slots()) : Exprs();
     release();
     add_to(totals, done);
-    if (hooks.products) do_piece(state_->deferred, step, tile.steps);
+    if (hooks.products) do_pieces(state_->deferred, step, tile.steps);
     if (groups.empty()) return;
     when(((step + 1) & (plan.group_steps - 1)) == 0, [&] {
       add_to(groups, read(running()));

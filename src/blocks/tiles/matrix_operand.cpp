@@ -5,8 +5,10 @@
 
 #include "blocks/matrix/packing.hpp"
 #include "blocks/tiles/boxes.hpp"
+#include "core/require.hpp"
 #include "core/shape.hpp"
 #include "runtime/context.hpp"
+#include "runtime/index_dtype.hpp"
 #include "runtime/view.hpp"
 #include "warploom/kernel/workgroup.hpp"
 #include "warploom/views.hpp"
@@ -34,6 +36,7 @@ void append_chunks(Arguments& arguments, const Array& x, Spec& spec) {
   const Array padded = needs_padding ? matrix::pack(x, {.along = along, .padded = true}) : x;
   const std::size_t first = arguments.size();
   Matrix::append(arguments, padded);
+  spec.index_dtype = runtime::index_dtype_of(padded);
   if (reads_past_end) {
     Shape whole_chunks = padded.shape();
     whole_chunks[near] = round_up(whole_chunks[near], chunk);
@@ -65,7 +68,13 @@ void append_maps(Arguments& arguments, const Array& x, const Spec& spec, bool is
 
 Spec append_as(Arguments& arguments, const Array& given, Spec spec, bool only_boxes, bool is_split) {
   const TileLayout& tile = spec.tile;
+  require(given.ndim() == 4 && given.shape(0) % tile.planes == 0,
+          "tiles: an operand of {0} planes must be [outer batch * {0}, inner batch, lines, k]; got {1}", tile.planes,
+          given.shape());
+  require(tile.kind == Kind::widened || given.dtype() == tile.dtype,
+          "tiles: the plan multiplies {}, but an operand is {}; convert it with astype", tile.dtype, given.dtype());
   if (tile.kind == Kind::widened) {
+    spec.index_dtype = runtime::index_dtype_of(given);
     spec.matrix = matrix::whole_vectors_or_none(given, given.device().info().vector_bytes / itemsize(tile.dtype));
     Matrix::append(arguments, given);
     return spec;
@@ -93,9 +102,9 @@ Spec MatrixOperand::append(Arguments& arguments, const Array& x, const LoopPlan&
   return append_as(arguments, x, spec, plan.roles.has_value(), plan.planes() > 1);
 }
 
-MatrixOperand::MatrixOperand(std::string_view name, const Spec& spec, DType index_dtype) : spec_(spec) {
+MatrixOperand::MatrixOperand(std::string_view name, const Spec& spec) : spec_(spec) {
   const std::string prefix(name);
-  if (spec.matrix) matrix_ = Matrix::input(name, *spec.matrix, index_dtype);
+  if (spec.matrix) matrix_ = Matrix::input(name, *spec.matrix, spec.index_dtype);
   if (spec.has_boxes || spec.tile.planes > 1) outer_step_ = scalar(prefix + "_outer_step", int32);
   if (!spec.has_boxes) return;
   map_ = tensor_map(prefix + "_boxes");

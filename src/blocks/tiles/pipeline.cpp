@@ -215,9 +215,12 @@ void Pipeline::run(const Expr& steps, const std::vector<TileSource>& sources, co
   fetch(constant(0, int32))();
   for (auto step : loop(0, steps, 1, {.unroll = 1})) {
     const Body put = fetch(step + 1);
-    Stage current(stage(step & (stages_ - 1)), {.read_next = put});
+    const auto move_on = [&] {
+      if (stages_ == 1) barrier();
+      put();
+    };
+    Stage current(stage(step & (stages_ - 1)), {.read_next = move_on});
     consume(step, current);
-    if (stages_ == 1) barrier();
     current.read_next();
   }
   // A later run's first stores must not overtake that last read.

@@ -135,7 +135,6 @@ LoopPlan choose_pipeline(std::string_view op, const DeviceInfo& device, const Lo
 LoopPlan plan_roles(const DeviceInfo& device, const LoopProblem& problem, const TileForm& form) {
   LoopPlan plan = LoopPlan::with_roles(device, problem.unit.dtype, 64, problem.a, problem.b);
   plan.set_tile(form.rows, form.columns);
-  if (plan.can_ping_pong()) plan.set_ping_pong();
   plan.stages = most_stages;
   return plan;
 }
@@ -176,7 +175,7 @@ LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const Loo
   for (const TileForm& form : forms) names.push_back(form.name());
   const int chosen = runtime::choose(std::string(op) + ".tile", fastest->name(), names);
   const TileForm& form = forms[std::find(names.begin(), names.end(), chosen) - names.begin()];
-  if (by_warpgroups && problem.features == Features::roles) return plan_roles(device, problem, form);
+  if (by_warpgroups && problem.features == Features::roles && sizes.k > 0) return plan_roles(device, problem, form);
   return choose_pipeline(op, device, problem, partition(form));
 }
 

@@ -7,9 +7,10 @@ namespace warploom::kernel::tiles {
 
 using Turns = Roles::Turns;
 
-RoleRing::RoleRing(const LoopPlan& plan) : plan_(plan), turns_(plan.roles.value_or(Roles{}).turns) {
+RoleRing::RoleRing(const LoopPlan& plan, const Roles& roles) : plan_(plan), roles_(roles) {
   require<Unsupported>(target().capabilities.warpgroup_mma, "tiles: {} cannot run a plan with roles", target().name);
-  require(turns_ == Turns::none || plan.consumer_warps() == 8, "tiles: only two consumers can take turns");
+  require(roles_.turns == Turns::none || plan.consumer_warps() == 8, "tiles: only two consumers can take turns");
+  require(plan.stages >= 2, "tiles: a plan with roles needs 2 stages or more; got {}", plan.stages);
   set_resident_workgroups(1);
   if (plan.cluster() > 1) set_cluster_size(plan.cluster());
   const DType word = plan.b.word();
@@ -37,7 +38,7 @@ void RoleRing::run(const Body& produce, const std::function<void(const Expr&)>& 
     sm90::init_mbarrier(full_mbarrier(local_id()), 1);
     sm90::init_mbarrier(full_mbarrier(local_id()) + 8, plan_.sums.subgroups() * plan_.cluster());
   });
-  if (turns_ == Turns::tiles)
+  if (roles_.turns == Turns::tiles)
     when(local_id() < 2, [&] { sm90::init_mbarrier(turn_mbarrier(local_id()), plan_.sums.subgroups()); });
   sm90::publish_mbarriers(plan_.cluster());
   sm90::await_earlier_kernels();
@@ -54,7 +55,7 @@ void RoleRing::run(const Body& produce, const std::function<void(const Expr&)>& 
   };
   // Three warpgroups start with 168 registers a thread, and four with 128.
   const int consumers = plan_.consumer_warps() / 4;
-  const bool is_busy = plan_.roles && plan_.roles->busy_producer;
+  const bool is_busy = roles_.busy_producer;
   const Expr warp = sm90::warp_index();
   when(warp >= plan_.consumer_warps(), [&] {
     if (consumers > 1) sm90::shrink_registers(consumers == 3 ? 32 : is_busy ? 88 : 40);
@@ -65,7 +66,8 @@ void RoleRing::run(const Body& produce, const std::function<void(const Expr&)>& 
     cursor_ = std::make_unique<RingCursor>(plan_.stages);
     passed_ = std::make_unique<Var<int>>(0, "passed");
     consumer_ = warp >> 2;
-    if (turns_ == Turns::halves || turns_ == Turns::steps) named_turns_ = std::make_unique<sm90::Turns>(warp);
+    if (roles_.turns == Turns::halves || roles_.turns == Turns::steps)
+      named_turns_ = std::make_unique<sm90::Turns>(warp);
     consume(warp);
     if (named_turns_) named_turns_->finish();
   });
@@ -82,7 +84,7 @@ void RoleRing::fill(const Expr& steps, const std::vector<TileSource>& sources) c
 }
 
 void RoleRing::in_turn(const Expr& steps, const Body& work) const {
-  if (turns_ != Turns::tiles) return work();
+  if (roles_.turns != Turns::tiles) return work();
   when((*passed_ & 1) == consumer_, [&] {
     // Without this wait, a stage that was filled laps ago would pass for this tile's.
     sm90::wait_for_phase(turn_mbarrier(consumer_), ((*passed_ + 3) >> 1) & 1);
@@ -99,7 +101,7 @@ void RoleRing::release_if(const Expr& condition, const Expr& empty) const {
 void RoleRing::consume(const Expr& steps, const ConsumeAndRelease& consume, const Body& finish) const {
   // One step's products are then always in flight, so a stage is released during the step after it.
   const bool overlaps = plan_.sums.by_warpgroups && !plan_.adds_steps;
-  if (turns_ == Turns::halves) named_turns_->take();
+  if (roles_.turns == Turns::halves) named_turns_->take();
   const Var previous(full_mbarrier(0), "previous");
   for (auto step : loop(0, steps, 1, {.unroll = 1})) {
     const Expr full = full_mbarrier(cursor_->index()), empty = full + 8;
@@ -109,13 +111,13 @@ void RoleRing::consume(const Expr& steps, const ConsumeAndRelease& consume, cons
     }};
     if (overlaps) {
       actions.prefetch = [&] {
-        if (turns_ == Turns::tiles)
+        if (roles_.turns == Turns::tiles)
           when((step == steps - 1) & (sm90::lane_index() == 0), [&] { sm90::arrive(turn_mbarrier(consumer_ ^ 1)); });
         sm90::wgmma_wait(1);
         release_if(step > 0, previous);
         previous = empty;
       };
-    } else if (turns_ == Turns::steps) {
+    } else if (roles_.turns == Turns::steps) {
       actions.take_turn = [&] { named_turns_->take(); };
       actions.prefetch = [&] { named_turns_->pass(); };
     }
@@ -132,7 +134,7 @@ void RoleRing::consume(const Expr& steps, const ConsumeAndRelease& consume, cons
   }
   finish();
   if (overlaps) release_if(true, previous);
-  if (turns_ == Turns::halves) named_turns_->pass();
+  if (roles_.turns == Turns::halves) named_turns_->pass();
 }
 
 }  // namespace warploom::kernel::tiles

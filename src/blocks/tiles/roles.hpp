@@ -13,7 +13,7 @@ namespace warploom::kernel::tiles {
 class RoleRing {
  public:
   /// Sets the cluster's size, and takes the shared memory.
-  explicit RoleRing(const LoopPlan& plan);
+  RoleRing(const LoopPlan& plan, const Roles& roles);
 
   /// Traces each role.
   void run(const Body& produce, const std::function<void(const Expr& warp)>& consume,
@@ -39,7 +39,7 @@ class RoleRing {
   void release_if(const Expr& condition, const Expr& empty) const;
 
   const LoopPlan& plan_;
-  Roles::Turns turns_;
+  Roles roles_;
   Memory ring_;
   // These are of the role that is being traced.
   std::unique_ptr<RingCursor> cursor_;

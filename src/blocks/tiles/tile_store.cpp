@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
 #include "blocks/matrix/epilogue.hpp"
 #include "blocks/matrix/packing.hpp"
 #include "blocks/tiles/boxes.hpp"
+#include "core/require.hpp"
+#include "runtime/index_dtype.hpp"
 
 namespace warploom::kernel::tiles {
 namespace {
@@ -81,11 +84,11 @@ bool StorePlan::suits_tma(const Array& out) {
          out.shape(3) * itemsize(out.dtype()) % 16 == 0 && matrix::is_packed(out, Along::k);
 }
 
-StorePlan StorePlan::of(const Array& out, const LoopPlan& loop, DType index_dtype) {
+StorePlan StorePlan::of(const Array& out, const LoopPlan& loop) {
   const bool has_routes = loop.roles && loop.sums.by_warpgroups;
   if (has_routes && suits_tma(out)) return {.route = Route::tma, .matrix = {.dtype = out.dtype()}};
   const int run = std::min(loop.sums.share(out.device().info()).run, 16 / itemsize(out.dtype()));
-  StorePlan plan{.index_dtype = index_dtype};
+  StorePlan plan{.index_dtype = runtime::index_dtype_of(out)};
   plan.matrix =
       loop.sums.unit.is_hardware() ? matrix::MatrixSpec::of(out, run) : matrix::whole_vectors_or_none(out, run);
   if (has_routes && is_half(out.dtype()) && plan.matrix.dense && !plan.matrix.column_major) {
@@ -182,6 +185,8 @@ void TileStore::put_by_boxes(const matrix::Accumulators& values, const Finisher&
 
 void TileStore::put(const matrix::Tile& tile, const matrix::Accumulators& values, const Finisher& finisher) const {
   if (main_loop_.is_producer()) return;
+  // Only one tile can be held, so the rule is kept on every route.
+  require(!std::exchange(has_put_, true), "tiles: a kernel calls a TileStore's put once; make a store for each result");
   if (plan_.route == Route::direct) return matrix_.store(tile, activated(finisher(values)));
   if (plan_.route == Route::staged) return put_staged(tile, activated(finisher(values)));
   place_[outer] = tile.batch.outer;

@@ -6,6 +6,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "runtime/access.hpp"
+#include "runtime/index_dtype.hpp"
 #include "runtime/view.hpp"
 #include "warploom/copy.hpp"
 
@@ -38,12 +39,8 @@ void require_writable(std::string_view op, const Array& x) {
 }
 
 DType index_dtype(ArrayList arrays) {
-  constexpr std::int64_t limit = std::numeric_limits<std::int32_t>::max() - (1 << 24);
   for (const Array& array : arrays) {
-    if (!array.defined()) continue;
-    const runtime::View& view = array.view();
-    // Kernels index a complex array by its parts.
-    if (view.size > limit || (view.end - view.begin) / itemsize(real_dtype(view.dtype)) > limit) return int64;
+    if (array.defined() && runtime::index_dtype_of(array) == int64) return int64;
   }
   return int32;
 }

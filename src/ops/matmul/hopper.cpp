@@ -16,7 +16,7 @@ using namespace kernel;
 using namespace kernel::matrix;
 
 void launch(const Product& product, const Array& a, const Array& b, tiles::LoopPlan loop, const GridSizes& sizes) {
-  tiles::StorePlan store = tiles::StorePlan::of(product.out, loop, product.index_dtype());
+  tiles::StorePlan store = tiles::StorePlan::of(product.out, loop);
   if (loop.can_ping_pong() && store.route == tiles::StorePlan::Route::tma) loop.set_ping_pong();
   if (loop.planes() > 1) store.busy_registers = split_registers;
   if (!product.finish.traced.defined()) store.activation = product.finish.activation;

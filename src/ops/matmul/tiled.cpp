@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/common/arrays.hpp"
 #include "ops/matmul/hopper_steps.hpp"
 #include "ops/matmul/unsplit.hpp"
 #include "warploom/kernel/tiles.hpp"
@@ -36,8 +35,8 @@ void tiled_kernel(const TiledSpec& spec) {
   // Left to itself, ptxas saves registers in a small block by fetching last, one vector after another.
   const int threads = workgroup_size(), sum_bytes = plan.sums.rows * plan.sums.columns * itemsize(spec.sum_dtype);
   if (!plan.sums.unit.is_hardware() && sum_bytes <= 128 * threads) set_resident_workgroups(512 / threads);
-  const MatrixOperand a("a", spec.a, spec.index_dtype);
-  const MatrixOperand b("b", spec.b, spec.index_dtype);
+  const MatrixOperand a("a", spec.a);
+  const MatrixOperand b("b", spec.b);
   const tiles::TileStore out("out", spec.store, main_loop);
   const Epilogue epilogue(spec.epilogue, spec.sum_dtype, spec.index_dtype);
   const TileGrid grid(plan.grid_tile());
@@ -72,7 +71,7 @@ void launch_tiled(const Product& product, const Array& a, const Array& b, const 
                  product.sum_dtype(),
                  store,
                  EpilogueSpec::of(product.finish, run),
-                 loop.roles ? product.index_dtype() : promote_types(index_dtype({a, b}), product.index_dtype())};
+                 product.index_dtype()};
   if (store.activation != Activation::none) spec.epilogue.activation = Activation::none;
   tiles::TileStore::append(arguments, product.out, store, loop);
   Epilogue::append(arguments, product.finish, spec.sum_dtype);
@@ -84,7 +83,7 @@ void launch_tiled(const Product& product, const Array& a, const Array& b, const 
 
 void run_tiled(const Product& product, const Array& a, const Array& b, const LoopPlan& loop, const GridSizes& sizes) {
   run_in_parts(product, sizes.parts, [&](const Product& part) {
-    launch_tiled(part, a, b, loop, tiles::StorePlan::of(part.out, loop, part.index_dtype()), sizes);
+    launch_tiled(part, a, b, loop, tiles::StorePlan::of(part.out, loop), sizes);
   });
 }
 

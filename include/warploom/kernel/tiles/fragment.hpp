@@ -63,7 +63,7 @@ struct Operand {
 /// For each plane of an operand, its slices of k.
 using Planes = std::vector<std::vector<Operand>>;
 
-/// Adds one term to a sum.
+/// Adds one term to a sum. If it is empty, the term is the product.
 using Accumulate = std::function<Expr(const Expr& a, const Expr& b, const Expr& sum)>;
 
 /// A tile of sums, in the registers where a matrix unit wants them. They start as zeros.
@@ -88,10 +88,10 @@ class Sums {
   Operand load_a(const SharedTile& a, int k) const;
   Operand load_b(const SharedTile& b, int k) const;
   /// Multiply-adds, and no other unit, can `accumulate` in any way.
-  void mma(const Operand& a, const Operand& b, const Accumulate& accumulate = matrix::multiply_add) const;
+  void mma(const Operand& a, const Operand& b, const Accumulate& accumulate = {}) const;
   /// Adds the products of planes i and j with i + j < planes. The smallest come first, so that fewer are truncated
   /// against the largest. Warpgroups start them all at once.
-  void mma(const Planes& a, const Planes& b, const Accumulate& accumulate = matrix::multiply_add) const;
+  void mma(const Planes& a, const Planes& b, const Accumulate& accumulate = {}) const;
 
   void clear() const;
   /// For warpgroups, at no cost: each block's next product replaces its sums, unless this int32 is not 0.

@@ -21,8 +21,8 @@ namespace warploom::kernel::tiles {
 /// For products that are not plain.
 struct StepHooks {
   /// See `Sums::mma`. Zeros from both operands must leave the sum as it is.
-  Accumulate accumulate = matrix::multiply_add;
-  /// Replaces one step's loads and products.
+  Accumulate accumulate{};
+  /// Replaces one step's loads and products. It must multiply all the sums in every step, outside any `when`.
   std::function<void(const Sums&, Stage&)> products{};
 };
 
@@ -44,12 +44,11 @@ class MainLoop {
   static constexpr int assisting_threads = 96;
   using Assist = std::function<void(const Expr& task, const Expr& thread)>;
 
-  /// Runs `work` for those of the tasks below `count` that fall to this workgroup: without roles, only `group_id()`.
-  /// It is the last thing that a kernel does, and the first to touch global memory, because the kernel may start while
-  /// the one before it is ending (programmatic dependent launch). Not for ping-pong.
+  /// Runs `work` for each of the tasks that fall to this workgroup, in a launch of the plan's `workgroups(count)`. It
+  /// is the last thing that a kernel does. Not for ping-pong, and only roles can `assist`.
   void for_each_task(const Expr& count, const std::function<void(const Expr& task)>& work,
                      const Assist& assist = {}) const;
-  /// The same for a grid's tiles, and for any plan. `work` multiplies its tile once.
+  /// The same for a grid's tiles, and for any plan. With ping-pong, `work` multiplies just once.
   void for_each_tile(const matrix::TileGrid& grid, const std::function<void(const matrix::Tile&)>& work) const;
 
   /// The whole workgroup calls this together, for one tile or for many in turn. With roles it does so inside one of
@@ -66,10 +65,12 @@ class MainLoop {
   const Sums& sums() const;
   /// From 0 to the plan's `consumer_warps()`.
   const Expr& warp() const;
-  /// Comes before the tasks.
+  /// Comes before the tasks. Without roles it is refused.
   void defer(DeferredWork work) const;
 
  private:
+  void run_tasks(const Expr& count, const std::function<void(const Expr& task)>& work, const Assist& assist) const;
+
   struct State;
   std::shared_ptr<State> state_;
 };

@@ -38,7 +38,7 @@ struct StorePlan {
   auto operator<=>(const StorePlan&) const = default;
 
   /// The fastest route to `out`, an array of four axes. With roles, `fill_shared_memory` must follow.
-  static StorePlan of(const Array& out, const LoopPlan& loop, DType index_dtype = int32);
+  static StorePlan of(const Array& out, const LoopPlan& loop);
   static bool suits_tma(const Array& out);
   int shared_bytes(const LoopPlan& loop) const;
 };
@@ -60,7 +60,7 @@ class TileStore {
   static void append(Arguments& arguments, const Array& out, const StorePlan& plan, const LoopPlan& loop);
 
   /// Takes values laid out as `MainLoop::multiply` gives them; on the direct route, any. What lies outside the matrix
-  /// is dropped.
+  /// is dropped. Call it once for each tile.
   void put(const matrix::Tile& tile, const matrix::Accumulators& values,
            const Finisher& finisher = std::identity()) const;
 
@@ -84,6 +84,7 @@ class TileStore {
   Vars place_;
   /// Its values as they will be stored.
   Vars held_;
+  mutable bool has_put_ = false;
 };
 
 }  // namespace warploom::kernel::tiles

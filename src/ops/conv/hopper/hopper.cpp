@@ -219,7 +219,7 @@ void run_hopper_weights(const Convolution& problem) {
   // Adding up the parts needs only the result, and the dtype of an operand.
   const products::Product whole{.a = grad, .b = grad, .out = matrices};
   const Array out = sizes.parts > 1 ? products::allocate_parts(whole, sizes.parts) : matrices;
-  tiles::StorePlan store = tiles::StorePlan::of(out, loop, index_dtype({out}));
+  tiles::StorePlan store = tiles::StorePlan::of(out, loop);
   tiles::fill_shared_memory(loop, store, device);
   Arguments arguments;
   arguments.reserve(96);

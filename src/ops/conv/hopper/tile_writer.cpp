@@ -46,7 +46,7 @@ WriterSpec WriterSpec::of(const Convolution& problem, const tiles::LoopPlan& loo
                   .index_dtype = problem.index_dtype(),
                   .has_alarm = problem.alarm.defined()};
   if (spec.is_matrix) {
-    spec.store = tiles::StorePlan::of(y, loop, spec.index_dtype);
+    spec.store = tiles::StorePlan::of(y, loop);
   } else {
     const bool trades = is_half(problem.y.dtype()) && loop.sums.columns % 32 == 0 && vector_along(problem.y, 2, 8) == 8;
     spec.result = {.dtype = problem.y.dtype(), .vector = trades ? 8 : vector_along(problem.y, 2, 2), .phases = phases};
