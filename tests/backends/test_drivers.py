@@ -104,12 +104,15 @@ assert wl.ones(3).numpy().tolist() == [1, 1, 1]
 
 @pytest.mark.full
 def test_a_grid_of_more_than_65535_workgroups(device):
-    length = 65537 * 128 + 1
+    def add_one(x):
+        with wl.forced_plan({"elementwise.threads": 128, "elementwise.unroll": 1}):
+            # An unaligned output takes one element a thread.
+            return wl.observe_plan(lambda: wl.add(x[1:], 1, out=x[1:])).launches[0]
+
+    # cpu has a size of its own.
+    length = 65537 * add_one(wl.zeros(1 << 16, dtype="int32")).workgroup_size + 1
     x = wl.zeros(length + 1, dtype="int32")
-    with wl.forced_plan({"elementwise.threads": 128, "elementwise.unroll": 1}):
-        # An unaligned output takes one element a thread.
-        plan = wl.observe_plan(lambda: wl.add(x[1:], 1, out=x[1:]))
-    assert plan.launches[0].workgroups > 65535
+    assert add_one(x).workgroups > 65535
     assert np.bincount(x.numpy()).tolist() == [1, length]
 
 
@@ -175,8 +178,8 @@ def test_wgsl_reads_an_unrolled_tile_at_constant_rows():
     """wgpu clamps every other index, at three instructions for each read."""
     x = wl.empty((4096, 4096), device=wl.offline_device("wgsl"))
     source = wl.observe_plan(lambda: x @ x.T).launches[0].source
-    assert "a_tiles_[7][" in source
-    assert "b_tiles_[7][" in source
+    assert "tile_[7][" in source
+    assert "tile_2[7][" in source
 
 
 def test_exported_wgsl_binds_each_buffer_once():

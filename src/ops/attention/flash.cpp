@@ -83,8 +83,7 @@ std::vector<FlashSpec> warpgroup_plans(const Problem& problem, const DeviceInfo&
   const tiles::Unit unit = tiles::Unit::best(device, problem.q.dtype());
   if (!unit.has_warpgroups(device) || std::min(width(problem.k), width(problem.v)) < tiles::box_side) return {};
   std::vector<FlashSpec> fitting;
-  for (const auto& [rows, block] : {std::pair(128, 64), {128, 128}, {64, 128}, {64, 64}, {256, 64}}) {
-    if (rows == 256 && pass != Pass::forward) continue;
+  for (const auto& [rows, block] : {std::pair(128, 64), {128, 128}, {64, 128}, {64, 64}}) {
     FlashSpec spec{pass, unit, rows, rows / 16, block, 3, width(problem.k), width(problem.v), true};
     spec.has_boxes = streams_in_boxes(problem, pass);
     const int sums = sums_per_thread(spec, device), threads = spec.partition(block).threads(device);

@@ -101,7 +101,7 @@ Exprs summarize_mean(const Chunk& chunk) {
 
 Expr finish_mean(const Exprs& state, const Expr& divisor) {
   if (state.size() == 1) return divided(as_inexact(state[0]), divisor);
-  const Expr fits = abs(state[0]) < (1 << 30);
+  const Expr fits = (state[0] > -(1 << 30)) & (state[0] < (1 << 30));
   return select(fits, as_inexact((state[0] << 32) | state[1]), as_inexact(state[0]) * 0x1p32) / divisor;
 }
 
