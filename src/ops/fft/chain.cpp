@@ -69,7 +69,11 @@ void chain_kernel(const ChainSpec& spec) {
   const Expr lag = scalar("lag", int32);
   const Divisor turn_tiles("turn_tiles", int32);
   const DType dtype = spec.first.tile.dtype;
-  const int bytes = std::max(shared_bytes(spec.first.tile, target()), shared_bytes(spec.second.tile, target()));
+  // The compiler may leave registers for more small workgroups than were planned, which is up to 5% slower. So each
+  // takes enough shared memory to keep another out.
+  const int least = spec.resident_workgroups >= 4 ? target().max_shared_bytes / (spec.resident_workgroups + 1) : 0;
+  const int bytes =
+      std::max({shared_bytes(spec.first.tile, target()), shared_bytes(spec.second.tile, target()), least});
   const Memory shared = shared_memory(dtype, bytes / itemsize(dtype), {.name = "tile"});
 
   if (spec.takes_late_tiles) {
