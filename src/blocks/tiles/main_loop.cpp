@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <ranges>
 #include <utility>
 
 #include "blocks/tiles/roles.hpp"
@@ -62,8 +61,12 @@ class Step {
   }
 
   static void for_each_register(Operands& operands, const std::function<void(Expr&)>& visit) {
-    for (Operand& operand : operands | std::views::join | std::views::join) {
-      for (Exprs& block : operand.blocks) std::ranges::for_each(block, visit);
+    for (Planes& planes : operands) {
+      for (std::vector<Operand>& slices : planes) {
+        for (Operand& slice : slices) {
+          for (Exprs& block : slice.blocks) std::ranges::for_each(block, visit);
+        }
+      }
     }
   }
 
