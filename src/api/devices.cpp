@@ -1,5 +1,8 @@
 // Finding devices by name, and the default one.
 #include <algorithm>
+#include <chrono>
+#include <future>
+#include <thread>
 
 #include "api/backends.hpp"
 #include "api/self_check.hpp"
@@ -51,6 +54,31 @@ Inventory& inventory() {
   }();
   return *instance;
 }
+
+/// PoCL and lavapipe make a kernel's machine code on a thread of their own when it first runs, and crash if an exit
+/// takes LLVM apart meanwhile.
+void finish_software_drivers() {
+  constexpr std::chrono::seconds longest_wait(10);
+  const std::unique_lock lock(inventory().mutex, std::try_to_lock);
+  if (!lock) return;
+  std::vector<Context*> contexts;
+  for (const auto& [backend, found] : inventory().discovered) {
+    for (const Device device : found.devices) {
+      if (backend != "cpu" && !device.info().is_gpu) contexts.push_back(&device.context());
+    }
+  }
+  if (contexts.empty()) return;
+  // On another thread, since this one has lost its thread-local objects, and a driver may be what called exit.
+  std::packaged_task<void()> finish([contexts] {
+    for (Context* context : contexts) context->driver().synchronize();
+  });
+  const std::future<void> finished = finish.get_future();
+  std::thread waiter(std::move(finish));
+  finished.wait_for(longest_wait) == std::future_status::ready ? waiter.join() : waiter.detach();
+}
+
+/// The thread that loads the library is the one that will exit.
+[[maybe_unused]] const bool finishes_at_exit = (host::call_before_exit_handlers(finish_software_drivers), true);
 
 /// Why the device must not be used; empty if it may.
 std::string objection_to(const std::string& name, runtime::Driver& driver) {

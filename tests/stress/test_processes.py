@@ -1,6 +1,7 @@
 """Processes that share a kernel cache, fork, are interrupted, or exit at an awkward moment."""
 
 import concurrent.futures
+import sys
 
 import pytest
 
@@ -94,6 +95,24 @@ for _ in range(100):
     assert (result.stdout, result.stderr) == ("2.0\n", "")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it adds an exit handler through glibc")
+def test_exit_just_after_a_kernels_first_launch(device, tmp_path):
+    """A driver may compile on a thread of its own. Here the process lingers after the compiler's exit handlers."""
+    skip_simulators(device)
+    script = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc["__cxa_atexit"](libc.sleep, ctypes.c_void_p(1), None)
+small, large = wl.ones(1 << 10), wl.ones(1 << 20)
+functions = [wl.fuse(lambda x, shift=shift: wl.sin(x) + shift) for shift in range(2)]
+functions[0](small).numpy()
+wl.warm(lambda: [function(large) for function in functions])
+results = [function(large) for function in functions]
+"""
+    cold = {"POCL_CACHE_DIR": str(tmp_path), "MESA_SHADER_CACHE_DISABLE": "true"}
+    assert run_script(script, WARPLOOM_DEVICE=str(device), **cold).stderr == ""
+
+
 def test_exit_with_daemon_threads_in_the_middle_of_calls(device):
     skip_simulators(device)
     script = """
@@ -176,6 +195,24 @@ for name in workloads.FAMILIES:
     thread.join()
 """
     assert run_script(FORK + script, WARPLOOM_DEVICE="cpu").stderr == ""
+
+
+@pytest.mark.parametrize("call", ["wl.optim.SGD([x])", "wl.topk(x, 1)", "x.__array_namespace__()"])
+def test_a_fork_while_another_thread_imports_one_of_our_modules(call):
+    script = """
+import threading, time
+x, importing = wl.ones(4), threading.Event()
+def linger_in_import(event, arguments):
+    if event == "exec" and "warploom" in arguments[0].co_filename and not importing.is_set():
+        importing.set()
+        time.sleep(0.2)
+sys.addaudithook(linger_in_import)
+call = lambda: eval(sys.argv[1])
+threading.Thread(target=call).start()
+assert importing.wait(60)
+in_child(call)
+"""
+    assert run_script(FORK + script, call, WARPLOOM_DEVICE="cpu").stderr == ""
 
 
 def test_a_fork_while_another_thread_is_in_a_function_that_we_called():

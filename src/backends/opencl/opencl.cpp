@@ -195,8 +195,8 @@ class OpenClDriver final : public runtime::Driver {
   }
 
   void synchronize() override {
-    const auto lock = take_turn();
-    check(api().finish(queue_), "finish queued work");
+    const std::lock_guard lock(mutex_);
+    if (queue_ != nullptr) check(api().finish(queue_), "finish queued work");
   }
 
   std::function<bool()> fence() override {

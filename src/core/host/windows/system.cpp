@@ -45,6 +45,7 @@ int usable_cores() {
 std::int64_t process_id() { return GetCurrentProcessId(); }
 
 void call_in_forked_children(void (* /*handler*/)()) {}
+void call_before_exit_handlers(void (* /*handler*/)()) {}
 
 std::vector<std::string> start_command(int /*count*/, char** /*arguments*/) {
   // The console outlives us, so it gets its code page back.
