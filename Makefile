@@ -36,7 +36,7 @@ test: build-all ## Run the tests: every case on cpu, and a covering sample elsew
 
 test-full: build-all ## Run every test on every device
 	@$(CTEST)
-	@$(PYTEST) --full --timeout=7200 $(ARGS)
+	@$(PYTEST) --full --dist worksteal --timeout=7200 $(ARGS)
 
 sanitize: ## Run the tests on cpu under AddressSanitizer, UBSan and ThreadSanitizer
 	@tools/setup test

@@ -96,7 +96,7 @@ PlannedArguments plan_product(nb::handle result, nb::handle left, nb::handle rig
   const ProductSpec spec = without_gil([&] {
     const LoopPlan plan =
         plan_main_loop("matmul", device, {Unit::best(device, a.dtype(), allow_tf32), sizes, axis(a), axis(b)});
-    const int run = std::min(plan.sums.share(device).run, 16 / itemsize(out.dtype()));
+    const int run = plan.sums.store_width(device, out.dtype());
     return ProductSpec{plan, MatrixOperand::append(planned.arguments, a, plan.a),
                        MatrixOperand::append(planned.arguments, b, plan.b), MatrixSpec::of(out, run),
                        ops::index_dtype({out})};

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "blocks/variables.hpp"
 #include "runtime/view.hpp"
 #include "warploom/kernel/matrix/loader.hpp"
 
@@ -104,12 +105,8 @@ Loader strided_loader(const Matrix& operand, const Batch& batch, bool whole_step
       // What is fetched for the step after the last goes unused.
       const Expr last = operand.columns() - (spec.column_major ? 1 : spec.vector);
       if (whole_steps) return operand.load(start + operand.column_offset(min(k, last)), spec.vector);
-      const Vars values = make_vars(spec.vector, constant(0, compute_dtype(spec.dtype)), "fetched");
-      when(k < operand.columns(), [&] {
-        const Exprs loaded = operand.load(start + operand.column_offset(k), spec.vector);
-        for (int i = 0; i < spec.vector; ++i) values[i] = loaded[i];
-      });
-      return read(values);
+      return fetch_or_zeros(k < operand.columns(), spec.vector, compute_dtype(spec.dtype),
+                            [&] { return operand.load(start + operand.column_offset(k), spec.vector); });
     };
   };
   return {spec.along(), spec.vector, line};

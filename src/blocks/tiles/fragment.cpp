@@ -126,6 +126,10 @@ Partition::ThreadShare Partition::share(const DeviceInfo& device) const {
           columns / subgroups_across / hardware.columns * (layout.slots() >> row_bits), run_of(layout)};
 }
 
+int Partition::store_width(const DeviceInfo& device, DType dtype) const {
+  return std::min(share(device).run, 16 / itemsize(dtype));
+}
+
 int Partition::staging_bytes(const DeviceInfo& device) const {
   const MatrixUnit& hardware = unit.on(device);
   return hides_layouts(hardware) ? subgroups() * hardware.rows * hardware.columns * 4 : 0;

@@ -53,6 +53,10 @@ void LoopPlan::set_ping_pong() {
   sums.subgroups_down = 4;
 }
 
+void LoopPlan::stagger_steps() {
+  if (roles && planes() > 1 && consumer_warps() == 8) roles->turns = Roles::Turns::steps;
+}
+
 int LoopPlan::threads(const DeviceInfo& device) const {
   return roles ? 32 * consumer_warps() + 128 : sums.threads(device);
 }

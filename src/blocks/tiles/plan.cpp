@@ -60,8 +60,7 @@ Partition fit_subgroups(const DeviceInfo& device, Partition sums, bool keeps_row
 
 LoopPlan plan_with(const DeviceInfo& device, const LoopProblem& problem, const Partition& sums, int depth, int stages) {
   const auto layout = [&](int lines, Along along) {
-    TileLayout tile = TileLayout::for_unit(sums.unit.on(device), lines, depth, along);
-    if (sums.by_warpgroups) tile.kind = TileLayout::Kind::boxed;
+    TileLayout tile = sums.operand_layout(device, lines, depth, along);
     tile.planes = problem.planes;
     return tile;
   };
@@ -162,7 +161,8 @@ LoopPlan plan_main_loop(std::string_view op, const DeviceInfo& device, const Loo
     const int sums = form.rows * form.columns;
     const bool too_many = wants_few_sums(device, problem.unit) && sums > few_sums * partition(form).threads(device);
     // Planes may leave a large tile only the shortest steps.
-    const LoopPlan usual = plan_with(device, problem, partition(form), 64 / itemsize(problem.unit.dtype), 1);
+    const int depth = (by_warpgroups ? 128 : 64) / itemsize(problem.unit.dtype);
+    const LoopPlan usual = plan_with(device, problem, partition(form), depth, 1);
     return std::pair(too_many || usual.shared_bytes(device) > device.max_shared_bytes,
                      static_cast<double>(turns) * sums * form.cost);
   };

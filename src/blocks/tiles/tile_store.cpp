@@ -87,7 +87,7 @@ bool StorePlan::suits_tma(const Array& out) {
 StorePlan StorePlan::of(const Array& out, const LoopPlan& loop) {
   const bool has_routes = loop.roles && loop.sums.by_warpgroups;
   if (has_routes && suits_tma(out)) return {.route = Route::tma, .matrix = {.dtype = out.dtype()}};
-  const int run = std::min(loop.sums.share(out.device().info()).run, 16 / itemsize(out.dtype()));
+  const int run = loop.sums.store_width(out.device().info(), out.dtype());
   StorePlan plan{.index_dtype = runtime::index_dtype_of(out)};
   plan.matrix =
       loop.sums.unit.is_hardware() ? matrix::MatrixSpec::of(out, run) : matrix::whole_vectors_or_none(out, run);

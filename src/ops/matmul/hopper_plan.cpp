@@ -74,7 +74,7 @@ LoopPlan make_plan(LoopPlan loop, int tile_name, Sharing sharing) {
   kernel::tiles::Roles& roles = loop.roles.emplace();
   if (sharing != Sharing::none) roles.shared = sharing == Sharing::a ? Side::a : Side::b;
   // On an H200, two consumers that split their operands at the same time take up to a fifth longer.
-  if (loop.planes() > 1 && loop.consumer_warps() == 8) roles.turns = kernel::tiles::Roles::Turns::steps;
+  loop.stagger_steps();
   roles.walks_across = walks_across(loop);
   return loop;
 }

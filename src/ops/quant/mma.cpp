@@ -98,7 +98,7 @@ void run_mma(const Product& product) {
   sizes.parts =
       products::choose_parts(steps, tiles::parts_to_fill(device, problem, loop), tiles::fewest_parts(device, steps));
   products::run_in_parts(product, sizes.parts, [&](const products::Product& part) {
-    const int run = std::min(loop.sums.share(device).run, 16 / itemsize(part.out.dtype()));
+    const int run = loop.sums.store_width(device, part.out.dtype());
     Arguments arguments;
     const MmaSpec spec{loop, Reader::append(arguments, product.weights),
                        tiles::MatrixOperand::append(arguments, part.a, loop.a), MatrixSpec::of(part.out, run),

@@ -44,6 +44,8 @@ struct Partition {
     int rows, columns, run;
   };
   ThreadShare share(const DeviceInfo& device) const;
+  /// The most results of this dtype that a thread can store at once.
+  int store_width(const DeviceInfo& device, DType dtype) const;
   /// The least shared memory through which an opaque unit's sums can pass; 0 for other units.
   int staging_bytes(const DeviceInfo& device) const;
   /// The shared memory that each product takes whose first operand is a Fragment of these sums; 0 if it stays in

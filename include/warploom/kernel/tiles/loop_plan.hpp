@@ -90,6 +90,9 @@ struct LoopPlan {
   /// Whether the consumers have the registers for a whole tile each. On an H100, ping-pong is then never slower.
   bool can_ping_pong() const { return sums.by_warpgroups && !adds_steps && sums.rows == 128 && sums.columns <= 192; }
   void set_ping_pong();
+  /// If two consumers multiply planes, they then take turns in every step: one adds up its sums while the other
+  /// multiplies. Call it after `set_tile`.
+  void stagger_steps();
   bool is_ping_pong() const { return roles && roles->turns == Roles::Turns::tiles; }
   /// They are the workgroup's first warps.
   int consumer_warps() const { return sums.subgroups() * (is_ping_pong() ? 2 : 1); }

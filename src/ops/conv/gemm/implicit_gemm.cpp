@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "blocks/variables.hpp"
 #include "warploom/kernel/tiles.hpp"
 #include "warploom/views.hpp"
 
@@ -27,12 +28,11 @@ tiles::GlobalTile in_vectors(const Buffer& buffer, UnfoldingSpec::Operand operan
   const auto line = [=](const Expr& index) -> Loader::Reader {
     return [=, find = line_at(index)](const Expr& term) {
       const Unfolding::Element element = find(term);
-      const Vars values = make_vars(operand.vector, constant(0, compute_dtype(buffer.dtype())), "fetched");
-      when(element.inside, [&] {
-        const Exprs loaded = buffer.load_vector(element.index, operand.vector);
-        for (int i = 0; i < operand.vector; ++i) values[i] = widen(loaded[i]);
+      return fetch_or_zeros(element.inside, operand.vector, compute_dtype(buffer.dtype()), [&] {
+        Exprs values = buffer.load_vector(element.index, operand.vector);
+        for (Expr& value : values) value = widen(value);
+        return values;
       });
-      return read(values);
     };
   };
   return {{operand.along, operand.vector, line}};
@@ -92,7 +92,7 @@ void run_implicit_gemm(const Convolution& problem, const GemmPlan& plan, const A
     const UnfoldingSpec unfolding =
         on_unit ? UnfoldingSpec{loop.a.word(), part.index_dtype(), plan.along == Along::lines, plan.along == Along::k}
                 : UnfoldingSpec::of(part, device.vector_bytes / itemsize(loop.a.dtype));
-    const int run = std::min(loop.sums.share(device).run, 16 / itemsize(part.y.dtype()));
+    const int run = loop.sums.store_width(device, part.y.dtype());
     const int found = vector_along(part.y, !plan.pixels_across ? 2 : unfolding.images_last ? 1 : 4, run);
     // Multiply-adds take whole vectors or none, so that few kernels serve all shapes.
     const int vector = on_unit || (found == run && !mending) ? found : 1;

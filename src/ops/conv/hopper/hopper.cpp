@@ -221,7 +221,7 @@ void run_hopper_weights(const Convolution& problem) {
   const Array out = sizes.parts > 1 ? products::allocate_parts(whole, sizes.parts) : matrices;
   tiles::StorePlan store = tiles::StorePlan::of(out, loop);
   // On an H100, two consumers that add up their steps at the same time take 7% longer.
-  if (split && loop.consumer_warps() == 8) loop.roles = {.turns = tiles::Roles::Turns::steps};
+  loop.stagger_steps();
   tiles::fill_shared_memory(loop, store, device);
   Arguments arguments;
   arguments.reserve(96);

@@ -55,7 +55,7 @@ WriterSpec WriterSpec::of(const Convolution& problem, const tiles::LoopPlan& loo
 }
 
 TileWriter::TileWriter(const WriterSpec& spec, const tiles::MainLoop& main_loop)
-    : spec_(spec), epilogue_(spec.epilogue, float32, spec.index_dtype) {
+    : spec_(spec), main_loop_(main_loop), epilogue_(spec.epilogue, float32, spec.index_dtype) {
   if (spec.is_matrix) {
     store_.emplace("y", spec.store, main_loop);
   } else {
@@ -76,7 +76,7 @@ void TileWriter::append(Arguments& arguments, const Convolution& problem, const 
 }
 
 void TileWriter::put(const Tile& tile, const Accumulators& sums) const {
-  if (sums.values.empty()) return;
+  if (main_loop_.is_producer()) return;
   if (alarm_) raise_if_not_finite(*alarm_, sums);
   const Accumulators values = epilogue_(tile, sums);
   if (store_) store_->put(tile, values);

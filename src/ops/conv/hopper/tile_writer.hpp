@@ -36,6 +36,7 @@ class TileWriter {
 
  private:
   WriterSpec spec_;
+  const kernel::tiles::MainLoop& main_loop_;
   kernel::matrix::Epilogue epilogue_;
   std::optional<kernel::tiles::TileStore> store_;
   std::optional<Result> result_;
