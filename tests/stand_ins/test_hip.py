@@ -55,6 +55,20 @@ def test_the_runtime_that_is_already_loaded_is_the_one_used(tmp_path):
     script_under("hip:gfx90a", script)
 
 
+@pytest.mark.parametrize(
+    ("target", "width"),
+    [
+        ("gfx90a:xnack-", 64),
+        ("gfx942:sramecc+:xnack-", 64),
+        ("gfx9-generic", 64),
+        ("gfx1030", 32),
+        ("gfx11-generic", 32),
+    ],
+)
+def test_an_offline_target_has_its_familys_waves(target, width):
+    assert wl.offline_device(f"hip:{target}").info.subgroup_width == width
+
+
 def compile_with_hiprtc(architecture, folder):
     """With the library's options, and -save-temps, which leaves the assembly in the current folder."""
     os.chdir(folder)

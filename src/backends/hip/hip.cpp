@@ -116,8 +116,8 @@ DeviceInfo describe(std::string_view architecture) {
   const std::string name(architecture.empty() ? "gfx942" : architecture);
   require(name.starts_with("gfx") && name.size() >= 6,
           "'{}' is not an AMD architecture; write one such as gfx90a or gfx1100", name);
-  // From gfx1010 on, waves are 32 wide.
-  const bool is_rdna = name.size() > 6;
+  // From gfx1010 on, waves are 32 wide. Features may follow the name, as in "gfx90a:xnack-".
+  const bool is_rdna = name.starts_with("gfx1");
   return {.name = "HIP " + name,
           .backend = "hip",
           .architecture = name,
