@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "api/backends.hpp"
 #include "runtime/warming.hpp"
 #include "stable_abi.hpp"
 
@@ -141,8 +142,10 @@ void watch_forks_and_exit() {
                                 "after_in_parent"_a = nb::cpp_function(open_gate),
                                 "after_in_child"_a = nb::cpp_function(open_gate_in_child));
   }
-  nb::module_::import_("atexit").attr("register")(
-      nb::cpp_function([] { exiting_thread = std::this_thread::get_id(); }));
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
+    exiting_thread = std::this_thread::get_id();
+    api::expect_exit_on_this_thread();
+  }));
   // This runs once the interpreter has gone, since its own exit handlers may still need other threads.
   Py_AtExit(close_gate);
 }

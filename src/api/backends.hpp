@@ -14,4 +14,7 @@ std::span<const runtime::Backend> backends();
 bool has_run_on_hardware(const runtime::Backend& backend);
 std::span<const runtime::SourceTarget> source_targets();
 
+/// Has the calling thread wait for software drivers as it ends. The one that loaded the library does so already.
+void expect_exit_on_this_thread();
+
 }  // namespace warploom::api

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 #include <future>
+#include <system_error>
 #include <thread>
 
 #include "api/backends.hpp"
@@ -73,12 +74,16 @@ void finish_software_drivers() {
     for (Context* context : contexts) context->driver().synchronize();
   });
   const std::future<void> finished = finish.get_future();
-  std::thread waiter(std::move(finish));
-  finished.wait_for(longest_wait) == std::future_status::ready ? waiter.join() : waiter.detach();
+  try {
+    std::thread waiter(std::move(finish));
+    finished.wait_for(longest_wait) == std::future_status::ready ? waiter.join() : waiter.detach();
+  } catch (const std::system_error&) {
+    // There is no room for another thread, which must not turn the exit into an abort.
+  }
 }
 
-/// The thread that loads the library is the one that will exit.
-[[maybe_unused]] const bool finishes_at_exit = (host::call_before_exit_handlers(finish_software_drivers), true);
+/// The thread that loads the library is most often the one that will exit.
+[[maybe_unused]] const bool finishes_at_exit = (api::expect_exit_on_this_thread(), true);
 
 /// Why the device must not be used; empty if it may.
 std::string objection_to(const std::string& name, runtime::Driver& driver) {
@@ -198,6 +203,8 @@ Device device_of_stream(void* stream, const OptionalDevice& named) {
 }
 
 }  // namespace
+
+void api::expect_exit_on_this_thread() { host::call_before_exit_handlers(finish_software_drivers); }
 
 Device::Device(std::string_view name) : Device(find_device(name)) {}
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from harness.devices import missing_compiler
+from harness.programs import run
 from harness.scripts import run_script
 from harness.stand_ins import pytest_under
 
@@ -96,11 +97,16 @@ for _ in range(100):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it adds an exit handler through glibc")
-def test_exit_just_after_a_kernels_first_launch(device, tmp_path):
+@pytest.mark.parametrize("importer", ["main thread", "other thread"])
+def test_exit_just_after_a_kernels_first_launch(device, importer, tmp_path):
     """A driver may compile on a thread of its own. Here the process lingers after the compiler's exit handlers."""
     skip_simulators(device)
     script = """
-import ctypes
+import concurrent.futures, ctypes, sys
+if sys.argv[1] == "other thread":
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(__import__, "warploom")
+import warploom as wl
 libc = ctypes.CDLL(None)
 libc["__cxa_atexit"](libc.sleep, ctypes.c_void_p(1), None)
 small, large = wl.ones(1 << 10), wl.ones(1 << 20)
@@ -110,7 +116,7 @@ wl.warm(lambda: [function(large) for function in functions])
 results = [function(large) for function in functions]
 """
     cold = {"POCL_CACHE_DIR": str(tmp_path), "MESA_SHADER_CACHE_DISABLE": "true"}
-    assert run_script(script, WARPLOOM_DEVICE=str(device), **cold).stderr == ""
+    assert run(sys.executable, "-c", script, importer, WARPLOOM_DEVICE=str(device), **cold).stderr == ""
 
 
 def test_exit_with_daemon_threads_in_the_middle_of_calls(device):
@@ -213,6 +219,16 @@ assert importing.wait(60)
 in_child(call)
 """
     assert run_script(FORK + script, call, WARPLOOM_DEVICE="cpu").stderr == ""
+
+
+def test_a_fork_first_imports_each_of_our_modules_that_needs_no_pytorch():
+    script = """
+import pkgutil
+in_child(lambda: None)
+names = {module.name for module in pkgutil.iter_modules(wl.__path__) if "torch" not in module.name}
+assert {name for name in names if f"warploom.{name}" not in sys.modules} == {"__main__"}
+"""
+    assert run_script(FORK + script, WARPLOOM_DEVICE="cpu").stderr == ""
 
 
 def test_a_fork_while_another_thread_is_in_a_function_that_we_called():

@@ -49,7 +49,8 @@ std::int64_t process_id();
 /// Does nothing on a system with no fork.
 void call_in_forked_children(void (*handler)());
 /// Has the calling thread run `handler` as it ends. In an exit that is before any library's static objects go, even
-/// those made later, which `atexit` cannot promise. Does nothing on Windows, which ends other threads before they go.
+/// those made later, which `atexit` cannot promise. Only a thread's first call counts.
+/// Does nothing on Windows, which ends other threads before those objects go.
 void call_before_exit_handlers(void (*handler)());
 
 /// Readies the process to be a command-line program, and returns its arguments after the first.

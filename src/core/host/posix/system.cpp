@@ -54,14 +54,10 @@ std::int64_t process_id() { return getpid(); }
 void call_in_forked_children(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
 
 void call_before_exit_handlers(void (*handler)()) {
-  struct Handlers {
-    ~Handlers() {
-      for (const auto call : all) call();
-    }
-    std::vector<void (*)()> all;
-  };
-  thread_local Handlers handlers;
-  handlers.all.push_back(handler);
+  thread_local const struct AtThreadEnd {
+    ~AtThreadEnd() { call(); }
+    void (*call)();
+  } at_thread_end{handler};
 }
 
 std::vector<std::string> start_command(int count, char** arguments) {
