@@ -5,6 +5,9 @@
 
 namespace warploom::backends {
 
+/// For DeviceInfo::max_loop_iterations.
+inline constexpr int lavapipe_loop_iterations = 65535;
+
 /// Where there is no desktop, Mesa's Vulkan device selector prints errors while it looks for one. Only this turns it
 /// off.
 inline void silence_mesa_without_desktop() {

@@ -16,6 +16,9 @@ constexpr std::string_view components = "xyzw";
 }  // namespace
 
 Printer::Text CPrinter::expression(const ir::Instruction& instruction) {
+  if (instruction.op == Op::pack_halves) return call(pack_function(static_cast<DType>(instruction.bits)), instruction);
+  if (instruction.op == Op::unpack_half)
+    return call(unpack_function(static_cast<DType>(instruction.bits)), instruction);
   if (!ir::may_overflow(kernel(), instruction)) return Printer::expression(instruction);
   const std::string type = type_name(dtype(instruction.results[0]));
   const auto as_unsigned = [&](Id value) { return fmt::format("(unsigned {}){}", type, operand(value)); };
@@ -173,10 +176,6 @@ Printer::Text ShaderPrinter::expression(const ir::Instruction& instruction) {
       return call("clz", instruction);
     case Op::bitcast:
       return call(bitcast_function(result), instruction);
-    case Op::pack_halves:
-      return call(pack_function(static_cast<DType>(instruction.bits)), instruction);
-    case Op::unpack_half:
-      return call(unpack_function(static_cast<DType>(instruction.bits)), instruction);
     case Op::intrinsic:
       return intrinsic(instruction);
     case Op::opaque:

@@ -7,6 +7,7 @@
 #include "core/require.hpp"
 #include "core/text.hpp"
 #include "ir/fences.hpp"
+#include "print/accesses.hpp"
 
 namespace warploom::print {
 namespace {
@@ -66,7 +67,7 @@ bool awaits_by_itself(const ir::Kernel& kernel) {
     if (awaits) return;
     if (instruction.op == Op::native) {
       if (kernel.snippets[instruction.target].text.find("griddepcontrol.wait") != std::string::npos) awaits = true;
-    } else if (instruction.op == Op::load || instruction.op == Op::store || instruction.op == Op::atomic) {
+    } else if (is_access(instruction.op)) {
       const ir::Space space = kernel.memories[instruction.target].space;
       if (space == ir::Space::buffer || space == ir::Space::pointer) awaits = false;
     }
@@ -156,8 +157,12 @@ std::string CudaPrinter::type_name(DType dtype) {
   }
 }
 
+std::string CudaPrinter::one_word_name(DType dtype) {
+  return dtype == uint32 ? "uint" : dtype == int64 ? "longlong" : type_name(dtype);
+}
+
 std::string CudaPrinter::vector_type(DType element, int count) {
-  return fmt::format("{}{}", element == uint32 ? "uint" : element == int64 ? "longlong" : type_name(element), count);
+  return fmt::format("{}{}", one_word_name(element), count);
 }
 
 std::string CudaPrinter::make_vector(const std::string& type, const std::string& elements) {
@@ -279,8 +284,7 @@ Printer::Text CudaPrinter::bitcast(const ir::Instruction& instruction) {
   const DType to = dtype(instruction.results[0]);
   if (is_integer(from) && is_integer(to))
     return {fmt::format("({}){}", type_name(to), operand(instruction.operands[0])), true};
-  const auto word = [&](DType type) { return type == uint32 ? "uint" : type == int64 ? "longlong" : type_name(type); };
-  return call(fmt::format("__{}_as_{}", word(from), word(to)), instruction);
+  return call(fmt::format("__{}_as_{}", one_word_name(from), one_word_name(to)), instruction);
 }
 
 Printer::Text CudaPrinter::expression(const ir::Instruction& instruction) {
@@ -321,10 +325,6 @@ Printer::Text CudaPrinter::expression(const ir::Instruction& instruction) {
       return {"(unsigned)" + call("__clz", instruction).source, true};
     case Op::bitcast:
       return bitcast(instruction);
-    case Op::pack_halves:
-      return call(pack_function(static_cast<DType>(instruction.bits)), instruction);
-    case Op::unpack_half:
-      return call(unpack_function(static_cast<DType>(instruction.bits)), instruction);
     case Op::intrinsic:
       return intrinsic(instruction);
     case Op::opaque:

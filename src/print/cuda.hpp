@@ -37,6 +37,8 @@ class CudaPrinter : public CPrinter {
   virtual std::string device_fence();
 
  private:
+  /// A type as the names of vectors and bitcasts spell it.
+  std::string one_word_name(DType dtype);
   void declare_arrays();
   Text intrinsic(const ir::Instruction& instruction);
   Text bitcast(const ir::Instruction& instruction);

@@ -241,10 +241,7 @@ void Printer::settle(Id variable) {
 Printer::Text Printer::expression(const ir::Instruction& instruction) {
   const std::vector<Id>& operands = instruction.operands;
   const DType result = dtype(instruction.results[0]);
-  if (const char* symbol = binary_operator(instruction.op, result)) {
-    const std::string left = operand(operands[0]);
-    return {fmt::format("{} {} {}", left, symbol, operand(operands[1])), true};
-  }
+  if (const char* symbol = binary_operator(instruction.op, result)) return infix(symbol, instruction);
   switch (instruction.op) {
     case Op::parameter:
       return {parameter_name(instruction.target)};
@@ -322,6 +319,11 @@ Printer::Text Printer::call(std::string_view function, const ir::Instruction& in
   std::string arguments;
   for (const Id used : instruction.operands) arguments += (arguments.empty() ? "" : ", ") + bare(used);
   return {fmt::format("{}({})", function, arguments)};
+}
+
+Printer::Text Printer::infix(std::string_view symbol, const ir::Instruction& instruction) {
+  const std::string left = operand(instruction.operands[0]);
+  return {fmt::format("{} {} {}", left, symbol, operand(instruction.operands[1])), true};
 }
 
 void Printer::define(Id value, const std::string& source) {

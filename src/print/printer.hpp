@@ -41,7 +41,7 @@ class Printer {
   virtual void begin_kernel() = 0;
   /// The one result of a pure instruction or subgroup op. This one knows C's operators and passes on nothing else.
   virtual Text expression(const ir::Instruction& instruction);
-  /// load, store, atomic, bind_address, barrier or native: emits lines, and defines any results.
+  /// An access, bind_address, barrier, fence, matrix instruction or native: emits lines, and defines any results.
   virtual void statement(const ir::Instruction& instruction) = 0;
   /// Comment lines that tell a caller how this language's arguments and grid are passed.
   virtual std::vector<std::string> launch_notes() = 0;
@@ -73,6 +73,8 @@ class Printer {
   /// `function(operands...)`.
   Text call(std::string_view function, const ir::Instruction& instruction);
 
+  /// `left symbol right`.
+  Text infix(std::string_view symbol, const ir::Instruction& instruction);
   /// Declares the value under a name.
   void define(ir::Id value, const std::string& source);
   /// Lets `text` stand for the value, so it must not depend on anything that changes.

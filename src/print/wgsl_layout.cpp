@@ -2,6 +2,7 @@
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
+#include "print/accesses.hpp"
 #include "print/wgsl.hpp"
 
 namespace warploom::print {
@@ -23,9 +24,8 @@ struct Usage {
 std::vector<Usage> find_usage(const ir::Kernel& kernel) {
   std::vector<Usage> usages(kernel.memories.size());
   ir::for_each_instruction(kernel, [&](const ir::Instruction& access) {
-    if (access.op != Op::load && access.op != Op::store && access.op != Op::atomic) return;
-    const std::size_t count = access.op == Op::store ? access.operands.size() - 1 : access.results.size();
-    const int bytes = static_cast<int>(count) * itemsize(kernel.memories[access.target].dtype);
+    if (!is_access(access.op)) return;
+    const int bytes = access_bytes(kernel, access);
     Usage& usage = usages[access.target];
     usage.widest = std::max(usage.widest, bytes);
     if (access.op == Op::store) usage.narrowest_store = std::min(usage.narrowest_store, bytes);

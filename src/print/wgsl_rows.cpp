@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "print/accesses.hpp"
+
 namespace warploom::print {
 namespace {
 
@@ -32,7 +34,7 @@ std::vector<int> choose_row_lengths(const ir::Kernel& kernel,
                                     const std::map<const ir::Instruction*, ir::Neighbour>& neighbours) {
   std::vector<Accesses> accesses(kernel.memories.size());
   ir::for_each_instruction(kernel, [&](const ir::Instruction& access) {
-    if (access.op != ir::Op::load && access.op != ir::Op::store && access.op != ir::Op::atomic) return;
+    if (!is_access(access.op)) return;
     if (const auto found = neighbours.find(&access); found != neighbours.end()) {
       accesses[access.target].in_families.push_back(found->second);
     } else {

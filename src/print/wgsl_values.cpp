@@ -103,11 +103,6 @@ std::string WgslValuePrinter::half_function(std::string_view verb, DType half) {
   return library(fmt::format("{}{}_{}", is_native ? "native_" : "", verb, half == float16 ? "f16" : "bf16"));
 }
 
-Printer::Text WgslValuePrinter::infix(std::string_view symbol, const ir::Instruction& instruction) {
-  const std::string left = operand(instruction.operands[0]);
-  return {fmt::format("{} {} {}", left, symbol, operand(instruction.operands[1])), true};
-}
-
 Printer::Text WgslValuePrinter::float_equality(const ir::Instruction& instruction) {
   const Id left = instruction.operands[0];
   const bool holds_for_nan = instruction.op == Op::not_equal;

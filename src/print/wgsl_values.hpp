@@ -41,7 +41,6 @@ class WgslValuePrinter : public Printer {
   std::string identity_function(DType type);
   /// The function that stands for an instruction on two-word integers; empty where vectors of words do the same.
   std::string two_word_function(const ir::Instruction& instruction);
-  Text infix(std::string_view symbol, const ir::Instruction& instruction);
   Text float_equality(const ir::Instruction& instruction);
   Text shuffle(const ir::Instruction& instruction);
   Text operation(const ir::Instruction& instruction);

@@ -35,8 +35,7 @@ struct Node {
     store,
     atomic,
     /// Skips to its `guard_end` if no lane at hand has a true bool, and otherwise copies the bools. Only arithmetic
-    /// lies
-    /// between the two, and running it needlessly does no harm.
+    /// lies between the two, and running it needlessly does no harm.
     guard,
     chain,
     other,

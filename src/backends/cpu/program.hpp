@@ -61,7 +61,7 @@ struct Lifetime {
 };
 std::vector<Lifetime> find_lifetimes(const std::vector<Node>& nodes, std::size_t register_count);
 
-struct Program final : runtime::Program {
+struct Program {
   explicit Program(Lowered lowered);
 
   Interface interface;

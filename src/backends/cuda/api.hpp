@@ -8,8 +8,6 @@ using modules::Handle;
 using modules::Result;
 
 enum Attribute : int {
-  max_threads_per_block = 1,
-  warp_size = 10,
   multiprocessor_count = 16,
   compute_capability_major = 75,
   compute_capability_minor = 76,

@@ -12,9 +12,6 @@
 namespace warploom::backends::vulkan {
 namespace {
 
-constexpr u32 nvidia = 0x10de;
-constexpr u32 intel = 0x8086;
-
 std::set<std::string> names_of(const std::vector<ExtensionProperties>& extensions) {
   std::set<std::string> names;
   for (const ExtensionProperties& extension : extensions) names.emplace(extension.extension_name);
@@ -203,9 +200,7 @@ void keep_within_bindings(Adapter& adapter) {
   DeviceInfo& info = adapter.info;
   info.max_buffers = static_cast<int>(std::min({static_cast<u32>(info.max_buffers), limits.max_per_stage_resources - 1,
                                                 limits.max_per_stage_descriptor_storage_buffers}));
-  const auto range = std::min<std::int64_t>({info.max_buffer_bytes, limits.max_storage_buffer_range});
-  // A view's binding is wider than the view by up to this much at each end.
-  info.max_buffer_bytes = (range / binding_alignment - 2) * binding_alignment;
+  info.max_buffer_bytes = longest_view(std::min<std::int64_t>(info.max_buffer_bytes, limits.max_storage_buffer_range));
 }
 
 std::optional<Adapter> describe(Object instance, Object physical) {
@@ -232,7 +227,7 @@ std::optional<Adapter> describe(Object instance, Object physical) {
     info.pci_address = pci_address(slot.pci_domain, slot.pci_bus, slot.pci_device);
   }
   info.compute_units = count_compute_units(adapter);
-  info.max_loop_iterations = driver.driver_id == driver_id_mesa_llvmpipe ? 65535 : 0;
+  info.max_loop_iterations = driver.driver_id == driver_id_mesa_llvmpipe ? lavapipe_loop_iterations : 0;
   for (const MemoryHeap& heap : std::span(adapter.memory.memory_heaps, adapter.memory.memory_heap_count)) {
     if ((heap.flags & memory_heap_device_local) == 0) continue;
     info.memory_bytes = std::max(info.memory_bytes, static_cast<std::int64_t>(heap.size));

@@ -3,13 +3,11 @@
 #include <optional>
 #include <set>
 
+#include "backends/bindings.hpp"
 #include "backends/vulkan/api.hpp"
 #include "print/spirv.hpp"
 
 namespace warploom::backends::vulkan {
-
-/// Allocations and bindings start at multiples of this, which no device's own alignment exceeds.
-inline constexpr std::int64_t binding_alignment = 256;
 
 /// A physical device, and what we use of it.
 struct Adapter {

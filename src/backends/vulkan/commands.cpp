@@ -102,19 +102,14 @@ void Commands::gather_arguments(const Slice& slice) {
     u64 bits = argument.bits;
     if (argument.allocation != nullptr) {
       const auto base = reinterpret_cast<std::uintptr_t>(argument.allocation->handle);
-      std::int64_t begin = argument.begin;
-      std::int64_t end = argument.end;
+      const auto [start, end] = slot.binding >= 0 ? window_of(argument) : Window{argument.begin, argument.end};
       bits = base + argument.offset;
       if (slot.binding >= 0) {
-        // An empty view may lie at its allocation's very end.
-        begin =
-            std::clamp<std::int64_t>(begin, 0, argument.allocation->bytes - 1) / binding_alignment * binding_alignment;
-        end = round_up(std::max(end, begin + 1), binding_alignment);
-        const Place place = heap_.locate(base + begin, end - begin);
-        windows_.push_back({place.buffer->handle.get(), static_cast<u64>(place.offset), static_cast<u64>(end - begin)});
-        bits = (argument.offset - begin) / pipeline.accesses[i].element_bytes;
+        const Place place = heap_.locate(base + start, end - start);
+        windows_.push_back({place.buffer->handle.get(), static_cast<u64>(place.offset), static_cast<u64>(end - start)});
+        bits = (argument.offset - start) / pipeline.accesses[i].element_bytes;
       }
-      next_.ranges.push_back({base + begin, base + end, pipeline.accesses[i].is_written});
+      next_.ranges.push_back({base + start, base + end, pipeline.accesses[i].is_written});
     }
     std::memcpy(&block_[slot.position], &bits, itemsize(slot.dtype));
   }

@@ -54,10 +54,11 @@ class Queue {
   void end_pass();
   void send();
 
-  Owned<WGPUDevice, &Api::device_release> device_;
-  Owned<WGPUQueue, &Api::queue_release> queue_;
+  // The device's callbacks write to these two, so they outlive it.
   std::string error_;
   std::string loss_;
+  Owned<WGPUDevice, &Api::device_release> device_;
+  Owned<WGPUQueue, &Api::queue_release> queue_;
   bool spins_;
   std::uint32_t uniform_alignment_;
   std::uint32_t longest_grid_axis_;

@@ -6,10 +6,11 @@
 #include <mutex>
 #include <optional>
 
+#include "backends/bindings.hpp"
 #include "backends/mesa.hpp"
+#include "backends/pci.hpp"
 #include "backends/webgpu/queue.hpp"
 #include "core/require.hpp"
-#include "core/shape.hpp"
 #include "core/switches.hpp"
 #include "print/printer.hpp"
 #include "print/wgsl.hpp"
@@ -19,10 +20,6 @@ namespace {
 
 using runtime::Allocation;
 using runtime::BoundArgument;
-
-/// Bindings start and end at multiples of this, which no adapter's own alignment exceeds.
-constexpr std::int64_t window_alignment = 256;
-constexpr std::uint32_t nvidia = 0x10de;
 
 /// An adapter, and what we ask of it.
 struct Adapter {
@@ -67,7 +64,7 @@ Adapter describe(WGPUAdapter handle) {
 
   const bool is_lavapipe = info.name.starts_with("llvmpipe");
   info.is_gpu = adapter.type != WGPUAdapterType_CPU;
-  info.max_loop_iterations = is_lavapipe ? 65535 : 0;
+  info.max_loop_iterations = is_lavapipe ? lavapipe_loop_iterations : 0;
   // WebGPU tells neither this nor the memory's size. Too many units costs a little; too few leaves the GPU idle.
   info.compute_units = adapter.type == WGPUAdapterType_DiscreteGPU ? 128 : info.is_gpu ? 32 : 4;
 
@@ -89,8 +86,7 @@ Adapter describe(WGPUAdapter handle) {
                        .overlapping_bindings = !in_browser,
                        .trusts_uniformity = is_vulkan};
   }
-  // A view's window is wider than the view by up to this much at each end.
-  info.max_buffer_bytes = info.max_buffer_bytes / window_alignment * window_alignment - 2 * window_alignment;
+  info.max_buffer_bytes = longest_view(info.max_buffer_bytes);
   return adapter;
 }
 
@@ -118,19 +114,6 @@ struct Role {
 
   auto operator<=>(const Role&) const = default;
 };
-
-/// The bytes of a buffer that a binding covers.
-struct Window {
-  std::int64_t start = 0;
-  std::int64_t end = 0;
-};
-
-/// An empty view may lie at its allocation's very end.
-Window window_of(const BoundArgument& argument) {
-  const std::int64_t last = std::max<std::int64_t>(argument.allocation->bytes - 1, 0);
-  const std::int64_t start = std::clamp<std::int64_t>(argument.begin, 0, last) / window_alignment * window_alignment;
-  return {start, start + round_up(std::max<std::int64_t>(argument.end - start, 1), window_alignment)};
-}
 
 /// A kernel has a pipeline for each list of roles that it meets.
 struct WebGpuProgram final : runtime::Program {
@@ -165,7 +148,7 @@ class WebGpuDriver final : public runtime::Driver {
                          adapter_.limits.maxBufferSize);
     const std::lock_guard lock(mutex_);
     constexpr Flags usage = WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst;
-    return {queue().create_buffer(std::max(bytes, window_alignment), usage).release(), bytes};
+    return {queue().create_buffer(std::max(bytes, binding_alignment), usage).release(), bytes};
   }
 
   void release(const Allocation& allocation) noexcept override {
@@ -297,7 +280,7 @@ class WebGpuDriver final : public runtime::Driver {
         if (!share_buffer(bindings[i], bindings[k]) || a.end <= b.start || b.end <= a.start) continue;
         windows_[first] = {std::min(a.start, b.start), std::max(a.end, b.end)};
         require<Unsupported>(
-            windows_[first].end - windows_[first].start <= info().max_buffer_bytes + 2 * window_alignment,
+            windows_[first].end - windows_[first].start <= info().max_buffer_bytes + 2 * binding_alignment,
             "kernel {}: its overlapping arrays together span more than the {} bytes that {} can bind",
             program.kernel.name, info().max_buffer_bytes, info().name);
         for (Role& role : roles_) role.owner = role.owner == second ? first : role.owner;

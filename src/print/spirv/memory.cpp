@@ -6,6 +6,7 @@
 #include "core/require.hpp"
 #include "core/shape.hpp"
 #include "ir/fences.hpp"
+#include "print/accesses.hpp"
 
 namespace warploom::print::spirv {
 namespace {
@@ -23,11 +24,6 @@ enum Semantics : std::uint16_t {
 };
 
 bool is_global(const ir::Memory& memory) { return memory.space == Space::buffer || memory.space == Space::pointer; }
-
-int access_bytes(const ir::Kernel& kernel, const ir::Instruction& access) {
-  const std::size_t count = access.op == Op::store ? access.operands.size() - 1 : access.results.size();
-  return static_cast<int>(count) * itemsize(kernel.memories[access.target].dtype);
-}
 
 /// Turns a count of `from` bytes each into one of `to` bytes each, rounding down.
 Word rescaled(Word count, unsigned from, unsigned to) {
@@ -74,8 +70,7 @@ void Memories::note_usage(const ir::Instruction& instruction) {
   for (const Id result : instruction.results) definitions_[result] = &instruction;
   const Op op = instruction.op;
   shares_buffers_ |= op == Op::fence;
-  if (op == Op::load || op == Op::store || op == Op::atomic)
-    note(instruction.target, access_bytes(kernel, instruction));
+  if (is_access(op)) note(instruction.target, access_bytes(kernel, instruction));
   if (op != Op::mma && op != Op::load_sums && op != Op::store_sums) return;
   const ir::Product& product = kernel.products[instruction.target];
   const MatrixUnit& unit = values_.device.matrix_units[product.unit];
