@@ -1,6 +1,6 @@
 #include "warploom/capture.hpp"
 
-#include "capture.hpp"
+#include "module.hpp"
 #include "warploom/warm.hpp"
 
 namespace warploom::python {

@@ -22,6 +22,10 @@ inline Array as_argument(nb::handle object, const AsArrayOptions& options) {
   const Array* x = if_array(object);
   return x != nullptr ? *x : asarray(object, options);
 }
+/// `as_argument`, for an array that a file or a state dict is to hold.
+inline Array as_saved(nb::handle object) { return as_argument(object, {.device = "cpu", .detaches = true}); }
+/// A key of a dict of such arrays.
+std::string to_array_name(nb::handle key);
 /// `asarray`, for data that is to meet float64 if `beside_double`: Python's numbers then keep all their digits.
 Array asarray_beside(nb::handle object, bool beside_double, OptionalDevice device);
 

@@ -28,19 +28,23 @@ nb::typed<nb::dict, nb::str, nb::any> load_any(nb::handle path, DeviceLike devic
 void save_any(nb::handle path, const nb::dict& arrays, const std::optional<Metadata>& metadata) {
   quant::NamedWeights weights;
   for (const auto [key, x] : arrays) {
-    require<ArgumentTypeError>(nb::isinstance<nb::str>(key), "the names of arrays must be strings, not {}",
-                               nb::inst_name(key).c_str());
-    const auto name = nb::cast<std::string>(key);
+    const std::string name = to_array_name(key);
     if (nb::isinstance<QuantizedArray>(x)) {
       weights.emplace(name, nb::cast<const QuantizedArray&>(x));
     } else {
-      weights.emplace(name, as_argument(x, {.device = "cpu", .detaches = true}));
+      weights.emplace(name, as_saved(x));
     }
   }
   without_gil([&, name = to_path(path)] { quant::save_dict(name, weights, {metadata.value_or(Metadata())}); });
 }
 
 }  // namespace
+
+std::string to_array_name(nb::handle key) {
+  require<ArgumentTypeError>(nb::isinstance<nb::str>(key), "the names of arrays must be strings, not {}",
+                             nb::inst_name(key).c_str());
+  return nb::cast<std::string>(key);
+}
 
 void bind_io(nb::module_& module) {
   using namespace nb::literals;
@@ -56,8 +60,7 @@ void bind_io(nb::module_& module) {
   module.def(
       "save",
       [](nb::handle path, nb::handle x) {
-        without_gil(
-            [name = to_path(path), array = as_argument(x, {.device = "cpu", .detaches = true})] { save(name, array); });
+        without_gil([name = to_path(path), array = as_saved(x)] { save(name, array); });
       },
       "path"_a, "x"_a,
       "Writes a .npy file; bfloat16 is written as float32. An interruption leaves the earlier file whole.");

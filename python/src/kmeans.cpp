@@ -6,7 +6,6 @@
 #include "calls.hpp"
 #include "dist.hpp"
 #include "exchange.hpp"
-#include "kmeans.hpp"
 
 namespace warploom::python {
 namespace {

@@ -1,9 +1,6 @@
 #include "module.hpp"
 
-#include "capture.hpp"
 #include "kernel.hpp"
-#include "quant.hpp"
-#include "standard.hpp"
 
 NB_MODULE(_core, module) {
   using namespace warploom::python;

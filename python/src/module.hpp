@@ -23,13 +23,19 @@ void bind_dtypes(nb::module_& module);
 void bind_devices(nb::module_& module);
 void bind_array(nb::module_& module);
 void bind_plans(nb::module_& module);
+void bind_capture(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_standard(nb::module_& module);
 void bind_io(nb::module_& module);
+void bind_quant(nb::module_& module);
 void bind_fuse(nb::module_& module);
 void bind_optim(nb::module_& module);
 void bind_dist(nb::module_& module);
 void bind_search(nb::module_& module);
 void bind_ode(nb::module_& module);
+// These add to a submodule.
+void bind_kmeans(nb::module_& search);
+void bind_tensor_stepper(nb::module_& optim);
 
 /// Both an InvalidArgument and, in Python, a TypeError.
 class ArgumentTypeError : public InvalidArgument {

@@ -1,4 +1,4 @@
-#include "optim.hpp"
+#include "warploom/optim.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -9,7 +9,6 @@
 #include <mutex>
 
 #include "exchange.hpp"
-#include "warploom/optim.hpp"
 
 namespace warploom::python {
 namespace {
@@ -33,10 +32,9 @@ auto alone(Optimizer& self, const Work& work) {
 
 NamedArrays named_arrays(const nb::dict& arrays) {
   NamedArrays result;
-  for (const auto [name, x] : arrays) {
-    if (!nb::isinstance<nb::str>(name))
-      throw ArgumentTypeError(std::string("the names of arrays must be strings, not ") + nb::inst_name(name).c_str());
-    result[nb::cast<std::string>(name)] = as_argument(x, {.device = "cpu", .detaches = true});
+  for (const auto [key, x] : arrays) {
+    const std::string name = to_array_name(key);
+    result[name] = as_saved(x);
   }
   return result;
 }

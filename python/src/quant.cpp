@@ -8,8 +8,7 @@
 #include "core/require.hpp"
 #include "epilogue.hpp"
 #include "exchange.hpp"
-#include "io/quantized.hpp"
-#include "quant.hpp"
+#include "ops/quant/plain.hpp"
 
 namespace warploom::python {
 namespace {
@@ -50,14 +49,14 @@ nb::typed<nb::object, Array> matmul(nb::handle x, const QuantizedArray& q, nb::h
 
 /// A pickle holds what a file would, for an array with the empty name.
 nb::tuple get_state(const QuantizedArray& self) {
-  const io::PlainWeights plain = io::to_plain({{"", self}}, {});
+  const ops::quant::PlainWeights plain = ops::quant::to_plain({{"", self}}, {});
   return nb::make_tuple(plain.arrays, plain.metadata);
 }
 
 void set_state(QuantizedArray& self, const nb::tuple& state) {
-  const io::PlainWeights plain{nb::cast<NamedArrays>(state[0]), nb::cast<Metadata>(state[1])};
-  new (&self)
-      QuantizedArray(std::get<QuantizedArray>(without_gil([&] { return io::from_plain("pickle", plain); }).at("")));
+  const ops::quant::PlainWeights plain{nb::cast<NamedArrays>(state[0]), nb::cast<Metadata>(state[1])};
+  new (&self) QuantizedArray(
+      std::get<QuantizedArray>(without_gil([&] { return ops::quant::from_plain("pickle", plain); }).at("")));
 }
 
 }  // namespace

@@ -8,7 +8,6 @@
 #include "core/require.hpp"
 #include "dist.hpp"
 #include "exchange.hpp"
-#include "kmeans.hpp"
 #include "warploom/registry.hpp"
 
 namespace warploom::python {

@@ -6,7 +6,6 @@
 #include "core/dtype_kind.hpp"
 #include "core/require.hpp"
 #include "exchange.hpp"
-#include "standard.hpp"
 #include "warploom/rearrange.hpp"
 
 namespace warploom::python {

@@ -10,7 +10,6 @@
 #include "core/require.hpp"
 #include "exchange.hpp"
 #include "ops/optim/stepper.hpp"
-#include "optim.hpp"
 #include "runtime/access.hpp"
 #include "runtime/recording.hpp"
 #include "tensors.hpp"

@@ -6,8 +6,8 @@
 #include "core/require.hpp"
 #include "io/formats.hpp"
 #include "io/gguf.hpp"
-#include "io/quantized.hpp"
 #include "ops/common/arrays.hpp"
+#include "ops/quant/plain.hpp"
 #include "ops/quant/product.hpp"
 #include "runtime/op_entry.hpp"
 #include "warploom/manipulation.hpp"
@@ -117,7 +117,7 @@ Array matmul(const Array& x, const QuantizedArray& q, const GemmOptions& options
 }
 
 void save_dict(const std::string& path, const NamedWeights& weights, const SaveDictOptions& options) {
-  const io::PlainWeights plain = io::to_plain(weights, options.metadata);
+  const ops::quant::PlainWeights plain = ops::quant::to_plain(weights, options.metadata);
   warploom::save_dict(path, plain.arrays, {plain.metadata});
 }
 
@@ -125,8 +125,8 @@ NamedWeights load_dict(const std::string& path, OptionalDevice device, const Loa
   const std::string subject = "load_dict: " + path;
   const InputFile file(path, subject);
   if (const io::Format format = io::format_of(file); format != io::Format::gguf) {
-    return io::from_plain(subject, {warploom::load_dict(path, device, options),
-                                    format == io::Format::safetensors ? load_metadata(path) : Metadata()});
+    return ops::quant::from_plain(subject, {warploom::load_dict(path, device, options),
+                                            format == io::Format::safetensors ? load_metadata(path) : Metadata()});
   }
   NamedWeights result;
   const io::GgufReader reader(file);

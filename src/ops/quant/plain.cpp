@@ -1,4 +1,4 @@
-#include "io/quantized.hpp"
+#include "ops/quant/plain.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -8,11 +8,12 @@
 #include "core/shape.hpp"
 #include "core/text.hpp"
 
-namespace warploom::io {
+namespace warploom::ops::quant {
 namespace {
 
 using quantized::Format;
 using quantized::Weights;
+using warploom::quant::QuantizedArray;
 
 /// Before an array's name, the key of its description: "VERSION FORMAT DTYPE GROUP_SIZE LENGTH...".
 constexpr std::string_view key_prefix = "warploom.quantized.";
@@ -76,7 +77,7 @@ Weights assemble(const std::string& name, std::string_view description, NamedArr
 
 }  // namespace
 
-PlainWeights to_plain(const quant::NamedWeights& weights, Metadata metadata) {
+PlainWeights to_plain(const NamedWeights& weights, Metadata metadata) {
   // Metadata that was read from one file may be given for another.
   std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with(key_prefix); });
   PlainWeights plain{{}, std::move(metadata)};
@@ -85,7 +86,7 @@ PlainWeights to_plain(const quant::NamedWeights& weights, Metadata metadata) {
       plain.arrays[name] = *array;
       continue;
     }
-    const Weights& own = std::get<quant::QuantizedArray>(value).weights();
+    const Weights& own = std::get<QuantizedArray>(value).weights();
     plain.metadata[std::string(key_prefix) + name] = describe(own);
     for (const auto& [suffix, member] : parts) {
       if (!(own.*member).defined()) continue;
@@ -98,14 +99,14 @@ PlainWeights to_plain(const quant::NamedWeights& weights, Metadata metadata) {
   return plain;
 }
 
-quant::NamedWeights from_plain(std::string_view subject, PlainWeights plain) {
-  quant::NamedWeights weights;
+NamedWeights from_plain(std::string_view subject, PlainWeights plain) {
+  NamedWeights weights;
   for (const auto& [key, description] : plain.metadata) {
     if (!key.starts_with(key_prefix)) continue;
     const std::string name = key.substr(key_prefix.size());
     try {
       require(!plain.arrays.contains(name), "a plain array has the same name");
-      weights.emplace(name, quant::QuantizedArray(assemble(name, description, plain.arrays)));
+      weights.emplace(name, QuantizedArray(assemble(name, description, plain.arrays)));
     } catch (const InvalidArgument& reason) {
       fail<FileError>("{}: cannot read the quantized array '{}': {}", subject, printable(name), reason.what());
     }
@@ -114,4 +115,4 @@ quant::NamedWeights from_plain(std::string_view subject, PlainWeights plain) {
   return weights;
 }
 
-}  // namespace warploom::io
+}  // namespace warploom::ops::quant

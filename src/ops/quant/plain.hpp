@@ -4,15 +4,17 @@
 
 // Quantized weights as plain arrays and text, which a safetensors file or a pickle can hold. docs/quantization.md
 // describes the form.
-namespace warploom::io {
+namespace warploom::ops::quant {
+
+using warploom::quant::NamedWeights;
 
 struct PlainWeights {
   NamedArrays arrays;
   Metadata metadata;
 };
 
-PlainWeights to_plain(const quant::NamedWeights& weights, Metadata metadata);
+PlainWeights to_plain(const NamedWeights& weights, Metadata metadata);
 /// Throws FileError, whose message starts with `subject`, if a description does not fit its arrays.
-quant::NamedWeights from_plain(std::string_view subject, PlainWeights plain);
+NamedWeights from_plain(std::string_view subject, PlainWeights plain);
 
-}  // namespace warploom::io
+}  // namespace warploom::ops::quant

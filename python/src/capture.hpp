@@ -1,9 +1,0 @@
-#pragma once
-
-#include "module.hpp"
-
-namespace warploom::python {
-
-void bind_capture(nb::module_& module);
-
-}  // namespace warploom::python
