@@ -180,7 +180,8 @@ Printer::Text ShaderPrinter::expression(const ir::Instruction& instruction) {
       return intrinsic(instruction);
     case Op::opaque:
       if (!is_floating(result)) return {bare(instruction.operands[0]), true};
-      return {fmt::format("{}({} ^ zero)", bitcast_function(result),
+      // Zero is added, since two XORs in a row would cancel.
+      return {fmt::format("{}({} + zero)", bitcast_function(result),
                           call(bitcast_function(result == float32 ? uint32 : int64), instruction).source)};
     default:
       return CPrinter::expression(instruction);

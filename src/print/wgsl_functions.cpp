@@ -9,8 +9,9 @@ constexpr std::string_view functions[] = {
     "fn is_nan_f64(x: f64) -> bool { return (bitcast<i64>(x) & 0x7fffffffffffffffli) > 0x7ff0000000000000li; }",
     "fn bits_f32(bits: u32) -> f32 { return bitcast<f32>(bits); }",
     "fn bits_f64(bits: u64) -> f64 { return bitcast<f64>(bits); }",
-    "fn opaque_f32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ args.zero); }",
-    "fn opaque_f64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) ^ u64(args.zero)); }",
+    // Zero is added, since two XORs in a row would cancel.
+    "fn opaque_f32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) + args.zero); }",
+    "fn opaque_f64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) + u64(args.zero)); }",
 
     R"(fn divide_f32(a: f32, b: f32) -> f32 {
   // GPUs multiply by the reciprocal, which vanishes beyond 2^126.

@@ -150,11 +150,14 @@ void rounding_error(const NoSpec& /*spec*/) {
   const Expr small = out[1] + 0x1p-30;
   out[2] = opaque(x * x) - (1 + 0x1p-11);
   out[3] = small - opaque(opaque(x + small) - x);
+  // Two in a row must not undo each other.
+  const Var product(opaque(x * x));
+  out[4] = opaque(product) - (1 + 0x1p-11);
 }
 
 TEST(Dialects, OpaqueStopsContractionAndReassociation) {
   on_every_device(
-      [](Device device) { EXPECT_THAT(run<float>(device, rounding_error, 4), ElementsAre(0, 0, 0, 0x1p-30F)); });
+      [](Device device) { EXPECT_THAT(run<float>(device, rounding_error, 5), ElementsAre(0, 0, 0, 0x1p-30F, 0)); });
 }
 
 }  // namespace

@@ -170,12 +170,13 @@ Ref Values::unpack_half(DType half, Word bits, bool is_high) {
   return module.compute("OpFConvert", type(float32), {one});
 }
 
+/// Zero is added, since two XORs in a row would cancel.
 Ref Values::opaque(DType dtype, Ref x) {
   if (!is_floating(dtype)) return x;
   const Word nothing = word(member(zero, uint32));
-  if (dtype == float32) return (bits_of(module, x) ^ nothing).as_float();
+  if (dtype == float32) return (bits_of(module, x) + nothing).as_float();
   const Long bits = Long::split(module, to_bits(dtype, x));
-  return from_bits(dtype, Long{bits.low ^ nothing, bits.high}.joined());
+  return from_bits(dtype, Long{bits.low + nothing, bits.high}.joined());
 }
 
 /// By its bits, since a driver without float controls may assume that arithmetic sees no NaN.
