@@ -106,6 +106,13 @@ def test_svd(dtype, n):
             assert_like_lapack(errors, x, wl.linalg.svd(x), scipy.linalg.svd(x))
 
 
+@pytest.mark.parametrize("size", [3e-21, 1e-20, 1e-19])
+@pytest.mark.parametrize("phase", [1, 0.6 + 0.8j])
+def test_elements_whose_squares_are_subnormal(device, size, phase):
+    x = np.array([[1, 0, 0], [0, 0, 0], [0, size * phase, 0]], dtype="float32" if phase == 1 else "complex64")
+    np.testing.assert_allclose(wl.linalg.eigvalsh(x).numpy(), [-size, size, 1], rtol=1e-6)
+
+
 @pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 def test_solve_and_cholesky(dtype, n):
     def backward_error(a, x):

@@ -38,6 +38,10 @@ def test_the_corners_of_the_language(target):
     under(target, BUILD / "bin/warploom_tests", "--gtest_filter=Dialects.*")
 
 
+def test_eigenvalues_where_subnormals_are_zero():
+    pytest_under("metal", "tests/ops/test_linalg.py", "-k", "subnormal")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["hip:gfx942", "metal"])
 def test_digits_trains(target):

@@ -49,8 +49,9 @@ struct Rotation {
     const Expr negligible = max(epsilon / 2 * sqrt(abs(first * second)), epsilon * epsilon * epsilon);
     // NaN rotates, and so spreads to every result.
     is_needed = is_wanted & ((size > negligible) | isnan(size));
-    const Expr gap = (second - first) / 2;
-    const Expr tangent = select(is_needed, copysign(size, gap) / (abs(gap) + sqrt(gap * gap + size * size)), 0);
+    // Both are scaled up so that their squares are not subnormal, which some devices take for zero.
+    const Expr gap = opaque((second - first) / (2 * epsilon)), side = opaque(size / epsilon);
+    const Expr tangent = select(is_needed, copysign(side, gap) / (abs(gap) + sqrt(gap * gap + side * side)), 0);
     const Expr cosine = 1 / sqrt(1 + tangent * tangent), real_sine = tangent * cosine;
     sine = select(is_needed, real_sine * (between / size), 0);
     versine = real_sine * real_sine / (1 + cosine);
