@@ -28,7 +28,8 @@ void run_portable(const Product& product) {
   plan.reads_ahead = block > 64;
   // A second set of 64 sums costs up to half the speed, so only products that hardly outlast their launch take it.
   const bool brief = static_cast<double>(product.out.size()) * static_cast<double>(product.k()) < 2e8;
-  plan.groups_terms = real_dtype(product.dtype()) == float32 && block <= (brief ? 64 : 16);
+  const DType real = real_dtype(product.dtype());
+  plan.groups_terms = (real == float32 || real == float64) && block * itemsize(real) <= (brief ? 256 : 64);
   const std::int64_t steps = ceil_div(product.k(), plan.tile.depth);
   const int resident_threads = block * (plan.groups_terms ? 2 : 1) > 64 ? 256 : 512;
   const std::int64_t room =
