@@ -32,14 +32,13 @@ def smallest_cases(full):
     """The cheapest case for each kernel name and forced variant; with `full`, for each dtype and whole plan too."""
     offline = wl.offline_device("opencl")
     best = {}
-    for family, case in load_table():
+    for _, case in load_table():
         # The cost does not count loops, so one workgroup that walks a long array would pass for cheap.
         is_long = any(math.prod(getattr(x, "shape", ())) > 1 << 17 for x in case.args)
         launches, cost = ([], 0) if case.slow or is_long else shared_memory_users(case, offline)
         kernels = {launch.kernel for launch in launches}
-        # A sort's many barriers take minutes and gigabytes. In a product that updates its addend in place, threads past
-        # the edge load an element that another is storing, and drop it.
-        if ("sort_scatter" in kernels and not full) or (family == "linalg" and "matmul_portable" in kernels):
+        # A sort's many barriers take minutes and gigabytes.
+        if "sort_scatter" in kernels and not full:
             continue
         variant = str((case.plan, case.dtypes[:1]) if full else [v for v in case.plan.values() if isinstance(v, str)])
         for launch in launches:

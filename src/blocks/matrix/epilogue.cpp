@@ -4,6 +4,7 @@
 #include <string>
 
 #include "blocks/math/promotion.hpp"
+#include "blocks/variables.hpp"
 
 namespace warploom::kernel::matrix {
 namespace {
@@ -28,8 +29,10 @@ void append_factor(Arguments& arguments, Scalar factor, DType dtype) {
   if (is_complex(dtype)) arguments.emplace_back(factor.imag());
 }
 
-/// The addend's element under each accumulator. Places past an edge read the edge, so that no load needs a branch.
-Exprs gather(const Matrix& addend, Varies varies, const Tile& tile, const Accumulators& places, DType dtype) {
+/// The addend's element under each accumulator. Places past an edge read the edge, so that no load needs a branch,
+/// unless the loads are `guarded`.
+Exprs gather(const Matrix& addend, Varies varies, const Tile& tile, const Accumulators& places, DType dtype,
+             bool guarded = false) {
   const MatrixSpec& spec = addend.spec();
   const int width = spec.column_major ? 1 : std::min(places.run, spec.vector);
   Exprs values;
@@ -43,10 +46,15 @@ Exprs gather(const Matrix& addend, Varies varies, const Tile& tile, const Accumu
     } else if (varies == Varies::by_both || i == 0) {
       row_values.clear();
       for (int j = 0; j < places.column_count(); j += width) {
-        const Expr column = min(tile.column + places.columns[j], addend.columns() - width);
-        for (const Expr& value : addend.load(start + addend.column_offset(column), width)) {
-          row_values.push_back(cast(value, dtype));
-        }
+        const Expr column = tile.column + places.columns[j];
+        const auto load = [&] {
+          return addend.load(start + addend.column_offset(min(column, addend.columns() - width)), width);
+        };
+        const auto load_inside = [&] {
+          const Expr inside = (tile.row + places.rows[i] < addend.rows()) & (column < addend.columns());
+          return fetch_or_zeros(inside, width, compute_dtype(spec.dtype), load);
+        };
+        for (const Expr& value : guarded ? load_inside() : load()) row_values.push_back(cast(value, dtype));
       }
     }
     values.insert(values.end(), row_values.begin(), row_values.end());
@@ -100,7 +108,10 @@ void Epilogue::append(Arguments& arguments, const Finish& finish, DType dtype) {
 
 Accumulators Epilogue::operator()(const Tile& tile, Accumulators values) const {
   const DType dtype = values.values[0].dtype();
-  const Exprs c = spec_.c.varies == Varies::absent ? Exprs{} : gather(c_, spec_.c.varies, tile, values, dtype);
+  // c may be the result, whose edge another thread is storing. Only PTX allows such a race, even for an unused value.
+  const bool guards_c = spec_.c.varies == Varies::by_both && !target().capabilities.inline_ptx;
+  const Exprs c =
+      spec_.c.varies == Varies::absent ? Exprs{} : gather(c_, spec_.c.varies, tile, values, dtype, guards_c);
   const Exprs bias =
       spec_.bias.varies == Varies::absent ? Exprs{} : gather(bias_, spec_.bias.varies, tile, values, dtype);
   std::vector<Exprs> extra;
