@@ -49,8 +49,10 @@ Copier::Copier(const TileLayout& layout, const TileSource& source, int plane)
   const int count = layout.lines * layout.depth / length_;
   if (count < threads) stores_ = local_id() < count;
   const Expr near = (local_id() & (per_row - 1)) * length_;
+  // Even where the mask changes no value, it saves up to 3% in OpenCL on an H100.
+  const bool masks_id = count < threads || layout.kind == TileLayout::Kind::widened;
   const Expr far =
-      (count < threads ? local_id() & (count - 1) : local_id()) >> std::countr_zero(static_cast<unsigned>(per_row));
+      (masks_id ? local_id() & (count - 1) : local_id()) >> std::countr_zero(static_cast<unsigned>(per_row));
   for (int first = 0; first < count; first += threads) {
     const int more_near = first % per_row * length_, more_far = first / per_row;
     Piece& piece =
@@ -114,7 +116,12 @@ Exprs Copier::masked(Fetched chunk) const {
 void Copier::store(const SharedTile& tile, const Piece& piece, const Exprs& values) const {
   const auto index = [&](int i) {
     const bool along_k = along_ == Along::k;
-    return tile.word_index(piece.line, piece.k, piece.more_lines + (along_k ? 0 : i), piece.more_k + (along_k ? i : 0));
+    const int more_lines = piece.more_lines + (along_k ? 0 : i), more_k = piece.more_k + (along_k ? i : 0);
+    if (layout_.kind != TileLayout::Kind::widened || layout_.along == Along::k)
+      return tile.word_index(piece.line, piece.k, more_lines, more_k);
+    // The constant comes last, so that a piece's stores share one address.
+    return tile.word_index(piece.line, piece.k, more_lines) +
+           more_k * (tile.layout.pitch_bytes() / itemsize(tile.memory.dtype()));
   };
   if (layout_.per_word() > 1) return tile.memory.store_vector(index(0), values);
   const int per_word = length_ / static_cast<int>(values.size());

@@ -24,8 +24,12 @@ Expr offset_in(int unit_bytes, const SharedTile& tile, const Expr& line, const E
   const Expr in_row = size >= unit_bytes ? element * (size / unit_bytes)
                                          : element >> std::countr_zero(static_cast<unsigned>(unit_bytes / size));
   const Expr start = tile.first_word * (itemsize(tile.memory.dtype()) / unit_bytes) + tile.more_bytes / unit_bytes;
-  // Grouped in another way, these terms cost NVRTC an address for each k.
-  if (layout.kind == Kind::widened) return (start + more_rows * pitch) + (row * pitch + (in_row + more_units));
+  if (layout.kind == Kind::widened) {
+    // How these terms are grouped changes a compiler's schedule. On an H100 the other grouping costs a product 5% in
+    // OpenCL, 6% in WebGPU and up to 25% in CUDA.
+    return target().backend == "opencl" ? (start + more_rows * pitch) + (row * pitch + (in_row + more_units))
+                                        : start + row * pitch + in_row + (more_rows * pitch + more_units);
+  }
   if (!layout.is_swizzled()) return start + (row * pitch + in_row) + (more_rows * pitch + more_units);
 
   // The threads that load together cover one chunk of 8 rows or, if elements are wide, two chunks of 4 rows. Rows of 64
