@@ -34,7 +34,9 @@ Division truncated_division(const Expr& a, const Expr& b) {
 
 /// Whether a truncated division's remainder shows that it rounded up.
 Expr rounded_up(const Expr& remainder, const Expr& divisor) {
-  return (remainder != 0) & ((remainder < 0) != (divisor < 0));
+  if (!is_floating(remainder.dtype())) return (remainder != 0) & ((remainder < 0) != (divisor < 0));
+  // By its bits, since a device may compare a subnormal as zero.
+  return ((bits_of(remainder) << 1) != 0) & (sign_is_set(remainder) != sign_is_set(divisor));
 }
 
 Expr real_remainder(const Expr& a, const Expr& b) {

@@ -40,7 +40,10 @@ Expr long_division_remainder(const Expr& a, const Expr& b) {
       rest = (rest << min(gap - done, spare_bits)) % divisor.significand;
     }
     const Expr fraction = opaque(cast(rest, format.dtype) * std::ldexp(1.0, -format.fraction_bits));
-    result = fraction * power_of_two(divisor.exponent - format.bias, format);
+    const Expr product = fraction * power_of_two(divisor.exponent - format.bias, format);
+    // Some devices would flush a subnormal product to zero, and `remainder` must know that it is not.
+    const Expr subnormal = bitcast(rest << min(divisor.exponent - 1, format.fraction_bits), format.dtype);
+    result = select(bits_of(product) == 0, subnormal, product);
   });
   return result;
 }
