@@ -7,7 +7,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from harness import COMPLEX, FLOATS, INTEGERS, Case, Input, Tolerance, normal, underflow_threshold, uniform, values
+from harness import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    Case,
+    Input,
+    Tolerance,
+    normal,
+    precisely,
+    underflow_threshold,
+    uniform,
+    values,
+)
 
 # The dtypes that an op takes; the first is in the sample that every device runs.
 REAL = ("float32", "float16", "bfloat16", "float64")
@@ -33,11 +45,7 @@ class Row:
         return "-".join([self.name, *self.kwargs.values()])
 
     def precisely(self, *arguments, **_):
-        """The reference in extended precision, so that it can judge float64 too."""
-        if arguments[0].dtype.kind not in "fc":
-            return self.reference(*arguments)
-        result = self.reference(*(x.astype(np.result_type(x, np.longdouble)) for x in arguments))
-        return result.astype({"f": np.float64, "c": np.complex128}.get(result.dtype.kind, result.dtype))
+        return (precisely(self.reference) if arguments[0].dtype.kind in "fc" else self.reference)(*arguments)
 
 
 def erfc(x):

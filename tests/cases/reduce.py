@@ -3,7 +3,7 @@ import math
 import numpy as np
 import scipy.special
 
-from harness import DTYPES, EXACT, LAYOUTS, Case, Tolerance, integers, normal, uniform
+from harness import DTYPES, EXACT, LAYOUTS, Case, Tolerance, integers, normal, precisely, uniform
 
 
 def norm(x, axis=None, keepdims=False, ord=2):
@@ -59,6 +59,8 @@ ORDERED = ("min", "max", "argmin", "argmax", "logsumexp")
 
 def case(op, x, plan=None, full=False, **kwargs):
     reference, tolerance = REDUCTIONS[op]
+    if x.dtype in ("float64", "complex128") and op not in ORDERED:
+        reference = precisely(reference)
     dtype = x.dtype if op in ("min", "max") else None
     return Case(op, [x], reference, kwargs, tolerance, dtype, plan or {}, full=full)
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from harness import FLOATS, LAYOUTS, Case, Tolerance, integers, normal, uniform, values
+from harness import FLOATS, LAYOUTS, Case, Tolerance, integers, normal, precisely, uniform, values
 
 
 def log_softmax(x, axis=-1):
@@ -35,19 +35,20 @@ PROBABILITY = Tolerance(16, why="exp magnifies the rounding of x - max, which is
 LOGARITHM = Tolerance(4, scale="max", why="the rounding of x - max, and of a sum's logarithm")
 BACKWARD = Tolerance(4, scale=backward_scale, why="a tree sum and a difference")
 LOSS_AND_GRAD = (LOGARITHM, Tolerance(8, scale="max", why="a probability less 1 keeps its absolute error"))
-OPS = ("softmax", "log_softmax", "softmax_backward", "cross_entropy")
+REFERENCES = {each.__name__: each for each in (softmax, log_softmax, softmax_backward, cross_entropy)}
+OPS = tuple(REFERENCES)
 
 
 def case(op, shape, dtype="float32", axis=-1, layout="contiguous", variant=None, numbers=None, full=False):
     x = normal(shape, dtype, mean=3, layout=layout)
     settings = {"plan": ({op: variant} if variant else {}) | (numbers or {}), "full": full}
+    reference = precisely(REFERENCES[op]) if dtype == "float64" else REFERENCES[op]
     if op == "softmax_backward":
-        return Case(op, [x, uniform(shape, dtype)], softmax_backward, {"axis": axis}, BACKWARD, **settings)
+        return Case(op, [x, uniform(shape, dtype)], reference, {"axis": axis}, BACKWARD, **settings)
     if op == "cross_entropy":
         labels = integers(tuple(np.delete(shape, axis)), "int64", high=shape[axis])
-        return Case(op, [x, labels], cross_entropy, {"axis": axis}, LOSS_AND_GRAD, **settings)
-    reference, tolerance = (softmax, PROBABILITY) if op == "softmax" else (log_softmax, LOGARITHM)
-    return Case(op, [x], reference, {"axis": axis}, tolerance, **settings)
+        return Case(op, [x, labels], reference, {"axis": axis}, LOSS_AND_GRAD, **settings)
+    return Case(op, [x], reference, {"axis": axis}, PROBABILITY if op == "softmax" else LOGARITHM, **settings)
 
 
 def every_variant():

@@ -18,7 +18,7 @@ Other tests take the `device` fixture, which is also made the default device, an
 """
 
 from .case import Case, run_case, skip_unless
-from .compare import EXACT, Tolerance, assert_close, epsilon, underflow_threshold
+from .compare import EXACT, Tolerance, assert_close, epsilon, precisely, underflow_threshold
 from .devices import flushes_subnormals
 from .inputs import (
     COMPLEX,
@@ -54,6 +54,7 @@ __all__ = [
     "integers",
     "normal",
     "on_cpu",
+    "precisely",
     "random_dtype",
     "random_layout",
     "random_shape",

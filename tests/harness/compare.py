@@ -24,8 +24,23 @@ def _smallest_normal(dtype):
 
 def underflow_threshold(dtype):
     """The magnitude below which the error of the default device's arithmetic stops shrinking."""
-    flushes = _real(dtype) == "float32" and flushes_subnormals()
-    return _smallest_normal(dtype) / (epsilon(dtype) if flushes else 1)
+    return _smallest_normal(dtype) / (epsilon(dtype) if flushes_subnormals(_real(dtype)) else 1)
+
+
+def precisely(reference):
+    """The reference in extended precision, so that it can judge float64 too."""
+
+    def extended(x):
+        return x.astype(np.result_type(x, np.longdouble)) if x.dtype.kind in "fc" else x
+
+    def narrowed(x):
+        return x.astype({"f": np.float64, "c": np.complex128}.get(x.dtype.kind, x.dtype))
+
+    def call(*arrays, **options):
+        result = reference(*map(extended, arrays), **options)
+        return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
+
+    return call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +67,7 @@ class Tolerance:
             scale = magnitude.max(initial=0.0)
         computed = self.of or ("float64" if _real(dtype) == "float64" else "float32")
         rounding = epsilon(dtype) / 2 * np.maximum(magnitude, _smallest_normal(dtype))
-        if computed == "float32" and flushes_subnormals():
+        if flushes_subnormals(computed):
             rounding = rounding + _smallest_normal(computed) * (magnitude < underflow_threshold(computed))
         return rounding + self.eps * epsilon(computed) * np.maximum(scale, underflow_threshold(computed)) + self.atol
 

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 
+import numpy as np
+
 import warploom as wl
 
 from . import browser, vulkan
@@ -72,17 +74,20 @@ def missing_compiler(target):
 
 
 @functools.cache
-def _flushes_subnormals(device):
-    # WGSL, OpenCL C, Vulkan and Metal allow it. Nothing else may, so nothing else is asked.
-    if device.backend not in ("webgpu", "opencl", "vulkan", "metal") or device.info.offline:
+def _flushes_subnormals(device, dtype):
+    # Only these may, so nothing else is asked.
+    allowed = {"float32": ("webgpu", "opencl", "vulkan", "metal"), "float64": ("webgpu", "vulkan")}.get(dtype, ())
+    if device.backend not in allowed or device.info.offline:
+        return False
+    if dtype == "float64" and not device.info.capabilities.float64:
         return False
     # Each instruction may choose for itself.
-    return not (wl.asarray([2.0**-126], device=device) * 0.5 > 0).item()
+    return not (wl.asarray([np.finfo(dtype).tiny], dtype=dtype, device=device) * 0.5 > 0).item()
 
 
-def flushes_subnormals():
-    """Whether float32 arithmetic on the default device takes numbers below 2^-126 for zero."""
-    return _flushes_subnormals(wl.default_device())
+def flushes_subnormals(dtype="float32"):
+    """Whether the default device's arithmetic in this real dtype takes subnormal numbers for zero."""
+    return _flushes_subnormals(wl.default_device(), str(dtype))
 
 
 def flushes_matrix_operands():

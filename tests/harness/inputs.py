@@ -124,7 +124,7 @@ class Input:
         """The values as they are stored: with no subnormals, for a device that would take them for zero."""
         rng = np.random.default_rng([self.seed, zlib.crc32(str(self.shape).encode())])
         data = rounded(np.broadcast_to(self.make(rng, self.shape), self.shape), self.dtype)
-        if data.dtype in (np.float32, np.complex64) and flushes_subnormals():
+        if flushes_subnormals(data.real.dtype):
             data = _without_subnormals(data)
         if data.dtype == np.float16 and flushes_matrix_operands():
             data = _without_subnormals(data)

@@ -34,7 +34,7 @@ def call(name, device, dtype, *operands, **kwargs):
 
 def is_kept(x):
     """False for the subnormal numbers of a device that takes them for zero."""
-    return ~((x != 0) & (abs(x) < np.finfo(x.dtype).tiny) & (x.dtype == np.float32 and flushes_subnormals()))
+    return ~((x != 0) & (abs(x) < np.finfo(x.dtype).tiny) & flushes_subnormals(x.dtype))
 
 
 def kept_edges(dtype):
