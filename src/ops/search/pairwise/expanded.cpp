@@ -169,6 +169,7 @@ void run_mma(const Distances& problem) {
 void run_hopper(const Distances& problem) {
   tiles::LoopPlan loop = tiles::LoopPlan::with_roles(problem.out.device().info(), float16, 64, Along::k, Along::k, 2);
   loop.set_tile(flagged_side, flagged_side);
+  loop.stagger_steps();
   run_expanded(problem, loop);
 }
 
