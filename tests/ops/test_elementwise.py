@@ -121,6 +121,14 @@ def test_representable_results_are_exact(device, dtype):
         assert call("log10", device, dtype, 10.0 ** np.arange(11)).tolist() == list(range(11))
 
 
+def test_division_that_leaves_a_subnormal_rest(device):
+    a, b = np.float32([1e-35, 1e-33, -(2.0**-120) * (1 + 2.0**-23)]), np.float32([1e-36, 1e-34, 2.0**-120])
+    assert np.array_equal(call("fmod", device, "float32", a[:2], b[:2]), np.fmod(a[:2], b[:2]))
+    assert np.array_equal(call("floor_divide", device, "float32", a, b), a // b)
+    # Adding the subnormal rest to the divisor may change nothing.
+    np.testing.assert_allclose(call("remainder", device, "float32", a, b), a % b, rtol=2.0**-22)
+
+
 @pytest.mark.parametrize("exponent", [0.5, -0.5, -1, -1.0, 2, 3, 1.5])
 def test_a_number_as_exponent_follows_c(device, exponent):
     base = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -4, 4, 1e-12, 3e12, 7], np.float32)

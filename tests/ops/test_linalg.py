@@ -113,6 +113,12 @@ def test_elements_whose_squares_are_subnormal(device, size, phase):
     np.testing.assert_allclose(wl.linalg.eigvalsh(x).numpy(), [-size, size, 1], rtol=1e-6)
 
 
+def test_qr_of_many_elements_whose_squares_are_subnormal(device):
+    x = np.zeros((4096, 2), dtype="float32")
+    x[0], x[1, 1], x[2, 1], x[3:, 1] = 1, 3.2e-16, 1.2e-19, 1e-19
+    assert orthogonality(*wide(wl.linalg.qr(x).Q)) < 2 * epsilon("float32")
+
+
 @pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 def test_solve_and_cholesky(dtype, n):
     def backward_error(a, x):

@@ -38,8 +38,8 @@ def test_the_corners_of_the_language(target):
     under(target, BUILD / "bin/warploom_tests", "--gtest_filter=Dialects.*")
 
 
-def test_eigenvalues_where_subnormals_are_zero():
-    pytest_under("metal", "tests/ops/test_linalg.py", "-k", "subnormal")
+def test_results_where_subnormals_are_zero():
+    pytest_under("metal", "tests/ops/test_linalg.py", "tests/ops/test_elementwise.py", "-k", "subnormal")
 
 
 @pytest.mark.full

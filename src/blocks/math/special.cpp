@@ -102,9 +102,11 @@ Expr real_fmod(const Expr& a, const Expr& b) {
   const Expr dividend = magnitude(a);
   const Expr divisor = magnitude(b);
   if (!target().capabilities.exact_fma) return with_sign_of(long_division_remainder(dividend, divisor), a);
-  // Whatever the quotient's error, a rest that is smaller than the divisor is exact.
+  // Whatever the quotient's error, a rest that is smaller than the divisor is exact. That of a tiny divisor may be
+  // subnormal, and flushed.
   const Expr rest = fma(-intrinsic(Intrinsic::trunc, dividend / divisor), divisor, dividend);
-  const Expr result = unless(!(magnitude(rest) < divisor), select(rest < 0, rest + divisor, rest),
+  const Expr is_tiny = !reaches(divisor, format_of(a).pick(0x1p-103, 0x1p-970));
+  const Expr result = unless(is_tiny | !(magnitude(rest) < divisor), select(rest < 0, rest + divisor, rest),
                              [&] { return long_division_remainder(dividend, divisor); });
   return with_sign_of(result, a);
 }

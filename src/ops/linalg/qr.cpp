@@ -36,8 +36,9 @@ struct TileSpec {
 struct Reflection {
   Reflection(const Expr& head, const Expr& tail_squares) {
     const Expr squares = squared_magnitude(head) + tail_squares;
-    // Columns start near 1 in size, so what would lose digits to underflow here is negligible.
-    const double least = smallest_normal_of(head.dtype()) / epsilon_of(head.dtype());
+    // Columns start near 1 in size, so what would lose digits to underflow here is negligible. A device that flushes
+    // subnormals may lose a square in every row.
+    const double epsilon = epsilon_of(head.dtype()), least = smallest_normal_of(head.dtype()) / (epsilon * epsilon);
     const Expr is_identity = (squares < least) | ((tail_squares == 0) & (imag(head) == 0));
     beta = select(is_identity, real(head), -copysign(sqrt(squares), real(head)));
     tau = select(is_identity, 0, (beta - head) / beta);
