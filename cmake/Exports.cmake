@@ -8,7 +8,8 @@ set(WARPLOOM_PRIVATE_EXPORTS
   api host io lang runtime ops::optim
   backends::cpu::discover backends::cpu::make_simulator ir::to_string print::cuda_source
   ops::call_convolution ops::call_gemm ops::common_device ops::comparand ops::contiguous ops::index_dtype ops::map_all
-  ops::needs_comparand ops::quant::from_plain ops::quant::to_plain ops::require_arithmetic ops::require_writable)
+  ops::needs_comparand ops::quant::from_plain ops::quant::to_plain ops::require_arithmetic ops::require_writable
+  ops::search::read_ids ops::search::require_distinct ops::search::require_vectors)
 set(WARPLOOM_C_PREFIXES wl_ warploom_)
 
 # Sets `namespaces`, with names such as warploom::kernel.
