@@ -83,7 +83,7 @@ Id Trace::pure(Op op, DType dtype, std::vector<Id> operands, std::uint64_t bits,
   const Id block = op <= Op::group_count ? 0 : open_blocks_.back();
   known = append_to(block, {.op = op, .operands = std::move(operands), .target = target, .bits = bits}, {dtype})[0];
   if (op == Op::constant) constant_bits_[known] = bits;
-  // Most dialects hide a value by xor with an unknown zero, and a driver would cancel two of those.
+  // Hiding a value costs an instruction in most dialects, and once is enough.
   if (op == Op::opaque) pure_values_[{op, dtype, bits, target, {known}}] = known;
   return known;
 }

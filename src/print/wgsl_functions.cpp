@@ -48,7 +48,7 @@ constexpr std::string_view functions[] = {
     "fn pack_bf16(low: f32, high: f32) -> u32 { return round_bf16(low) | (round_bf16(high) << 16u); }",
     "fn native_unpack_f16(word: u32) -> f32 { return unpack2x16float(word).x; }",
     // NVIDIA's compiler cancels a pack against the unpack that follows it, and the rounding with them.
-    "fn native_pack_f16(low: f32, high: f32) -> u32 { return pack2x16float(vec2f(low, high)) ^ args.zero; }",
+    "fn native_pack_f16(low: f32, high: f32) -> u32 { return pack2x16float(vec2f(low, high)) + args.zero; }",
     R"(fn unpack_f16(word: u32) -> f32 {
   let size = word & 0x7fffu;
   let normal = (size << 13u) + select(0x38000000u, 0x70000000u, size >= 0x7c00u);

@@ -109,9 +109,10 @@ void Epilogue::append(Arguments& arguments, const Finish& finish, DType dtype) {
 Accumulators Epilogue::operator()(const Tile& tile, Accumulators values) const {
   const DType dtype = values.values[0].dtype();
   // c may be the result, whose edge another thread is storing. Only PTX allows such a race, even for an unused value.
-  const bool guards_c = spec_.c.varies == Varies::by_both && !target().capabilities.inline_ptx;
-  const Exprs c =
-      spec_.c.varies == Varies::absent ? Exprs{} : gather(c_, spec_.c.varies, tile, values, dtype, guards_c);
+  const bool guards_c = !target().capabilities.inline_ptx;
+  const Exprs c = spec_.c.varies == Varies::absent
+                      ? Exprs{}
+                      : gather(c_, guards_c ? Varies::by_both : spec_.c.varies, tile, values, dtype, guards_c);
   const Exprs bias =
       spec_.bias.varies == Varies::absent ? Exprs{} : gather(bias_, spec_.bias.varies, tile, values, dtype);
   std::vector<Exprs> extra;

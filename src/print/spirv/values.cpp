@@ -352,7 +352,7 @@ Ref Values::compute(const ir::Instruction& instruction) {
       const Word packed = pack_halves(static_cast<DType>(instruction.bits), in(0), in(1));
       if (static_cast<DType>(instruction.bits) != float16 || !converts_float16()) return packed.id;
       // NVIDIA's compiler cancels a conversion against the one back, and the rounding with them.
-      return (packed ^ word(member(zero, uint32))).id;
+      return (packed + word(member(zero, uint32))).id;
     }
     case Op::unpack_half:
       return unpack_half(static_cast<DType>(instruction.bits), word(in(0)));
