@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "ir/accesses.hpp"
+
 namespace warploom::ir {
 namespace {
 
@@ -39,8 +41,7 @@ class Lowering {
   }
 
   void rewrite(Block& block, Instruction access) {
-    const bool is_access = access.op == Op::load || access.op == Op::store || access.op == Op::atomic;
-    if (!is_access || !as_words_[access.target]) return block.push_back(std::move(access));
+    if (!is_access(access.op) || !as_words_[access.target]) return block.push_back(std::move(access));
     const std::vector<Id> results = access.results;
     std::vector<Id> words;
     if (access.op == Op::atomic) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/accesses.hpp"
 #include "ir/integers.hpp"
 
 namespace warploom::ir {
@@ -15,7 +16,7 @@ constexpr double dear = 16;
 double cost(const Kernel& kernel, const Instruction& instruction) {
   const Op op = instruction.op;
   if (op == Op::constant || op == Op::parameter || op == Op::read || op == Op::declare || op == Op::assign) return 0;
-  if (op == Op::load || op == Op::store || op == Op::atomic) {
+  if (is_access(op)) {
     const Space space = kernel.memories[instruction.target].space;
     return space == Space::buffer || space == Space::pointer ? dear : 1;
   }

@@ -6,8 +6,8 @@
 
 #include "core/require.hpp"
 #include "core/text.hpp"
+#include "ir/accesses.hpp"
 #include "ir/fences.hpp"
-#include "print/accesses.hpp"
 
 namespace warploom::print {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
-#include "print/accesses.hpp"
+#include "ir/accesses.hpp"
 #include "print/wgsl.hpp"
 
 namespace warploom::print {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "print/accesses.hpp"
+#include "ir/accesses.hpp"
 
 namespace warploom::print {
 namespace {

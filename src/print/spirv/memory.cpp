@@ -5,8 +5,8 @@
 
 #include "core/require.hpp"
 #include "core/shape.hpp"
+#include "ir/accesses.hpp"
 #include "ir/fences.hpp"
-#include "print/accesses.hpp"
 
 namespace warploom::print::spirv {
 namespace {
