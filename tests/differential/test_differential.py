@@ -50,13 +50,18 @@ EXACT_DTYPES = ("bool", "int8", "uint8", "int32", "uint32", "int64", "float32", 
 NUMBERS = (0, 1, 2, -3, 200, 0.5, -1.5, True)
 
 
+def where(condition, a, b):
+    """A float64 condition makes two numbers float64 in a separate call. Fused, they have no precision of their own."""
+    return wl.where(condition != 0 if getattr(condition, "dtype", None) == wl.float64 else condition, a, b)
+
+
 def random_function(draw, arguments, depth):
     """A function of a tuple of arguments, and its text."""
     if depth == 0:
         index = draw.below(arguments)
         return operator.itemgetter(index), f"x[{index}]"
     count = draw.pick(1, 2, 2, 2, 3)
-    op = draw.pick(*{1: UNARY, 2: BINARY, 3: (wl.where, wl.clip)}[count])
+    op = draw.pick(*{1: UNARY, 2: BINARY, 3: (where, wl.clip)}[count])
     parts = [random_function(draw, arguments, draw.pick(depth - 1, draw.below(depth))) for _ in range(count)]
     if count > 1 and draw.pick(False, True):
         literal = draw.pick(*NUMBERS)

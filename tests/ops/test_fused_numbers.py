@@ -72,3 +72,11 @@ def test_long_and_changing_arithmetic_still_traces():
     assert wl.fuse(lambda x, a: x * sum(a * i for i in range(200)))(x, 2).item() == 39800
     counter = itertools.count()
     assert wl.fuse(lambda x, a: x * (a + next(counter)))(x, 10).item() == 11
+
+
+@pytest.mark.parametrize("condition", [-3, 300])
+def test_a_condition_need_not_fit_the_result(condition):
+    x = wl.ones(2, dtype="uint8")
+    by_argument, by_literal = wl.fuse(lambda c, x: wl.where(c, 7, x)), wl.fuse(lambda x: wl.where(condition, 7, x))
+    for result in (wl.where(condition, 7, x), by_argument(condition, x), by_literal(x)):
+        assert result.tolist() == [7, 7]

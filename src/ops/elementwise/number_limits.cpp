@@ -32,6 +32,7 @@ const Comparison* comparison_named(std::string_view name) {
 }  // namespace
 
 void require_number_fits(OperandPlace place, Scalar number, DType dtype) {
+  if (place.op == "where" && place.position == 0) return;
   const bool faces_outward = place.position == (number.real() < 0 ? 1 : 2);
   if (place.op != "clip" || !faces_outward) require_fits(place.op, number, dtype);
 }

@@ -18,7 +18,8 @@ struct OperandPlace {
   bool operator==(const OperandPlace&) const = default;
 };
 
-/// Refuses a whole number that a result of `dtype` cannot hold, unless it is a bound that excludes nothing.
+/// Refuses a whole number that a result of `dtype` cannot hold, unless it is a condition, or a bound that excludes
+/// nothing.
 void require_number_fits(OperandPlace place, Scalar number, DType dtype);
 
 /// Whether this is a comparison in which a number of dtype `number` would make `other` lose digits.
