@@ -164,6 +164,12 @@ def test_random_functions_match_separate_calls_and_pytorch(device, seed):
         assert_derivatives(function, arguments, eps=256, seed=seed)
 
 
+def test_the_gradient_of_an_argument_that_lacks_axes_of_length_one(device):
+    scaled_sum = wl.fuse(lambda x, w: wl.sum(x, axis=1, keepdims=True) * w)
+    (gradient,) = scaled_sum.vjp(wl.ones((1, 1, 7)), wl.ones((1, 5, 7)), wl.ones(7), argnums=1)
+    assert gradient.tolist() == [5] * 7
+
+
 def test_a_gradient_is_one_kernel_and_a_sum_for_each_broadcast_argument(device):
     norm = wl.fuse(lambda x, w, eps: x * wl.rsqrt(wl.mean(x * x, axis=-1, keepdims=True) + eps) * w)
     x, w = wl.ones((4, 96)), wl.ones((96,))

@@ -6,10 +6,19 @@
 #include "core/shape.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/reduce/engine.hpp"
-#include "runtime/view.hpp"
 #include "warploom/copy.hpp"
+#include "warploom/views.hpp"
 
 namespace warploom::ops::rows {
+namespace {
+
+/// An output may lack leading axes of the call's shape, as a gradient does whose argument was broadcast.
+Array with_all_axes(Array out, const RowCall& call) {
+  while (out.ndim() < call.shape.size()) out = expand_dims(out);
+  return out;
+}
+
+}  // namespace
 
 const Array& Passes::field(int position) {
   fields_.resize(program_.fields.size());
@@ -73,7 +82,7 @@ void Passes::write(Extent extent) {
   const std::vector<int> results = program_.results_of(extent);
   if (results.empty()) return;
   std::vector<Array> outputs;
-  for (const int result : results) outputs.push_back(call_.outputs[result]);
+  for (const int result : results) outputs.push_back(with_all_axes(call_.outputs[result], call_));
   const Slice& slice = program_.slice(results);
   map_into(call_.op, slice.function, operands_of(slice), outputs);
 }
@@ -82,15 +91,9 @@ void Passes::write_sums() {
   for (const int result : program_.results_of(Extent::summed)) {
     const Array& out = call_.outputs[result];
     const Shape shape = is_per_line(out, call_.shape, call_.axes) ? line_shape(call_.shape, call_.axes) : call_.shape;
-    Shape padded = out.shape();
-    Strides strides = out.strides();
-    while (padded.size() < shape.size()) {
-      padded.insert(0, 1);
-      strides.insert(0, 0);
-    }
+    const Array sums = with_all_axes(out, call_);
     reduce::AxisSet axes;
-    for (int axis = 0; axis < shape.size(); ++axis) axes[axis] = padded[axis] != shape[axis];
-    const Array sums = runtime::as_strided(out, padded, strides);
+    for (int axis = 0; axis < shape.size(); ++axis) axes[axis] = sums.shape(axis) != shape[axis];
     reduce(reduce::Kind::sum, program_.slice({result}), shape, axes, {&sums, 1});
   }
 }
