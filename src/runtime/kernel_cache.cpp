@@ -98,7 +98,9 @@ void KernelCache::end_claim(const Key& key, Entry entry) {
   compiling_.erase(key);
   compiled_.notify_all();
   if (entry.compiled == nullptr) return;
-  if (entries_.size() >= capacity) {
+  // A software driver keeps up to a megabyte or so for each kernel.
+  const bool is_software = !driver_->info().is_gpu && driver_->info().backend != "cpu";
+  if (entries_.size() >= (is_software ? capacity / 4 : capacity)) {
     const auto older = [](const auto& a, const auto& b) { return a.second.last_used < b.second.last_used; };
     evicted = std::move(entries_.extract(std::min_element(entries_.begin(), entries_.end(), older)).mapped());
   }
