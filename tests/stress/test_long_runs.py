@@ -65,7 +65,8 @@ def test_many_calls_with_changing_shapes(device):
     elif is_real_gpu(device.info):
         check_changing_shapes(device, calls=100_000, longest=4, most_kernels=550)
     elif device.backend != "cpu":
-        check_changing_shapes(device, calls=4_000, longest=2, most_kernels=300)
+        # On every driver the process still grows by a few MiB in its first 3,000 calls.
+        check_changing_shapes(device, calls=8_000, longest=2, most_kernels=300)
     else:
         pytest.skip("too slow on a simulator")
 
