@@ -76,8 +76,8 @@ TracedFinish TracedFinish::viewed(const std::function<Array(const Array&)>& view
 }
 
 EpilogueSpec EpilogueSpec::of(const Finish& finish, int run) {
-  EpilogueSpec spec{finish.scales(), describe(finish.c, run), describe(finish.bias, run), finish.activation,
-                    finish.traced.function};
+  EpilogueSpec spec{finish.scales(),   describe(finish.c, run), describe(finish.bias, run),
+                    finish.activation, finish.traced.function,  finish.c_is_result};
   for (const Array& x : finish.traced.arrays) spec.arrays.push_back(describe(x, run));
   return spec;
 }
@@ -108,8 +108,8 @@ void Epilogue::append(Arguments& arguments, const Finish& finish, DType dtype) {
 
 Accumulators Epilogue::operator()(const Tile& tile, Accumulators values) const {
   const DType dtype = values.values[0].dtype();
-  // c may be the result, whose edge another thread is storing. Only PTX allows such a race, even for an unused value.
-  const bool guards_c = !target().capabilities.inline_ptx;
+  // Another thread may be storing the result's edge. Only PTX allows a race with that, even for an unused value.
+  const bool guards_c = spec_.c_is_result && !target().capabilities.inline_ptx;
   const Exprs c = spec_.c.varies == Varies::absent
                       ? Exprs{}
                       : gather(c_, guards_c ? Varies::by_both : spec_.c.varies, tile, values, dtype, guards_c);

@@ -32,6 +32,7 @@ struct Finish {
   Array bias{};
   Activation activation = Activation::none;
   TracedFinish traced{};
+  bool c_is_result = false;
 
   bool scales() const { return alpha.real() != 1 || alpha.imag() != 0; }
   bool does_nothing() const {
@@ -51,6 +52,7 @@ struct EpilogueSpec {
   Addend bias{};
   Activation activation = Activation::none;
   Function function{};
+  bool c_is_result = false;
   std::vector<Addend> arrays{};
   auto operator<=>(const EpilogueSpec&) const = default;
 

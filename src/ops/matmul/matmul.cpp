@@ -86,7 +86,8 @@ Array run(std::string_view op, const Operands& operands, const GemmOptions& opti
       as_matrices(result.array()),
       {options.alpha, as_matrices(c), options.beta, as_matrices(bias), options.activation,
        ops::trace_ending(op, {.epilogue = options.epilogue, .extra = options.extra}, compute_dtype(dtype),
-                         result.array(), options.out)},
+                         result.array(), options.out),
+       in_place},
       options.precision,
       conjugate_a};
   if (multiply) {

@@ -109,7 +109,7 @@ void run_strips_weights(const Convolution& problem) {
       products::multiply({matrices.slice(2, first, first + filters).slice(3, start, stop),
                           matrix_transpose(strip),
                           part,
-                          {.c = start == 0 ? Array{} : part}});
+                          {.c = start == 0 ? Array{} : part, .c_is_result = start != 0}});
     }
   });
   const Array w = channels_last(problem.w);
