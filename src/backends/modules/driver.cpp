@@ -37,7 +37,9 @@ ModuleProgram::ModuleProgram(const Api& api, Queue& queue, const ir::Kernel& ker
       starts_early_(starts_early) {
   const Queue::Current current(queue);
   api.check(api.load_module(&module_, image.c_str()), "load a kernel");
-  api.check(api.get_function(&function_, module_, print::entry_point(kernel).c_str()), "find a kernel");
+  const auto found = api.get_function(&function_, module_, print::entry_point(kernel).c_str());
+  if (function_ == nullptr) api.unload_module(module_);
+  api.check(found, "find a kernel");
 }
 
 ModuleProgram::~ModuleProgram() {
