@@ -45,7 +45,7 @@ class Row:
         return "-".join([self.name, *self.kwargs.values()])
 
     def precisely(self, *arguments, **_):
-        return (precisely(self.reference) if arguments[0].dtype.kind in "fc" else self.reference)(*arguments)
+        return precisely(self.reference)(*arguments)
 
 
 def erfc(x):
