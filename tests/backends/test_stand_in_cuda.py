@@ -75,6 +75,15 @@ def test_a_card_that_nvrtc_does_not_list_takes_ptx(play):
     play(use_inline_ptx, [B300], ["12.8"], "12.8")
 
 
+def name_the_runtimes_types():
+    source = 'extern "C" __global__ void own(float* y) { *y = sizeof(cudaTextureObject_t) + sizeof(cudaError_t); }'
+    assert len(launches(wl.SourceKernel("own", {"cuda": source}).launch, 1, [], [wl.empty(1)])) == 1
+
+
+def test_hand_written_source_has_all_of_cuda(play):
+    play(name_the_runtimes_types, [A100], ["12.8"])
+
+
 def call_every_family():
     for name in workloads.FAMILIES.keys() - workloads.READ_BACK:
         workloads.run(name, np.random.default_rng(0), lambda: 12, check=False)

@@ -97,7 +97,8 @@ class CudaDriver final : public modules::ModuleDriver, public runtime::GraphBuil
   std::unique_ptr<runtime::Program> compile(const ir::Kernel& kernel) override {
     require<Unsupported>(compiler_ != nullptr, "{}", no_compiler_);
     const std::string text = source(kernel);
-    const std::vector<std::string> options = compiler_->options(info_.architecture, false);
+    const std::vector<std::string> options =
+        compiler_->options(info_.architecture, kernel.hand_written ? Nvrtc::Use::hand_written : Nvrtc::Use::generated);
     const std::string image = runtime::cached_binary({text, print::joined(options), info_.driver}, [&] {
       return compiler_->compile(kernel.name, text, options).image;
     });
@@ -213,7 +214,7 @@ DeviceInfo describe(std::string_view architecture) {
 std::string compile_offline(const std::string& source, const DeviceInfo& device) {
   constexpr int newest_known_major = 13;
   const Nvrtc& compiler = Nvrtc::find(capability_of(device.architecture), newest_known_major);
-  const std::vector<std::string> options = compiler.options(device.architecture, true);
+  const std::vector<std::string> options = compiler.options(device.architecture, Nvrtc::Use::report);
   return runtime::cached_binary({"log", source, print::joined(options), compiler.version()},
                                 [&] { return compiler.compile("offline", source, options).log; });
 }

@@ -82,6 +82,7 @@ Nvrtc::Nvrtc(SharedLibrary library) : library_(std::move(library)) {
   int minor = 0;
   invoke(library_, "nvrtcVersion", &major, &minor);
   version_ = fmt::format("{}.{}", major, minor);
+  has_minimal_mode_ = std::pair(major, minor) >= std::pair(12, 4);
   has_cache_ = std::pair(major, minor) >= std::pair(12, 9);
   load_builtins_beside(host::binary_holding(library_.address("nvrtcVersion")), major, minor);
 
@@ -100,7 +101,7 @@ std::string Nvrtc::fetch(Program program, const char* size_function, const char*
   return bytes;
 }
 
-std::vector<std::string> Nvrtc::options(const std::string& architecture, bool report_resources) const {
+std::vector<std::string> Nvrtc::options(const std::string& architecture, Use use) const {
   const int capability = capability_of(architecture);
   std::string target = architecture;
   if (!std::ranges::binary_search(capabilities_, capability)) {
@@ -111,9 +112,11 @@ std::vector<std::string> Nvrtc::options(const std::string& architecture, bool re
   }
   // Warnings 177 and 550 are about unused names, which generated code is full of.
   std::vector<std::string> options{"--gpu-architecture=" + target, "--diag-suppress=177,550"};
-  if (report_resources) options.emplace_back("--ptxas-options=--verbose");
+  // It gives the same code, about 6 ms sooner.
+  if (use == Use::generated && has_minimal_mode_) options.emplace_back("--minimal");
+  if (use == Use::report) options.emplace_back("--ptxas-options=--verbose");
   // A hit in NVRTC's own cache would leave the report empty.
-  if (report_resources && has_cache_) options.emplace_back("--no-cache");
+  if (use == Use::report && has_cache_) options.emplace_back("--no-cache");
   return options;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -19,9 +20,11 @@ class Nvrtc {
 
   const std::string& version() const { return version_; }
 
+  /// `generated` source needs neither textures nor the CUDA runtime. `report` takes any source, and logs its resources.
+  enum class Use : std::uint8_t { generated, hand_written, report };
   /// For an architecture such as "sm_90a". They ask for machine code if this compiler knows it, and otherwise for the
   /// PTX of an older one, which the driver finishes.
-  std::vector<std::string> options(const std::string& architecture, bool report_resources) const;
+  std::vector<std::string> options(const std::string& architecture, Use use) const;
 
   struct Output {
     /// Machine code or PTX.
@@ -37,6 +40,7 @@ class Nvrtc {
 
   SharedLibrary library_;
   std::string version_;
+  bool has_minimal_mode_ = false;
   bool has_cache_ = false;
   /// Ascending.
   std::vector<int> capabilities_;
