@@ -113,6 +113,7 @@ def measure_scratch(tokens: int, width: int) -> dict[str, float]:
 def time_ops(names: list[str]) -> dict[str, float]:
     """Each op's first call on its typical problem. Compute-bound ops have other kernels for bfloat16."""
     times = {}
+    wl.synchronize()  # starts the device
     for op in map(wl.registry.get, names):
         for dtype in (None, "bfloat16") if op.metadata.bound == "compute" else (None,):
             start = time.perf_counter()
@@ -172,12 +173,18 @@ def compiling(small: bool) -> Iterator[Figure]:
     jobs: list[Any] = [(time_transform, shape) for shape in ([[37]] if small else [[2**24 - 3], [4107, 3182]])]
     count = max((os.cpu_count() or 1) - len(jobs), 1)
     jobs += [(time_ops, names[first::count]) for first in range(count)]
-    times: dict[str, float] = {}
+    crowded: dict[str, float] = {}
+    alone: dict[str, Any] = {}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for part, _ in pool.map(lambda job: apart(*job), jobs):
-            times |= part
-    for name in sorted(times, key=times.__getitem__, reverse=True)[:5]:
-        yield f"slowest first calls of {len(times)}: {name}", times[name], 3, "s"
+        for job, (part, _) in zip(jobs, pool.map(lambda job: apart(*job), jobs), strict=True):
+            crowded |= part
+            alone |= {name: (time_ops, name.split()[:1]) if job[0] is time_ops else job for name in part}
+    # Processes that compile side by side slow each other, so that pass only finds the slowest.
+    budget = 3
+    slowest = sorted(crowded, key=crowded.__getitem__, reverse=True)
+    yield f"slowest of {len(crowded)} first calls, with every core compiling", crowded[slowest[0]], None, "s"
+    for name in slowest[: max(5, sum(taken > budget for taken in crowded.values()))]:
+        yield f"first call of {name}, alone", apart(*alone[name])[0][name], budget, "s"
 
 
 def size(small: bool) -> Iterator[Figure]:
