@@ -10,6 +10,8 @@ CMAKE := $(ENV) cmake --log-level=WARNING -DWARPLOOM_TOOLS_PREFIX="$$WARPLOOM_TO
 CONFIGURE := $(CMAKE) --preset default
 # pytest's workers must collect the same tests in the same order.
 PYTEST := export PYTHONHASHSEED=0 && $(PYTHON) -m pytest -q -n auto --timeout=600 --results=build/results.json
+# pytest's exit status when it selects no test.
+NO_TESTS := 5
 CTEST := $(ENV) ctest --test-dir build --output-on-failure
 
 help: ## Show this list
@@ -34,9 +36,11 @@ test: build-all ## Run the tests: every case on cpu, and a covering sample elsew
 	@$(CTEST)
 	@$(PYTEST) $(ARGS)
 
+# A worker keeps the kernels that it compiles for a dozen devices, so each quarter of the files gets new workers.
 test-full: build-all ## Run every test on every device
 	@$(CTEST)
-	@$(PYTEST) --full --dist worksteal --timeout=7200 $(ARGS)
+	@failed=; for part in 1 2 3 4; do $(PYTEST) --full --part=$$part/4 --dist worksteal --timeout=7200 $(ARGS) \
+	  || [ $$? = $(NO_TESTS) ] || failed+=" $$part"; done; [ -z "$$failed" ] || { echo "Parts that failed:$$failed"; exit 1; }
 
 sanitize: ## Run the tests on cpu under AddressSanitizer, UBSan and ThreadSanitizer
 	@tools/setup test

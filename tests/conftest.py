@@ -23,6 +23,7 @@ def pytest_addoption(parser):
     group.addoption("--target", action="append", default=[], help="compile the case table for this offline target")
     group.addoption("--family", action="append", default=[], help="take cases from tests/cases/FAMILY.py alone")
     group.addoption("--full", action="store_true", help="also run what is outside the covering sample")
+    group.addoption("--part", metavar="K/N", help="deal the test files into N parts, and run only the Kth")
     group.addoption("--draws", type=int, metavar="N", help="draw N random calls on each device in tests/differential")
     group.addoption("--first-seed", type=int, metavar="SEED", help="start those draws from this seed")
     group.addoption("--require", action="append", default=[], help="fail without this device or offline target")
@@ -51,9 +52,14 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    part, parts = map(int, (config.getoption("part") or "1/1").split("/"))
+    files = set(sorted({item.path for item in items})[part - 1 :: parts])
+
+    def is_chosen(item):
+        return item.path in files and (config.getoption("full") or not item.get_closest_marker("full"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item)])
+    items[:] = filter(is_chosen, items)
 
 
 def pytest_runtest_setup(item):
@@ -82,4 +88,5 @@ class ResultsFile:
             self.rows.append(case | {"outcome": report.outcome} | reason)
 
     def pytest_sessionfinish(self):
-        self.path.write_text("[\n" + ",\n".join(map(json.dumps, self.rows)) + "\n]\n")
+        if self.rows:
+            self.path.write_text("[\n" + ",\n".join(map(json.dumps, self.rows)) + "\n]\n")
