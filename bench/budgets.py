@@ -110,22 +110,14 @@ def measure_scratch(tokens: int, width: int) -> dict[str, float]:
     return shares
 
 
-def time_ops(names: list[str]) -> dict[str, float]:
-    """Each op's first call on its typical problem. Compute-bound ops have other kernels for bfloat16."""
-    times = {}
-    wl.synchronize()  # starts the device
-    for op in map(wl.registry.get, names):
-        for dtype in (None, "bfloat16") if op.metadata.bound == "compute" else (None,):
-            start = time.perf_counter()
-            if op.can_specialize(device=wl.default_device(), dtype=dtype):
-                wl.synchronize()
-                times[f"{op.name} {dtype or ''}".strip()] = time.perf_counter() - start
-    return times
+def time_op(name: str, dtype: str | None) -> float:
+    """The first call on the op's typical problem. One that it refuses takes next to no time."""
+    return seconds(lambda: wl.registry.get(name).can_specialize(device=wl.default_device(), dtype=dtype))
 
 
-def time_transform(shape: list[int]) -> dict[str, float]:
+def time_transform(shape: list[int]) -> float:
     x = zeros(*shape, dtype="complex64")
-    return {f"fft.fftn of {'x'.join(map(str, shape))}": seconds(lambda: wl.fft.fftn(x))}
+    return seconds(lambda: wl.fft.fftn(x))
 
 
 def apart(function: Callable[..., Any], *arguments: object, cache: str = "", logs: bool = False) -> tuple[Any, str]:
@@ -169,22 +161,21 @@ def scratch(small: bool) -> Iterator[Figure]:
 
 def compiling(small: bool) -> Iterator[Figure]:
     names = ["arange", "linalg.cholesky"] if small else wl.registry.names()
+    jobs: dict[str, Any] = {name: (time_op, name, None) for name in names}
+    # Compute-bound ops have other kernels for bfloat16.
+    heavy = [name for name in names if wl.registry.get(name).metadata.bound == "compute"]
+    jobs |= {f"{name} bfloat16": (time_op, name, "bfloat16") for name in heavy}
     # A transform's kernels are made for its lengths, and these are the slowest known.
-    jobs: list[Any] = [(time_transform, shape) for shape in ([[37]] if small else [[2**24 - 3], [4107, 3182]])]
-    count = max((os.cpu_count() or 1) - len(jobs), 1)
-    jobs += [(time_ops, names[first::count]) for first in range(count)]
-    crowded: dict[str, float] = {}
-    alone: dict[str, Any] = {}
+    for shape in [[37]] if small else [[2**24 - 3], [4107, 3182]]:
+        jobs[f"fft.fftn of {'x'.join(map(str, shape))}"] = (time_transform, shape)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for job, (part, _) in zip(jobs, pool.map(lambda job: apart(*job), jobs), strict=True):
-            crowded |= part
-            alone |= {name: (time_ops, name.split()[:1]) if job[0] is time_ops else job for name in part}
+        crowded = dict(zip(jobs, pool.map(lambda job: apart(*job)[0], jobs.values()), strict=True))
     # Processes that compile side by side slow each other, so that pass only finds the slowest.
     budget = 3
     slowest = sorted(crowded, key=crowded.__getitem__, reverse=True)
-    yield f"slowest of {len(crowded)} first calls, with every core compiling", crowded[slowest[0]], None, "s"
+    yield f"slowest of {len(jobs)} first calls, with every core compiling", crowded[slowest[0]], None, "s"
     for name in slowest[: max(5, sum(taken > budget for taken in crowded.values()))]:
-        yield f"first call of {name}, alone", apart(*alone[name])[0][name], budget, "s"
+        yield f"first call of {name}, alone", apart(*jobs[name])[0], budget, "s"
 
 
 def size(small: bool) -> Iterator[Figure]:
