@@ -9,9 +9,8 @@ PYTHON := $(ENV) "$$WARPLOOM_PYTHON"
 CMAKE := $(ENV) cmake --log-level=WARNING -DWARPLOOM_TOOLS_PREFIX="$$WARPLOOM_TOOLS/conda"
 CONFIGURE := $(CMAKE) --preset default
 # pytest's workers must collect the same tests in the same order.
-PYTEST := export PYTHONHASHSEED=0 && $(PYTHON) -m pytest -q -n auto --timeout=600 --results=build/results.json
-# pytest's exit status when it selects no test.
-NO_TESTS := 5
+BEFORE_PYTEST := rm -f build/results.json && export PYTHONHASHSEED=0 && $(ENV)
+PYTEST := "$$WARPLOOM_PYTHON" -m pytest -q -n auto --timeout=600 --results=build/results.json
 CTEST := $(ENV) ctest --test-dir build --output-on-failure
 
 help: ## Show this list
@@ -34,13 +33,11 @@ run: build ## Train a small network on handwritten digits, on the best device
 
 test: build-all ## Run the tests: every case on cpu, and a covering sample elsewhere
 	@$(CTEST)
-	@$(PYTEST) $(ARGS)
+	@$(BEFORE_PYTEST) $(PYTEST) $(ARGS)
 
-# A worker keeps the kernels that it compiles for a dozen devices, so each quarter of the files gets new workers.
 test-full: build-all ## Run every test on every device
 	@$(CTEST)
-	@failed=; for part in 1 2 3 4; do $(PYTEST) --full --part=$$part/4 --dist worksteal --timeout=7200 $(ARGS) \
-	  || [ $$? = $(NO_TESTS) ] || failed+=" $$part"; done; [ -z "$$failed" ] || { echo "Parts that failed:$$failed"; exit 1; }
+	@$(BEFORE_PYTEST) tools/in-parts 4 $(PYTEST) --full --dist worksteal --timeout=7200 $(ARGS)
 
 sanitize: ## Run the tests on cpu under AddressSanitizer, UBSan and ThreadSanitizer
 	@tools/setup test

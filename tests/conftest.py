@@ -17,13 +17,20 @@ from harness.devices import TARGETS, chosen_devices, default_device, is_real_gpu
 from harness.sample import is_worth_its_time  # noqa: E402
 
 
+def part_of_parts(text):
+    part, parts = map(int, text.split("/"))
+    if not 1 <= part <= parts:
+        raise ValueError(text)
+    return part, parts
+
+
 def pytest_addoption(parser):
     group = parser.getgroup("warploom")
     group.addoption("--device", action="append", default=[], help="run on this device (default: all, and simulators)")
     group.addoption("--target", action="append", default=[], help="compile the case table for this offline target")
     group.addoption("--family", action="append", default=[], help="take cases from tests/cases/FAMILY.py alone")
     group.addoption("--full", action="store_true", help="also run what is outside the covering sample")
-    group.addoption("--part", metavar="K/N", help="deal the test files into N parts, and run only the Kth")
+    group.addoption("--part", type=part_of_parts, default=(1, 1), metavar="K/N", help="run the Kth of N sets of files")
     group.addoption("--draws", type=int, metavar="N", help="draw N random calls on each device in tests/differential")
     group.addoption("--first-seed", type=int, metavar="SEED", help="start those draws from this seed")
     group.addoption("--require", action="append", default=[], help="fail without this device or offline target")
@@ -52,7 +59,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    part, parts = map(int, (config.getoption("part") or "1/1").split("/"))
+    part, parts = config.getoption("part")
     files = set(sorted({item.path for item in items})[part - 1 :: parts])
 
     def is_chosen(item):
